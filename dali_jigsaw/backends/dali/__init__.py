@@ -1,0 +1,4 @@
+"""The DALI backend.
+
+reader ► feed ► external_source ► decoder ► jigsaw operator ► DALIGenericIterator
+"""

@@ -1,0 +1,44 @@
+"""Make the native operator ready for a device, or fall back to the python tiler."""
+
+from __future__ import annotations
+
+import warnings
+
+import torch
+
+from ...errors import OperatorError
+from . import libraries, self_check
+
+_ready: set[torch.device] = set()
+_failures: dict[torch.device, str] = {}  # so that a process tries, and warns, only once
+_warned: set[torch.device] = set()
+
+
+def choose_tiler(asked: str, device: torch.device) -> str:
+    if asked == "python":
+        return asked
+    if device not in _ready and (device not in _failures or asked == "native"):
+        try:
+            _prepare(device)
+            _ready.add(device)
+        except OperatorError as error:
+            _failures[device] = str(error)
+    if device in _ready:
+        return "native"
+    fault = f"The native jigsaw operator is not available on {device}: {_failures[device]}."
+    if asked == "native":
+        raise OperatorError(f'{fault} Or pass tiler="python", which needs no compiler.')
+    if device not in _warned:
+        _warned.add(device)
+        warnings.warn(f"{fault} Using the python tiler, which is slower.", stacklevel=2)
+    return "python"
+
+
+def _prepare(device: torch.device) -> None:
+    if device.type == "cpu":
+        libraries.load("cpu", libraries.build_cpu_operator())
+        return
+    present = map(torch.cuda.get_device_capability, range(torch.cuda.device_count()))
+    library = libraries.build_gpu_operator(sorted({10 * major + minor for major, minor in present}))
+    self_check.require_pass(library, device, torch.cuda.get_device_name(device))
+    libraries.load("gpu", library)

@@ -1,0 +1,36 @@
+"""One sample's way through Pillow and the cache: all of the torch backend's, and DALI's odd ones."""
+
+from __future__ import annotations
+
+import numpy as np
+from PIL import Image
+
+from ..images.decode import Sample, decoded
+from ..images.resize import crop_of_resized, is_strip, resize_whole, resized_crop
+from .base import Setup
+
+Given = Sample | Exception | None  # None: not read yet
+
+
+def sample_of(setup: Setup, index: int, given: Given) -> Sample:
+    if isinstance(given, Exception):
+        raise given
+    return setup.source.read(index) if given is None else given
+
+
+def fill_cache(setup: Setup, index: int, image: Image.Image) -> np.ndarray | None:
+    """The resized image, now cached; None if there is no room for it."""
+    if setup.cache is None or setup.cache.full or is_strip(image.size):
+        return None
+    resized = resize_whole(image, setup.planner.puzzle)
+    setup.cache.put(index, resized)
+    return resized
+
+
+def load_crop(setup: Setup, index: int, given: Given, crop_words: np.ndarray) -> np.ndarray:
+    puzzle = setup.planner.puzzle
+    with decoded(sample_of(setup, index, given)) as image:
+        resized = fill_cache(setup, index, image)
+        if resized is None:
+            return resized_crop(image, puzzle, crop_words)
+    return crop_of_resized(resized, puzzle, crop_words)

@@ -1,0 +1,148 @@
+"""A torch DataLoader whose workers decode with Pillow and cut with the reference tiler."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import signal
+import threading
+import warnings
+from collections import deque
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils.data import DataLoader, Dataset
+
+from .. import tiler
+from ..errors import describe
+from ..images.resize import crop_of_resized
+from ..schedule import Job
+from .base import Batch, Setup, Work
+from .pillow_route import Given, load_crop
+
+_Request = tuple[int, np.ndarray, Sequence[Given] | None]  # epoch, indices, samples
+_Reply = tuple[torch.Tensor, np.ndarray, dict[int, str]]  # uint8 tiles, labels, failures
+_GROUP = 16  # crops cut at a time, so that they are still in the processor's cache
+
+
+class TileMaker(Dataset[_Reply]):
+    """Makes a whole batch at a call. Tiles leave it as uint8, a quarter of the bytes to move."""
+
+    def __init__(self, setup: Setup) -> None:
+        self._setup = setup
+
+    def __getitem__(self, request: Any) -> _Reply:
+        epoch, indices, samples = request
+        setup, puzzle = self._setup, self._setup.planner.puzzle
+        plan = setup.planner.draw(epoch, indices)
+        cached = setup.cache.get(indices) if setup.cache else [None] * len(indices)
+        windows, flip, grey = map(torch.from_numpy, (plan.windows, plan.flip, plan.grey))
+        failures = {}
+        tiles = []
+        for first in range(0, len(indices), _GROUP):
+            rows = slice(first, min(first + _GROUP, len(indices)))
+            crops = np.zeros((rows.stop - first, puzzle.crop, puzzle.crop, 3), np.uint8)
+            for row, crop in enumerate(crops, first):
+                words, given = plan.crop_words[row], samples[row] if samples else None
+                try:
+                    if (resized := cached[row]) is not None:
+                        crop[:] = crop_of_resized(resized, puzzle, words)
+                    else:
+                        crop[:] = load_crop(setup, int(indices[row]), given, words)
+                except Exception as error:
+                    failures[row] = describe(error)
+            pixels = torch.from_numpy(crops)
+            tiles.append(tiler.cut(pixels, windows[rows], flip[rows], grey[rows], puzzle.tile))
+        return torch.cat(tiles), plan.labels, failures
+
+
+def make_batch(setup: Setup, job: Job, reply: _Reply) -> Batch:
+    tiles, labels, failures = reply
+    tiles = tiles.to(setup.device, non_blocking=True)
+    tiles = tiler.normalize(tiles, setup.planner.puzzle.normalize, setup.dtype)
+    return Batch(job, tiles, torch.from_numpy(labels), failures)
+
+
+class _Requests:
+    """The DataLoader's sampler. It notes each job that it hands out."""
+
+    def __init__(self) -> None:
+        self.work: Iterator[Work] = iter(())
+        self.sent: deque[Job] = deque()
+
+    def __iter__(self) -> Iterator[_Request]:
+        for work in self.work:
+            self.sent.append(work.job)
+            yield work.job.epoch, work.job.indices, work.fetch() if work.fetch else None
+
+
+class TorchBackend:
+    def __init__(self, setup: Setup, multiprocessing_context: Any) -> None:
+        self._setup = setup
+        self._requests = _Requests()
+        self._replies: Any = None
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "This DataLoader will create")  # said again by iter
+            self._loader = DataLoader(
+                TileMaker(dataclasses.replace(setup, device=torch.device("cpu"))),
+                batch_size=None,
+                sampler=self._requests,
+                collate_fn=_unchanged,
+                num_workers=setup.workers,
+                persistent_workers=setup.workers > 0,
+                multiprocessing_context=multiprocessing_context if setup.workers else None,
+                worker_init_fn=_leave_signals_to_the_parent,
+                pin_memory=setup.device.type == "cuda",
+                generator=torch.Generator(),  # or it would draw from the global one
+            )
+
+    def start(self, work: Iterator[Work]) -> None:
+        self._requests.work = work
+        self._requests.sent.clear()
+        # The thread that pins memory takes the current device, which must be this rank's.
+        device = self._setup.device
+        with torch.cuda.device(device) if device.type == "cuda" else contextlib.nullcontext():
+            self._replies = iter(self._loader)
+
+    def next(self) -> Batch:
+        reply = next(self._replies)
+        return make_batch(self._setup, self._requests.sent.popleft(), reply)
+
+    def close(self) -> None:
+        # DataLoader has no public way to stop its workers, short of being garbage collected.
+        replies, self._replies = self._replies, None
+        self._loader._iterator = None
+        self._requests.work = iter(())
+        if not hasattr(replies, "_shutdown_workers"):
+            return
+        with contextlib.suppress(RuntimeError):  # the report of a dead worker, already made
+            replies._shutdown_workers()
+        for worker, queue in zip(replies._workers, replies._index_queues, strict=True):
+            if worker.is_alive():
+                worker.kill()
+            worker.join()
+            _stop_feeding(queue)
+
+
+def _stop_feeding(queue: Any) -> None:
+    """A queue's thread blocks for good on a full pipe whose worker has died, so empty the pipe."""
+    feeder: threading.Thread | None = queue._thread
+    queue.close()
+    while feeder and feeder.is_alive():
+        with contextlib.suppress(OSError, ValueError, TypeError):
+            if queue._reader.poll():
+                queue._reader._read(queue._reader.fileno(), 2**20)
+        feeder.join(0.001)
+
+
+def _unchanged(reply: Any) -> Any:
+    return reply
+
+
+def _leave_signals_to_the_parent(worker: int) -> None:
+    """Ctrl-C and a scheduler's SIGTERM reach every process of a job, and the parent has yet to
+    save. A worker still ends when its parent closes the loader, or is gone."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)

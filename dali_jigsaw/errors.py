@@ -1,0 +1,42 @@
+"""The package's own exceptions, and the argument check that everything shares."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Collection
+from typing import Any
+
+
+class UnreadableError(OSError):
+    """A sample or shard cannot be read or decoded, or too many of them cannot."""
+
+
+class OperatorError(RuntimeError):
+    """The native operator cannot be built, or fails its check."""
+
+
+def whole_number(name: str, value: Any, least: int, most: int | None = None) -> int:
+    """Return `value` as an int, or say what is wrong with it."""
+    try:
+        number = None if isinstance(value, bool) else operator.index(value)
+    except TypeError:
+        number = None
+    if number is None or number < least or (most is not None and number > most):
+        wanted = f"of at least {least}" if most is None else f"from {least} to {most}"
+        raise ValueError(f"{name}={value!r} must be a whole number {wanted}.")
+    return number
+
+
+def one_of(name: str, value: Any, choices: Collection[Any]) -> None:
+    if value not in list(choices):
+        raise ValueError(f"{name}={value!r} must be one of {', '.join(map(repr, choices))}.")
+
+
+def describe(error: BaseException) -> str:
+    """One line that gives an exception's cause."""
+    if isinstance(error, OSError) and error.strerror:
+        return error.strerror
+    text = " ".join(str(error).split()).rstrip(".")
+    if text and isinstance(error, OSError | ValueError):
+        return text
+    return f"{type(error).__name__}: {text}".rstrip(": ")

@@ -1,0 +1,69 @@
+"""Resize with Pillow, and take the plan's crop."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+from PIL import Image
+
+from ..plan import crop_corners, resized_sizes
+from ..puzzle import Puzzle
+
+# A strip longer than this is never resized whole: at 4×6000 that would be 98 megapixels.
+MAX_ASPECT = 4
+
+_BILINEAR = Image.Resampling.BILINEAR
+
+
+def is_strip(sizes: np.ndarray | tuple[int, ...]) -> np.ndarray:
+    return np.max(sizes, axis=-1) > MAX_ASPECT * np.min(sizes, axis=-1)
+
+
+def resize_whole(image: Image.Image, puzzle: Puzzle) -> np.ndarray:
+    height, width = resized_sizes(puzzle, np.array([image.height, image.width])).tolist()
+    return np.asarray(image.resize((width, height), _BILINEAR))
+
+
+def crop_of_resized(resized: np.ndarray, puzzle: Puzzle, crop_words: np.ndarray) -> np.ndarray:
+    y, x = crop_corners(puzzle, crop_words, np.array(resized.shape[:2]))
+    return resized[y : y + puzzle.crop, x : x + puzzle.crop]
+
+
+def resized_crop(image: Image.Image, puzzle: Puzzle, crop_words: np.ndarray) -> np.ndarray:
+    """The crop of the resized image, as uint8 [crop, crop, 3], computing little else.
+
+    `resize(box=)` would be simpler, but it holds the box in float32 and so rounds some pixels the
+    other way. Taking Pillow's two passes one at a time keeps every pixel exact.
+    """
+    resized = resized_sizes(puzzle, np.array([image.height, image.width]))
+    height, width = resized.tolist()
+    y, x = crop_corners(puzzle, crop_words, resized).tolist()
+    side = puzzle.crop
+    top, bottom = _reach(y, side, image.height / height, image.height)
+
+    if is_strip(image.size):
+        across, down = image.width / width, image.height / height
+        left, right = _reach(x, side, across, image.width)
+        part = image.crop((left, top, right, bottom))
+        box = (
+            x * across - left,
+            y * down - top,
+            min((x + side) * across - left, part.width),
+            min((y + side) * down - top, part.height),
+        )
+        return np.asarray(part.resize((side, side), _BILINEAR, box))
+
+    rows = image if height <= width else image.crop((0, top, image.width, bottom))
+    top = 0 if height <= width else top
+    narrowed = rows.resize((width, rows.height), _BILINEAR)
+    # The rows that were left out come back black; no pixel of the crop depends on them.
+    columns = narrowed.crop((x, -top, x + side, image.height - top))
+    return np.asarray(columns.resize((side, height), _BILINEAR))[y : y + side]
+
+
+def _reach(start: int, count: int, scale: float, size: int) -> tuple[int, int]:
+    """The input pixels that can affect `count` output pixels from `start` on."""
+    margin = max(scale, 1) + 1
+    first, end = math.floor(start * scale - margin), math.ceil((start + count) * scale + margin)
+    return max(0, first), min(size, end)

@@ -1,0 +1,58 @@
+"""What happens to samples that cannot be read: `on_error`."""
+
+from __future__ import annotations
+
+import warnings
+
+from ..backends import Batch
+from ..errors import UnreadableError
+from ..sources import Source
+
+DEFAULT_SHARE = 0.1
+_SMALL_ALLOWANCE = 100  # so that a few bad files do not stop a small data set
+
+_HOW_TO_SKIP = (
+    'Mend or remove it, or pass on_error="skip" (--on-error skip) to leave such samples out; '
+    "`dali-jigsaw check` lists them all."
+)
+
+
+class BadSamples:
+    def __init__(self, source: Source, on_error: str, max_share: float | None) -> None:
+        self._source, self._on_error, self._max_share = source, on_error, max_share
+        self._epoch, self._in_epoch = -1, set[int]()
+        self.skipped: dict[str, str] = {}
+
+    def check_shards(self) -> None:
+        for shard, cause in self._source.damage.items():
+            self._report(shard, cause, "Skipping what cannot be read of")
+        if len(self._source) == 0:
+            raise UnreadableError("The shards hold no readable images; see `dali-jigsaw check`.")
+
+    def check(self, batch: Batch, world_size: int) -> None:
+        """Raise, or note the batch's failures."""
+        if batch.job.epoch != self._epoch:
+            self._epoch, self._in_epoch = batch.job.epoch, set()
+        size = len(self._source)
+        if self._max_share is None:
+            allowed = max(DEFAULT_SHARE * size / world_size, min(_SMALL_ALLOWANCE, size / 2))
+        else:
+            allowed = self._max_share * size / world_size
+        for row, cause in sorted(batch.failures.items()):
+            index = int(batch.job.indices[row])
+            self._report(self._source.name(index), cause, "Skipping")
+            self._in_epoch.add(index)
+            if len(self._in_epoch) > allowed:
+                raise UnreadableError(
+                    f"{len(self._in_epoch)} of this epoch's {size // world_size} samples could "
+                    f"not be read, the latest being {self._source.name(index)} ({cause}). That is "
+                    "too many to skip and looks like a storage fault; check the storage, or raise "
+                    "max_bad_share."
+                )
+
+    def _report(self, name: str, cause: str, action: str) -> None:
+        if self._on_error == "raise":
+            raise UnreadableError(f"Cannot read {name}: {cause}. {_HOW_TO_SKIP}")
+        if name not in self.skipped:
+            self.skipped[name] = cause
+            warnings.warn(f"{action} {name}: {cause}.", stacklevel=2)

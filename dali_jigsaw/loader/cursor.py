@@ -1,0 +1,45 @@
+"""Where a loader stands, and where its next `iter` begins."""
+
+from __future__ import annotations
+
+from ..philox import MAX_EPOCH
+
+
+class Cursor:
+    """An epoch begins at an iterator's first batch and not at `iter`, because Lightning calls
+    `iter`, then `set_epoch`, then `next`. Only the newest iterator moves the cursor."""
+
+    def __init__(self, fixed: bool) -> None:
+        self.epoch = 0
+        self.position = 0
+        self._fixed = fixed
+        self._begun = False
+        self._turn = 0
+
+    def following(self, epoch: int) -> int:
+        return epoch if self._fixed else (epoch + 1) & MAX_EPOCH
+
+    def upcoming(self) -> tuple[int, int]:
+        """An epoch that was begun and left, as by `break`, is not gone back to."""
+        return (self.following(self.epoch), 0) if self._begun else (self.epoch, self.position)
+
+    def begin(self) -> tuple[int, int, int]:
+        """The new iterator's turn, epoch and position."""
+        self.move_to(*self.upcoming())
+        self._begun = True
+        return self._turn, self.epoch, self.position
+
+    def advance(self, turn: int, position: int, last: bool) -> None:
+        if turn == self._turn:
+            self.position = position
+            if last:
+                self.move_to(self.following(self.epoch), 0)
+
+    def set_epoch(self, epoch: int) -> None:
+        # A fixed loader ignores it, since Lightning calls it on validation loaders too.
+        if not self._fixed and (self._begun or epoch != self.epoch):
+            self.move_to(epoch, 0)
+
+    def move_to(self, epoch: int, position: int) -> None:
+        self.epoch, self.position, self._begun = epoch, position, False
+        self._turn += 1

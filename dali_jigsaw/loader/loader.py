@@ -1,0 +1,357 @@
+"""The public loader."""
+
+from __future__ import annotations
+
+import functools
+import multiprocessing
+import numbers
+import os
+import uuid
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+
+from .. import cache as memory_cache
+from ..backends import GET_DALI, Backend, Batch, DecoderOptions, Setup, why_no_dali
+from ..backends.torch_backend import TorchBackend
+from ..errors import one_of, whole_number
+from ..machine import free_memory
+from ..permutations import Permutations, resolve_permutations
+from ..philox import MAX_EPOCH, MAX_SEED
+from ..plan import Planner
+from ..puzzle import Puzzle
+from ..schedule import GlobalSchedule, Schedule, WindowedSchedule
+from ..schedule.dealing import Dealing
+from ..sources import DEFAULT_SHARD_BYTES, ShardSource, open_source
+from ..storage import PathLike
+from ..tiler import DTYPES
+from . import placement, state
+from .bad_samples import BadSamples
+from .cursor import Cursor
+from .stream import Stream, close_with
+
+BACKENDS = ("auto", "dali", "torch")
+TILERS = ("auto", "native", "python")
+
+_Kind = TypeVar("_Kind")
+
+
+class JigsawLoader:
+    """Batches of jigsaw puzzles. A puzzle is a pure function of (seed, epoch, sample index).
+
+    Yields `(tiles, labels)`: [B, slots, 3, tile, tile] and [B] int64, on `device`. Each `iter`
+    starts the next epoch. Making a loader starts no process, thread or CUDA context.
+
+    Args:
+        source: A folder, a list of paths, a list file, shards, or a map-style dataset.
+        backend: "dali", "torch", or "auto" for DALI where it imports.
+        permutations: A count, a file or a Permutations; by default 100, or all 24 of a 2×2 grid.
+        seed: The same on every rank. `torch.manual_seed` has no effect.
+        fixed: Replay one epoch at every `iter`, whatever `set_epoch` says: for validation.
+        device: By default this rank's GPU if there is one, else the CPU.
+        num_workers: DALI threads or DataLoader workers; by default this rank's share of the cores.
+        rank, world_size: By default from torch.distributed or torchrun, at first use.
+        tiler: For DALI: "native", "python", or "auto" for native where it can be built.
+        cache: "memory" keeps resized images, once for a host, up to `cache_bytes` (by default
+            half of the free memory).
+        on_error: "raise", or "skip" to leave unreadable samples out and list them in `skipped`.
+        max_bad_share: With "skip", stop once more of an epoch than this is bad. By default a
+            tenth, but a small data set may lose up to 100 samples or half of itself.
+        return_indices: Yield `(tiles, labels, indices)`.
+        multiprocessing_context: For the torch backend, as in DataLoader.
+        shard_window: How many compressed shards are mixed at a time.
+        max_shard_bytes: A compressed shard that inflates past this is refused.
+        decoder: DALI's knobs.
+    """
+
+    def __init__(
+        self,
+        source: Any,
+        *,
+        batch_size: int,
+        backend: str = "auto",
+        puzzle: Puzzle | None = None,
+        permutations: int | PathLike | Permutations | None = None,
+        seed: int = 0,
+        fixed: bool = False,
+        shuffle: bool = True,
+        drop_last: bool = False,
+        device: torch.device | str | int | None = None,
+        num_workers: int | None = None,
+        rank: int | None = None,
+        world_size: int | None = None,
+        tiler: str = "auto",
+        dtype: torch.dtype = torch.float32,
+        cache: str | None = None,
+        cache_bytes: int | None = None,
+        on_error: str = "raise",
+        max_bad_share: float | None = None,
+        return_indices: bool = False,
+        multiprocessing_context: Any = None,
+        shard_window: int = 4,
+        max_shard_bytes: int = DEFAULT_SHARD_BYTES,
+        decoder: DecoderOptions | None = None,
+    ) -> None:
+        one_of("backend", backend, BACKENDS)
+        one_of("tiler", tiler, TILERS)
+        one_of("dtype", dtype, DTYPES.values())
+        one_of("cache", cache, (None, "memory"))
+        one_of("on_error", on_error, ("raise", "skip"))
+        if isinstance(multiprocessing_context, str):
+            methods = multiprocessing.get_all_start_methods()
+            one_of("multiprocessing_context", multiprocessing_context, methods)
+        if max_bad_share is not None and not (
+            isinstance(max_bad_share, numbers.Real) and 0 <= float(max_bad_share) <= 1
+        ):
+            raise ValueError(f"max_bad_share={max_bad_share!r} must be a share from 0 to 1.")
+        self.puzzle = _instance("puzzle", puzzle, Puzzle)
+        self.batch_size = whole_number("batch_size", batch_size, 1)
+        self.seed = whole_number("seed", seed, 0, MAX_SEED)
+        self.fixed, self.shuffle, self.drop_last = bool(fixed), bool(shuffle), bool(drop_last)
+        self.dtype, self.return_indices = dtype, return_indices
+        self.repeated = 0  # samples yielded a second time, to keep this rank in step
+
+        self._device = _parse_device(device)
+        self._workers = _optional("num_workers", num_workers, 0)
+        self._given_ranks = _optional("rank", rank, 0), _optional("world_size", world_size, 1)
+        if rank is not None and world_size is not None:
+            placement.resolve_ranks(*self._given_ranks)
+        self._tiler, self._decoder = tiler, _instance("decoder", decoder, DecoderOptions)
+        self._cache, self._cache_bytes = cache, _optional("cache_bytes", cache_bytes, 0)
+        self._context = multiprocessing_context
+        self._window = whole_number("shard_window", shard_window, 1)
+
+        self.backend = _choose_backend(backend, self._device)
+        self.dataset = open_source(source, whole_number("max_shard_bytes", max_shard_bytes, 1))
+        self.permutations = resolve_permutations(permutations, self.puzzle.grid)
+        self._planner = Planner(self.puzzle, np.asarray(self.permutations), self.seed)
+        self._bad = BadSamples(self.dataset, on_error, max_bad_share)
+        self._cursor = Cursor(self.fixed)
+        self._ranks: tuple[int, int] | None = None
+        self._stream: Stream | None = None
+        self._close: Callable[[], object] | None = None
+
+    @property
+    def epoch(self) -> int:
+        """The epoch under way; after its last batch, the next one."""
+        return self._cursor.epoch
+
+    @property
+    def rank(self) -> int:
+        return (self._ranks or placement.resolve_ranks(*self._given_ranks))[0]
+
+    @property
+    def world_size(self) -> int:
+        return (self._ranks or placement.resolve_ranks(*self._given_ranks))[1]
+
+    @functools.cached_property
+    def device(self) -> torch.device:
+        return placement.resolve_device(self._device)
+
+    @functools.cached_property
+    def tiler(self) -> str | None:
+        """The tiler in use, or None on the torch backend. Asking may compile the operator."""
+        if self.backend == "torch":
+            return None
+        from ..backends.dali.tiler_choice import choose_tiler
+
+        return choose_tiler(self._tiler, self.device)
+
+    @property
+    def num_workers(self) -> int:
+        return placement.default_workers(self.backend) if self._workers is None else self._workers
+
+    @property
+    def skipped(self) -> dict[str, str]:
+        """The name of each sample or shard that this rank has skipped, and the cause."""
+        return dict(self._bad.skipped)
+
+    @property
+    def sampler(self) -> JigsawLoader:
+        """For scripts that call `loader.sampler.set_epoch(n)`."""
+        return self
+
+    def __len__(self) -> int:
+        """The batches in a whole epoch, which is the same on every rank."""
+        return self._schedule().dealing.count()
+
+    def __iter__(self) -> Iterator[tuple[torch.Tensor, ...]]:
+        len(self)  # an epoch that cannot be dealt is refused here, and not at the first batch
+        return self._iterate()
+
+    def set_epoch(self, epoch: int) -> None:
+        """Choose the next `iter`'s epoch. That of a state just loaded keeps its position."""
+        self._cursor.set_epoch(whole_number("epoch", epoch, 0, MAX_EPOCH))
+
+    def peek(self) -> tuple[torch.Tensor, ...]:
+        """The first batch of the next `iter`, advancing nothing."""
+        epoch, position = self._cursor.upcoming()
+        if self._schedule().dealing.count(position) == 0:
+            epoch, position = self._cursor.following(epoch), 0
+        while True:
+            stream = self._running()
+            batch = stream.take(epoch, position)
+            stream.put_back(batch)
+            if (items := self._deliver(batch, counted=False)) is not None:
+                return tuple(item.clone() for item in items)
+            position = batch.job.end
+            if batch.job.last:
+                epoch, position = self._cursor.following(epoch), 0
+
+    def state_dict(self) -> dict[str, Any]:
+        """Where the loader stands, counting delivered batches. It is JSON, and the same on all ranks."""
+        return {**self._description(), "epoch": self.epoch, "position": self._cursor.position}
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        """Make the next `iter` yield exactly the rest of the state's epoch."""
+        epoch, position = state.read_position(state_dict, self._description())
+        self._schedule().dealing.count(position)
+        self._cursor.move_to(epoch, position)
+
+    def close(self) -> None:
+        """Stop all workers and threads, and leave the cache. Iterating again restarts them."""
+        close, self._close, self._stream = self._close, None, None
+        if close:
+            close()
+
+    def __enter__(self) -> JigsawLoader:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy, as sent to a spawned process, works out its own rank and device."""
+        kept = {k: v for k, v in self.__dict__.items() if k not in ("device", "tiler")}
+        return {**kept, "_ranks": None, "_stream": None, "_close": None}
+
+    def _iterate(self) -> Iterator[tuple[torch.Tensor, ...]]:
+        turn, epoch, position = self._cursor.begin()
+        last = self._schedule().dealing.count(position) == 0
+        if last:  # with drop_last, a state from a smaller batch size may leave no whole batch
+            self._cursor.advance(turn, position, last)
+        while not last:
+            batch = self._running().take(epoch, position)
+            items = self._deliver(batch, counted=True)
+            position, last = batch.job.end, batch.job.last
+            self._cursor.advance(turn, position, last)
+            del batch
+            if items is not None:
+                yield items
+
+    def _deliver(self, batch: Batch, counted: bool) -> tuple[torch.Tensor, ...] | None:
+        """The batch without its bad samples; None if it has no others and can be passed over."""
+        if batch.failures:
+            self._bad.check(batch, self.world_size)
+        if len(batch.failures) == len(batch.labels):
+            if self.world_size == 1:
+                return None
+            batch = self._running().stand_in(batch.job)  # or the other ranks would wait for good
+            self.repeated += counted
+        items = [batch.tiles, batch.labels]
+        if self.return_indices:
+            items.append(torch.tensor(batch.job.indices, dtype=torch.int64))
+        if batch.failures:
+            good = [row for row in range(len(batch.labels)) if row not in batch.failures]
+            items = [item[good] for item in items]
+        return tuple(_send(item, self.device) for item in items)
+
+    def _schedule(self) -> Schedule:
+        self._bad.check_shards()
+        source = self.dataset
+        dealing = Dealing(len(source), self.batch_size, self.rank, self.world_size, self.drop_last)
+        common = dealing, self.seed, self.shuffle, self.fixed
+        if isinstance(source, ShardSource) and source.windowed:
+            return WindowedSchedule(*common, source.bounds, self._window)
+        return GlobalSchedule(*common)
+
+    @functools.cached_property
+    def _fingerprint(self) -> dict[str, Any]:
+        return self.dataset.fingerprint()
+
+    def _description(self) -> dict[str, Any]:
+        return state.describe_run(self._fingerprint, self._planner, self._schedule())
+
+    def _running(self) -> Stream:
+        if self._stream is not None:
+            return self._stream
+        if self._ranks is None:
+            ranks = placement.resolve_ranks(*self._given_ranks)
+            settings = f"seed={self.seed}, batch_size={self.batch_size}, {len(self.dataset)} samples"
+            placement.check_ranks_agree(*ranks, settings)
+            self._ranks = ranks
+        make_backend: Callable[[Setup], Backend]
+        if self.tiler is None:
+            make_backend = functools.partial(TorchBackend, multiprocessing_context=self._context)
+        else:
+            from ..backends.dali.backend import DaliBackend
+
+            make_backend = functools.partial(DaliBackend, tiler=self.tiler, options=self._decoder)
+        setup = Setup(
+            source=self.dataset,
+            planner=self._planner,
+            batch_size=self.batch_size,
+            device=self.device,
+            dtype=self.dtype,
+            workers=self.num_workers,
+            cache=self._open_cache(),
+        )
+        self._stream = Stream(setup, self._schedule(), make_backend)
+        self._close = close_with(self, self._stream)
+        return self._stream
+
+    def _open_cache(self) -> memory_cache.MemoryCache | None:
+        if self._cache is None:
+            return None
+        if not memory_cache.SUPPORTED:
+            warnings.warn('cache="memory" needs Linux, so every epoch will decode.', stacklevel=2)
+            return None
+        key = self.dataset.identity()
+        if key is None:  # only the ranks of one job are known to have the same dataset
+            job = os.environ.get("MASTER_PORT"), os.getppid(), self._fingerprint
+            key = repr(job) if self.world_size > 1 else uuid.uuid4().hex
+        budget = free_memory() // 2 if self._cache_bytes is None else self._cache_bytes
+        return memory_cache.MemoryCache(f"{self.puzzle.resize} {key}", len(self.dataset), budget)
+
+
+def _choose_backend(asked: str, device: torch.device | None) -> str:
+    if asked == "torch":
+        return asked
+    obstacle = why_no_dali()
+    if obstacle and asked == "dali":
+        raise ImportError(
+            f'backend="dali" needs NVIDIA DALI, which does not import ({obstacle}); {GET_DALI}, '
+            'or pass backend="torch".'
+        )
+    elsewhere = device is not None and device.type not in ("cpu", "cuda")
+    if elsewhere and asked == "dali":
+        raise ValueError(f'DALI cannot deliver to {device}; pass backend="torch".')
+    return "torch" if obstacle or elsewhere else "dali"
+
+
+def _parse_device(device: torch.device | str | int | None) -> torch.device | None:
+    try:
+        if isinstance(device, int):
+            return torch.device("cuda", device)
+        return None if device is None else torch.device(device)
+    except (RuntimeError, TypeError):
+        raise ValueError(f"device={device!r} is no device; use 'cpu', 'cuda' or 'cuda:N'.") from None
+
+
+def _send(item: torch.Tensor, device: torch.device) -> torch.Tensor:
+    if item.is_cpu and device.type == "cuda":  # from pageable memory the copy would make us wait
+        return item.pin_memory().to(device, non_blocking=True)
+    return item.to(device)
+
+
+def _optional(name: str, value: int | None, least: int) -> int | None:
+    return None if value is None else whole_number(name, value, least)
+
+
+def _instance(name: str, value: Any, kind: type[_Kind]) -> _Kind:
+    if value is not None and not isinstance(value, kind):
+        raise TypeError(f"{name}={value!r} must be a {kind.__name__}(...).")
+    return kind() if value is None else value

@@ -1,0 +1,83 @@
+"""The loader's saved state: a position, and what must be the same for it to mean anything."""
+
+from __future__ import annotations
+
+import copy
+import dataclasses
+import hashlib
+from collections.abc import Mapping
+from typing import Any
+
+from ..errors import whole_number
+from ..philox import MAX_EPOCH
+from ..plan import Planner
+from ..schedule import Schedule, WindowedSchedule
+
+FORMAT_VERSION = 1
+
+
+def describe_run(fingerprint: Mapping[str, Any], planner: Planner, schedule: Schedule) -> dict[str, Any]:
+    table = hashlib.sha256(planner.table.astype("<i8").tobytes()).hexdigest()[:16]
+    described = {
+        "format_version": FORMAT_VERSION,
+        "seed": planner.seed,
+        "shuffle": schedule.shuffle,
+        "puzzle": dataclasses.asdict(planner.puzzle),
+        "permutations": {"count": len(planner.table), "digest": table},
+        "data": {"samples": schedule.dealing.size, **copy.deepcopy(fingerprint)},
+        "schedule": "global",
+    }
+    if isinstance(schedule, WindowedSchedule):
+        described["schedule"] = "shard-windowed"
+        described["shard_window"] = schedule.window
+        described["world_size"] = schedule.dealing.world_size
+    return described
+
+
+def read_position(state: Any, own: Mapping[str, Any]) -> tuple[int, int]:
+    """The state's (epoch, position), if it belongs to a loader like the one that `own` describes."""
+    if not isinstance(state, Mapping) or "format_version" not in state:
+        raise ValueError("This is no JigsawLoader state; pass what state_dict() returned.")
+    if state["format_version"] != FORMAT_VERSION:
+        raise ValueError(
+            f"The state has format version {state['format_version']!r}, and this release reads "
+            f"version {FORMAT_VERSION}; upgrade dali_jigsaw."
+        )
+    differences = [
+        _both_sides(key, state.get(key), own[key])
+        for key in ("seed", "shuffle", "puzzle", "permutations", "schedule")
+        if state.get(key) != own[key]
+    ]
+    if not _same_data(state.get("data"), own["data"]):
+        differences.append(f"data set: {state.get('data')} in the state, {own['data']} here")
+    if differences:
+        raise ValueError(
+            f"The state is from another loader, so it cannot give the rest of that epoch "
+            f"({'; '.join(differences)}). Make the loader as it was, or use set_epoch in place "
+            "of the state."
+        )
+    epoch = whole_number("the state's epoch", state.get("epoch"), 0, MAX_EPOCH)
+    position = whole_number("the state's position", state.get("position"), 0, own["data"]["samples"] - 1)
+    for key in ("world_size", "shard_window"):
+        if position and state.get(key) != own.get(key):
+            raise ValueError(
+                f"Compressed shards cannot resume in the middle of an epoch with another {key} "
+                f"({state.get(key)} in the state, {own.get(key)} here), since it decides the "
+                f"order. Use {key}={state.get(key)} until this epoch ends, or a state from the "
+                "end of one."
+            )
+    return epoch, position
+
+
+def _both_sides(key: str, theirs: Any, ours: Any) -> str:
+    if key == "puzzle" and isinstance(theirs, Mapping):
+        names = [name for name in ours if theirs.get(name) != ours[name]]
+        theirs, ours = (", ".join(f"{n}={side.get(n)!r}" for n in names) for side in (theirs, ours))
+    return f"{key}: {theirs} in the state, {ours} here"
+
+
+def _same_data(theirs: Any, ours: Mapping[str, Any]) -> bool:
+    if not isinstance(theirs, Mapping) or any(theirs.get(k) != ours[k] for k in ("samples", "names")):
+        return False
+    probes = list(zip(theirs.get("probes", ()), ours["probes"], strict=False))
+    return 2 * sum(a != b for a, b in probes) <= len(probes)

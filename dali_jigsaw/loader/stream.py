@@ -1,0 +1,104 @@
+"""The running part of a loader: its backend, cache and threads."""
+
+from __future__ import annotations
+
+import atexit
+import dataclasses
+import os
+import threading
+import weakref
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from ..backends import Backend, Batch, Setup, Work
+from ..backends.torch_backend import TileMaker, make_batch
+from ..errors import UnreadableError
+from ..schedule import Job, Schedule, WindowedSchedule
+from ..sources import ShardSource, ShardWindow
+
+_MOST_STAND_IN_TRIES = 1000
+
+
+class Stream:
+    """Gives the batch at any position. It is quick when asked for the one that comes next."""
+
+    def __init__(
+        self, setup: Setup, schedule: Schedule, make_backend: Callable[[Setup], Backend]
+    ) -> None:
+        self._setup, self._schedule, self._make_backend = setup, schedule, make_backend
+        self._backend: Backend | None = None
+        self._window: ShardWindow | None = None
+        self._head: tuple[int, int] | None = None  # what the backend will give next
+        self._held: Batch | None = None
+        self._pid = os.getpid()
+
+    def take(self, epoch: int, position: int) -> Batch:
+        held, self._held = self._held, None
+        if held and (held.job.epoch, held.job.start) == (epoch, position):
+            return held
+        try:
+            if self._backend is None:
+                self._backend = self._make_backend(self._setup)
+            if self._head != (epoch, position):
+                self._backend.start(self._work(epoch, position))
+            batch = self._backend.next()
+        except BaseException:  # it may have stopped anywhere, so the next batch starts afresh
+            self._stop()
+            raise
+        job = batch.job
+        self._head = (self._schedule.following(epoch), 0) if job.last else (epoch, job.end)
+        return batch
+
+    def put_back(self, batch: Batch) -> None:
+        self._held = batch
+
+    def stand_in(self, job: Job) -> Batch:
+        """The nearest readable sample, for a rank that must yield something in this step."""
+        size, maker = len(self._setup.source), TileMaker(self._setup)
+        for step in range(1, min(size, _MOST_STAND_IN_TRIES)):
+            indices = np.array([(job.indices[0] + step) % size])
+            reply = maker[job.epoch, indices, None]
+            if not reply[2]:
+                return make_batch(self._setup, dataclasses.replace(job, indices=indices), reply)
+        name = self._setup.source.name(int(job.indices[0]))
+        raise UnreadableError(f"Neither {name} nor any sample near it can be read; check the storage.")
+
+    def close(self) -> None:
+        if self._pid != os.getpid():  # a forked worker's copy owns nothing
+            return
+        self._stop()
+        if self._setup.cache:
+            self._setup.cache.close()
+
+    def _work(self, epoch: int, position: int) -> Iterator[Work]:
+        jobs, source = self._schedule.jobs(epoch, position), self._setup.source
+        if not (isinstance(source, ShardSource) and isinstance(self._schedule, WindowedSchedule)):
+            return map(Work, jobs)
+        window = self._window = self._window or ShardWindow(source, self._setup.workers)
+        return (Work(job, window.request(job.indices, job.shards)) for job in jobs)
+
+    def _stop(self) -> None:
+        backend, window = self._backend, self._window
+        self._backend = self._window = self._head = self._held = None
+        if window:
+            window.close()
+        if backend:
+            backend.close()
+
+
+def close_with(owner: object, stream: Stream) -> Callable[[], object]:
+    """Close the stream when its owner is collected, or at exit. Returns the way to do it sooner."""
+
+    def close() -> None:
+        atexit.unregister(finalizer)
+        if threading.current_thread().name.startswith(("dali_jigsaw", "Dummy", "QueueFeeder")):
+            # The collector ran on one of the stream's own threads, which cannot wait for itself.
+            threading.Thread(target=stream.close).start()
+        else:
+            stream.close()
+
+    finalizer = weakref.finalize(owner, close)
+    # Registered again so as to run before multiprocessing's exit handler, which waits for workers.
+    atexit.register(finalizer)
+    return finalizer

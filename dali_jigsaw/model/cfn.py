@@ -1,0 +1,98 @@
+"""The Context Free Network of Noroozi and Favaro (2016)."""
+
+from __future__ import annotations
+
+import numbers
+from typing import Any
+
+import torch
+from torch import nn
+
+from ..errors import one_of, whole_number
+from . import trunks
+from .layers import SmallBatchNorm
+
+BACKBONES = ("alexnet", *trunks.RESNETS)
+
+
+class CFN(nn.Module):
+    """Names the permutation of [B, grid², 3, tile, tile] tiles: returns [B, num_permutations].
+
+    All tiles pass through one trunk and fc6 as a single batch, and first meet in fc7.
+
+    Args:
+        backbone: "alexnet", or a torchvision ResNet such as "resnet18".
+        variant: "default" has batch norm after every hidden layer, and learns from the first
+            hundred steps. "paper" is the authors' Caffe model: LRN, dropout and Gaussian weights.
+        fc6: Features for each tile; 512 by default, and 1024 in the paper's variant.
+        width: Scales the AlexNet's channels, and the default sizes of fc6 and fc7.
+        input_scale: Multiplies the AlexNet's input; 50 by default in the paper's variant, whose
+            weights are made for inputs at pixel scale.
+    """
+
+    def __init__(
+        self,
+        num_permutations: int,
+        grid: int = 3,
+        tile: int = 64,
+        *,
+        backbone: str = "alexnet",
+        variant: str = "default",
+        fc6: int | None = None,
+        fc7: int | None = None,
+        width: float = 1.0,
+        input_scale: float | None = None,
+    ) -> None:
+        super().__init__()
+        one_of("backbone", backbone, BACKBONES)
+        one_of("variant", variant, trunks.VARIANTS)
+        if not isinstance(width, numbers.Real) or not 0.01 <= width <= 16:
+            raise ValueError(f"width={width!r} must be a factor from 0.01 to 16.")
+        paper = variant == "paper"
+        fc6 = whole_number("fc6", round((1024 if paper else 512) * width) if fc6 is None else fc6, 1)
+        fc7 = whole_number("fc7", round(4096 * width) if fc7 is None else fc7, 1)
+        if input_scale is None:
+            input_scale = trunks.PAPER_INPUT_SCALE if paper else 1.0
+        # CFN(**model.arguments) makes the same network.
+        self.arguments: dict[str, Any] = {
+            "num_permutations": whole_number("num_permutations", num_permutations, 1),
+            "grid": whole_number("grid", grid, 2),
+            "tile": whole_number("tile", tile, 1),
+            "backbone": backbone,
+            "variant": variant,
+            "fc6": fc6,
+            "fc7": fc7,
+            "width": float(width),
+            "input_scale": float(input_scale),
+        }
+        self._shape = (grid**2, 3, tile, tile)
+        if backbone == "alexnet":
+            self.trunk, features = trunks.alexnet_for_tiles(tile, variant, float(width), input_scale)
+        else:
+            self.trunk, features = trunks.resnet(backbone)
+        self.fc6 = _hidden_layer(features, fc6, paper)
+        self.fc7 = _hidden_layer(grid**2 * fc6, fc7, paper)
+        self.fc8 = nn.Linear(fc7, num_permutations)
+        if paper:
+            trunks.initialise_as_paper(self.fc8, 0.01, 0.0)
+
+    def forward(self, tiles: torch.Tensor) -> torch.Tensor:
+        if tuple(tiles.shape[1:]) != self._shape:
+            raise ValueError(
+                f"The tiles have shape {tuple(tiles.shape)}, but this CFN takes batches of "
+                f"{self._shape}; give it the grid and tile of the loader's Puzzle."
+            )
+        each = tiles.flatten(0, 1)
+        if not torch.is_autocast_enabled(each.device.type):
+            each = each.to(self.fc8.weight.dtype)
+        each = self.trunk(each.contiguous(memory_format=torch.channels_last))
+        each = self.fc6(each.flatten(1))
+        return self.fc8(self.fc7(each.reshape(len(tiles), -1)))
+
+
+def _hidden_layer(inputs: int, outputs: int, paper: bool) -> nn.Sequential:
+    linear = nn.Linear(inputs, outputs, bias=paper)
+    if not paper:
+        return nn.Sequential(linear, SmallBatchNorm(outputs), nn.ReLU(inplace=True))
+    trunks.initialise_as_paper(linear, 0.005, 1.0)
+    return nn.Sequential(linear, nn.ReLU(inplace=True), nn.Dropout(0.5))

@@ -1,0 +1,17 @@
+"""Small layers that the networks need."""
+
+from __future__ import annotations
+
+import torch
+from torch import nn
+from torch.nn import functional as F
+
+
+class SmallBatchNorm(nn.BatchNorm1d):
+    """Batch norm that uses its running statistics for a batch of one, which has none of its own."""
+
+    def forward(self, input: torch.Tensor) -> torch.Tensor:
+        if self.training and len(input) == 1:
+            mean, variance = self.running_mean, self.running_var
+            return F.batch_norm(input, mean, variance, self.weight, self.bias, eps=self.eps)
+        return super().forward(input)

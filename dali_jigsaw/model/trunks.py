@@ -1,0 +1,114 @@
+"""The networks that see one tile at a time, and that are kept after pretraining."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import torch
+from torch import nn
+
+from ..errors import one_of, whole_number
+from ..storage import PathLike
+from ..torch_files import read_torch_file
+
+VARIANTS = ("default", "paper")
+RESNETS = (
+    *("resnet18", "resnet34", "resnet50", "resnet101", "resnet152"),
+    *("resnext50_32x4d", "resnext101_32x8d", "wide_resnet50_2", "wide_resnet101_2"),
+)
+PAPER_INPUT_SCALE = 50.0  # the authors' code brings normalised tiles back to pixel scale
+
+# Output channels, kernel, padding, groups, whether a pool follows, and the paper's initial bias.
+_CONVOLUTIONS = (
+    (96, 11, 0, 1, True, 0.0),
+    (256, 5, 2, 2, True, 1.0),
+    (384, 3, 1, 1, False, 0.0),
+    (384, 3, 1, 2, False, 1.0),
+    (256, 3, 1, 2, True, 1.0),
+)
+_SMALLEST_TILE = 25  # below this, three pools would leave nothing
+
+
+class AlexNetTrunk(nn.Module):
+    """conv1 to pool5 of the CFN: [N, 3, H, W] to [N, channels, h, w], for any H and W.
+
+    Args:
+        stride: conv1's. It is 2 on tiles, and 4 on whole images.
+        variant: "default" has batch norm after each convolution; "paper" has LRN after two.
+        width: Scales every layer's channels.
+        padding: conv1's, for very small tiles.
+        input_scale: Multiplies the input.
+    """
+
+    def __init__(
+        self,
+        stride: int = 4,
+        variant: str = "default",
+        width: float = 1.0,
+        padding: int = 0,
+        input_scale: float = 1.0,
+    ) -> None:
+        super().__init__()
+        one_of("variant", variant, VARIANTS)
+        whole_number("stride", stride, 1)
+        self.arguments = {"variant": variant, "width": width, "padding": padding, "input_scale": input_scale}
+        self.input_scale, self.channels = input_scale, 3
+        self.layers = nn.Sequential()
+        paper = variant == "paper"
+        for number, (channels, kernel, pad, groups, pool, bias) in enumerate(_CONVOLUTIONS, 1):
+            channels = 2 * max(1, round(channels * width / 2))
+            step, pad = (stride, padding) if number == 1 else (1, pad)
+            convolution = nn.Conv2d(self.channels, channels, kernel, step, pad, groups=groups, bias=paper)
+            self.layers.add_module(f"conv{number}", convolution)
+            if paper:
+                initialise_as_paper(convolution, 0.01, bias)
+            else:
+                self.layers.add_module(f"norm{number}", nn.BatchNorm2d(channels))
+            self.layers.add_module(f"relu{number}", nn.ReLU(inplace=True))
+            if pool:
+                self.layers.add_module(f"pool{number}", nn.MaxPool2d(3, 2, ceil_mode=True))
+            if paper and number <= 2:
+                self.layers.add_module(f"lrn{number}", nn.LocalResponseNorm(5, 1e-4, 0.75))
+            self.channels = channels
+
+    def forward(self, images: torch.Tensor) -> torch.Tensor:
+        return self.layers(images if self.input_scale == 1 else images * self.input_scale)
+
+
+def alexnet_for_tiles(tile: int, variant: str, width: float, input_scale: float) -> tuple[nn.Module, int]:
+    """The trunk at stride 2, and how many features it makes of a tile."""
+    padding = math.ceil(max(0, _SMALLEST_TILE - tile) / 2)
+    trunk = AlexNetTrunk(2, variant, width, padding, input_scale)
+    side = (tile + 2 * padding - 11) // 2 + 1
+    for _ in range(3):
+        side = math.ceil((side - 3) / 2) + 1
+    return trunk, trunk.channels * side * side
+
+
+def resnet(name: str) -> tuple[nn.Module, int]:
+    """torchvision's model without its classifier, and how many features it makes."""
+    from torchvision import models  # here, since importing it takes seconds
+
+    one_of("backbone", name, RESNETS)
+    model = models.get_model(name, weights=None)
+    features, model.fc = model.fc.in_features, nn.Identity()
+    return model, features
+
+
+def initialise_as_paper(layer: nn.Conv2d | nn.Linear, deviation: float, bias: float) -> None:
+    nn.init.normal_(layer.weight, std=deviation)
+    if layer.bias is not None:
+        nn.init.constant_(layer.bias, bias)
+
+
+def make_trunk(backbone: str, arguments: dict[str, Any], stride: int = 4) -> nn.Module:
+    return AlexNetTrunk(stride, **arguments) if backbone == "alexnet" else resnet(backbone)[0]
+
+
+def load_trunk(path: PathLike, stride: int = 4) -> nn.Module:
+    """The trunk that `dali-jigsaw export` wrote, ready for whole images and in eval mode."""
+    export = read_torch_file(path, "export")
+    trunk = make_trunk(export["backbone"], export["arguments"], stride)
+    trunk.load_state_dict(export["state_dict"])
+    return trunk.eval()

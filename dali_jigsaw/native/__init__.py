@@ -1,0 +1,1 @@
+"""Compile the sources in plugins/ on first use."""

@@ -1,0 +1,63 @@
+"""Philox4x32-10 (Salmon et al., 2011): random words as a pure function of a key and a counter.
+
+Every random choice in the package comes from here. Changing anything in this file changes every
+puzzle of every user, so golden values pin it.
+"""
+
+from __future__ import annotations
+
+from enum import IntEnum
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+MAX_SEED = 2**64 - 1
+MAX_EPOCH = 2**32 - 1
+
+_LOW = np.uint64(0xFFFFFFFF)
+_HALF = np.uint64(32)
+_MULTIPLIERS = np.uint64(0xD2511F53), np.uint64(0xCD9E8D57)
+_KEY_STEPS = 0x9E3779B9, 0xBB67AE85
+
+
+class Stream(IntEnum):
+    """What the words are for. A new use takes a new number, and so moves no other's words."""
+
+    SAMPLE = 0
+    TILES = 1
+    ORDER = 2
+    SHARD_ORDER = 3
+    WINDOW_ORDER = 4
+    PERMUTATIONS = 5
+
+
+def philox(key: int, *counter: ArrayLike) -> np.ndarray:
+    """The four 32-bit words (as uint64, on a last axis) for four broadcast counter words."""
+    a, b, c, d = (np.asarray(word, np.uint64) for word in counter)
+    low, high = key & 0xFFFFFFFF, key >> 32
+    for _ in range(10):
+        first, second = a * _MULTIPLIERS[0], c * _MULTIPLIERS[1]
+        a, c = (second >> _HALF) ^ b ^ np.uint64(low), (first >> _HALF) ^ d ^ np.uint64(high)
+        b, d = second & _LOW, first & _LOW
+        low, high = (low + _KEY_STEPS[0]) & 0xFFFFFFFF, (high + _KEY_STEPS[1]) & 0xFFFFFFFF
+    return np.stack([a, b, c, d], axis=-1)
+
+
+def words(seed: int, epoch: ArrayLike, stream: Stream, indices: ArrayLike, count: int) -> np.ndarray:
+    """`count` words for each index, as [indices, count]. Asking for more changes no earlier one.
+
+    The key is the seed; the counter is (index low, index high, epoch, stream << 24 | block).
+    """
+    index = np.asarray(indices).astype(np.uint64).reshape(-1, 1)
+    blocks = np.arange(-(-count // 4), dtype=np.uint64) | np.uint64(stream << 24)
+    drawn = philox(seed, index & _LOW, index >> _HALF, epoch, blocks)
+    return drawn.reshape(len(index), 4 * len(blocks))[:, :count]
+
+
+def below(drawn: np.ndarray, bound: ArrayLike) -> np.ndarray:
+    """Scale words to whole numbers in [0, bound). The bias is at most bound / 2**32."""
+    return ((drawn * np.asarray(bound, np.uint64)) >> _HALF).astype(np.int64)
+
+
+def chance(drawn: np.ndarray, probability: float) -> np.ndarray:
+    return drawn < np.uint64(round(probability * 2**32))

@@ -1,0 +1,145 @@
+"""torchvision's ImageFolder, read by path, and any other map-style dataset, called as it is."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import numbers
+import os
+import threading
+import warnings
+import zlib
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from torch.utils.data import Subset
+
+from ..images.arrays import to_pixels
+from ..images.decode import Sample
+from ..images.formats import readable_extensions
+from .base import Source, spread
+from .files import FileSource, read_extent
+from .names import Names
+
+_IMAGE_KEYS = ("image", "img", "jpg", "jpeg", "png", "pixel_values")
+
+
+def open_dataset(dataset: Any) -> Source:
+    inner, indices = _unwrap(dataset)
+    if not _is_image_folder(inner):
+        return DatasetSource(dataset)
+    if inner.transform is not None:
+        warnings.warn(
+            "The ImageFolder's transform is ignored: its files are read by path, and the Puzzle "
+            "does the resizing and augmentation. Drop the transform to silence this.",
+            stacklevel=4,
+        )
+    samples = inner.samples if indices is None else [inner.samples[i] for i in indices]
+    paths = Names.pack((os.fspath(path) for path, _ in samples), os.getcwd())
+    return FileSource(paths, inner.classes, np.array([target for _, target in samples], np.int32))
+
+
+class DatasetSource(Source):
+    def __init__(self, dataset: Any) -> None:
+        self._dataset = dataset
+        self._size = len(dataset)
+        self._lock, self._owner = threading.Lock(), os.getpid()
+
+    def __len__(self) -> int:
+        return self._size
+
+    def name(self, index: int) -> str:
+        return f"{type(self._dataset).__name__}[{range(self._size)[index]}]"
+
+    def read(self, index: int) -> Sample:
+        # Datasets are written for one caller in each process, and DALI's feed has several threads.
+        with self._lock if self._owner == os.getpid() else contextlib.nullcontext():
+            return _image_of(self._dataset[index])
+
+    def fingerprint(self) -> dict[str, Any]:
+        probes = [self._checksum(index) for index in spread(self._size, 8)]
+        repeatable = probes == [self._checksum(index) for index in spread(self._size, 8)]
+        return {"names": "dataset", "probes": probes if repeatable else []}
+
+    def identity(self) -> None:
+        return None
+
+    @property
+    def classes(self) -> list[str]:
+        named = getattr(_unwrap(self._dataset)[0], "classes", None)
+        return list(map(str, range(max(self.targets) + 1) if named is None else named))
+
+    @functools.cached_property
+    def targets(self) -> list[int]:
+        inner, indices = _unwrap(self._dataset)
+        listed = getattr(inner, "targets", getattr(inner, "labels", None))
+        if listed is not None and len(listed) == len(inner):
+            return [_whole(listed[i]) for i in (range(self._size) if indices is None else indices)]
+        with self._lock:
+            if _target_of(self._dataset[0]) < 0:
+                return super().targets
+            return [_target_of(self._dataset[index]) for index in range(self._size)]
+
+    def _checksum(self, index: int) -> int:
+        try:
+            sample = self.read(index)
+            return zlib.crc32(sample if isinstance(sample, bytes) else sample.tobytes())
+        except Exception:  # it is reported when an epoch reaches it
+            return 0
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_lock": None, "_owner": None}
+
+
+def _unwrap(dataset: Any) -> tuple[Any, list[int] | None]:
+    """The dataset under any number of Subsets, and which of its samples they keep."""
+    indices = None
+    while isinstance(dataset, Subset) and type(dataset).__getitem__ is Subset.__getitem__:
+        kept = [int(index) for index in dataset.indices]
+        dataset, indices = dataset.dataset, kept if indices is None else [kept[i] for i in indices]
+    return dataset, indices
+
+
+def _is_image_folder(dataset: Any) -> bool:
+    # By name, since importing torchvision takes seconds.
+    ancestors = {(kind.__module__, kind.__name__) for kind in type(dataset).__mro__}
+    if ("torchvision.datasets.folder", "ImageFolder") in ancestors:
+        return True
+    return ("torchvision.datasets.folder", "DatasetFolder") in ancestors and all(
+        os.fspath(path).lower().endswith(readable_extensions()) for path, _ in dataset.samples
+    )
+
+
+def _image_of(item: Any) -> Sample:
+    if isinstance(item, tuple | list) and item:
+        item = item[0]
+    elif isinstance(item, Mapping):
+        item = next((item[key] for key in _IMAGE_KEYS if key in item), item)
+    if isinstance(item, np.ndarray | torch.Tensor):
+        return to_pixels(item)
+    if isinstance(item, Image.Image):
+        item.load()  # while the lock is held: it may share a file with the dataset's other images
+        return item
+    if isinstance(item, bytes | bytearray | memoryview):
+        return bytes(item)
+    if isinstance(item, str | os.PathLike):
+        return read_extent(os.fspath(item), 0, -1)
+    raise ValueError(
+        f"the dataset gave a {type(item).__name__}, where a PIL image, an array or a tensor is "
+        "needed, bare or as (image, target)"
+    )
+
+
+def _target_of(item: Any) -> int:
+    if isinstance(item, Mapping):
+        return _whole(item.get("label", item.get("target")))
+    return _whole(item[1]) if isinstance(item, tuple | list) and len(item) > 1 else -1
+
+
+def _whole(target: Any) -> int:
+    if isinstance(target, np.ndarray | torch.Tensor) and target.ndim == 0:
+        target = target.item()
+    return int(target) if isinstance(target, numbers.Integral) else -1

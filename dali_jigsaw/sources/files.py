@@ -1,0 +1,98 @@
+"""Samples that are one file each."""
+
+from __future__ import annotations
+
+import functools
+import os
+import stat
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from .base import Extents, Source, spread
+from .names import Names
+
+MAX_FILE_BYTES = 2**31
+
+
+class FileSource(Source):
+    def __init__(
+        self,
+        paths: Names,
+        classes: Sequence[str] = (),
+        targets: np.ndarray | None = None,
+        *,
+        folder: str | None = None,
+        unsupported: Sequence[str] = (),
+    ) -> None:
+        self._paths = paths
+        self._classes = list(classes)
+        self._targets = targets
+        self._folder = folder
+        self._unsupported = unsupported
+
+    def __len__(self) -> int:
+        return len(self._paths)
+
+    def name(self, index: int) -> str:
+        return self._paths[index]
+
+    def read(self, index: int) -> bytes:
+        return read_extent(self._paths[index], 0, -1)
+
+    def extents(self, indices: np.ndarray) -> Extents:
+        return Extents(self._paths, indices, np.zeros_like(indices), np.full_like(indices, -1))
+
+    def fingerprint(self) -> dict[str, Any]:
+        sizes = [stamp(self._paths[index])[0] for index in spread(len(self), 8)]
+        return {"names": self._paths.digest(), "probes": sizes}
+
+    def identity(self) -> str:
+        paths = [self._paths[index] for index in spread(len(self), 256)]
+        return repr((self._paths.digest(), [(os.path.realpath(p), stamp(p)) for p in paths]))
+
+    @property
+    def classes(self) -> list[str]:
+        return self._classes
+
+    @functools.cached_property
+    def targets(self) -> list[int]:
+        return super().targets if self._targets is None else self._targets.tolist()
+
+    @property
+    def folder(self) -> str | None:
+        return self._folder
+
+    @property
+    def unsupported(self) -> Sequence[str]:
+        return self._unsupported
+
+
+def stamp(path: str) -> tuple[int, ...]:
+    """A file's size, then what else changes when it is rewritten; zeros if it is missing."""
+    try:
+        status = os.stat(path)
+    except OSError:
+        return 0, 0, 0
+    return status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def read_extent(path: str, offset: int, length: int) -> bytes:
+    """`length` bytes from `offset`, or with a length of -1 the whole file."""
+
+    def without_waiting(name: str, flags: int) -> int:  # opening a pipe would hang
+        return os.open(name, flags | getattr(os, "O_NONBLOCK", 0))
+
+    with open(path, "rb", opener=without_waiting) as file:
+        status = os.fstat(file.fileno())
+        if not stat.S_ISREG(status.st_mode):
+            raise ValueError("it is not a regular file")
+        length = status.st_size if length < 0 else length
+        if length > MAX_FILE_BYTES:
+            raise ValueError(f"it has {length:,} bytes, past the limit of {MAX_FILE_BYTES:,}")
+        file.seek(offset)
+        data = file.read(length)
+    if len(data) < length:
+        raise ValueError(f"the file ends {length - len(data):,} bytes before this sample does")
+    return data

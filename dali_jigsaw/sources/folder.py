@@ -1,0 +1,88 @@
+"""Search a folder for images and shards."""
+
+from __future__ import annotations
+
+import os
+import warnings
+from collections import deque
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from ..images.formats import RARE_EXTENSIONS, is_hidden, readable_extensions
+from .files import FileSource
+from .names import Names
+from .shard_index import SHARD_EXTENSIONS
+
+
+@dataclass
+class Listing:
+    """What a folder holds. `images` has, for each subfolder, its sorted and NUL-joined paths."""
+
+    root: str
+    images: dict[str, str] = field(default_factory=dict)
+    image_count: int = 0
+    shards: list[str] = field(default_factory=list)
+    unsupported: list[str] = field(default_factory=list)
+
+
+def search(root: str) -> Listing:
+    """List each folder under `root` once, however many links lead to it."""
+    listing, extensions = Listing(root), readable_extensions()
+    real_root = os.path.join(os.path.realpath(root), "")
+    waiting, seen = deque([""]), set()
+    while waiting:
+        relative = waiting.popleft()
+        real = os.path.join(os.path.realpath(os.path.join(root, relative)), "")
+        # A link to a folder above the root is a loop too, and would pull in its neighbours.
+        if real in seen or (relative and real_root.startswith(real)):
+            continue
+        seen.add(real)
+        images = []
+        with os.scandir(os.path.join(root, relative)) as entries:
+            for entry in sorted(entries, key=lambda entry: entry.name):
+                path, lower = relative + entry.name, entry.name.lower()
+                if is_hidden(entry.name):
+                    continue
+                # Linked folders come last, so that a folder keeps its own name.
+                if entry.is_symlink() and os.path.isdir(entry.path):
+                    waiting.append(path + "/")
+                elif entry.is_dir(follow_symlinks=False):
+                    waiting.appendleft(path + "/")
+                elif lower.endswith(extensions):
+                    images.append(path)
+                elif lower.endswith(SHARD_EXTENSIONS):
+                    listing.shards.append(entry.path)
+                elif lower.endswith(RARE_EXTENSIONS):
+                    listing.unsupported.append(entry.path)
+        if images:
+            listing.images[relative.rstrip("/")] = "\0".join(images) + "\0"
+            listing.image_count += len(images)
+    listing.shards.sort()
+    return listing
+
+
+def image_folder(listing: Listing) -> FileSource:
+    """The images in ImageFolder's order, with its classes: the subfolders at the top."""
+    if listing.unsupported:
+        warn_unsupported(listing.root, listing.unsupported)
+    folders = sorted(listing.images, key=lambda folder: (folder.partition("/")[0], folder))
+    classes = sorted({folder.partition("/")[0] for folder in folders} - {""})
+    numbers = {name: number for number, name in enumerate(classes)}
+    targets = np.repeat(
+        np.array([numbers.get(folder.partition("/")[0], -1) for folder in folders], np.int32),
+        [listing.images[folder].count("\0") for folder in folders],
+    )
+    packed = b"".join(os.fsencode(listing.images[folder]) for folder in folders)
+    paths = Names(np.frombuffer(packed, np.uint8), listing.root)
+    return FileSource(paths, classes, targets, folder=listing.root, unsupported=listing.unsupported)
+
+
+def warn_unsupported(place: str, paths: list[str]) -> None:
+    kinds = ", ".join(sorted({os.path.splitext(path)[1].lower() for path in paths}))
+    warnings.warn(
+        f"{len(paths)} image(s) in {place} are left out, because Pillow cannot read {kinds} "
+        f"(the first is {min(paths)}). Convert them to JPEG, or register a Pillow plugin such as "
+        "pillow-heif before making the loader.",
+        stacklevel=2,
+    )

@@ -1,0 +1,115 @@
+"""Bring a shard into memory, in a way that several threads can do at once."""
+
+from __future__ import annotations
+
+import io
+import os
+import zlib
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+# gzip.open works in 8 KiB steps and so spends its time trading Python's lock between threads.
+_STEP_IN, _STEP_OUT = 2**19, 2**21
+
+
+class TooLargeError(ValueError):
+    pass
+
+
+def is_gzip(path: str) -> bool:
+    with open(path, "rb") as file:
+        return file.read(2) == b"\x1f\x8b"
+
+
+def load(path: str, limit: int, size: int | None = None) -> tuple[np.ndarray, str]:
+    """The shard's content, inflated if it is gzip, and what is wrong with it ("" if nothing).
+
+    Of a damaged shard this is as much as could be read. `size` is the content's, where known.
+    """
+    if not is_gzip(path):
+        _check(os.path.getsize(path), limit)
+        return np.fromfile(path, np.uint8), ""
+    if size is None:
+        # The trailer gives the size unless the file is cut short, has several parts or is a bomb.
+        with open(path, "rb") as file:
+            file.seek(max(0, os.path.getsize(path) - 4))
+            claimed = int.from_bytes(file.read(), "little")
+        try:
+            return _inflate(path, claimed if claimed <= limit else 0)
+        except TooLargeError:
+            size = _measure(path, limit)
+    _check(size, limit)
+    return _inflate(path, size)
+
+
+class BufferFile(io.RawIOBase):
+    """An array as a file. BytesIO would copy it, and holds Python's lock while it is read."""
+
+    def __init__(self, content: np.ndarray) -> None:
+        self._content, self._at = content, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = 0) -> int:
+        self._at = max(0, offset + (0, self._at, len(self._content))[whence])
+        return self._at
+
+    def readinto(self, buffer: Any) -> int:
+        part = self._content[self._at : self._at + len(buffer)]
+        np.frombuffer(buffer, np.uint8)[: len(part)] = part
+        self._at += len(part)
+        return len(part)
+
+
+def _check(size: int, limit: int) -> None:
+    if size > limit:
+        raise TooLargeError(
+            f"it takes more than {limit:,} bytes in memory; split it, unpack it to a plain tar, "
+            "or raise max_shard_bytes"
+        )
+
+
+def _inflate(path: str, size: int) -> tuple[np.ndarray, str]:
+    content, filled = np.empty(size, np.uint8), 0
+    try:
+        for chunk in _chunks(path):
+            if filled + len(chunk) > size:
+                raise TooLargeError("it has grown since it was counted")
+            content[filled : filled + len(chunk)] = np.frombuffer(chunk, np.uint8)
+            filled += len(chunk)
+    except zlib.error as error:
+        return content[:filled], f"its gzip stream is damaged after {filled:,} bytes ({error})"
+    return content[:filled], ""
+
+
+def _measure(path: str, limit: int) -> int:
+    size = 0
+    try:
+        for chunk in _chunks(path):
+            size += len(chunk)
+            _check(size, limit)
+    except zlib.error:
+        pass  # _inflate meets the same fault, and reports it
+    return size
+
+
+def _chunks(path: str) -> Iterator[bytes]:
+    inflater = zlib.decompressobj(wbits=31)
+    with open(path, "rb", buffering=0) as file:
+        while data := file.read(_STEP_IN):
+            while data:
+                if inflater.eof:  # another part may follow, perhaps after padding
+                    if not (data := data.lstrip(b"\0")):
+                        break
+                    inflater = zlib.decompressobj(wbits=31)
+                yield inflater.decompress(data, _STEP_OUT)
+                data = inflater.unused_data if inflater.eof else inflater.unconsumed_tail
+    yield inflater.flush()
+    if not inflater.eof:
+        raise zlib.error("the file is cut short")

@@ -1,0 +1,54 @@
+"""Many names in two flat arrays."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+from collections.abc import Iterable
+
+import numpy as np
+
+
+class Names:
+    """NUL-terminated names, relative to `root` unless absolute.
+
+    A list of strings would be copied page by page into each forked worker, as reading a Python
+    object writes its reference count. These arrays are never written.
+    """
+
+    def __init__(self, packed: np.ndarray, root: str = "") -> None:
+        self.packed = packed
+        self.root = root
+        step = 2**24  # in pieces, so that no mask as large as the names is made
+        ends = [np.flatnonzero(packed[at : at + step] == 0) + (at + 1) for at in range(0, len(packed), step)]
+        self.starts = np.concatenate([np.zeros(1, np.int64), *ends])
+
+    @classmethod
+    def pack(cls, names: Iterable[str], root: str = "") -> Names:
+        packed = bytearray()
+        for name in names:
+            if "\0" in name:
+                raise ValueError(f"The path {name[:80]!r} holds a NUL character; mend it.")
+            packed += os.fsencode(name + "\0")
+        return cls(np.frombuffer(packed, np.uint8), root)
+
+    def __len__(self) -> int:
+        return len(self.starts) - 1
+
+    def __getitem__(self, index: int) -> str:
+        index = range(len(self))[index]
+        name = os.fsdecode(self.packed[self.starts[index] : self.starts[index + 1] - 1].tobytes())
+        return os.path.join(self.root, name)
+
+    def digest(self) -> str:
+        """Of the names without the folders that they all share, so that data can be moved."""
+        first = self.packed[: self.starts[1]].tobytes()
+        shared = 0
+        while shared < len(first) - 1 and (self.packed[self.starts[:-1] + shared] == first[shared]).all():
+            shared += 1
+        prefix = b"\0" + first[: first[:shared].replace(b"\\", b"/").rfind(b"/") + 1]
+        digest = hashlib.sha256()
+        for at in range(0, len(self), 2**16):
+            part = self.packed[self.starts[at] : self.starts[min(at + 2**16, len(self))]]
+            digest.update((b"\0" + part.tobytes()).replace(prefix, b"\0").replace(b"\\", b"/"))
+        return digest.hexdigest()[:16]

@@ -1,0 +1,205 @@
+"""Samples that are stored many to a file."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import os
+import re
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..images.arrays import to_pixels
+from ..images.decode import Sample
+from ..machine import usable_cores
+from ..progress import Progress
+from . import inflate, tensor_shard
+from .base import Extents, Source, number_classes, spread
+from .files import read_extent
+from .manifest import read_manifest
+from .names import Names
+from .shard_index import ShardIndex, holds_tensors, index_shard, stamp_of
+
+_MOST_INDEXING_THREADS = 8  # each holds a whole shard
+
+OpenShard = Callable[[int], Sample]
+
+
+@dataclass(frozen=True)
+class _Table:
+    """All the shards' indexes as one. Shard s holds samples bounds[s] to bounds[s + 1]."""
+
+    bounds: np.ndarray
+    members: Names
+    offsets: np.ndarray
+    lengths: np.ndarray
+    label_names: list[str]
+    label_codes: np.ndarray
+    stamps: np.ndarray
+    sizes: list[int]
+    windowed: bool
+    damage: dict[str, str]
+
+
+class ShardSource(Source):
+    """Shards are counted at first use, since that takes threads and making a loader starts none."""
+
+    def __init__(self, paths: Sequence[str], limit: int, folder: str | None = None) -> None:
+        self._paths = Names.pack(paths)
+        self._limit = limit
+        self._folder = folder
+        self._latest: tuple[int, OpenShard] | None = None
+        homes = {Path(path).parent for path in paths}
+        self._manifest = read_manifest(*homes) if len(homes) == 1 else None
+        if self._manifest and not self._manifest["complete"]:
+            raise ValueError(
+                f"The pack in {homes.pop()} is unfinished, so samples would be missing; "
+                "run the same `dali-jigsaw pack` command again to complete it."
+            )
+
+    def __len__(self) -> int:
+        return int(self.bounds[-1])
+
+    @property
+    def bounds(self) -> np.ndarray:
+        return self._table.bounds
+
+    @property
+    def windowed(self) -> bool:
+        """Whether a shard has to be read whole, which rules out a global shuffle."""
+        return self._table.windowed
+
+    def shards_of(self, indices: np.ndarray | int) -> np.ndarray:
+        return np.searchsorted(self.bounds, indices, side="right") - 1
+
+    def name(self, index: int) -> str:
+        index = range(len(self))[index]
+        return f"{self._paths[int(self.shards_of(index))]}:{self._table.members[index]}"
+
+    def read(self, index: int) -> Sample:
+        shard, table = int(self.shards_of(index)), self._table
+        if not self.windowed:
+            offset, length = int(table.offsets[index]), int(table.lengths[index])
+            return read_extent(self._paths[shard], offset, length)
+        latest = self._latest
+        if latest is None or latest[0] != shard:
+            latest = self._latest = shard, self.open_shard(shard)
+        return latest[1](index)
+
+    def extents(self, indices: np.ndarray) -> Extents | None:
+        if self.windowed:
+            return None
+        offsets, lengths = self._table.offsets[indices], self._table.lengths[indices]
+        return Extents(self._paths, self.shards_of(indices), offsets, lengths)
+
+    def open_shard(self, shard: int) -> OpenShard:
+        """Bring a whole shard into memory. Its samples are copies, which do not keep it there."""
+        path, table = self._paths[shard], self._table
+        if not np.array_equal(stamp_of(path)[:2], table.stamps[shard, :2]):
+            raise ValueError("its shard has changed since the loader counted it")
+        content, damage = inflate.load(path, self._limit, table.sizes[shard])
+        if damage and path not in table.damage:
+            raise ValueError(f"its shard cannot be read: {damage}")
+        if holds_tensors(path):
+            images = tensor_shard.unpack(content, self._limit)[0]
+            return lambda index: to_pixels(images[table.offsets[index]])
+
+        def member(index: int) -> bytes:
+            data = content[table.offsets[index] :][: table.lengths[index]]
+            if len(data) < table.lengths[index]:
+                raise ValueError("its shard ends before this sample does")
+            return data.tobytes()
+
+        return member
+
+    def fingerprint(self) -> dict[str, Any]:
+        names = hashlib.sha256(self.bounds.astype("<i8").tobytes())
+        names.update(self._table.members.packed.data)
+        names.update(self._paths.digest().encode())
+        sizes = self._table.stamps[spread(len(self._paths), 8), 0]
+        return {"names": names.hexdigest()[:16], "probes": sizes.tolist()}
+
+    def identity(self) -> str:
+        paths = [os.path.realpath(self._paths[shard]) for shard in range(len(self._paths))]
+        return repr((paths, self._table.stamps.tolist(), len(self)))
+
+    @property
+    def classes(self) -> list[str]:
+        return self._labels[0]
+
+    @functools.cached_property
+    def targets(self) -> list[int]:
+        return self._labels[1].tolist()
+
+    @property
+    def folder(self) -> str | None:
+        return self._folder
+
+    @property
+    def damage(self) -> dict[str, str]:
+        return self._table.damage
+
+    @functools.cached_property
+    def _labels(self) -> tuple[list[str], np.ndarray]:
+        """From .cls members; else from the members' folders; else from the tars' own names."""
+        table = self._table
+        if any(table.label_names) or self._manifest:
+            classes, targets = number_classes(table.label_names)
+            return self._manifest["classes"] if self._manifest else classes, targets[table.label_codes]
+        folders = [table.members[index].split("/")[:-1] for index in range(len(self))]
+        depth = len(os.path.commonprefix(folders))
+        names = [parts[depth] if len(parts) > depth else "" for parts in folders]
+        if not any(names):
+            paths = [self._paths[shard] for shard in range(len(self._paths))]
+            stems = [os.path.basename(path).partition(".")[0] for path in paths]
+            series = len({re.sub(r"\d+", "", stem) for stem in stems}) == 1
+            if not series or all(re.fullmatch(r"n\d{8}", stem) for stem in stems):
+                names = [stems[shard] for shard in self.shards_of(np.arange(len(self)))]
+        classes = sorted(set(names) - {""})
+        numbers = {name: number for number, name in enumerate(classes)}
+        return classes, np.array([numbers.get(name, -1) for name in names], np.int32)
+
+    @functools.cached_property
+    def _table(self) -> _Table:
+        indexes = self._index_all()
+        label_starts = np.cumsum([0] + [len(index.label_names) for index in indexes])
+        codes = [i.label_codes + int(start) for i, start in zip(indexes, label_starts, strict=False)]
+        return _Table(
+            bounds=np.cumsum([0] + [len(index.offsets) for index in indexes]),
+            members=Names(np.concatenate([index.members for index in indexes])),
+            offsets=np.concatenate([index.offsets for index in indexes]),
+            lengths=np.concatenate([index.lengths for index in indexes]),
+            **_merge_labels(indexes, np.concatenate(codes)),
+            stamps=np.stack([index.stamp for index in indexes]),
+            sizes=[int(index.size) for index in indexes],
+            windowed=any(index.compressed for index in indexes),
+            damage={self._paths[s]: str(i.damage) for s, i in enumerate(indexes) if str(i.damage)},
+        )
+
+    def _index_all(self) -> list[ShardIndex]:
+        count = len(self._paths)
+        # Processes that start together begin at different shards, and find each other's indexes.
+        first = int.from_bytes(os.urandom(4), "little") % count
+        order = [(first + step) % count for step in range(count)]
+        pool = ThreadPoolExecutor(min(usable_cores(), _MOST_INDEXING_THREADS))
+        try:
+            found = pool.map(lambda shard: index_shard(self._paths[shard], self._limit), order)
+            with Progress(found, "Counting shards", count, leave=False, delay=2) as shown:
+                indexes = dict(zip(order, shown, strict=True))
+        finally:
+            pool.shutdown(cancel_futures=True)
+        return [indexes[shard] for shard in range(count)]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_latest": None}
+
+
+def _merge_labels(indexes: list[ShardIndex], codes: np.ndarray) -> dict[str, Any]:
+    every = np.concatenate([index.label_names for index in indexes])
+    names, merged = np.unique(every, return_inverse=True)
+    return {"label_names": names.tolist(), "label_codes": merged.astype(np.int32)[codes]}

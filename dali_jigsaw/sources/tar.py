@@ -1,0 +1,109 @@
+"""Find the samples in a tar: WebDataset's convention, ImageNet's, or a packed-up folder."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import posixpath
+import tarfile
+from dataclasses import dataclass
+from typing import IO
+
+import numpy as np
+
+from ..images.formats import EXTENSIONS, RARE_EXTENSIONS, is_hidden
+
+_BLOCK = 512
+_LONGEST_LABEL = 1024
+
+
+@dataclass(frozen=True)
+class Member:
+    name: str
+    offset: int
+    length: int
+    label: str = ""
+
+
+def find_samples(file: IO[bytes]) -> tuple[list[Member], str]:
+    """The images in the order that they are stored, and any damage that was met ("" if none).
+
+    Members that share a key, the name up to its first dot, are one sample. Where there is a
+    `key.jpg`, then `key.seg.png` is its annotation and no sample; `key.cls` is its label.
+    """
+    members, damage = _members(file)
+    labels, best, images = {}, {}, []
+    for member in members:
+        folder, _, base = member.name.rpartition("/")
+        stem, dot, rest = base.partition(".")
+        key, extension = f"{folder}/{stem}", dot + rest.lower()
+        if extension.endswith(".cls") and member.length <= _LONGEST_LABEL:
+            file.seek(member.offset)
+            labels[member.name[:-4]] = file.read(member.length).decode(errors="replace").strip()
+        elif extension.endswith(EXTENSIONS + RARE_EXTENSIONS):
+            rank = EXTENSIONS.index(extension) if extension in EXTENSIONS else len(EXTENSIONS)
+            best[key] = min(rank, best.get(key, rank))
+            images.append((key, rank, member))
+    samples = []
+    for key, rank, member in images:
+        if rank == best[key]:
+            label = labels.get(posixpath.splitext(member.name)[0], labels.get(key.lstrip("/"), ""))
+            samples.append(Member(member.name, member.offset, member.length, label))
+    return samples, damage
+
+
+def _members(file: IO[bytes]) -> tuple[list[Member], str]:
+    """tarfile takes a damaged header for the end, so the walk resumes at the next good one."""
+    size = file.seek(0, os.SEEK_END)
+    members: list[Member] = []
+    by_name: dict[str, Member] = {}
+    damage, start = "", 0
+    while start is not None:
+        end = file.seek(start)
+        with (
+            contextlib.suppress(tarfile.TarError, ValueError, OverflowError),
+            tarfile.open(fileobj=file, mode="r:") as archive,
+        ):
+            while (info := archive.next()) and archive.offset > end:
+                end, name = archive.offset, posixpath.normpath(info.name).lstrip("/")
+                if info.isreg() and not info.issparse() and 0 <= info.size < 2**62:
+                    member = Member(name, info.offset_data, info.size)
+                elif target := by_name.get(_link_target(info, name)):
+                    member = Member(name, target.offset, target.length)
+                else:
+                    continue
+                by_name[name] = member
+                if not any(is_hidden(part) and part != ".." for part in name.split("/")):
+                    members.append(member)
+        following, passed_data = _next_header(file, end, skip_first=end == start)
+        if end + _BLOCK > size:
+            damage = damage or f"it is cut short at {size:,} bytes"
+        elif passed_data:
+            damage = damage or f"it has no valid tar header at byte {end:,}"
+        if following is None:
+            break
+        start = following
+    return members, damage
+
+
+def _link_target(info: tarfile.TarInfo, name: str) -> str:
+    if not (info.islnk() or info.issym()):
+        return ""
+    folder = posixpath.dirname(name) if info.issym() else ""
+    return posixpath.normpath(posixpath.join(folder, info.linkname)).lstrip("/")
+
+
+def _next_header(file: IO[bytes], start: int, skip_first: bool) -> tuple[int | None, bool]:
+    """The next block that is marked as a header, and whether more than zeros lay before it."""
+    file.seek(start)
+    passed_data = False
+    while data := file.read(2048 * _BLOCK):
+        blocks = np.frombuffer(data + bytes(-len(data) % _BLOCK), np.uint8).reshape(-1, _BLOCK)
+        marked = (blocks[:, 257:262] == np.frombuffer(b"ustar", np.uint8)).all(axis=1)
+        marked[0] &= not skip_first
+        found = int(marked.argmax()) if marked.any() else len(blocks)
+        passed_data |= bool(blocks[:found].any())
+        if found < len(blocks):
+            return start + found * _BLOCK, passed_data
+        start, skip_first = start + len(data), False
+    return None, passed_data

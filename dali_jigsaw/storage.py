@@ -1,0 +1,44 @@
+"""Where the package keeps what it derives, and how it writes a file safely."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import uuid
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO
+
+PathLike = str | os.PathLike[str]
+
+
+def cache_folder() -> Path:
+    """The user's cache folder for this package. It may not exist, and may not be writable."""
+    base = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    return Path(base).absolute() / "dali_jigsaw"
+
+
+@contextlib.contextmanager
+def write_atomically(path: PathLike) -> Iterator[IO[bytes]]:
+    """Yield a file that replaces `path` once it is whole and on disk, or else never does."""
+    path = Path(path)
+    partial = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
+    try:
+        with open(partial, "wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(partial, path)
+    except OSError as error:
+        if error.errno and error.filename in (None, str(partial)):
+            raise type(error)(error.errno, error.strerror, str(path)) from error
+        raise
+    finally:
+        with contextlib.suppress(OSError):
+            partial.unlink()
+
+
+def remove_partial_files(folder: Path) -> None:
+    """Clear what a killed process left behind. The caller must be the folder's only writer."""
+    for partial in folder.glob(".*.partial"):
+        partial.unlink(missing_ok=True)

@@ -1,0 +1,49 @@
+"""Our files in torch's format, checkpoints and exports: versioned, atomic, and never unpickled."""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+
+import torch
+
+from .storage import PathLike, write_atomically
+
+FORMAT_VERSIONS = {"checkpoint": 1, "export": 1}
+_MADE_BY = {"checkpoint": "`dali-jigsaw train` writes as last.pt", "export": "`dali-jigsaw export` writes"}
+
+
+def write_torch_file(path: PathLike, kind: str, content: dict[str, Any]) -> None:
+    header = {"format": f"dali_jigsaw.{kind}", "format_version": FORMAT_VERSIONS[kind]}
+    with write_atomically(path) as file:
+        try:
+            torch.save({**header, **content}, file)
+        except RuntimeError as error:  # torch hides a failed write behind an error of its own
+            if isinstance(error.__context__, OSError):
+                raise error.__context__ from None
+            raise
+
+
+def read_torch_file(path: PathLike, *kinds: str) -> dict[str, Any]:
+    """The content of a file that is one of `kinds`."""
+    wanted = f"give the file that {' or that '.join(_MADE_BY[kind] for kind in kinds)}"
+    if not os.path.isfile(path):
+        raise FileNotFoundError(f"There is no file {path}; {wanted}.")
+    try:
+        content = torch.load(path, map_location="cpu", weights_only=True)
+    except PermissionError:
+        raise
+    except Exception as error:
+        raise ValueError(
+            f"{path} is damaged, or holds more than tensors and plain values; {wanted}."
+        ) from error
+    found = str(content.get("format")) if isinstance(content, dict) else ""
+    kind = found.removeprefix("dali_jigsaw.")
+    if kind not in kinds:
+        raise ValueError(f"{path} is no dali_jigsaw {' or '.join(kinds)}; {wanted}.")
+    if content.get("format_version") != FORMAT_VERSIONS[kind]:
+        raise ValueError(
+            f"{path} has format version {content.get('format_version')!r}, and this release reads "
+            f"version {FORMAT_VERSIONS[kind]}; upgrade dali_jigsaw."
+        )
+    return content

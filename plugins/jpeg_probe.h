@@ -1,0 +1,98 @@
+// Decides whether DALI may decode a file, and finds its size.
+//
+// The answer is yes only for a whole, upright, 8-bit grey or three-channel JPEG, where DALI and
+// Pillow give the same pixels. Any doubt is a no: Pillow then decodes the file or names its fault.
+#pragma once
+
+#include <stdint.h>
+#include <string.h>
+
+#include <string_view>
+
+namespace jigsaw {
+
+struct Size {
+  int height = 0, width = 0;  // both 0 for "no"
+};
+
+// The orientation in an EXIF block's first directory: 0 if it has none, -1 if that is unclear.
+inline int ExifOrientation(const uint8_t *tiff, size_t size) {
+  if (size < 8 || tiff[0] != tiff[1] || (tiff[0] != 'I' && tiff[0] != 'M')) return -1;
+  auto number = [&](size_t at, int bytes) {
+    size_t value = 0;
+    for (int i = 0; i < bytes; i++) value = value << 8 | tiff[at + (tiff[0] == 'M' ? i : bytes - 1 - i)];
+    return value;
+  };
+  size_t at = number(4, 4);
+  if (number(2, 2) != 42 || at + 2 > size) return -1;
+  size_t entries = number(at, 2);
+  int orientation = 0;
+  for (at += 2; entries > 0; entries--, at += 12) {
+    if (at + 12 > size) return -1;
+    if (number(at, 2) != 0x112) continue;
+    if (orientation != 0 || number(at + 2, 2) != 3 || number(at + 4, 4) != 1) return -1;
+    orientation = static_cast<int>(number(at + 8, 2));
+    if (orientation == 0) orientation = 1;  // some cameras write 0 for upright
+  }
+  return orientation;
+}
+
+// The next marker after entropy-coded data, or `end`. DALI decodes past a stray marker and returns
+// a damaged picture where Pillow raises, so the whole scan has to be looked at.
+inline const uint8_t *SkipScan(const uint8_t *at, const uint8_t *end) {
+  while (end - at >= 2) {
+    at = static_cast<const uint8_t *>(memchr(at, 0xFF, end - at - 1));
+    if (!at) break;
+    if (at[1] != 0 && (at[1] & 0xF8) != 0xD0) return at;
+    at += 2;
+  }
+  return end;
+}
+
+inline Size ProbeJpeg(const uint8_t *at, size_t size) {
+  using namespace std::string_view_literals;
+  const uint8_t *end = at + size;
+  if (size < 4 || at[0] != 0xFF || at[1] != 0xD8) return {};
+  Size found;
+  int exif_blocks = 0, orientation = 0, scans = 0;
+  bool progressive = false, xmp_orientation = false;
+  for (at += 2; end - at >= 2 && at[0] == 0xFF;) {
+    const int marker = at[1];
+    if (marker == 0xFF) {  // padding
+      at++;
+      continue;
+    }
+    if (marker == 0xD9) {
+      const bool upright = orientation == 1 || (orientation == 0 && !xmp_orientation);
+      return scans > 0 && upright && exif_blocks <= 1 ? found : Size{};
+    }
+    if (end - at < 4) return {};
+    const ptrdiff_t length = (at[2] << 8 | at[3]) - 2;
+    const uint8_t *body = at + 4;
+    if (length < 0 || length > end - body) return {};
+    at = body + length;
+    const std::string_view text(reinterpret_cast<const char *>(body), length);
+
+    if (marker == 0xC0 || marker == 0xC1 || marker == 0xC2) {
+      if (found.height || length < 6 || body[0] != 8 || (body[5] != 1 && body[5] != 3)) return {};
+      found = {body[1] << 8 | body[2], body[3] << 8 | body[4]};
+      if (!found.height || !found.width) return {};
+      progressive = marker == 0xC2;
+    } else if (marker == 0xDA) {
+      if (!found.height || (scans++ > 0 && !progressive)) return {};
+      at = SkipScan(at, end);
+    } else if (marker == 0xC4 || marker == 0xDB || marker == 0xDD) {
+      if (scans > 0 && !progressive) return {};
+    } else if (scans > 0 || ((marker & 0xF0) != 0xE0 && marker != 0xFE)) {
+      return {};
+    } else if (marker == 0xE1 && text.substr(0, 6) == "Exif\0\0"sv) {
+      exif_blocks++;
+      orientation = ExifOrientation(body + 6, length - 6);
+    } else if (marker == 0xE1 && text.find("tiff:Orientation") != text.npos) {
+      xmp_orientation = true;  // Pillow obeys it where EXIF is silent
+    }
+  }
+  return {};
+}
+
+}  // namespace jigsaw

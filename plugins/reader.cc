@@ -1,0 +1,99 @@
+// Reads and probes a batch of files in one call, so that the feed never contends for Python's
+// lock with the training step. A plain C interface for ctypes; no DALI.
+#include <errno.h>
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <chrono>
+#include <string>
+#include <thread>
+#include <vector>
+
+#include "jpeg_probe.h"
+
+namespace {
+
+struct Request {
+  int64_t name, offset, length;  // a position in `names`; a length of -1 is the whole file
+};
+
+struct Result {
+  int64_t start, size, height, width;  // start is -1 where nothing was read
+};
+
+struct Arena {
+  uint8_t *data;
+  int64_t capacity;
+  std::atomic<int64_t> used{0};
+};
+
+bool ReadFully(int file, uint8_t *out, int64_t size, int64_t offset) {
+  for (int64_t done = 0; done < size;) {
+    ssize_t got = pread(file, out + done, size - done, offset + done);
+    if (got == 0 || (got < 0 && errno != EINTR)) return false;
+    if (got > 0) done += got;
+  }
+  return true;
+}
+
+// A failure is not described here: Python reads that file again and reports what it meets.
+Result ReadOne(const char *path, Request request, Arena &arena) {
+  Result result{-1, 0, 0, 0};
+  int file = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);  // O_NONBLOCK: a pipe must not hang us
+  if (file < 0) return result;
+  struct stat status;
+  result.size = request.length >= 0 ? request.length : fstat(file, &status) == 0 ? status.st_size : 0;
+  int64_t start = arena.used.fetch_add(result.size);
+  if (start + result.size <= arena.capacity &&
+      ReadFully(file, arena.data + start, result.size, request.offset)) {
+    jigsaw::Size size = jigsaw::ProbeJpeg(arena.data + start, result.size);
+    result = {start, result.size, size.height, size.width};
+  }
+  close(file);
+  return result;
+}
+
+}  // namespace
+
+extern "C" __attribute__((visibility("default"))) void jigsaw_probe(const uint8_t *data, int64_t size,
+                                                                    int64_t *height_and_width) {
+  jigsaw::Size found = jigsaw::ProbeJpeg(data, size);
+  height_and_width[0] = found.height;
+  height_and_width[1] = found.width;
+}
+
+// Reads from the page cache are quickest on one thread. Helpers start only once reads prove slow,
+// and then hide the latency of a disk or a network.
+extern "C" __attribute__((visibility("default"))) void jigsaw_read(
+    const char *root, const char *names, const Request *requests, int64_t count, uint8_t *data,
+    int64_t capacity, int64_t most_threads, Result *results) {
+  using Clock = std::chrono::steady_clock;
+  constexpr auto kSlowRead = std::chrono::microseconds(300);
+  Arena arena{data, capacity};
+  std::atomic<int64_t> next{0};
+  auto read_next = [&] {
+    int64_t i = next++;
+    if (i >= count) return false;
+    const char *name = names + requests[i].name;
+    results[i] = ReadOne((name[0] == '/' ? name : root + std::string(name)).c_str(), requests[i], arena);
+    return true;
+  };
+
+  std::vector<std::thread> helpers;
+  int slow_in_a_row = 0;  // one slow read may only mean that this thread was preempted
+  for (auto before = Clock::now(); read_next(); before = Clock::now()) {
+    slow_in_a_row = Clock::now() - before > kSlowRead ? slow_in_a_row + 1 : 0;
+    if (slow_in_a_row < 2 || !helpers.empty()) continue;
+    try {
+      for (int64_t i = 1; i < most_threads && next < count; i++)
+        helpers.emplace_back([&] {
+          while (read_next()) {
+          }
+        });
+    } catch (const std::system_error &) {  // no more threads to be had: go on with those there are
+    }
+  }
+  for (auto &helper : helpers) helper.join();
+}

@@ -1,0 +1,83 @@
+// The arithmetic of a tile, shared by the CPU operator and the CUDA kernel. No DALI, no CUDA.
+// dali_jigsaw/tiler.py is its twin in torch operations; the two agree to the bit.
+#pragma once
+
+#include <math.h>
+#include <stdint.h>
+#include <string.h>
+
+#ifdef __CUDACC__
+#define JIGSAW_HD __host__ __device__ inline
+#else
+#define JIGSAW_HD inline
+#endif
+
+namespace jigsaw {
+
+enum class Normalize : int { kNone = 0, kTile = 1, kImageNet = 2 };
+
+struct Float16 {
+  uint16_t bits;
+};
+struct BFloat16 {
+  uint16_t bits;
+};
+
+// output = (value - mean) * scale
+struct Affine {
+  float mean, scale;
+};
+
+// BT.601 in 16-bit fixed point, which is how Pillow rounds it.
+JIGSAW_HD int32_t Grey(int32_t red, int32_t green, int32_t blue) {
+  return (red * 19595 + green * 38470 + blue * 7471 + 32768) >> 16;
+}
+
+// The sums are integers, so the result does not depend on the order in which they were added.
+JIGSAW_HD Affine ChooseAffine(Normalize normalize, int channel, uint64_t sum, uint64_t squares,
+                              int count) {
+  if (normalize == Normalize::kTile) {
+    double mean = static_cast<double>(sum) / count;
+    double variance = static_cast<double>(squares) / count - mean * mean;
+    double deviation = variance > 1 ? sqrt(variance) : 1;
+    return {static_cast<float>(mean), static_cast<float>(1 / deviation)};
+  }
+  if (normalize == Normalize::kImageNet) {
+    double mean = channel == 0 ? 0.485 : channel == 1 ? 0.456 : 0.406;
+    double deviation = channel == 0 ? 0.229 : channel == 1 ? 0.224 : 0.225;
+    return {static_cast<float>(mean * 255), static_cast<float>(1 / (deviation * 255))};
+  }
+  return {0, 1};
+}
+
+JIGSAW_HD float Apply(Affine affine, int32_t value) {
+  return (static_cast<float>(value) - affine.mean) * affine.scale;
+}
+
+JIGSAW_HD uint32_t Bits(float value) {
+  uint32_t bits;
+  memcpy(&bits, &value, sizeof bits);
+  return bits;
+}
+
+// Each Store rounds to nearest, ties to even. Tiles are finite and far below 65,504, so the
+// narrow types need no case for NaN or overflow.
+JIGSAW_HD void Store(float *out, float value) { *out = value; }
+
+JIGSAW_HD void Store(BFloat16 *out, float value) {
+  uint32_t bits = Bits(value);
+  out->bits = static_cast<uint16_t>((bits + 0x7FFF + ((bits >> 16) & 1)) >> 16);
+}
+
+JIGSAW_HD void Store(Float16 *out, float value) {
+  uint32_t sign = (Bits(value) >> 16) & 0x8000;
+  uint32_t magnitude = Bits(value) & 0x7FFFFFFF;
+  uint32_t rebiased = magnitude - ((127u - 15u) << 23);
+  uint32_t normal = (rebiased + 0xFFF + ((rebiased >> 13) & 1)) >> 13;
+  // Floats near 0.5 are 2^-24 apart, as subnormal halves are, so this sum does the rounding.
+  uint32_t subnormal = Bits(fabsf(value) + 0.5f) - Bits(0.5f);
+  uint32_t small = magnitude < ((127u - 14u) << 23) ? ~0u : 0u;
+  out->bits = static_cast<uint16_t>(sign | (subnormal & small) | (normal & ~small));
+}
+
+}  // namespace jigsaw
