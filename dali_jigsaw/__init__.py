@@ -31,7 +31,9 @@ def __getattr__(name: str) -> Any:
     if name != "jigsaw":
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     if obstacle := why_no_dali():
-        raise ImportError(f"jigsaw needs NVIDIA DALI, which does not import ({obstacle}); {GET_DALI}.")
+        raise ImportError(
+            f"jigsaw needs NVIDIA DALI, which does not import ({obstacle}); {GET_DALI}."
+        )
     from .backends.dali.operator import jigsaw
 
     return jigsaw

@@ -43,7 +43,9 @@ def philox(key: int, *counter: ArrayLike) -> np.ndarray:
     return np.stack([a, b, c, d], axis=-1)
 
 
-def words(seed: int, epoch: ArrayLike, stream: Stream, indices: ArrayLike, count: int) -> np.ndarray:
+def words(
+    seed: int, epoch: ArrayLike, stream: Stream, indices: ArrayLike, count: int
+) -> np.ndarray:
     """`count` words for each index, as [indices, count]. Asking for more changes no earlier one.
 
     The key is the seed; the counter is (index low, index high, epoch, stream << 24 | block).

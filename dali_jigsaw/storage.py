@@ -42,3 +42,12 @@ def remove_partial_files(folder: Path) -> None:
     """Clear what a killed process left behind. The caller must be the folder's only writer."""
     for partial in folder.glob(".*.partial"):
         partial.unlink(missing_ok=True)
+
+
+def refuse_inside(output: PathLike, data_folder: str | None) -> None:
+    """Nothing may be written in a data set: it would be read as data from then on."""
+    if data_folder and Path(output).resolve().is_relative_to(Path(data_folder).resolve()):
+        raise ValueError(
+            f"{output} lies inside the data set {data_folder}, where nothing may be written; "
+            "choose a place outside it."
+        )

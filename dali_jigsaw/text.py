@@ -26,7 +26,7 @@ def numbered_lines(path: Path) -> Iterator[tuple[int, str]]:
     with open(path, encoding=encoding, errors=errors) as text:
         for number, line in enumerate(text, 1):
             line = line.strip(_PADDING)
-            if line.strip(" \t,;|\"") and not (number == 1 and line.lstrip('"').startswith("sep=")):
+            if line.strip(' \t,;|"') and not (number == 1 and line.lstrip('"').startswith("sep=")):
                 yield number, line
 
 

@@ -10,7 +10,10 @@ import torch
 from .storage import PathLike, write_atomically
 
 FORMAT_VERSIONS = {"checkpoint": 1, "export": 1}
-_MADE_BY = {"checkpoint": "`dali-jigsaw train` writes as last.pt", "export": "`dali-jigsaw export` writes"}
+_MADE_BY = {
+    "checkpoint": "`dali-jigsaw train` writes as last.pt",
+    "export": "`dali-jigsaw export` writes",
+}
 
 
 def write_torch_file(path: PathLike, kind: str, content: dict[str, Any]) -> None:

@@ -32,5 +32,7 @@ def load_crop(setup: Setup, index: int, given: Given, crop_words: np.ndarray) ->
     with decoded(sample_of(setup, index, given)) as image:
         resized = fill_cache(setup, index, image)
         if resized is None:
-            return resized_crop(image, puzzle, crop_words)
+            # Each row's channels apart, since the tiler's planes are then plain copies.
+            rows = resized_crop(image, puzzle, crop_words).tobytes("raw", "RGB;L")
+            return np.frombuffer(rows, np.uint8).reshape(puzzle.crop, 3, -1).transpose(0, 2, 1)
     return crop_of_resized(resized, puzzle, crop_words)

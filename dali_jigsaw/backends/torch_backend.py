@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-import dataclasses
+import math
 import signal
 import threading
 import warnings
@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.utils.data import DataLoader, Dataset
+from torch.utils.data import DataLoader, Dataset, get_worker_info
 
 from .. import tiler
 from ..errors import describe
@@ -23,12 +23,15 @@ from .base import Batch, Setup, Work
 from .pillow_route import Given, load_crop
 
 _Request = tuple[int, np.ndarray, Sequence[Given] | None]  # epoch, indices, samples
-_Reply = tuple[torch.Tensor, np.ndarray, dict[int, str]]  # uint8 tiles, labels, failures
-_GROUP = 16  # crops cut at a time, so that they are still in the processor's cache
+_Reply = tuple[torch.Tensor, np.ndarray, dict[int, str]]  # tiles, labels, failures
+_GROUP = 4  # crops cut at a time, so that they are still in the processor's cache
 
 
 class TileMaker(Dataset[_Reply]):
-    """Makes a whole batch at a call. Tiles leave it as uint8, a quarter of the bytes to move."""
+    """Makes a whole batch at a call.
+
+    Tiles for an accelerator leave as uint8, a quarter of the bytes, and are normalised there.
+    """
 
     def __init__(self, setup: Setup) -> None:
         self._setup = setup
@@ -39,11 +42,14 @@ class TileMaker(Dataset[_Reply]):
         plan = setup.planner.draw(epoch, indices)
         cached = setup.cache.get(indices) if setup.cache else [None] * len(indices)
         windows, flip, grey = map(torch.from_numpy, (plan.windows, plan.flip, plan.grey))
+        finish = setup.device.type == "cpu"
+        shape = (len(indices), puzzle.slots, 3, puzzle.tile, puzzle.tile)
+        tiles = _new_batch(shape, setup.dtype if finish else torch.uint8)
+        planes = np.zeros((_GROUP, 3, puzzle.crop, puzzle.crop), np.uint8)
         failures = {}
-        tiles = []
         for first in range(0, len(indices), _GROUP):
             rows = slice(first, min(first + _GROUP, len(indices)))
-            crops = np.zeros((rows.stop - first, puzzle.crop, puzzle.crop, 3), np.uint8)
+            crops = planes[: rows.stop - first].transpose(0, 2, 3, 1)
             for row, crop in enumerate(crops, first):
                 words, given = plan.crop_words[row], samples[row] if samples else None
                 try:
@@ -54,15 +60,26 @@ class TileMaker(Dataset[_Reply]):
                 except Exception as error:
                     failures[row] = describe(error)
             pixels = torch.from_numpy(crops)
-            tiles.append(tiler.cut(pixels, windows[rows], flip[rows], grey[rows], puzzle.tile))
-        return torch.cat(tiles), plan.labels, failures
+            cut = tiler.cut(pixels, windows[rows], flip[rows], grey[rows], puzzle.tile)
+            tiles[rows] = tiler.normalize(cut, puzzle.normalize, setup.dtype) if finish else cut
+        return tiles, plan.labels, failures
 
 
 def make_batch(setup: Setup, job: Job, reply: _Reply) -> Batch:
     tiles, labels, failures = reply
-    tiles = tiles.to(setup.device, non_blocking=True)
-    tiles = tiler.normalize(tiles, setup.planner.puzzle.normalize, setup.dtype)
+    if tiles.dtype == torch.uint8:
+        if setup.device.type == "cuda":
+            tiles = tiles.to(setup.device, non_blocking=True)
+        tiles = tiler.normalize(tiles, setup.planner.puzzle.normalize, setup.dtype)
     return Batch(job, tiles, torch.from_numpy(labels), failures)
+
+
+def _new_batch(shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
+    """In a worker it starts out in shared memory, which saves a copy, as in default_collate."""
+    if get_worker_info() is None:
+        return torch.empty(shape, dtype=dtype, device="cpu")
+    storage = torch.UntypedStorage._new_shared(math.prod(shape) * dtype.itemsize)
+    return torch.empty(0, dtype=dtype, device="cpu").set_(storage).view(shape)
 
 
 class _Requests:
@@ -86,7 +103,7 @@ class TorchBackend:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "This DataLoader will create")  # said again by iter
             self._loader = DataLoader(
-                TileMaker(dataclasses.replace(setup, device=torch.device("cpu"))),
+                TileMaker(setup),
                 batch_size=None,
                 sampler=self._requests,
                 collate_fn=_unchanged,

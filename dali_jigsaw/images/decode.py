@@ -40,7 +40,9 @@ def decoded(sample: Sample) -> Iterator[Image.Image]:
         return
     image = sample if isinstance(sample, Image.Image) else open_image(bytes(sample))
     check_size(image.height, image.width)
-    with _room_for_huge() if image.height * image.width > _HUGE_PIXELS else contextlib.nullcontext():
+    with (
+        _room_for_huge() if image.height * image.width > _HUGE_PIXELS else contextlib.nullcontext()
+    ):
         yield _upright_rgb(image)
 
 

@@ -30,8 +30,8 @@ def crop_of_resized(resized: np.ndarray, puzzle: Puzzle, crop_words: np.ndarray)
     return resized[y : y + puzzle.crop, x : x + puzzle.crop]
 
 
-def resized_crop(image: Image.Image, puzzle: Puzzle, crop_words: np.ndarray) -> np.ndarray:
-    """The crop of the resized image, as uint8 [crop, crop, 3], computing little else.
+def resized_crop(image: Image.Image, puzzle: Puzzle, crop_words: np.ndarray) -> Image.Image:
+    """The crop of the resized image, computing little else.
 
     `resize(box=)` would be simpler, but it holds the box in float32 and so rounds some pixels the
     other way. Taking Pillow's two passes one at a time keeps every pixel exact.
@@ -52,14 +52,14 @@ def resized_crop(image: Image.Image, puzzle: Puzzle, crop_words: np.ndarray) -> 
             min((x + side) * across - left, part.width),
             min((y + side) * down - top, part.height),
         )
-        return np.asarray(part.resize((side, side), _BILINEAR, box))
+        return part.resize((side, side), _BILINEAR, box)
 
     rows = image if height <= width else image.crop((0, top, image.width, bottom))
     top = 0 if height <= width else top
     narrowed = rows.resize((width, rows.height), _BILINEAR)
     # The rows that were left out come back black; no pixel of the crop depends on them.
     columns = narrowed.crop((x, -top, x + side, image.height - top))
-    return np.asarray(columns.resize((side, height), _BILINEAR))[y : y + side]
+    return columns.resize((side, height), _BILINEAR).crop((0, y, side, y + side))
 
 
 def _reach(start: int, count: int, scale: float, size: int) -> tuple[int, int]:

@@ -114,7 +114,7 @@ class JigsawLoader:
         self.dtype, self.return_indices = dtype, return_indices
         self.repeated = 0  # samples yielded a second time, to keep this rank in step
 
-        self._device = _parse_device(device)
+        self._device = placement.parse_device(device)
         self._workers = _optional("num_workers", num_workers, 0)
         self._given_ranks = _optional("rank", rank, 0), _optional("world_size", world_size, 1)
         if rank is not None and world_size is not None:
@@ -280,7 +280,9 @@ class JigsawLoader:
             return self._stream
         if self._ranks is None:
             ranks = placement.resolve_ranks(*self._given_ranks)
-            settings = f"seed={self.seed}, batch_size={self.batch_size}, {len(self.dataset)} samples"
+            settings = (
+                f"seed={self.seed}, batch_size={self.batch_size}, {len(self.dataset)} samples"
+            )
             placement.check_ranks_agree(*ranks, settings)
             self._ranks = ranks
         make_backend: Callable[[Setup], Backend]
@@ -330,15 +332,6 @@ def _choose_backend(asked: str, device: torch.device | None) -> str:
     if elsewhere and asked == "dali":
         raise ValueError(f'DALI cannot deliver to {device}; pass backend="torch".')
     return "torch" if obstacle or elsewhere else "dali"
-
-
-def _parse_device(device: torch.device | str | int | None) -> torch.device | None:
-    try:
-        if isinstance(device, int):
-            return torch.device("cuda", device)
-        return None if device is None else torch.device(device)
-    except (RuntimeError, TypeError):
-        raise ValueError(f"device={device!r} is no device; use 'cpu', 'cuda' or 'cuda:N'.") from None
 
 
 def _send(item: torch.Tensor, device: torch.device) -> torch.Tensor:

@@ -37,6 +37,17 @@ def resolve_ranks(rank: int | None, world_size: int | None) -> tuple[int, int]:
     return rank, world_size
 
 
+def parse_device(device: torch.device | str | int | None) -> torch.device | None:
+    try:
+        if isinstance(device, int):
+            return torch.device("cuda", device)
+        return None if device is None else torch.device(device)
+    except (RuntimeError, TypeError):
+        raise ValueError(
+            f"device={device!r} is no device; use 'cpu', 'cuda' or 'cuda:N'."
+        ) from None
+
+
 def resolve_device(device: torch.device | None) -> torch.device:
     if device is None:
         device = torch.device("cuda" if torch.cuda.is_available() else "cpu")

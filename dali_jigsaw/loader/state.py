@@ -16,7 +16,9 @@ from ..schedule import Schedule, WindowedSchedule
 FORMAT_VERSION = 1
 
 
-def describe_run(fingerprint: Mapping[str, Any], planner: Planner, schedule: Schedule) -> dict[str, Any]:
+def describe_run(
+    fingerprint: Mapping[str, Any], planner: Planner, schedule: Schedule
+) -> dict[str, Any]:
     table = hashlib.sha256(planner.table.astype("<i8").tobytes()).hexdigest()[:16]
     described = {
         "format_version": FORMAT_VERSION,
@@ -57,7 +59,9 @@ def read_position(state: Any, own: Mapping[str, Any]) -> tuple[int, int]:
             "of the state."
         )
     epoch = whole_number("the state's epoch", state.get("epoch"), 0, MAX_EPOCH)
-    position = whole_number("the state's position", state.get("position"), 0, own["data"]["samples"] - 1)
+    position = whole_number(
+        "the state's position", state.get("position"), 0, own["data"]["samples"] - 1
+    )
     for key in ("world_size", "shard_window"):
         if position and state.get(key) != own.get(key):
             raise ValueError(
@@ -77,7 +81,9 @@ def _both_sides(key: str, theirs: Any, ours: Any) -> str:
 
 
 def _same_data(theirs: Any, ours: Mapping[str, Any]) -> bool:
-    if not isinstance(theirs, Mapping) or any(theirs.get(k) != ours[k] for k in ("samples", "names")):
+    if not isinstance(theirs, Mapping) or any(
+        theirs.get(k) != ours[k] for k in ("samples", "names")
+    ):
         return False
     probes = list(zip(theirs.get("probes", ()), ours["probes"], strict=False))
     return 2 * sum(a != b for a, b in probes) <= len(probes)

@@ -62,7 +62,9 @@ class Stream:
             if not reply[2]:
                 return make_batch(self._setup, dataclasses.replace(job, indices=indices), reply)
         name = self._setup.source.name(int(job.indices[0]))
-        raise UnreadableError(f"Neither {name} nor any sample near it can be read; check the storage.")
+        raise UnreadableError(
+            f"Neither {name} nor any sample near it can be read; check the storage."
+        )
 
     def close(self) -> None:
         if self._pid != os.getpid():  # a forked worker's copy owns nothing

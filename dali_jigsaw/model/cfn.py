@@ -49,7 +49,9 @@ class CFN(nn.Module):
         if not isinstance(width, numbers.Real) or not 0.01 <= width <= 16:
             raise ValueError(f"width={width!r} must be a factor from 0.01 to 16.")
         paper = variant == "paper"
-        fc6 = whole_number("fc6", round((1024 if paper else 512) * width) if fc6 is None else fc6, 1)
+        fc6 = whole_number(
+            "fc6", round((1024 if paper else 512) * width) if fc6 is None else fc6, 1
+        )
         fc7 = whole_number("fc7", round(4096 * width) if fc7 is None else fc7, 1)
         if input_scale is None:
             input_scale = trunks.PAPER_INPUT_SCALE if paper else 1.0
@@ -67,7 +69,9 @@ class CFN(nn.Module):
         }
         self._shape = (grid**2, 3, tile, tile)
         if backbone == "alexnet":
-            self.trunk, features = trunks.alexnet_for_tiles(tile, variant, float(width), input_scale)
+            self.trunk, features = trunks.alexnet_for_tiles(
+                tile, variant, float(width), input_scale
+            )
         else:
             self.trunk, features = trunks.resnet(backbone)
         self.fc6 = _hidden_layer(features, fc6, paper)

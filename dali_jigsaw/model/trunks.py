@@ -52,14 +52,21 @@ class AlexNetTrunk(nn.Module):
         super().__init__()
         one_of("variant", variant, VARIANTS)
         whole_number("stride", stride, 1)
-        self.arguments = {"variant": variant, "width": width, "padding": padding, "input_scale": input_scale}
+        self.arguments = {
+            "variant": variant,
+            "width": width,
+            "padding": padding,
+            "input_scale": input_scale,
+        }
         self.input_scale, self.channels = input_scale, 3
         self.layers = nn.Sequential()
         paper = variant == "paper"
         for number, (channels, kernel, pad, groups, pool, bias) in enumerate(_CONVOLUTIONS, 1):
             channels = 2 * max(1, round(channels * width / 2))
             step, pad = (stride, padding) if number == 1 else (1, pad)
-            convolution = nn.Conv2d(self.channels, channels, kernel, step, pad, groups=groups, bias=paper)
+            convolution = nn.Conv2d(
+                self.channels, channels, kernel, step, pad, groups=groups, bias=paper
+            )
             self.layers.add_module(f"conv{number}", convolution)
             if paper:
                 initialise_as_paper(convolution, 0.01, bias)
@@ -76,7 +83,9 @@ class AlexNetTrunk(nn.Module):
         return self.layers(images if self.input_scale == 1 else images * self.input_scale)
 
 
-def alexnet_for_tiles(tile: int, variant: str, width: float, input_scale: float) -> tuple[nn.Module, int]:
+def alexnet_for_tiles(
+    tile: int, variant: str, width: float, input_scale: float
+) -> tuple[nn.Module, int]:
     """The trunk at stride 2, and how many features it makes of a tile."""
     padding = math.ceil(max(0, _SMALLEST_TILE - tile) / 2)
     trunk = AlexNetTrunk(2, variant, width, padding, input_scale)

@@ -62,7 +62,9 @@ def _build_in(library: Path, name: str, commands: Sequence[Sequence[str]]) -> Pa
             for command in commands:
                 _run(command, Path(work), library.with_suffix(".log"))
             if not Path(work, LIBRARY).exists():
-                raise OperatorError(f"{commands[-1][0]} wrote no library. Set CXX to a C++ compiler")
+                raise OperatorError(
+                    f"{commands[-1][0]} wrote no library. Set CXX to a C++ compiler"
+                )
             with open(Path(work, LIBRARY), "rb") as built:
                 os.fsync(built.fileno())
             os.replace(Path(work, LIBRARY), library)

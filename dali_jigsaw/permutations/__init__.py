@@ -1,5 +1,5 @@
 """The fixed set of permutations whose members are the labels."""
 
-from .table import Permutations, resolve_permutations
+from .table import Permutations, count_or_file, resolve_permutations
 
-__all__ = ["Permutations", "resolve_permutations"]
+__all__ = ["Permutations", "count_or_file", "resolve_permutations"]

@@ -78,6 +78,11 @@ class Permutations:
         return f"<Permutations: {len(self)} of {self.tiles} tiles>"
 
 
+def count_or_file(text: str | None) -> int | str | None:
+    """A `--permutations` flag's value as `permutations=` takes it."""
+    return int(text) if text and text.removeprefix("-").isdecimal() else text
+
+
 def resolve_permutations(given: int | PathLike | Permutations | None, grid: int) -> Permutations:
     """The set that a `permutations=` argument stands for."""
     slots = grid**2

@@ -92,9 +92,13 @@ def _find_layout(text: str, header: str, root: str) -> Split | None:
 
 def _table_layout(delimiter: str, column: int, headings: list[str], width: int) -> Split:
     headings = headings if len(headings) == width else []
-    named = [at for at, name in enumerate(headings) if at != column and _LABEL_HEADINGS.search(name)]
+    named = [
+        at for at, name in enumerate(headings) if at != column and _LABEL_HEADINGS.search(name)
+    ]
     # Without a heading, the label follows the path, or in `label,path` stands before it.
-    label_column = named[0] if named else 0 if (column, width) == (1, 2) and not headings else column + 1
+    label_column = (
+        named[0] if named else 0 if (column, width) == (1, 2) and not headings else column + 1
+    )
 
     def split(text: str) -> tuple[str, str]:
         cells = _cells(text, delimiter)

@@ -20,7 +20,10 @@ class Names:
         self.packed = packed
         self.root = root
         step = 2**24  # in pieces, so that no mask as large as the names is made
-        ends = [np.flatnonzero(packed[at : at + step] == 0) + (at + 1) for at in range(0, len(packed), step)]
+        ends = [
+            np.flatnonzero(packed[at : at + step] == 0) + (at + 1)
+            for at in range(0, len(packed), step)
+        ]
         self.starts = np.concatenate([np.zeros(1, np.int64), *ends])
 
     @classmethod
@@ -44,7 +47,10 @@ class Names:
         """Of the names without the folders that they all share, so that data can be moved."""
         first = self.packed[: self.starts[1]].tobytes()
         shared = 0
-        while shared < len(first) - 1 and (self.packed[self.starts[:-1] + shared] == first[shared]).all():
+        while (
+            shared < len(first) - 1
+            and (self.packed[self.starts[:-1] + shared] == first[shared]).all()
+        ):
             shared += 1
         prefix = b"\0" + first[: first[:shared].replace(b"\\", b"/").rfind(b"/") + 1]
         digest = hashlib.sha256()

@@ -69,7 +69,11 @@ def _open_folder(path: str, limit: int) -> Source:
         raise ValueError(
             f"There are no images or shards in {path}; looked in all its subfolders for "
             f"{' '.join(EXTENSIONS + SHARD_EXTENSIONS)}."
-            + (f" Pillow cannot read {unread} file(s), such as {min(listing.unsupported)}; convert them to JPEG." if unread else "")
+            + (
+                f" Pillow cannot read {unread} file(s), such as {min(listing.unsupported)}; convert them to JPEG."
+                if unread
+                else ""
+            )
         )
     use_images = listing.image_count >= len(listing.shards)
     if listing.image_count and listing.shards:

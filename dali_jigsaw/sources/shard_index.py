@@ -76,7 +76,9 @@ def _build(path: str, limit: int, stamp: np.ndarray) -> ShardIndex:
     content, gzip_damage = inflate.load(path, limit)
     members, damage = [], ""
     if not holds_tensors(path):
-        members, damage = find_samples(cast(IO[bytes], io.BufferedReader(inflate.BufferFile(content))))
+        members, damage = find_samples(
+            cast(IO[bytes], io.BufferedReader(inflate.BufferFile(content)))
+        )
     elif not gzip_damage:
         try:
             labels = tensor_shard.unpack(content, limit)[1]

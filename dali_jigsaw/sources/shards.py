@@ -150,7 +150,9 @@ class ShardSource(Source):
         table = self._table
         if any(table.label_names) or self._manifest:
             classes, targets = number_classes(table.label_names)
-            return self._manifest["classes"] if self._manifest else classes, targets[table.label_codes]
+            return self._manifest["classes"] if self._manifest else classes, targets[
+                table.label_codes
+            ]
         folders = [table.members[index].split("/")[:-1] for index in range(len(self))]
         depth = len(os.path.commonprefix(folders))
         names = [parts[depth] if len(parts) > depth else "" for parts in folders]
@@ -168,7 +170,9 @@ class ShardSource(Source):
     def _table(self) -> _Table:
         indexes = self._index_all()
         label_starts = np.cumsum([0] + [len(index.label_names) for index in indexes])
-        codes = [i.label_codes + int(start) for i, start in zip(indexes, label_starts, strict=False)]
+        codes = [
+            i.label_codes + int(start) for i, start in zip(indexes, label_starts, strict=False)
+        ]
         return _Table(
             bounds=np.cumsum([0] + [len(index.offsets) for index in indexes]),
             members=Names(np.concatenate([index.members for index in indexes])),

@@ -19,17 +19,22 @@ from ..base import Batch, DecoderOptions, Setup, Work
 from . import graph
 from .feed import Feed, Prepared
 
+_MOST_COPYING = 4  # how many batches the caller may run ahead of its GPU
+
 
 class DaliBackend:
     """`whole` runs the GPU's graph on the CPU, where the native tiler has a quicker one."""
 
-    def __init__(self, setup: Setup, tiler: str, options: DecoderOptions, whole: bool = False) -> None:
+    def __init__(
+        self, setup: Setup, tiler: str, options: DecoderOptions, whole: bool = False
+    ) -> None:
         self._setup, self._options, self._native = setup, options, tiler == "native"
         self._windowed = self._native and setup.device.type == "cpu" and not whole
         self._feed = Feed(setup, operator_resizes=self._windowed)
         self._in_flight: deque[Prepared] = deque()  # fed to the pipeline, and not yet out
         self._again: deque[Prepared] = deque()  # were in flight when the pipeline failed
         self._stale = 0  # how many of those in flight belong to work that was dropped
+        self._copying: deque[tuple[torch.Tensor, torch.cuda.Event]] = deque()
         self._pipeline: Any = None
         self._iterator: Any = None
 
@@ -57,6 +62,7 @@ class DaliBackend:
             self._stale -= 1
 
     def close(self) -> None:
+        self._release_copied(keep=0)
         self._stop_pipeline()
         self._feed.close()
         self._in_flight.clear()
@@ -91,9 +97,23 @@ class DaliBackend:
         self._iterator = DALIGenericIterator(pipeline, ["tiles"], prepare_first_batch=False)
 
     def _adopt(self, tiles: torch.Tensor) -> torch.Tensor:
+        """On a GPU, copy the tiles into torch's memory.
+
+        DALI may reuse a batch as soon as its last holder lets go, and knows nothing of the kernels
+        that torch has yet to run on it. So the batch is held until the copy has run.
+        """
         if tiles.is_cuda:
-            tiles = tiles.clone()
+            copy, done = tiles.clone(), torch.cuda.Event()
+            done.record(torch.cuda.current_stream(tiles.device))
+            self._copying.append((tiles, done))
+            self._release_copied(keep=_MOST_COPYING)
+            tiles = copy
         return tiles.view(self._setup.dtype)
+
+    def _release_copied(self, keep: int) -> None:
+        while self._copying and (len(self._copying) > keep or self._copying[0][1].query()):
+            self._copying[0][1].synchronize()
+            self._copying.popleft()
 
     def _recover(self, error: RuntimeError) -> bool:
         """Redo the failed batch with Pillow, which reads what DALI refuses or names the file.

@@ -161,7 +161,7 @@ class Feed:
                 return resized, False
             if _is_small(image.size):
                 return np.asarray(image), False
-            return resized_crop(image, setup.planner.puzzle, crop_words), True
+            return np.asarray(resized_crop(image, setup.planner.puzzle, crop_words)), True
 
     def _arguments(
         self, plan: Plan, sizes: np.ndarray, for_dali: np.ndarray, is_crop: np.ndarray

@@ -67,11 +67,18 @@ def decoder_arguments(gpu: bool, options: DecoderOptions) -> dict[str, Any]:
 
 def resize(images: Node, start: Node, end: Node, size: Node) -> Node:
     return fn.resize(
-        images, roi_start=start, roi_end=end, size=size, interp_type=types.INTERP_LINEAR, antialias=True
+        images,
+        roi_start=start,
+        roi_end=end,
+        size=size,
+        interp_type=types.INTERP_LINEAR,
+        antialias=True,
     )
 
 
-def cut_natively(images: Node, pixels: Node, plans: Node, puzzle: Puzzle, dtype: torch.dtype) -> Node:
+def cut_natively(
+    images: Node, pixels: Node, plans: Node, puzzle: Puzzle, dtype: torch.dtype
+) -> Node:
     """DALI has no bfloat16, so such tiles come out as int16, to be viewed as what they are."""
     operator = getattr(fn.dali_jigsaw, f"cut_{images.device}")
     return operator(
@@ -86,7 +93,9 @@ def cut_natively(images: Node, pixels: Node, plans: Node, puzzle: Puzzle, dtype:
     )
 
 
-def cut_in_python(images: Node, pixels: Node, plans: Node, puzzle: Puzzle, dtype: torch.dtype) -> Node:
+def cut_in_python(
+    images: Node, pixels: Node, plans: Node, puzzle: Puzzle, dtype: torch.dtype
+) -> Node:
     # On a GPU python_function needs CuPy; on a CPU torch_python_function needs a driver.
     on_gpu = images.device == "gpu"
     operator = torch_fn.torch_python_function if on_gpu else fn.python_function
@@ -133,6 +142,8 @@ def _sources(inputs: Inputs, argument_types: list[Any]) -> list[Node]:
     if inputs is not None:
         return fn.external_source(inputs, 3 + len(argument_types), no_copy=True, **described)
     return [
-        fn.external_source(name=f"input{at}", no_copy=True, **{k: v[at] for k, v in described.items()})
+        fn.external_source(
+            name=f"input{at}", no_copy=True, **{k: v[at] for k, v in described.items()}
+        )
         for at in range(3 + len(argument_types))
     ]

@@ -22,7 +22,9 @@ def rows_for_crops(puzzle: Puzzle, plan: Plan, from_pixels: np.ndarray) -> np.nd
     return rows
 
 
-def add_resize(rows: np.ndarray, sizes: np.ndarray, resized: np.ndarray, corners: np.ndarray) -> None:
+def add_resize(
+    rows: np.ndarray, sizes: np.ndarray, resized: np.ndarray, corners: np.ndarray
+) -> None:
     """Make the rows describe whole images, which the CPU operator resizes itself."""
     rows[:, SIZE], rows[:, RESIZED], rows[:, CROP] = sizes, resized, corners
 

@@ -72,4 +72,6 @@ def _link_command(cxx: toolchain.Compiler, source: str, cuda_headers: list[str])
 
 
 def _dali_version() -> list[str]:
-    return [str(getattr(dali, name, "")) for name in ("__version__", "__cuda_version__", "__git_sha__")]
+    return [
+        str(getattr(dali, name, "")) for name in ("__version__", "__cuda_version__", "__git_sha__")
+    ]

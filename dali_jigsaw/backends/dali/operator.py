@@ -70,7 +70,9 @@ def jigsaw(
     )
     if not operator_resizes:
         images = graph.resize(images, *box)
-    tiles = (graph.cut_natively if native else graph.cut_in_python)(images, images, plans, puzzle, dtype)
+    tiles = (graph.cut_natively if native else graph.cut_in_python)(
+        images, images, plans, puzzle, dtype
+    )
     # A CPU node that feeds the GPU is pinned, and torch refuses pinned outputs.
     return tiles, labels.gpu() if on_gpu else labels
 

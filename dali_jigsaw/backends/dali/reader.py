@@ -37,7 +37,16 @@ def native_library() -> ctypes.CDLL | None:
         return None
     pointer, number = ctypes.c_void_p, ctypes.c_int64
     library.jigsaw_probe.argtypes = [pointer, number, pointer]
-    library.jigsaw_read.argtypes = [ctypes.c_char_p, pointer, pointer, number, pointer, number, number, pointer]
+    library.jigsaw_read.argtypes = [
+        ctypes.c_char_p,
+        pointer,
+        pointer,
+        number,
+        pointer,
+        number,
+        number,
+        pointer,
+    ]
     library.jigsaw_probe.restype = library.jigsaw_read.restype = None
     return library
 

@@ -69,8 +69,12 @@ def compare_with_reference(device: torch.device) -> None:
         for dtype in tiler.DTYPES.values():
             expected = tiler.normalize(cut, how, dtype)
             found = _run_operator(crops, rows, puzzle, dtype, device)
-            if not torch.allclose(found.float(), expected.float(), atol=1e-4, rtol=torch.finfo(dtype).eps):
-                raise OperatorError(f"its {dtype} tiles at normalize={how!r} are not the reference's")
+            if not torch.allclose(
+                found.float(), expected.float(), atol=1e-4, rtol=torch.finfo(dtype).eps
+            ):
+                raise OperatorError(
+                    f"its {dtype} tiles at normalize={how!r} are not the reference's"
+                )
 
 
 def _run_operator(

@@ -1,0 +1,52 @@
+"""Flags that several commands share."""
+
+from __future__ import annotations
+
+import argparse
+import dataclasses
+from typing import Any
+
+from ..puzzle import NORMALIZATIONS, Puzzle
+
+DATA_HELP = "a folder of images, a list file, or shards (a folder or a quoted pattern)"
+
+_PUZZLE_HELP = {
+    "grid": "cells along a side",
+    "resize": "the short side after resizing",
+    "crop": "the side of the random crop",
+    "tile": "the side of a tile",
+    "channel_shift": "how far each colour channel may move",
+    "grayscale": "the probability of a grey puzzle",
+    "flip": "the probability of mirroring",
+    "normalize": "how tiles are normalised",
+}
+
+
+def add_puzzle_flags(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("puzzle")
+    for field in dataclasses.fields(Puzzle):
+        group.add_argument(
+            f"--{field.name.replace('_', '-')}",
+            type=type(field.default),
+            choices=NORMALIZATIONS if field.name == "normalize" else None,
+            metavar={int: "N", float: "P"}.get(type(field.default)),
+            help=f"{_PUZZLE_HELP[field.name]} (default {field.default})",
+        )
+    group.add_argument("--permutations", metavar="N|FILE", help="a count or a file (default 100)")
+
+
+def given_puzzle(options: argparse.Namespace) -> dict[str, Any]:
+    return {name: value for name in _PUZZLE_HELP if (value := getattr(options, name)) is not None}
+
+
+def positive(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"{text!r} must be a whole number of at least 1")
+    return int(text)
+
+
+def height_by_width(text: str) -> tuple[int, int]:
+    height, _, width = text.lower().partition("x")
+    if not (height.isdecimal() and width.isdecimal()):
+        raise argparse.ArgumentTypeError(f"{text!r} must be HEIGHTxWIDTH, such as 1200x1600")
+    return int(height), int(width)

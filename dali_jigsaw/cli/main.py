@@ -1,0 +1,72 @@
+"""Parse the command line, and turn a user's mistake into one line."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import io
+import os
+import signal
+import sys
+import warnings
+from collections.abc import Sequence
+
+import torch
+
+from .. import __version__
+from ..errors import OperatorError
+from . import check, compare, doctor, export, pack, permutations, preview, probe, train
+from .output import printable
+
+_COMMANDS = (train, compare, preview, permutations, check, pack, export, probe, doctor)
+_MISTAKES = (
+    OSError,
+    ValueError,
+    ImportError,
+    ArithmeticError,
+    OperatorError,
+    torch.OutOfMemoryError,
+)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(
+        prog="dali-jigsaw",
+        description="Jigsaw-puzzle pretraining with a fast, exactly reproducible loader.",
+        epilog="Set DALI_JIGSAW_TRACEBACK=1 to see the traceback of an error.",
+    )
+    parser.add_argument("--version", action="version", version=f"dali-jigsaw {__version__}")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for module in _COMMANDS:
+        name, about = module.__name__.rpartition(".")[2], module.__doc__ or ""
+        # No abbreviations: a flag added later would break the scripts that use them.
+        command = commands.add_parser(
+            name, help=about.splitlines()[0], description=about, allow_abbrev=False
+        )
+        command.set_defaults(run=module.run)
+        module.add_arguments(command)
+    options = parser.parse_args(arguments)
+
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a file's name may be any bytes
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_: _report(f"warning: {message}")
+            return int(options.run(options))
+    except KeyboardInterrupt:
+        _report("interrupted")
+        return 128 + signal.SIGINT
+    except BrokenPipeError:  # as under `| head`
+        with contextlib.suppress(OSError):
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+    except _MISTAKES as error:
+        if os.environ.get("DALI_JIGSAW_TRACEBACK"):
+            raise
+        named = isinstance(error, OSError) and error.filename and error.strerror
+        _report(f"error: {f'{error.filename}: {error.strerror}' if named else error}")  # type: ignore[attr-defined]
+        return 1
+
+
+def _report(message: str) -> None:
+    print(f"dali-jigsaw: {printable(message)}", file=sys.stderr, flush=True)

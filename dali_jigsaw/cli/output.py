@@ -1,0 +1,20 @@
+"""Text and JSON for the user."""
+
+from __future__ import annotations
+
+import json
+from pathlib import Path
+from typing import Any
+
+from ..storage import write_atomically
+
+
+def printable(text: str) -> str:
+    """One line, in which a file's name cannot steer the terminal."""
+    return "".join(c if c.isprintable() else " " if c == "\n" else ascii(c)[1:-1] for c in text)
+
+
+def write_json(path: Path, content: Any) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with write_atomically(path) as file:
+        file.write(json.dumps(content, indent=1).encode() + b"\n")

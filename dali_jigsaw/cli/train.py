@@ -1,0 +1,118 @@
+"""Pretrain the Context Free Network on jigsaw puzzles.
+
+Under torchrun it uses every process, with no further flags.
+"""
+
+from __future__ import annotations
+
+import argparse
+import dataclasses
+import os
+from pathlib import Path
+from typing import Any
+
+from ..loader.loader import BACKENDS, TILERS
+from ..model import BACKBONES
+from ..model.trunks import VARIANTS
+from ..training import Settings, train
+from ..training.settings import OPTIMIZERS, PRECISIONS, RECIPES, SCHEDULES
+from .flags import DATA_HELP, add_puzzle_flags, given_puzzle, height_by_width
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    defaults = Settings()
+
+    def add(group: Any, flag: str, text: str, **options: Any) -> None:
+        # The parser holds no defaults, so that a recipe or a resumed run can supply them.
+        default = getattr(defaults, flag.removeprefix("--").replace("-", "_"))
+        shown = default is not None and "default" not in text and "action" not in options
+        options.setdefault("metavar", {int: "N", float: "X"}.get(options.get("type", str)))
+        if "action" in options:
+            options = {"action": options["action"], "default": None}
+        group.add_argument(flag, help=f"{text} (default {default})" if shown else text, **options)
+
+    parser.add_argument(
+        "data", nargs="?", metavar="DATA", help=f"{DATA_HELP}; by default synthetic scenes"
+    )
+    add(parser, "--val", "held-out images, scored on fixed puzzles", metavar="DATA")
+    parser.add_argument(
+        "--out", type=Path, metavar="DIR", help="the run's folder (default runs/1, runs/2, ...)"
+    )
+    parser.add_argument(
+        "--resume",
+        action="store_true",
+        help="continue the run in --out, or start it if there is none",
+    )
+    add(
+        parser,
+        "--recipe",
+        "other defaults for these flags; demo is used with no DATA",
+        choices=RECIPES,
+    )
+    length = parser.add_mutually_exclusive_group()
+    add(length, "--epochs", "how long to train", type=int)
+    add(length, "--steps", "how long to train, in steps", type=int)
+    add(parser, "--batch-size", "for each rank", type=int)
+    add(parser, "--seed", "decides the puzzles, their order and the first weights", type=int)
+    add(parser, "--log-every", "steps between lines of metrics.jsonl", type=int)
+    add(parser, "--val-every", "steps between validations (default: each epoch)", type=int)
+    add(parser, "--checkpoint-every", "steps between checkpoints; 0 for only at the end", type=int)
+
+    group = parser.add_argument_group("loader")
+    add(group, "--loader", "the backend; auto is DALI where it imports", choices=BACKENDS)
+    add(group, "--tiler", "DALI's tiler; auto is native where it can be built", choices=TILERS)
+    add(group, "--device", "cpu, cuda or cuda:N (default: this rank's GPU, if there is one)")
+    add(group, "--workers", "DALI threads or DataLoader workers (default: the cores)", type=int)
+    add(group, "--cache", "keep resized images after their first decode", choices=["memory"])
+    add(group, "--cache-bytes", "the cache's budget (default: half of the free memory)", type=int)
+    add(group, "--on-error", "what to do with an unreadable sample", choices=["raise", "skip"])
+    add(
+        group,
+        "--max-bad-share",
+        "with skip, stop past this share of an epoch (default 0.1)",
+        type=float,
+    )
+    add(group, "--shard-window", "compressed shards mixed at a time", type=int)
+    add(
+        group,
+        "--max-shard-bytes",
+        "refuse a shard that inflates past this (default 2 GiB)",
+        type=int,
+    )
+    add(group, "--prefetch", "batches that DALI works ahead", type=int)
+    add(group, "--hw-decoder-load", "the share of JPEGs for a GPU's hardware decoder", type=float)
+    add(
+        group,
+        "--preallocate",
+        "the largest image expected by a GPU's decoder (default: none)",
+        type=height_by_width,
+        metavar="HxW",
+    )
+    add_puzzle_flags(parser)
+
+    group = parser.add_argument_group("model and optimiser")
+    add(
+        group, "--backbone", f"the trunk: {', '.join(BACKBONES)}", choices=BACKBONES, metavar="NAME"
+    )
+    add(group, "--variant", "batch norm, or the paper's LRN and dropout", choices=VARIANTS)
+    add(group, "--width", "scales the AlexNet and the hidden layers", type=float)
+    add(group, "--optimizer", "the optimiser", choices=OPTIMIZERS)
+    add(group, "--lr", "the learning rate (default 2e-4, or 0.01 for SGD)", type=float)
+    add(group, "--momentum", "for SGD", type=float)
+    add(group, "--weight-decay", "on weights alone (default 0.05, or 5e-4 for SGD)", type=float)
+    add(group, "--warmup", "steps over which the rate rises", type=int)
+    add(group, "--schedule", "step is a tenth every --decay-every steps", choices=SCHEDULES)
+    add(group, "--decay-every", "for the step schedule", type=int)
+    add(group, "--precision", "auto is bfloat16 where the hardware has it", choices=PRECISIONS)
+    add(group, "--compile", "use torch.compile", action="store_true")
+
+
+def run(options: argparse.Namespace) -> int:
+    names = (field.name for field in dataclasses.fields(Settings))
+    given = {name: value for name in names if (value := getattr(options, name, None)) is not None}
+    for name in {"data", "val"} & given.keys():  # so that --resume works from any folder
+        if not given[name]:
+            raise ValueError(f"The path given for {name} is empty; is a shell variable unset?")
+        given[name] = os.path.abspath(os.path.expanduser(given[name]))
+    stopped_by = train({**given, "puzzle": given_puzzle(options)}, options.out, options.resume)
+    return 128 + stopped_by if stopped_by else 0

@@ -1,0 +1,89 @@
+"""The loaders of a run, and validation."""
+
+from __future__ import annotations
+
+import contextlib
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from ..backends import DecoderOptions
+from ..loader import JigsawLoader
+from ..permutations import Permutations
+from ..sources import DEFAULT_SHARD_BYTES, open_source
+from ..synthetic import write_scenes
+from .settings import Settings
+from .step import Stepper
+from .team import Team
+
+
+@contextlib.contextmanager
+def open_loaders(
+    settings: Settings, permutations: Permutations, team: Team, dtype: torch.dtype
+) -> Iterator[tuple[JigsawLoader, JigsawLoader | None]]:
+    """The training loader, and the validation loader if there is data for one."""
+    limit = settings.max_shard_bytes or DEFAULT_SHARD_BYTES
+    common: dict[str, Any] = {
+        "backend": settings.loader,
+        "tiler": settings.tiler,
+        "puzzle": settings.puzzle,
+        "permutations": permutations,
+        "seed": settings.seed,
+        "device": team.device,
+        "dtype": dtype,
+        "num_workers": settings.workers,
+        "cache": settings.cache,
+        "cache_bytes": settings.cache_bytes,
+        "on_error": settings.on_error,
+        "max_bad_share": settings.max_bad_share,
+        "shard_window": settings.shard_window,
+        "decoder": DecoderOptions(
+            prefetch=settings.prefetch,
+            hw_decoder_load=settings.hw_decoder_load,
+            preallocate=settings.preallocate,
+        ),
+    }
+    with contextlib.ExitStack() as stack:
+        data: Any = settings.data
+        held_out: Any = settings.val
+        if data is None:
+            scenes = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="dali_jigsaw-")))
+            data = write_scenes(scenes / "train", range(1600))
+            held_out = held_out or write_scenes(scenes / "val", range(1600, 1800))
+        source = open_source(data, limit)
+        loader = stack.enter_context(JigsawLoader(source, batch_size=settings.batch_size, **common))
+        val = None
+        if held_out is not None:
+            source = open_source(held_out, limit)
+            val = JigsawLoader(
+                source,
+                batch_size=max(2, settings.batch_size),  # with 1, uneven ranks cannot be dealt
+                fixed=True,
+                shuffle=False,
+                world_size=1 if len(source) < team.size else None,
+                **common,
+            )
+            len(stack.enter_context(val))  # so that a damaged shard stops the run now, not later
+        yield loader, val
+
+
+@torch.no_grad()
+def validate(stepper: Stepper, loader: JigsawLoader, team: Team) -> dict[str, float]:
+    """Accuracy on fixed puzzles, counting each sample once over all ranks."""
+    team.share_buffers(stepper.model)
+    stepper.model.eval()
+    correct, seen = torch.zeros((), dtype=torch.int64, device=team.device), 0
+    repeated = loader.repeated
+    for tiles, labels in loader if team.leads or loader.world_size > 1 else ():
+        if loader.repeated > repeated:  # a stand-in for a batch of unreadable samples
+            repeated = loader.repeated
+            continue
+        with stepper.autocast():
+            correct += (stepper.model(tiles).argmax(1) == labels).sum()
+        seen += len(labels)
+    stepper.model.train()
+    right, total = team.total(correct.item(), seen)
+    return {"val_accuracy": right / max(1, total), "val_samples": int(total)}

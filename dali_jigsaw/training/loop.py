@@ -1,0 +1,55 @@
+"""The training loop."""
+
+from __future__ import annotations
+
+import contextlib
+import signal
+from pathlib import Path
+from typing import Any
+
+from .run import Run, open_run
+from .stopping import stop_on_signals
+from .team import join_team
+
+
+def train(given: dict[str, Any], out: Path | None = None, resume: bool = False) -> int:
+    """Train with `given` laid over the recipe, or over the saved run's settings.
+
+    Returns the number of the signal that stopped the run early, or 0.
+    """
+    with contextlib.ExitStack() as stack:
+        team = stack.enter_context(join_team(given.get("device")))
+        stop = stack.enter_context(stop_on_signals(insist=team.size == 1))
+        run = stack.enter_context(open_run(given, out, resume, team))
+        settings, loader, meter = run.settings, run.loader, run.meter
+        # Ranks must stop at the same step. Agreeing takes a moment, which a GPU step cannot spare.
+        agree_every = 10 if team.size > 1 and team.device.type == "cuda" else 1
+
+        while not run.finished:
+            epoch = loader.epoch
+            for tiles, labels in meter.timed(loader):
+                meter.add(run.stepper.step(tiles, labels, run.step, run.total), len(labels))
+                run.advance()
+                if run.finished:
+                    break
+                if run.step % settings.log_every == 0:
+                    run.log(epoch)
+                if _validation_is_due(run, epoch):
+                    run.validate(epoch)
+                if run.step % agree_every == 0 and team.total(stop.number)[0]:
+                    run.save(last=True)
+                    run.say(f"Stopped and saved at step {run.step}; continue with --resume.")
+                    return stop.number or signal.SIGTERM
+                if settings.checkpoint_every and run.step % settings.checkpoint_every == 0:
+                    run.save()
+            if run.finished:
+                run.log(epoch)
+                run.validate(epoch)
+                run.save(last=True)
+        run.say(f"Finished at step {run.step}. The checkpoint and the metrics are in {run.out}.")
+    return 0
+
+
+def _validation_is_due(run: Run, epoch: int) -> bool:
+    every = run.settings.val_every
+    return run.step % every == 0 if every else run.loader.epoch != epoch

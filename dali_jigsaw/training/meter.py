@@ -1,0 +1,93 @@
+"""Loss, speed and time spent waiting for data, from one logged line to the next."""
+
+from __future__ import annotations
+
+import contextlib
+import time
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import torch
+
+from .team import Team
+
+
+class Meter:
+    def __init__(self, team: Team, saved: dict[str, Any] | None) -> None:
+        self._team = team
+        self._loss = torch.zeros((), device=team.device)
+        self._steps = 0
+        if saved:  # the steps since the last line, so that a resumed run logs the same loss
+            self._loss += saved["loss"]
+            self._steps = saved["steps"]
+        self._restart_clock()
+
+    @property
+    def has_steps(self) -> bool:
+        return self._steps > 0
+
+    def timed(
+        self, batches: Iterable[tuple[torch.Tensor, ...]]
+    ) -> Iterator[tuple[torch.Tensor, ...]]:
+        """Yield the batches, noting how long the device stands idle for each.
+
+        A host that runs ahead of its GPU may wait for a batch at no cost. So there the wait is
+        the time between two events in the GPU's own queue.
+        """
+        iterator = iter(batches)
+        while True:
+            before = self._mark()
+            if (batch := next(iterator, None)) is None:
+                return
+            self._waits.append((before, self._mark()))
+            yield batch
+
+    def add(self, loss: torch.Tensor, images: int) -> None:
+        self._loss += loss
+        self._steps += 1
+        self._images += images
+
+    def mean_loss(self) -> float:
+        """Over all ranks. This waits for the device."""
+        return self._team.total(self._loss.item())[0] / self._team.size / max(1, self._steps)
+
+    def read(self) -> dict[str, float]:
+        """A line for metrics.jsonl. The next one starts here."""
+        loss = self.mean_loss()
+        seconds = max(time.perf_counter() - self._since, 1e-9)
+        on_gpu = self._team.device.type == "cuda"
+        waited = sum(a.elapsed_time(b) / 1000 if on_gpu else b - a for a, b in self._waits)
+        images, share = self._team.total(self._images, min(1.0, waited / seconds) / self._team.size)
+        self._loss.zero_()
+        self._steps = 0
+        self._restart_clock()
+        return {
+            "loss": loss,
+            "images_per_s": round(images / seconds, 1),
+            "data_wait": round(share, 4),
+        }
+
+    @contextlib.contextmanager
+    def paused(self) -> Iterator[None]:
+        """Leave validating and saving out of the speed."""
+        self._loss.item()  # the queued steps are not part of the pause
+        start = time.perf_counter()
+        yield
+        self._since += time.perf_counter() - start
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "loss": self._team.total(self._loss.item())[0] / self._team.size,
+            "steps": self._steps,
+        }
+
+    def _restart_clock(self) -> None:
+        self._images, self._since = 0, time.perf_counter()
+        self._waits: list[tuple[Any, Any]] = []
+
+    def _mark(self) -> Any:
+        if self._team.device.type != "cuda":
+            return time.perf_counter()
+        event = torch.cuda.Event(enable_timing=True)
+        event.record()
+        return event

@@ -1,0 +1,217 @@
+"""A run's parts: how they are set up or restored, and how they are logged and saved."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import math
+import sys
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from ..loader import JigsawLoader
+from ..model import CFN
+from ..permutations import Permutations, count_or_file, resolve_permutations
+from ..progress import Progress
+from ..storage import refuse_inside
+from ..tiler import dtype_name
+from .data import open_loaders, validate
+from .meter import Meter
+from .run_folder import CHECKPOINT, RunFolder, default_folder
+from .settings import Settings
+from .step import Stepper, choose_precision
+from .team import Team
+
+_SLOW_LOADER = 0.2  # the share of time spent waiting at which the user is told
+_SECONDS_BETWEEN_PICTURES = 120
+
+
+class DivergedError(ArithmeticError):
+    """The loss or the weights are no longer finite."""
+
+
+class Run:
+    def __init__(
+        self,
+        settings: Settings,
+        team: Team,
+        folder: RunFolder,
+        loaders: tuple[JigsawLoader, JigsawLoader | None],
+        checkpoint: dict[str, Any] | None,
+    ) -> None:
+        self.settings, self.out = settings, folder.path
+        self._team, self._folder = team, folder
+        self.loader, self._val = loaders
+        torch.manual_seed(settings.seed)
+        arguments = (
+            checkpoint["model_arguments"]
+            if checkpoint
+            else {
+                "num_permutations": len(self.loader.permutations),
+                "grid": settings.puzzle.grid,
+                "tile": settings.puzzle.tile,
+                "backbone": settings.backbone,
+                "variant": settings.variant,
+                "width": settings.width,
+                "input_scale": 1.0 if settings.puzzle.normalize == "none" else None,
+            }
+        )
+        self._model = CFN(**arguments)
+        self.stepper = Stepper(self._model, settings, team)
+        self.step = 0
+        if checkpoint:
+            self.loader.load_state_dict(checkpoint["loader"])
+            self.stepper.load_state_dict(checkpoint)
+            self.step = checkpoint["step"]
+        self.total = settings.steps or (settings.epochs or 0) * len(self.loader)
+        self.meter = Meter(team, checkpoint["meter"] if checkpoint else None)
+        self._slow_lines = 0
+        self._drawn = time.monotonic()
+        self._bar = Progress(disable=True)
+
+    @property
+    def finished(self) -> bool:
+        if self.settings.steps is not None:
+            return self.step >= self.settings.steps
+        return self.loader.epoch >= (self.settings.epochs or 0)
+
+    @contextlib.contextmanager
+    def showing_progress(self) -> Iterator[None]:
+        hidden = None if self._team.leads else True
+        with Progress(
+            total=self.total, initial=self.step, unit="step", disable=hidden
+        ) as self._bar:
+            yield
+
+    def advance(self) -> None:
+        self.step += 1
+        self._bar.update()
+
+    def say(self, message: str) -> None:
+        if self._team.leads:
+            Progress.write(message)
+            sys.stdout.flush()
+
+    def log(self, epoch: int) -> None:
+        if not self.meter.has_steps:
+            return
+        line = self.meter.read()
+        self._require_finite(math.isfinite(line["loss"]), "loss is")
+        if self._team.leads:
+            self._folder.log(self.step, epoch, **line)
+        text = "loss {loss:.3f}, {images_per_s:,.0f} images/s, data wait {data_wait:.0%}".format(
+            **line
+        )
+        self._bar.set_postfix_str(text, refresh=False)
+        if self._bar.disable:
+            self.say(f"step {self.step}/{self.total}: {text}")
+        # Twice in a row, since the first line includes the loader's start.
+        if self._slow_lines < 2:
+            self._slow_lines = self._slow_lines + 1 if line["data_wait"] > _SLOW_LOADER else 0
+            if self._slow_lines == 2:
+                self.say(_slow_loader_advice(self.loader, self.settings, line["data_wait"]))
+
+    def validate(self, epoch: int) -> None:
+        if self._val is None:
+            return
+        with self.meter.paused():
+            self._require_finite(self.stepper.is_finite(), "weights are")
+            line = validate(self.stepper, self._val, self._team)
+        if self._team.leads:
+            self._folder.log(self.step, epoch, **line)
+        self.say(
+            f"step {self.step}: held-out accuracy {line['val_accuracy']:.1%} on "
+            f"{line['val_samples']} puzzles (chance is {1 / len(self.loader.permutations):.1%})"
+        )
+
+    def save(self, last: bool = False) -> None:
+        with self.meter.paused():
+            self._require_finite(math.isfinite(self.meter.mean_loss()), "loss is")
+            self._require_finite(self.stepper.is_finite(), "weights are")
+            meter = self.meter.state_dict()
+            if not self._team.leads:
+                return
+            self._folder.save(
+                {
+                    **self.stepper.state_dict(),
+                    "model_arguments": self._model.arguments,
+                    "puzzle": dataclasses.asdict(self.settings.puzzle),
+                    "permutations": torch.from_numpy(np.asarray(self.loader.permutations)),
+                    "settings": self.settings.as_dict(),
+                    "loader": self.loader.state_dict(),
+                    "step": self.step,
+                    "meter": meter,
+                }
+            )
+            if last or time.monotonic() - self._drawn > _SECONDS_BETWEEN_PICTURES:
+                self._folder.draw(len(self.loader.permutations))
+                self._drawn = time.monotonic()
+
+    def _require_finite(self, finite: bool, what: str) -> None:
+        if self._team.total(not finite)[0]:
+            kept = f"{self.out / CHECKPOINT} is the last good checkpoint"
+            raise DivergedError(
+                f"The {what} not finite at step {self.step}, so training has stopped; "
+                f"{kept if (self.out / CHECKPOINT).exists() else 'nothing was saved'}. "
+                "Start again with a lower --lr or a longer --warmup."
+            )
+
+
+@contextlib.contextmanager
+def open_run(given: dict[str, Any], out: Path | None, resume: bool, team: Team) -> Iterator[Run]:
+    """Nothing is written until everything has been checked."""
+    folder = RunFolder(team.from_leader(lambda: out or default_folder(resume)))
+    checkpoint = team.from_leader(lambda: folder.read_checkpoint(resume))
+    settings = Settings.resolve(given, checkpoint["settings"] if checkpoint else None)
+    permutations = _permutations(settings, given, checkpoint)
+    dtype = choose_precision(settings.precision, team.device)
+    with contextlib.ExitStack() as stack:
+        loaders = stack.enter_context(open_loaders(settings, permutations, team, dtype))
+        opened = [loader for loader in loaders if loader is not None]
+        for loader in opened:
+            refuse_inside(folder.path, loader.dataset.folder)
+        loader = loaders[0]
+        team.say(
+            f"Backend {loader.backend}, tiler {loader.tiler or 'reference'}, device "
+            f"{loader.device}, {dtype_name(dtype)}, {team.size} rank(s) with "
+            f"{loader.num_workers} worker(s) each."
+        )
+        team.say(
+            f"Training on {len(loader.dataset):,} "
+            f"{f'images from {settings.data}' if settings.data else 'synthetic scenes'}, "
+            f"{len(permutations)} permutations, recipe {settings.recipe}, into {folder.path}"
+            + (f", from step {checkpoint['step']}." if checkpoint else ".")
+        )
+        run = Run(settings, team, folder, loaders, checkpoint)
+        if team.leads:
+            stack.enter_context(folder.writing(settings.as_dict(), checkpoint))
+        del checkpoint
+        with run.showing_progress():
+            yield run
+        if skipped := sum(len(loader.skipped) for loader in opened):
+            run.say(f"{skipped} unreadable sample(s) were skipped; `dali-jigsaw check` lists them.")
+
+
+def _permutations(
+    settings: Settings, given: dict[str, Any], checkpoint: dict[str, Any] | None
+) -> Permutations:
+    if checkpoint and "permutations" not in given:
+        return Permutations(checkpoint["permutations"].numpy())
+    return resolve_permutations(count_or_file(settings.permutations), settings.puzzle.grid)
+
+
+def _slow_loader_advice(loader: JigsawLoader, settings: Settings, wait: float) -> str:
+    remedies = {
+        "--loader dali": loader.backend == "torch",
+        "the native tiler (see `dali-jigsaw doctor`)": loader.tiler == "python",
+        "--cache memory": settings.cache is None,
+        "more --workers": True,
+        "`dali-jigsaw pack --resize`": True,
+    }
+    tries = ", ".join(remedy for remedy, applies in remedies.items() if applies)
+    return f"The loader is holding training back: {wait:.0%} of the time is spent waiting for data. Try {tries}."

@@ -1,0 +1,111 @@
+"""One optimisation step, in which the host never waits for the device."""
+
+from __future__ import annotations
+
+import hashlib
+import math
+from typing import Any
+
+import torch
+from torch import nn
+from torch.nn import functional as F
+from torch.nn.parallel import DistributedDataParallel
+
+from ..tiler import DTYPES
+from .settings import Settings
+from .team import Team
+
+
+def choose_precision(asked: str, device: torch.device) -> torch.dtype:
+    """bfloat16 only where the hardware has it: emulated, it is slower than float32."""
+    if asked != "auto":
+        return DTYPES[asked]
+    if device.type == "cuda":
+        major, _ = torch.cuda.get_device_capability(device)
+        return torch.bfloat16 if major >= 8 else torch.float16 if major == 7 else torch.float32
+    has_bfloat16 = getattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)
+    return torch.bfloat16 if device.type == "cpu" and has_bfloat16() else torch.float32
+
+
+def rate_factor(settings: Settings, step: int, total: int) -> float:
+    """The learning rate's factor for the step after `step` finished ones."""
+    warm = min(1.0, (step + 1) / max(1, settings.warmup))
+    if settings.schedule == "cosine":
+        progress = max(0, step - settings.warmup) / max(1, total - settings.warmup)
+        return warm * (1 + math.cos(math.pi * min(1, progress))) / 2
+    return warm * (0.1 ** (step // settings.decay_every) if settings.schedule == "step" else 1)
+
+
+class Stepper:
+    """The model, its optimiser, and the precision that they run in."""
+
+    def __init__(self, model: nn.Module, settings: Settings, team: Team) -> None:
+        self._settings, self._team = settings, team
+        device = team.device
+        self.model = model.to(device).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.dtype = choose_precision(settings.precision, device)
+        self.optimizer = _make_optimizer(self.model, settings, device.type in ("cpu", "cuda"))
+        self.scaler = torch.amp.GradScaler(device.type, enabled=self.dtype == torch.float16)
+        self._forward: Any = self.model
+        if team.size > 1:
+            self._forward = DistributedDataParallel(self.model, gradient_as_bucket_view=True)
+        if settings.compile:
+            self._forward = torch.compile(self._forward)
+        if device.type == "cuda":
+            torch.backends.cudnn.benchmark = True
+
+    def autocast(self) -> torch.autocast:
+        mixed = self.dtype != torch.float32
+        return torch.autocast(self._team.device.type, self.dtype if mixed else None, enabled=mixed)
+
+    def step(
+        self, tiles: torch.Tensor, labels: torch.Tensor, step: int, total: int
+    ) -> torch.Tensor:
+        """Returns the loss, still on the device."""
+        settings = self._settings
+        if settings.variant == "paper":  # dropout then depends on the step, and resumes exactly
+            digest = hashlib.sha256(f"{settings.seed} {self._team.rank} {step}".encode()).digest()
+            torch.manual_seed(int.from_bytes(digest[:8], "little"))
+        for group in self.optimizer.param_groups:
+            group["lr"] = self.optimizer.defaults["lr"] * rate_factor(settings, step, total)
+        self.optimizer.zero_grad()
+        with self.autocast():
+            loss = F.cross_entropy(self._forward(tiles), labels)
+        self.scaler.scale(loss).backward()
+        self.scaler.step(self.optimizer)
+        self.scaler.update()
+        return loss.detach()
+
+    def is_finite(self) -> bool:
+        values = self.model.state_dict().values()
+        return bool(torch.stack([value.isfinite().all() for value in values]).all())
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "model": {k: v.cpu().contiguous() for k, v in self.model.state_dict().items()},
+            "optimizer": self.optimizer.state_dict(),
+            "scaler": self.scaler.state_dict(),
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.model.load_state_dict(state["model"])
+        # The groups hold this device's options, such as `fused`, and not the saving one's.
+        groups = self.optimizer.state_dict()["param_groups"]
+        self.optimizer.load_state_dict({**state["optimizer"], "param_groups": groups})
+        if state["scaler"]:
+            self.scaler.load_state_dict(state["scaler"])
+
+
+def _make_optimizer(model: nn.Module, settings: Settings, fused: bool) -> torch.optim.Optimizer:
+    groups = [
+        {"params": [p for p in model.parameters() if p.ndim > 1]},
+        {"params": [p for p in model.parameters() if p.ndim <= 1], "weight_decay": 0.0},
+    ]
+    common: dict[str, Any] = {
+        "lr": settings.lr,
+        "weight_decay": settings.weight_decay,
+        "fused": fused,
+    }
+    if settings.optimizer == "sgd":
+        return torch.optim.SGD(groups, momentum=settings.momentum, **common)
+    return torch.optim.AdamW(groups, **common)

@@ -1,0 +1,75 @@
+"""The processes that train together: one, or those that torchrun started."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import torch
+import torch.distributed as dist
+
+from ..loader.placement import in_group, parse_device, resolve_device
+
+_Value = TypeVar("_Value")
+
+
+@dataclass(frozen=True)
+class Team:
+    device: torch.device
+    rank: int = 0
+    size: int = 1
+    hosts: Any = None  # a gloo group, so that agreeing on a number never waits for a GPU
+
+    @property
+    def leads(self) -> bool:
+        return self.rank == 0
+
+    def total(self, *values: float) -> list[float]:
+        """Each value summed over the ranks."""
+        sums = torch.tensor(values, dtype=torch.float64)
+        if self.size > 1:
+            dist.all_reduce(sums, group=self.hosts)
+        return sums.tolist()
+
+    def from_leader(self, get: Callable[[], _Value]) -> _Value:
+        """What `get` returns or raises on the leader, so that hosts need share no folder."""
+        if self.size == 1:
+            return get()
+        box: list[Any] = [None]
+        try:
+            box[0] = get() if self.leads else None
+        except (OSError, ValueError) as error:
+            box[0] = error
+        dist.broadcast_object_list(box, src=0, group=self.hosts)
+        if isinstance(box[0], Exception):
+            raise box[0]
+        return box[0]
+
+    def share_buffers(self, model: torch.nn.Module) -> None:
+        """Give every rank the leader's batch norm statistics, which are the ones that are saved."""
+        if self.size > 1:
+            for buffer in model.buffers():
+                dist.broadcast(buffer, src=0)
+
+    def say(self, message: str) -> None:
+        if self.leads:
+            print(message, flush=True)
+
+
+@contextlib.contextmanager
+def join_team(device_name: str | None) -> Iterator[Team]:
+    device = resolve_device(parse_device(device_name))
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
+    if not in_group() and ("RANK" not in os.environ or os.environ.get("WORLD_SIZE", "1") == "1"):
+        yield Team(device)
+        return
+    ours = not in_group()
+    if ours:
+        dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
+    yield Team(device, dist.get_rank(), dist.get_world_size(), dist.new_group(backend="gloo"))
+    if ours:  # not after an error, when it could wait for ranks that are stuck in a collective
+        dist.destroy_process_group()
