@@ -9,6 +9,7 @@ import platform
 from pathlib import Path
 
 import psutil
+import torch
 
 _CGROUPS = Path("/sys/fs/cgroup")
 _MEMBERSHIP = Path("/proc/self/cgroup")
@@ -47,6 +48,17 @@ def processor_name() -> str:
         info = {k.strip(): v.strip() for k, _, v in (x.partition(":") for x in first.splitlines())}
         return f"{info['model name']} (family {info['cpu family']}, model {info['model']})"
     return platform.processor() or platform.machine()
+
+
+def describe_hardware(device: torch.device) -> str:
+    card = f"{torch.cuda.get_device_name(device)}, " if device.type == "cuda" else ""
+    return f"{card}{usable_cores()} cores of {processor_name()}"
+
+
+def child_environment() -> dict[str, str]:
+    """For a Python child that must import this same copy of the package."""
+    path = [str(Path(__file__).resolve().parents[1]), os.environ.get("PYTHONPATH", "")]
+    return {**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, path))}
 
 
 def _cgroup_folders(controller: str) -> list[Path]:

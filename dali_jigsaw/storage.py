@@ -9,6 +9,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
 
+from filelock import FileLock, Timeout
+
 PathLike = str | os.PathLike[str]
 
 
@@ -38,10 +40,22 @@ def write_atomically(path: PathLike) -> Iterator[IO[bytes]]:
             partial.unlink()
 
 
-def remove_partial_files(folder: Path) -> None:
-    """Clear what a killed process left behind. The caller must be the folder's only writer."""
-    for partial in folder.glob(".*.partial"):
-        partial.unlink(missing_ok=True)
+@contextlib.contextmanager
+def only_writer(folder: Path) -> Iterator[None]:
+    """Make the folder, keep other writers out, and clear the half files that a killed one left."""
+    folder.mkdir(parents=True, exist_ok=True)
+    with contextlib.ExitStack() as stack:
+        try:
+            stack.enter_context(FileLock(folder / ".lock", timeout=0))
+        except Timeout:
+            raise FileExistsError(
+                f"Another process is writing in {folder}; stop it, or choose another folder."
+            ) from None
+        except NotImplementedError:  # a file system without locks
+            pass
+        for partial in folder.glob(".*.partial"):
+            partial.unlink(missing_ok=True)
+        yield
 
 
 def refuse_inside(output: PathLike, data_folder: str | None) -> None:

@@ -46,7 +46,7 @@ Result ReadOne(const char *path, Request request, Arena &arena) {
   struct stat status;
   result.size = request.length >= 0 ? request.length : fstat(file, &status) == 0 ? status.st_size : 0;
   int64_t start = arena.used.fetch_add(result.size);
-  if (start + result.size <= arena.capacity &&
+  if (result.size > 0 && start + result.size <= arena.capacity &&
       ReadFully(file, arena.data + start, result.size, request.offset)) {
     jigsaw::Size size = jigsaw::ProbeJpeg(arena.data + start, result.size);
     result = {start, result.size, size.height, size.width};

@@ -1,4 +1,4 @@
-"""One sample's way through Pillow and the cache: all of the torch backend's, and DALI's odd ones."""
+"""A sample's way through Pillow and the cache: the torch backend's, and DALI's for odd files."""
 
 from __future__ import annotations
 

@@ -6,7 +6,9 @@ import argparse
 import dataclasses
 from typing import Any
 
+from ..machine import usable_cores
 from ..puzzle import NORMALIZATIONS, Puzzle
+from ..sources import DEFAULT_SHARD_BYTES
 
 DATA_HELP = "a folder of images, a list file, or shards (a folder or a quoted pattern)"
 
@@ -50,3 +52,20 @@ def height_by_width(text: str) -> tuple[int, int]:
     if not (height.isdecimal() and width.isdecimal()):
         raise argparse.ArgumentTypeError(f"{text!r} must be HEIGHTxWIDTH, such as 1200x1600")
     return int(height), int(width)
+
+
+def add_reading_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--workers",
+        type=positive,
+        default=usable_cores(),
+        metavar="N",
+        help="threads (default: the cores)",
+    )
+    parser.add_argument(
+        "--max-shard-bytes",
+        type=positive,
+        default=DEFAULT_SHARD_BYTES,
+        metavar="N",
+        help="refuse a shard that inflates past this (default 2 GiB)",
+    )

@@ -29,7 +29,7 @@ _MISTAKES = (
 )
 
 
-def main(arguments: Sequence[str] | None = None) -> int:
+def make_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="dali-jigsaw",
         description="Jigsaw-puzzle pretraining with a fast, exactly reproducible loader.",
@@ -45,8 +45,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
         )
         command.set_defaults(run=module.run)
         module.add_arguments(command)
-    options = parser.parse_args(arguments)
+    return parser
 
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    options = make_parser().parse_args(arguments)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a file's name may be any bytes
     try:

@@ -38,6 +38,7 @@ class BadSamples:
             allowed = max(DEFAULT_SHARE * size / world_size, min(_SMALL_ALLOWANCE, size / 2))
         else:
             allowed = self._max_share * size / world_size
+        allowed = min(allowed, size - 1)  # an epoch of nothing would loop for good
         for row, cause in sorted(batch.failures.items()):
             index = int(batch.job.indices[row])
             self._report(self._source.name(index), cause, "Skipping")

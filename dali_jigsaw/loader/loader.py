@@ -202,7 +202,7 @@ class JigsawLoader:
                 epoch, position = self._cursor.following(epoch), 0
 
     def state_dict(self) -> dict[str, Any]:
-        """Where the loader stands, counting delivered batches. It is JSON, and the same on all ranks."""
+        """Where the loader stands, counting delivered batches: JSON, the same on all ranks."""
         return {**self._description(), "epoch": self.epoch, "position": self._cursor.position}
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:

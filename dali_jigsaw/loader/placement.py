@@ -92,9 +92,9 @@ def check_ranks_agree(rank: int, world_size: int, settings: str) -> None:
             time.sleep(0.01)
         if there and (theirs := store.get(key).decode()) != settings:
             raise ValueError(
-                f"Rank {rank} has {settings}, but rank {other} has {theirs}, so they would repeat some "
-                "samples and miss others; give every rank the same seed and data (the loader "
-                "already gives each rank its own puzzles)."
+                f"Rank {rank} has {settings}, but rank {other} has {theirs}, so they would "
+                "repeat some samples and miss others; give every rank the same seed and data "
+                "(the loader already gives each rank its own puzzles)."
             )
 
 

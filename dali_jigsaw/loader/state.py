@@ -37,7 +37,7 @@ def describe_run(
 
 
 def read_position(state: Any, own: Mapping[str, Any]) -> tuple[int, int]:
-    """The state's (epoch, position), if it belongs to a loader like the one that `own` describes."""
+    """The state's (epoch, position), if it is from a loader like the one that `own` describes."""
     if not isinstance(state, Mapping) or "format_version" not in state:
         raise ValueError("This is no JigsawLoader state; pass what state_dict() returned.")
     if state["format_version"] != FORMAT_VERSION:

@@ -46,7 +46,8 @@ def build(name: str, commands: Sequence[Sequence[str]], versions: Sequence[str])
             return _build_in(_temporary_folder() / file_name, name, commands)
         except OSError as error:
             raise OperatorError(
-                f"it cannot be written ({describe(error)}). Point XDG_CACHE_HOME at a writable folder"
+                f"it cannot be written ({describe(error)}). "
+                "Point XDG_CACHE_HOME at a writable folder"
             ) from error
 
 

@@ -63,7 +63,7 @@ def _entries(file: Path, root: str) -> Iterator[tuple[str, str]]:
         )
     for number, text in itertools.chain([first], lines):
         path, label = split(text)
-        if not path.lower().endswith(_KNOWN) and not _exists(path, root):
+        if "\0" in path or not (path.lower().endswith(_KNOWN) or _exists(path, root)):
             if header and text == header:  # two lists joined end to end
                 continue
             raise ValueError(

@@ -44,6 +44,8 @@ def open_source(source: Any, max_shard_bytes: int = DEFAULT_SHARD_BYTES) -> Sour
 
 
 def _open_path(given: str, limit: int) -> Source:
+    if not given:
+        raise FileNotFoundError("The path is empty, so it names no folder or file; give one.")
     path = os.path.abspath(os.path.expanduser(given))
     if os.path.isdir(path):
         return _open_folder(path, limit)
@@ -70,7 +72,8 @@ def _open_folder(path: str, limit: int) -> Source:
             f"There are no images or shards in {path}; looked in all its subfolders for "
             f"{' '.join(EXTENSIONS + SHARD_EXTENSIONS)}."
             + (
-                f" Pillow cannot read {unread} file(s), such as {min(listing.unsupported)}; convert them to JPEG."
+                f" Pillow cannot read {unread} file(s), such as {min(listing.unsupported)}; "
+                "convert them to JPEG."
                 if unread
                 else ""
             )

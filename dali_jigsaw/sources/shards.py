@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import hashlib
+import itertools
 import os
 import re
 from collections.abc import Callable, Sequence
@@ -154,7 +155,8 @@ class ShardSource(Source):
                 table.label_codes
             ]
         folders = [table.members[index].split("/")[:-1] for index in range(len(self))]
-        depth = len(os.path.commonprefix(folders))
+        levels = zip(*folders, strict=False)
+        depth = len(list(itertools.takewhile(lambda level: len(set(level)) == 1, levels)))
         names = [parts[depth] if len(parts) > depth else "" for parts in folders]
         if not any(names):
             paths = [self._paths[shard] for shard in range(len(self._paths))]

@@ -71,9 +71,9 @@ def _images_and_labels(stored: Any) -> tuple[Any, Any]:
         labels = next((stored[key] for key in _LABEL_KEYS if key in stored), None)
         stored = next((stored[key] for key in _IMAGE_KEYS if key in stored), stored)
     if isinstance(stored, list | tuple):
-        if len(stored) == 2 and (isinstance(stored[1], list) or getattr(stored[1], "ndim", 0) == 1):
-            if getattr(stored[0], "ndim", 0) >= 3:
-                return stored[0], stored[1]
+        axes = [getattr(part, "ndim", 1) for part in stored[:3]]
+        if axes in ([3, 1], [4, 1]):  # (images, labels)
+            return stored[0], stored[1]
         if stored and all(isinstance(pair, list | tuple) and len(pair) == 2 for pair in stored):
             return [image for image, _ in stored], [label for _, label in stored]
         return stored, labels

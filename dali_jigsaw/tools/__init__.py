@@ -1,0 +1,1 @@
+"""Jobs around a data set or an installation: check, pack, preview and doctor."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import time
+from collections import deque
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -51,12 +52,25 @@ class Meter:
         """Over all ranks. This waits for the device."""
         return self._team.total(self._loss.item())[0] / self._team.size / max(1, self._steps)
 
+    def collect_wait(self) -> float:
+        """Seconds of waiting since the last call, as far as the device has got."""
+        waited = 0.0
+        while self._waits:
+            before, after = self._waits[0]
+            if isinstance(after, float):
+                waited += after - before
+            elif after.query():
+                waited += before.elapsed_time(after) / 1000
+            else:
+                break
+            self._waits.popleft()
+        return waited
+
     def read(self) -> dict[str, float]:
         """A line for metrics.jsonl. The next one starts here."""
         loss = self.mean_loss()
         seconds = max(time.perf_counter() - self._since, 1e-9)
-        on_gpu = self._team.device.type == "cuda"
-        waited = sum(a.elapsed_time(b) / 1000 if on_gpu else b - a for a, b in self._waits)
+        waited = self.collect_wait()
         images, share = self._team.total(self._images, min(1.0, waited / seconds) / self._team.size)
         self._loss.zero_()
         self._steps = 0
@@ -83,7 +97,7 @@ class Meter:
 
     def _restart_clock(self) -> None:
         self._images, self._since = 0, time.perf_counter()
-        self._waits: list[tuple[Any, Any]] = []
+        self._waits: deque[tuple[Any, Any]] = deque()
 
     def _mark(self) -> Any:
         if self._team.device.type != "cuda":

@@ -214,4 +214,7 @@ def _slow_loader_advice(loader: JigsawLoader, settings: Settings, wait: float) -
         "`dali-jigsaw pack --resize`": True,
     }
     tries = ", ".join(remedy for remedy, applies in remedies.items() if applies)
-    return f"The loader is holding training back: {wait:.0%} of the time is spent waiting for data. Try {tries}."
+    return (
+        f"The loader is holding training back: {wait:.0%} of the time is spent waiting "
+        f"for data. Try {tries}."
+    )

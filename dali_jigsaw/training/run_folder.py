@@ -9,10 +9,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
-
 from ..errors import describe
-from ..storage import remove_partial_files, write_atomically
+from ..storage import only_writer, write_atomically
 from ..torch_files import read_torch_file, write_torch_file
 from .curves import draw_curves
 
@@ -44,18 +42,8 @@ class RunFolder:
         self, settings: dict[str, Any], checkpoint: dict[str, Any] | None
     ) -> Iterator[None]:
         """Take the folder, and drop the metrics of steps that the checkpoint does not hold."""
-        self.path.mkdir(parents=True, exist_ok=True)
-        with contextlib.ExitStack() as stack:
-            try:
-                stack.enter_context(FileLock(self.path / ".lock", timeout=0))
-            except Timeout:
-                raise FileExistsError(
-                    f"Another process is training in {self.path}; stop it, or use another --out."
-                ) from None
-            except NotImplementedError:  # a file system without locks
-                pass
+        with only_writer(self.path), contextlib.ExitStack() as stack:
             with self._explained():
-                remove_partial_files(self.path)
                 with open(self.path / METRICS, "ab") as file:
                     file.truncate(
                         min(file.tell(), checkpoint["metrics_bytes"] if checkpoint else 0)

@@ -1,4 +1,4 @@
-"""Turn jobs into what the graph's external_source needs, ahead of time and off the caller's thread."""
+"""Turn jobs into the graph's inputs, ahead of time and off the caller's thread."""
 
 from __future__ import annotations
 

@@ -8,7 +8,6 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import hashlib
-import os
 import subprocess
 import sys
 from pathlib import Path
@@ -19,6 +18,7 @@ from nvidia.dali import Pipeline, fn
 
 from ... import tiler
 from ...errors import OperatorError
+from ...machine import child_environment
 from ...native.toolchain import driver_version
 from ...permutations import Permutations
 from ...plan import Planner
@@ -37,7 +37,7 @@ def require_pass(library: Path, device: torch.device, card: str) -> None:
     try:
         done = subprocess.run(
             [sys.executable, "-m", __name__, str(library), str(device)],
-            env={**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, _import_path()))},
+            env=child_environment(),
             capture_output=True,
             text=True,
             errors="replace",
@@ -88,10 +88,6 @@ def _run_operator(
         pipeline.set_outputs(graph.cut_natively(images, images, plans, puzzle, dtype))
     tiles = pipeline.run()[0].as_cpu().as_tensor()
     return torch.from_numpy(np.array(tiles)).view(dtype)
-
-
-def _import_path() -> list[str]:
-    return [str(Path(__file__).resolve().parents[3]), os.environ.get("PYTHONPATH", "")]
 
 
 if __name__ == "__main__":

@@ -1,0 +1,1 @@
+"""The benchmark suite: `make bench`. It writes the figures in docs/performance.md."""

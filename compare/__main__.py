@@ -1,0 +1,53 @@
+"""Run the suite on a folder of JPEG photographs, with nothing else running on the machine."""
+
+from __future__ import annotations
+
+import argparse
+import tempfile
+from pathlib import Path
+
+import torch
+
+from dali_jigsaw import JigsawLoader
+from dali_jigsaw.machine import describe_hardware
+
+from . import limits, loaders, shards, step
+from .bench import Bench
+from .report import fill
+
+DOCS = Path(__file__).parents[1] / "docs"
+SECTIONS = {
+    "headline": loaders.headline,
+    "sweeps": loaders.sweeps,
+    "compressed": shards.compressed,
+    "packs": shards.packs,
+    "limits": limits.limits,
+    "step": step.step,
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m compare", description=__doc__)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("--only", nargs="+", choices=SECTIONS, default=list(SECTIONS))
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--seconds", type=float, default=1.5)
+    options = parser.parse_args()
+    with JigsawLoader(
+        options.data, batch_size=1, backend="dali", tiler="native", device="cpu"
+    ) as loader:
+        loader.peek()  # compiles now, and not inside a measurement
+    for name in options.only:
+        with tempfile.TemporaryDirectory(prefix="dali_jigsaw-") as scratch:
+            bench = Bench(
+                options.data.resolve(), Path(scratch), DOCS, options.rounds, options.seconds
+            )
+            text = SECTIONS[name](bench)
+        hardware = describe_hardware(torch.device("cpu"))
+        text += f"\n\nMeasured on {hardware}, in {options.rounds} rounds."
+        print(f"\n## {name}\n\n{text}", flush=True)
+        fill(DOCS / "performance.md", name, text)
+
+
+if __name__ == "__main__":
+    main()

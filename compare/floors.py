@@ -1,0 +1,45 @@
+"""Parts of the loader alone, which the whole cannot beat."""
+
+from __future__ import annotations
+
+import itertools
+from pathlib import Path
+
+import numpy as np
+import torch
+from nvidia.dali import Pipeline, fn
+
+from dali_jigsaw import Permutations, Puzzle
+from dali_jigsaw.backends import Setup, Work
+from dali_jigsaw.backends.dali.feed import Feed
+from dali_jigsaw.benchmark.timing import Batches
+from dali_jigsaw.plan import Planner
+from dali_jigsaw.schedule import GlobalSchedule
+from dali_jigsaw.schedule.dealing import Dealing
+from dali_jigsaw.sources import open_source
+
+
+def decode_alone(paths: list[str], batch_size: int, threads: int) -> Batches:
+    """DALI's whole-image decode, of files that are already in memory."""
+    files = itertools.cycle([np.fromfile(path, np.uint8) for path in paths])
+    pipeline = Pipeline(batch_size, threads, None)
+    with pipeline:
+        jpegs = fn.external_source(lambda: list(itertools.islice(files, batch_size)), no_copy=True)
+        pipeline.set_outputs(fn.decoders.image(jpegs))
+    while True:
+        yield len(pipeline.run()[0]), 0.0
+
+
+def feed_alone(data: Path, batch_size: int, threads: int) -> Batches:
+    """Order, plan, bytes and headers, up to the lists that external_source takes."""
+    source = open_source(data)
+    planner = Planner(Puzzle(), np.asarray(Permutations.generate(100)), 0)
+    setup = Setup(source, planner, batch_size, torch.device("cpu"), torch.float32, threads)
+    schedule = GlobalSchedule(Dealing(len(source), batch_size, 0, 1, False), 0, True, False)
+    feed = Feed(setup, operator_resizes=False)  # as on a GPU
+    feed.start(map(Work, schedule.jobs(0, 0)))
+    try:
+        while True:
+            yield len(feed.next().labels), 0.0
+    finally:
+        feed.close()

@@ -1,0 +1,128 @@
+"""The loaders against the baselines and the floors, and over threads, batch size and image size."""
+
+from __future__ import annotations
+
+import textwrap
+from functools import partial
+from pathlib import Path
+
+from PIL import Image
+
+from dali_jigsaw.benchmark.chart import draw_chart
+from dali_jigsaw.benchmark.timing import Contender, Timing, ratio
+from dali_jigsaw.machine import processor_name
+
+from .baselines import stock_dali_batches, torchvision_batches
+from .bench import BATCH, THREADS, Bench, ours, rate
+from .floors import decode_alone, feed_alone
+from .report import fill, markdown
+
+NATIVE, DECODE = "DALI, native operator", "DALI's decode alone"
+TORCH, TORCHVISION = "our torch backend", "torchvision, tile by tile"
+STOCK, PYTHON = "DALI, stock operators only", "DALI, python tiler"
+CACHE, FEED, ONE = "DALI, native, warm cache", "the feed alone", "DALI, native, one thread"
+
+_TARGETS = (
+    (NATIVE, DECODE, 0.75),
+    (NATIVE, TORCHVISION, 3),
+    (NATIVE, TORCH, 1.4),
+    (TORCH, DECODE, 0.4),
+    (CACHE, DECODE, 7),
+    (FEED, DECODE, 18),
+    (NATIVE, ONE, 1.8),
+)
+
+
+def headline(bench: Bench) -> str:
+    data, paths = bench.data, bench.paths
+    timings = bench.race(
+        {
+            CACHE: ours(data, cache="memory"),
+            DECODE: Contender(partial(decode_alone, paths, BATCH, THREADS)),
+            NATIVE: ours(data),
+            ONE: ours(data, num_workers=1),
+            TORCH: ours(data, "torch"),
+            TORCHVISION: Contender(
+                partial(torchvision_batches, paths, BATCH, THREADS), 2 * THREADS, THREADS
+            ),
+            PYTHON: ours(data, tiler="python"),
+            STOCK: Contender(partial(stock_dali_batches, paths, BATCH, THREADS)),
+            FEED: Contender(partial(feed_alone, data, BATCH, THREADS)),
+        }
+    )
+    rows = {name: timing.summary() for name, timing in timings.items()}
+    drawn = sorted(
+        (NATIVE, DECODE, TORCH, TORCHVISION, PYTHON, STOCK), key=lambda n: -rows[n]["images_per_s"]
+    )
+    hardware = f"{THREADS} cores of {processor_name()}, no GPU"
+    title = f"Jigsaw puzzles from {len(paths)} photographs\n{hardware}"
+    draw_chart({name: rows[name] for name in drawn}, title, bench.docs / "speed.png")
+    speeds = [
+        [
+            name,
+            rate(timings[name]),
+            f"{min(timings[name].rates):,.0f}–{max(timings[name].rates):,.0f}",
+            f"{row['cpu_ms_per_image']:.2f}",
+            f"{row['peak_memory_mb']:,.0f}",
+        ]
+        for name, row in rows.items()
+    ]
+    fill(bench.docs.parent / "README.md", "summary", _summary(timings, hardware))
+    ratios = []
+    for top, bottom, target in _TARGETS:
+        found = ratio(timings[top], timings[bottom])
+        ratios.append(
+            [f"{top} ÷ {bottom}", f"{found:.2f}×", f"{target}×" + " (missed)" * (found < target)]
+        )
+    return "\n\n".join(
+        [
+            markdown(["", "images/s", "range", "CPU ms an image", "memory, MB"], speeds),
+            markdown(["ratio", "measured", "target"], ratios),
+        ]
+    )
+
+
+def _summary(timings: dict[str, Timing], hardware: str) -> str:
+    def times(top: str, bottom: str, digits: int = 1) -> str:
+        return f"{ratio(timings[top], timings[bottom]):.{digits}f}×"
+
+    text = (
+        f"On ImageNet photographs it loads **{times(NATIVE, TORCHVISION)} as fast as torchvision "
+        f"tile by tile**, {times(NATIVE, TORCH)} as fast as our own tuned DataLoader, and at "
+        f"{times(NATIVE, DECODE, 2)} the speed of DALI's JPEG decode alone; with a warm cache, at "
+        f"{times(CACHE, DECODE)}. Measured on {hardware}: see [Performance](docs/performance.md)."
+    )
+    return textwrap.fill(text, 100)
+
+
+def sweeps(bench: Bench) -> str:
+    data = bench.data
+    groups = [
+        {f"{n} thread(s) or worker(s)": (data, {"num_workers": n}) for n in (1, 2, 4)},
+        {f"batch size {size}": (data, {"batch_size": size}) for size in (16, 64, 256)},
+        {f"short side {side}": (_rescaled(bench, side), {}) for side in (256, 512, 1024)},
+        {f"{count:,} files": (bench.links(f"links{count}", count), {}) for count in (500, 5000)},
+    ]
+    rows = []
+    for group in groups:
+        timings = bench.race(
+            {
+                f"{name} {backend}": ours(source, backend, **options)
+                for name, (source, options) in group.items()
+                for backend in ("dali", "torch")
+            }
+        )
+        for name in group:
+            dali, torch = timings[f"{name} dali"], timings[f"{name} torch"]
+            rows.append([name, rate(dali), rate(torch), f"{ratio(dali, torch):.1f}×"])
+    return markdown(["", f"{NATIVE}, images/s", f"{TORCH}, images/s", "ratio"], rows)
+
+
+def _rescaled(bench: Bench, side: int) -> Path:
+    folder = bench.scratch / f"side{side}"
+    folder.mkdir()
+    for number, path in enumerate(bench.paths[:256]):
+        image = Image.open(path).convert("RGB")
+        size = [length * side // min(image.size) for length in image.size]
+        image.resize((size[0], size[1])).save(folder / f"{number}.jpg", quality=90)
+    return folder

@@ -1,0 +1,133 @@
+"""Compressed shards against the usual Dataset, and what packing gains."""
+
+from __future__ import annotations
+
+import gzip
+import io
+import itertools
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import Image, ImageOps
+from torch.utils.data import DataLoader, Dataset
+
+from dali_jigsaw.benchmark.contenders import endless
+from dali_jigsaw.benchmark.timing import Batches, Contender, ratio
+from dali_jigsaw.schedule import WindowedSchedule
+from dali_jigsaw.schedule.dealing import Dealing
+from dali_jigsaw.sources import ShardSource, ShardWindow, open_source
+from dali_jigsaw.tools.pack import PackOptions, pack
+
+from .bench import BATCH, THREADS, Bench, ours, rate
+from .report import markdown
+
+_SHARDS, _EACH, _SIDE = 24, 2000, 64
+
+
+class OneShardOpen(Dataset[torch.Tensor]):
+    """Keeps the last shard that it read. It must be read in order: shuffled, it inflates a shard
+    for nearly every sample."""
+
+    def __init__(self, paths: list[Path]) -> None:
+        self.paths, self.number, self.images = paths, -1, torch.empty(0)
+
+    def __len__(self) -> int:
+        return len(self.paths) * _EACH
+
+    def __getitem__(self, index: int) -> torch.Tensor:
+        number, row = divmod(index, _EACH)
+        if number != self.number:
+            content = gzip.decompress(self.paths[number].read_bytes())
+            self.number, self.images = number, torch.load(io.BytesIO(content), weights_only=True)
+        return self.images[row]
+
+
+def compressed(bench: Bench) -> str:
+    folder = _write_shards(bench)
+    paths = sorted(folder.iterdir())
+    # A turn must cover whole windows, or it would time only what was inflated during the pause.
+    window = 4 * _EACH // BATCH
+    timings = bench.race(
+        {
+            "a Dataset with one shard open, in order, 0 workers": Contender(
+                partial(_dataset_batches, paths, 0), 0, window
+            ),
+            "the same, 2 workers": Contender(partial(_dataset_batches, paths, 2), 0, window),
+            "our shard window, shuffled, 1 thread": Contender(
+                partial(_window_batches, folder, 1), window, window
+            ),
+            "our shard window, shuffled, 2 threads": Contender(
+                partial(_window_batches, folder, 2), window, window
+            ),
+            "the whole loader (DALI), making puzzles too": ours(folder),
+        }
+    )
+    one, two = list(timings.values())[2:4]
+    rows = [[name, rate(t), f"{t.peak_memory / 1e6:,.0f}"] for name, t in timings.items()]
+    table = markdown(["", "samples/s", "memory, MB"], rows)
+    return f"{table}\n\nTwo threads inflate {ratio(two, one):.2f}× as fast as one (target 1.6×)."
+
+
+def packs(bench: Bench) -> str:
+    sources = {"the folder": bench.data}
+    for name, options in {
+        "`pack`": PackOptions(),
+        "`pack --resize 256`": PackOptions(resize=256),
+        "`pack --resize 256 --format png`": PackOptions(resize=256, format="png"),
+    }.items():
+        sources[name] = bench.scratch / f"pack{len(sources)}"
+        pack(open_source(bench.data), sources[name], options, "raise", THREADS)
+    timings = bench.race(
+        {
+            f"{name} {backend}": ours(path, backend)
+            for name, path in sources.items()
+            for backend in ("dali", "torch")
+        }
+    )
+    rows = [
+        [
+            name,
+            f"{sum(file.stat().st_size for file in path.rglob('*')) / 1e6:,.0f}",
+            *(
+                f"{rate(timings[f'{name} {backend}'])} "
+                f"({ratio(timings[f'{name} {backend}'], timings[f'the folder {backend}']):.2f}×)"
+                for backend in ("dali", "torch")
+            ),
+        ]
+        for name, path in sources.items()
+    ]
+    return markdown(["", "size, MB", "DALI, images/s", "torch, images/s"], rows)
+
+
+def _write_shards(bench: Bench) -> Path:
+    folder = bench.scratch / "compressed"
+    folder.mkdir()
+    small = [ImageOps.fit(Image.open(path).convert("RGB"), (_SIDE, _SIDE)) for path in bench.paths]
+    images = np.stack([np.asarray(small[row % len(small)]) for row in range(_EACH)])
+    file = io.BytesIO()
+    torch.save(torch.from_numpy(images), file)
+    content = gzip.compress(file.getvalue(), 6)
+    for number in range(_SHARDS):
+        (folder / f"{number:03d}.pt.gz").write_bytes(content)
+    return folder
+
+
+def _dataset_batches(paths: list[Path], workers: int) -> Batches:
+    loader = DataLoader(
+        OneShardOpen(paths), BATCH, num_workers=workers, persistent_workers=workers > 0
+    )
+    return endless((batch,) for _ in itertools.count() for batch in loader)
+
+
+def _window_batches(folder: Path, threads: int) -> Batches:
+    source = open_source(folder)
+    assert isinstance(source, ShardSource)
+    dealing = Dealing(len(source), BATCH, 0, 1, False)
+    window = ShardWindow(source, threads)
+    try:
+        for job in WindowedSchedule(dealing, 0, True, False, source.bounds, 4).jobs(0, 0):
+            yield len(window.request(job.indices, job.shards)()), 0.0
+    finally:
+        window.close()

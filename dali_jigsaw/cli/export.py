@@ -1,0 +1,32 @@
+"""Write a checkpoint's trunk, for use in your own model."""
+
+from __future__ import annotations
+
+import argparse
+from pathlib import Path
+
+from ..training.transfer import checkpoint_file, export
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "checkpoint", type=Path, metavar="CHECKPOINT", help="last.pt, or its folder"
+    )
+    parser.add_argument(
+        "--out", type=Path, metavar="FILE", help="(default trunk.pt, beside the checkpoint)"
+    )
+
+
+def run(options: argparse.Namespace) -> int:
+    out = options.out or checkpoint_file(options.checkpoint).with_name("trunk.pt")
+    content = export(options.checkpoint, out)
+    print(f"Wrote the {content['backbone']} trunk of step {content['step']} to {out}")
+    print(f"It expects its input as {content['normalization']['formula']}.")
+    print(f"Load it with dali_jigsaw.load_trunk({str(out)!r})", end="")
+    if content["backbone"] != "alexnet":
+        print(
+            f', or load its "state_dict" in torchvision\'s {content["backbone"]} with strict=False',
+            end="",
+        )
+    print(".")
+    return 0

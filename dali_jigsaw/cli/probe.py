@@ -1,0 +1,57 @@
+"""Fit a linear classifier on the frozen trunk, and on a random one to compare."""
+
+from __future__ import annotations
+
+import argparse
+from pathlib import Path
+
+from ..errors import whole_number
+from ..loader.placement import parse_device, resolve_device
+from ..sources import open_source
+from ..training.probe import probe
+from ..training.transfer import read_trunk
+from .output import table, write_json
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("checkpoint", type=Path, metavar="CHECKPOINT", help="last.pt, its folder, or an export")
+    add("data", metavar="DATA", help="labelled images, such as a folder for each class")
+    add("--val", metavar="DATA", help="held-out images (default: every fifth of DATA)")
+    add(
+        "--size",
+        type=int,
+        default=224,
+        metavar="N",
+        help="the side of the centre crop (default 224)",
+    )
+    add("--device", help="cpu, cuda or cuda:N (default: the GPU, if there is one)")
+    add("--seed", type=int, default=0, metavar="N", help="for the random trunk (default 0)")
+    add("--on-error", choices=["raise", "skip"], default="raise", help="(default raise)")
+    add("--json", type=Path, metavar="FILE", help="also write the result here")
+
+
+def run(options: argparse.Namespace) -> int:
+    result = probe(
+        read_trunk(options.checkpoint),
+        open_source(options.data),
+        open_source(options.val) if options.val else None,
+        size=whole_number("size", options.size, 48, 2048),
+        device=resolve_device(parse_device(options.device)),
+        seed=options.seed,
+        on_error=options.on_error,
+    )
+    if options.json:
+        write_json(options.json, result)
+    print(
+        "{classes} classes, {train_images:,} images to fit, {val_images:,} held out".format(
+            **result
+        )
+    )
+    rows = [["", "accuracy", "standard error"]]
+    for name, label in (("pretrained", "pretrained trunk"), ("random", "random-init trunk")):
+        rows.append(
+            [label, f"{result[name]['accuracy']:.1%}", f"{result[name]['standard_error']:.1%}"]
+        )
+    print(table([*rows, ["commonest class", f"{result['commonest_class']:.1%}", ""]]))
+    return 0

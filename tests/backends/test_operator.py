@@ -1,0 +1,52 @@
+"""`jigsaw` in a user's own pipeline."""
+
+import numpy as np
+import pytest
+import torch
+
+import dali_jigsaw
+
+from ..support import SMALL, assert_same, puzzles
+
+dali = pytest.importorskip("nvidia.dali")
+
+
+@pytest.mark.parametrize("tiler", ["native", "python"])
+@pytest.mark.parametrize("epoch_as_node", [False, True])
+def test_it_makes_the_loaders_puzzles(make_loader, photos, device, tiler, epoch_as_node):
+    @dali.pipeline_def(batch_size=23, num_threads=2, device_id=0 if device == "cuda" else None)
+    def pipeline():
+        jpegs, indices = dali.fn.readers.file(files=sorted(map(str, photos.iterdir())))
+        images = dali.fn.decoders.image(
+            jpegs, device="mixed" if device == "cuda" else "cpu", jpeg_fancy_upsampling=True
+        )
+        epoch = dali.fn.external_source(lambda: np.full(23, 4)) if epoch_as_node else 4
+        return dali_jigsaw.jigsaw(images, indices, epoch, seed=9, puzzle=SMALL, tiler=tiler)
+
+    tiles, labels = (
+        torch.from_numpy(np.array(out.as_cpu().as_tensor())) for out in pipeline().run()
+    )
+    reference = make_loader(seed=9)
+    reference.set_epoch(4)
+    like = make_loader(backend="dali", tiler=tiler, device=device)
+    assert_same(puzzles([(tiles, labels, torch.arange(23))]), puzzles(reference), like)
+
+
+@pytest.mark.parametrize(
+    ("images", "window", "message"),
+    [
+        (np.zeros((1, 49, 49, 3), np.uint8), 38, "points outside the image"),
+        (np.zeros((1, 20, 49, 3), np.uint8), 30, "points outside the image"),
+        (np.zeros((1, 49, 49, 1), np.uint8), 0, "uint8 RGB"),
+        (np.zeros((1, 49, 49, 3), np.float32), 0, "uint8 RGB"),
+    ],
+)
+def test_the_operator_checks_its_inputs(make_loader, device, images, window, message):
+    from dali_jigsaw.backends.dali import layout, self_check
+
+    loader = make_loader(backend="dali", tiler="native", device=device)
+    assert loader.tiler == "native"
+    rows = layout.rows_for_crops(SMALL, loader._planner.draw(0, np.arange(1)), np.zeros(1, bool))
+    rows[:, layout.WINDOWS] = window
+    with pytest.raises((RuntimeError, ValueError), match=message):
+        self_check._run_operator(images, rows, SMALL, torch.float32, loader.device)

@@ -1,0 +1,221 @@
+import json
+import tarfile
+
+import numpy as np
+import pytest
+
+from dali_jigsaw import Permutations
+from dali_jigsaw.cli import main
+from dali_jigsaw.tools import pack
+
+from ..support import (
+    NEEDS_DALI,
+    SMALL,
+    assert_same,
+    encode,
+    picture,
+    puzzles,
+    snapshot,
+    write_photos,
+    write_tar,
+)
+
+
+def run(*words):
+    return main([str(word) for word in words])
+
+
+@pytest.fixture
+def labelled(tmp_path):
+    write_photos(tmp_path / "data" / "cat", 6)
+    write_photos(tmp_path / "data" / "dög", 5, first=6)
+    return tmp_path / "data"
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("train nowhere", "no folder or file"),
+        ("train empty", "no images or shards"),
+        ("train data --tile 90", "does not fit"),
+        ("train data --batch-size 0", "batch_size=0"),
+        ("train data --permutations gone.npy", "no permutation file"),
+        ("train data --device cuda:99", "GPU"),
+        ("train data --out data/run", "inside the data set"),
+        ("train data --val nowhere", "no folder or file"),
+        ("pack data data/packed", "inside the data set"),
+        ("pack data .", "not empty"),
+        ("export data/cat/000.jpg", "damaged"),
+        ("probe nowhere data", "no file"),
+        ("preview data --indices 99", "from 0 to 10"),
+        ("permutations 25 --grid 2", "from 1 to 24"),
+        ("compare data --hw-decoder-load 2", "hw_decoder_load=2"),
+    ],
+)
+def test_a_mistake_is_one_line_and_leaves_nothing(labelled, monkeypatch, capsys, words, message):
+    monkeypatch.chdir(labelled.parent)
+    (labelled.parent / "empty").mkdir()
+    before = snapshot(labelled.parent)
+    assert run(*words.split()) == 1
+    (line,) = capsys.readouterr().err.splitlines()
+    assert line.startswith("dali-jigsaw: error: ") and message in line
+    assert snapshot(labelled.parent) == before
+
+
+def test_permutations_makes_describes_and_keeps(tmp_path, capsys):
+    assert run("permutations", 100, "--method", "max-min", "--out", tmp_path / "set.csv") == 0
+    assert run("permutations", tmp_path / "set.csv", "--out", tmp_path / "set.npy") == 0
+    assert capsys.readouterr().out.count("mean 8.08, least 7") == 2
+    assert run("permutations", 5, "--out", tmp_path / "set.npy") == 1
+    assert np.array_equal(
+        np.load(tmp_path / "set.npy"), Permutations.generate(100, method="max-min")
+    )
+
+
+def test_check_reports_bad_files_formats_and_sizes(labelled, tmp_path, capsys):
+    assert run("check", labelled) == 0
+    (labelled / "cat" / "\x1b[2J.jpg").write_bytes(b"")
+    (labelled / "cat" / "a.heic").write_bytes(b"")
+    (labelled / "cat" / "b.jpg").write_bytes(encode(picture(0, 400, 500), "PNG"))
+    assert run("check", labelled, "--json", tmp_path / "report.json") == 1
+    report, output = json.loads((tmp_path / "report.json").read_text()), capsys.readouterr().out
+    assert report["formats"] == {"JPEG RGB": 10, "JPEG L": 1, "PNG RGB": 1}
+    assert "\\x1b[2J.jpg: the file is empty" in output and "\x1b" not in output
+    assert "Largest: 500×400" in output and "a.heic" in output
+
+
+def test_check_reads_compressed_shards(tmp_path, capsys):
+    for number in range(3):
+        write_tar(
+            tmp_path / f"{number}.tgz",
+            {"a.jpg": encode(picture(0)), "b.jpg": b"x" * number or encode(picture(1))},
+        )
+    assert run("check", tmp_path) == 1
+    output = capsys.readouterr().out
+    assert "4 of 6 samples" in output and "2.tgz:b.jpg" in output
+
+
+@pytest.mark.parametrize("more", [[], ["--resize", 52, "--format", "png"]])
+def test_a_pack_keeps_classes_and_puzzles(labelled, tmp_path, make_loader, more):
+    assert run("pack", labelled, tmp_path / "packed", "--shard-size", 4, *more) == 0
+    packed, plain = make_loader(tmp_path / "packed"), make_loader(labelled)
+    assert (packed.dataset.classes, packed.dataset.targets) == (
+        ["cat", "dög"],
+        plain.dataset.targets,
+    )
+    assert_same(puzzles(packed), puzzles(plain))
+    with tarfile.open(tmp_path / "packed" / "shard-000001.tar") as archive:
+        assert archive.getnames()[:2] == [f"000000004.{'png' if more else 'jpg'}", "000000004.cls"]
+        assert archive.extractfile("000000006.cls").read() == b"1"
+
+
+def test_an_interrupted_pack_has_no_half_shard_and_continues(
+    labelled, tmp_path, make_loader, monkeypatch
+):
+    words = ["pack", labelled, tmp_path / "packed", "--shard-size", 4, "--resize", 52]
+    with monkeypatch.context() as patch:
+        add = tarfile.TarFile.addfile
+
+        def interrupt(archive, member, content):
+            if member.name.startswith("000000006"):
+                raise KeyboardInterrupt
+            add(archive, member, content)
+
+        patch.setattr(pack.tarfile.TarFile, "addfile", interrupt)
+        assert run(*words) == 130
+    first = snapshot(tmp_path / "packed")
+    assert {path.name for path in first} - {".lock"} == {"pack.json", "shard-000000.tar"}
+    with pytest.raises(ValueError, match="unfinished"):
+        make_loader(tmp_path / "packed")
+    assert run(*words[:-1], 60) == 1
+    assert run(*words) == 0
+    shard = tmp_path / "packed" / "shard-000000.tar"
+    assert snapshot(tmp_path / "packed")[shard] == first[shard]
+    assert len(puzzles(make_loader(tmp_path / "packed"))) == 11
+
+
+def test_a_pack_stops_at_a_bad_file_or_skips_it(labelled, tmp_path, make_loader):
+    (labelled / "cat" / "003.jpg").write_bytes(b"<html>")
+    assert run("pack", labelled, tmp_path / "packed") == 1
+    assert run("pack", labelled, tmp_path / "packed", "--on-error", "skip") == 0
+    assert make_loader(tmp_path / "packed").dataset.targets == [0] * 5 + [1] * 5
+
+
+QUICK_RACE = [
+    "--rounds",
+    2,
+    "--seconds",
+    0.05,
+    "--batch-size",
+    4,
+    "--workers",
+    1,
+    "--resize",
+    52,
+    "--crop",
+    49,
+    "--tile",
+    12,
+]
+
+
+@NEEDS_DALI
+def test_compare_reports_speed_parity_and_advice(photos, tmp_path, capsys):
+    assert (
+        run("compare", photos, "--out", tmp_path, *QUICK_RACE, "--prefetch", 3, "--device", "cpu")
+        == 0
+    )
+    report = json.loads((tmp_path / "compare.json").read_text())
+    assert len(report["loading"]) == 3 and list(report["knobs"]) == ["prefetch=3"]
+    for row in report["loading"].values():
+        assert len(row["images_per_s_rounds"]) == 2
+        assert min(row["images_per_s"], row["first_batch_s"], row["peak_memory_mb"]) > 0
+    assert report["parity"]["DALI, native operator"]["largest_gap"] == 0
+    assert 0 < report["parity"]["DALI, python tiler"]["mean_gap"] < 0.5
+    assert report["advice"] in capsys.readouterr().out
+    assert (tmp_path / "compare.png").read_bytes().startswith(b"\x89PNG")
+
+
+@NEEDS_DALI
+def test_compare_fails_where_parity_does(photos, tmp_path, monkeypatch, capsys):
+    from dali_jigsaw.backends.dali.backend import DaliBackend
+    from dali_jigsaw.benchmark import comparison, timing
+
+    def race(contenders, **_):
+        return {name: timing.Timing([9 if "DALI" in name else 1], [1], [0]) for name in contenders}
+
+    monkeypatch.setattr(comparison, "race", race)
+    monkeypatch.setattr(DaliBackend, "_adopt", lambda self, tiles: tiles + 2)
+    assert run("compare", photos, "--out", tmp_path, *QUICK_RACE, "--device", "cpu") == 1
+    output = capsys.readouterr().out
+    assert output.count("FAILED") == 2 and "Use torch DataLoader" in output
+
+
+def test_training_contenders_report_their_wait(photos):
+    from dali_jigsaw.benchmark.contenders import loader_contender
+
+    options = {
+        "batch_size": 4,
+        "backend": "torch",
+        "num_workers": 0,
+        "puzzle": SMALL,
+        "device": "cpu",
+    }
+    images, waited = next(loader_contender(photos, train=True, **options).make())
+    assert images == 4 and waited > 0
+
+
+@NEEDS_DALI
+def test_doctor_runs_each_path_and_gives_the_fix(monkeypatch, capsys):
+    monkeypatch.setenv("CXX", "/no/such/g++")
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    assert run("doctor") == 0
+    lines = capsys.readouterr().out.splitlines()
+    verdicts = {line[4:29].strip(): line for line in lines if line.startswith(("ok ", "NO "))}
+    assert verdicts["cpu: torch"].startswith("ok") and verdicts[
+        "cpu: dali, python tiler"
+    ].startswith("ok")
+    assert (
+        verdicts["cpu: dali, native tiler"].startswith("NO")
+        and "Set CXX" in verdicts["cpu: dali, native tiler"]
+    )

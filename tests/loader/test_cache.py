@@ -1,0 +1,83 @@
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+
+import numpy as np
+import pytest
+
+from dali_jigsaw.cache import SUPPORTED, MemoryCache
+
+from ..support import ROOT, assert_same, order, puzzles, write_photos
+
+pytestmark = pytest.mark.skipif(not SUPPORTED, reason="the cache needs Linux")
+
+
+@pytest.fixture
+def folder(photos, tmp_path):
+    return shutil.copytree(photos, tmp_path / "data")
+
+
+def test_later_epochs_are_the_same_and_read_nothing(make_loader, way, folder):
+    loader, reference = make_loader(folder, cache="memory", **way), make_loader()
+    assert_same(puzzles(loader), puzzles(reference), loader)
+    shutil.rmtree(folder)
+    for _ in range(3):
+        assert_same(puzzles(loader), puzzles(reference), loader)
+
+
+def test_past_the_budget_the_rest_is_decoded(make_loader, way):
+    loader, reference = make_loader(cache="memory", cache_bytes=90_000, **way), make_loader()
+    for _ in range(3):
+        assert_same(puzzles(loader), puzzles(reference), loader)
+    cache = loader._stream._setup.cache
+    assert cache.full
+    assert 70_000 < cache.used <= 90_000
+
+
+def test_processes_share_one_cache_that_outlives_its_maker(
+    make_loader, folder, tmp_path, monkeypatch
+):
+    roster = tmp_path / "temporary"
+    roster.mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(roster))
+    code = (
+        "import sys; from dali_jigsaw import *; from tests.support import SMALL\n"
+        "loader = JigsawLoader(sys.argv[1], batch_size=5, puzzle=SMALL, cache='memory', "
+        "backend='torch', num_workers=0, device='cpu')\n"
+        "print(len(list(loader)), flush=True); input()"
+    )
+    environment = {**os.environ, "TMPDIR": str(roster)}
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen(
+        [sys.executable, "-c", code, folder], cwd=ROOT, env=environment, **pipes
+    ) as maker:
+        assert maker.stdout.readline() == b"5\n"
+        loader = make_loader(folder, cache="memory")
+        loader.peek()
+        maker.kill()
+    shutil.rmtree(folder)
+    assert_same(puzzles(loader), puzzles(make_loader()))
+    loader.close()
+    assert not list(roster.glob("dali_jigsaw*"))
+    with open("/proc/self/maps") as maps:
+        assert "memfd:dali_jigsaw" not in maps.read()
+
+
+def test_changed_files_and_other_datasets_get_their_own_cache(make_loader, folder, tmp_path):
+    assert len(order(make_loader(folder, cache="memory"))) == 23
+    shutil.copy(write_photos(tmp_path / "new", 1, first=50) / "050.jpg", folder / "003.jpg")
+    assert_same(puzzles(make_loader(folder, cache="memory")), puzzles(make_loader(folder)))
+    for value in (1, 2):
+        loader = make_loader([np.full((9, 9), value, np.uint8)], cache="memory")
+        assert (loader.peek()[0] == value).all()
+
+
+def test_an_entry_is_never_replaced():
+    cache = MemoryCache(f"test {os.getpid()}", 2, 1000)
+    for value in (1, 2):
+        cache.put(1, np.full((2, 3, 3), value, np.uint8))
+    missing, held = cache.get(np.arange(2))
+    assert (missing, held.shape, held.max(), cache.used) == (None, (2, 3, 3), 1, 18)
+    cache.close()

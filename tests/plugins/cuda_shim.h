@@ -1,0 +1,42 @@
+// Just enough of CUDA to run a kernel's own source on the host: a real thread for each thread of a
+// block, a barrier for __syncthreads, and one block at a time, so shared memory can be static.
+#pragma once
+
+#include <pthread.h>
+
+#include <thread>
+#include <vector>
+
+#define __global__
+#define __device__
+#define __shared__ static
+#define __launch_bounds__(threads)
+
+struct Index {
+  unsigned x, y;
+};
+
+inline thread_local Index threadIdx, blockIdx;
+inline pthread_barrier_t block_barrier;
+
+inline void __syncthreads() { pthread_barrier_wait(&block_barrier); }
+
+template <typename Kernel>
+void Launch(unsigned blocks, unsigned width, unsigned height, Kernel kernel) {
+  pthread_barrier_t between_blocks;
+  pthread_barrier_init(&block_barrier, nullptr, width * height);
+  pthread_barrier_init(&between_blocks, nullptr, width * height);
+  std::vector<std::thread> threads;
+  for (unsigned thread = 0; thread < width * height; thread++) {
+    threads.emplace_back([&, thread] {
+      threadIdx = {thread % width, thread / width};
+      for (blockIdx = {0, 0}; blockIdx.x < blocks; blockIdx.x++) {
+        kernel();
+        pthread_barrier_wait(&between_blocks);
+      }
+    });
+  }
+  for (auto &thread : threads) thread.join();
+  pthread_barrier_destroy(&block_barrier);
+  pthread_barrier_destroy(&between_blocks);
+}

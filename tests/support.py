@@ -1,0 +1,126 @@
+"""Data to test on, and ways of comparing what loaders give."""
+
+import io
+import json
+import os
+import subprocess
+import sys
+import tarfile
+import textwrap
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import settings
+from PIL import Image
+
+from dali_jigsaw import Puzzle
+from dali_jigsaw.backends import why_no_dali
+from dali_jigsaw.benchmark.parity import pixel_bounds
+
+ROOT = Path(__file__).parents[1]
+SMALL = Puzzle(resize=52, crop=49, tile=12, flip=0.5, normalize="none")
+WAYS = {
+    "torch": {"backend": "torch", "num_workers": 2},
+    "native": {"backend": "dali", "tiler": "native", "num_workers": 2},
+    "python": {"backend": "dali", "tiler": "python", "num_workers": 2},
+}
+# A network and a puzzle small enough for hundreds of steps a second.
+TINY = ["--width", "0.03", "--resize", "52", "--crop", "49", "--tile", "12", "--workers", "1"]
+NO_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="torch sees no GPU")
+NEEDS_DALI = pytest.mark.skipif(bool(why_no_dali()), reason="DALI is not installed")
+QUICK = settings(max_examples=150, deadline=None, derandomize=True, database=None)
+
+
+def picture(seed, height=70, width=90):
+    """Smooth shapes with some grain, like no other seed's."""
+    rng = np.random.default_rng(seed)
+    coarse = Image.fromarray(rng.integers(0, 256, (6, 7, 3), np.uint8))
+    smooth = np.asarray(coarse.resize((width, height), Image.Resampling.BICUBIC))
+    grain = rng.normal(0, 5, (height, width, 1))
+    return Image.fromarray((smooth + grain).clip(0, 255).astype(np.uint8))
+
+
+def encode(image, kind="JPEG", **options):
+    file = io.BytesIO()
+    image.save(file, kind, **options)
+    return file.getvalue()
+
+
+def write_photos(folder, count, first=0):
+    folder.mkdir(parents=True, exist_ok=True)
+    sizes = [(70, 90), (131, 77), (52, 52), (40, 33), (200, 310), (52, 101)]
+    for number in range(first, first + count):
+        image = picture(number, *sizes[number % len(sizes)])
+        image = image.convert("L") if number % 7 == 6 else image
+        options = {"subsampling": number % 3, "progressive": number % 5 == 4, "quality": 90}
+        image.save(folder / f"{number:03d}.jpg", **options)
+    return folder
+
+
+def write_tar(path, members):
+    with tarfile.open(path, "w:gz" if path.name.endswith("gz") else "w") as archive:
+        for name, content in members.items():
+            info = tarfile.TarInfo(name)
+            info.size = len(content)
+            archive.addfile(info, io.BytesIO(content))
+    return path
+
+
+def order(batches):
+    return [index for batch in batches for index in batch[2].tolist()]
+
+
+def puzzles(batches):
+    """{index: (tiles, label)}, with no index twice."""
+    found = {}
+    for tiles, labels, indices in batches:
+        assert len(tiles) == len(labels) == len(indices) > 0
+        for row, index in enumerate(indices.tolist()):
+            assert index not in found
+            found[index] = tiles[row].cpu(), int(labels[row])
+    return found
+
+
+def assert_same(found, expected, loader=None):
+    """To the bit, except where DALI resized or a GPU decoded: then to the promised mean."""
+    assert {i: label for i, (_, label) in found.items()} == {i: p[1] for i, p in expected.items()}
+    largest, mean = pixel_bounds(loader) if loader is not None else (0, 0)
+    gaps = torch.stack([(found[i][0] - expected[i][0]).abs() for i in expected])
+    if largest <= 1:
+        assert gaps.max() == 0
+    else:
+        assert gaps.mean() <= mean
+        assert gaps.flatten(1).mean(1).max() <= 4 * mean
+
+
+def python(code, *arguments, cwd=None, timeout=240, **environment):
+    """Run code in a fresh interpreter, and return the finished process, which must succeed."""
+    command = [str(code)] if isinstance(code, Path) else ["-c", textwrap.dedent(code)]
+    done = subprocess.run(
+        [sys.executable, *command, *map(str, arguments)],
+        env={**os.environ, "PYTHONPATH": str(ROOT), **environment},
+        cwd=cwd,
+        capture_output=True,
+        text=True,
+        timeout=timeout,
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done
+
+
+def wait_for(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+
+
+def metrics(folder):
+    return [json.loads(line) for line in (folder / "metrics.jsonl").read_text().splitlines()]
+
+
+def snapshot(folder):
+    return {path: (path.stat().st_mtime_ns, path.stat().st_size) for path in folder.rglob("*")}

@@ -1,0 +1,85 @@
+"""Real two-process runs, on loopback."""
+
+import json
+import shutil
+
+import torch
+
+from ..support import TINY, metrics, python
+
+TORCHRUN = "from torch.distributed.run import main; main()"
+TWO = [
+    "--nproc-per-node",
+    2,
+    "--rdzv-backend",
+    "c10d",
+    "--rdzv-endpoint",
+    "127.0.0.1:0",
+    "--local-addr",
+    "127.0.0.1",
+]
+LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo", "CUDA_VISIBLE_DEVICES": ""}
+
+SCRIPT = """
+import json, sys, torch.distributed as dist
+from dali_jigsaw import JigsawLoader
+loader = JigsawLoader(sys.argv[1], batch_size=5, return_indices=True, cache="memory")
+dist.init_process_group("gloo")
+seen = [batch[2].tolist() for batch in loader]
+dist.barrier()
+cached = sum(image is not None for image in loader._stream._setup.cache.get(range(23)))
+try:
+    error = JigsawLoader(sys.argv[1], batch_size=5, seed=dist.get_rank()).peek() and None
+except ValueError as caught:
+    error = str(caught)
+with open(f"{sys.argv[2]}/{dist.get_rank()}.json", "w") as file:
+    json.dump({"seen": seen, "state": loader.state_dict(), "error": error, "cached": cached}, file)
+dist.barrier()
+dist.destroy_process_group()
+"""
+
+
+def test_ranks_see_disjoint_samples_share_a_cache_and_must_share_a_seed(photos, tmp_path):
+    (tmp_path / "script.py").write_text(SCRIPT)
+    python(TORCHRUN, *TWO, tmp_path / "script.py", photos, tmp_path, **LOOPBACK)
+    ranks = [json.loads((tmp_path / f"{rank}.json").read_text()) for rank in (0, 1)]
+    assert sorted(i for rank in ranks for batch in rank["seen"] for i in batch) == list(range(23))
+    assert [len(rank["seen"]) for rank in ranks] == [3, 3]
+    assert ranks[0]["state"] == ranks[1]["state"]
+    assert [rank["cached"] for rank in ranks] == [23, 23]
+    assert all("seed=0" in rank["error"] and "seed=1" in rank["error"] for rank in ranks)
+
+
+def test_torchrun_trains_on_uneven_data_and_resumes(photos, tmp_path):
+    val = shutil.copytree(photos, tmp_path / "val")
+    for name in ("000.jpg", "001.jpg"):  # all of one rank's first batch
+        (val / name).write_bytes(b"")
+
+    def train(out, *more):
+        flags = ["--val", val, "--on-error", "skip", "--batch-size", 2, "--log-every", 2, *TINY]
+        return python(
+            TORCHRUN,
+            *TWO,
+            "-m",
+            "dali_jigsaw",
+            "train",
+            photos,
+            "--out",
+            out,
+            *flags,
+            *more,
+            **LOOPBACK,
+        )
+
+    output = train(tmp_path / "whole", "--epochs", 2).stdout
+    assert output.count("Backend") == output.count("Finished at step 12") == 1
+    lines = metrics(tmp_path / "whole")
+    assert [m["step"] for m in lines if "loss" in m] == [2, 4, 6, 8, 10, 12]
+    assert [m["val_samples"] for m in lines if "val_accuracy" in m] == [21, 21]
+
+    train(tmp_path / "parts", "--steps", 4)
+    train(tmp_path / "parts", "--steps", 12, "--resume")
+    whole, parts = (
+        torch.load(tmp_path / name / "last.pt", weights_only=True) for name in ("whole", "parts")
+    )
+    torch.testing.assert_close(parts["model"], whole["model"], rtol=0, atol=0)

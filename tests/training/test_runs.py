@@ -1,0 +1,195 @@
+"""Runs that learn, and that survive."""
+
+import json
+import math
+import os
+import signal
+import subprocess
+import sys
+
+import pytest
+import torch
+
+from dali_jigsaw import CFN, Permutations, Puzzle
+from dali_jigsaw.cli import main
+from dali_jigsaw.training import Settings, step
+
+from ..support import NEEDS_DALI, ROOT, TINY, metrics, python, snapshot, wait_for
+
+
+def arguments(photos, out, *more):
+    common = ["--val", photos, "--batch-size", 5, "--log-every", 3, "--device", "cpu", *TINY]
+    return [str(word) for word in ("train", photos, "--out", out, *common, *more)]
+
+
+def load(out):
+    return torch.load(out / "last.pt", weights_only=True)
+
+
+def learned(out):
+    """Everything in metrics.jsonl but the timings."""
+    return [(m["step"], m["epoch"], m.get("loss"), m.get("val_accuracy")) for m in metrics(out)]
+
+
+def assert_same_run(out, expected):
+    assert learned(out) == learned(expected)
+    torch.testing.assert_close(load(out)["model"], load(expected)["model"], rtol=0, atol=0)
+
+
+def start(words):
+    command = [sys.executable, "-m", "dali_jigsaw", *words]
+    return subprocess.Popen(
+        command, cwd=ROOT, start_new_session=True, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
+    )
+
+
+def logged(out):
+    path = out / "metrics.jsonl"
+    return path.read_text().count("\n") if path.exists() else 0
+
+
+def test_with_no_data_it_learns_on_synthetic_scenes(tmp_path, device, capsys):
+    assert (
+        main(
+            ["train", "--out", str(tmp_path), "--steps", "50", "--device", device, "--workers", "1"]
+        )
+        == 0
+    )
+    lines = capsys.readouterr().out.splitlines()
+    assert (
+        lines[0].startswith("Backend")
+        and f"device {device}" in lines[0]
+        and "synthetic" in lines[1]
+    )
+    assert metrics(tmp_path)[-1]["val_accuracy"] > 0.3
+
+
+def test_what_a_run_leaves(photos, tmp_path):
+    assert (
+        main(arguments(photos, tmp_path, "--epochs", 2, "--permutations", 12, "--lr", 0.003)) == 0
+    )
+    lines = metrics(tmp_path)
+    assert [(m["step"], m["epoch"]) for m in lines if "loss" in m] == [
+        (3, 0),
+        (6, 1),
+        (9, 1),
+        (10, 1),
+    ]
+    assert [(m["step"], m["val_samples"]) for m in lines if "val_accuracy" in m] == [
+        (5, 23),
+        (10, 23),
+    ]
+    assert all(m["images_per_s"] > 0 and 0 <= m["data_wait"] <= 1 for m in lines if "loss" in m)
+    checkpoint = load(tmp_path)
+    CFN(**checkpoint["model_arguments"]).load_state_dict(checkpoint["model"])
+    assert Permutations(checkpoint["permutations"]) == Permutations.generate(12)
+    assert (checkpoint["format_version"], Puzzle(**checkpoint["puzzle"]).tile) == (1, 12)
+    assert json.loads((tmp_path / "settings.json").read_text())["lr"] == 0.003
+    assert (tmp_path / "curves.png").read_bytes().startswith(b"\x89PNG")
+
+    events = pytest.importorskip("tensorboard.backend.event_processing.event_accumulator")
+    scalars = events.EventAccumulator(str(tmp_path / "tensorboard")).Reload().Scalars("loss")
+    assert [scalar.step for scalar in scalars] == [3, 6, 9, 10]
+
+
+@NEEDS_DALI
+def test_both_loaders_train_the_same_weights(photos, tmp_path):
+    for loader in ("dali", "torch"):
+        assert main(arguments(photos, tmp_path / loader, "--steps", 12, "--loader", loader)) == 0
+    assert_same_run(tmp_path / "dali", tmp_path / "torch")
+
+
+@pytest.mark.parametrize(
+    "more", [[], ["--recipe", "paper", "--permutations", 10], ["--precision", "bfloat16"]], ids=str
+)
+def test_after_signals_and_kills_a_run_ends_bit_identical(photos, tmp_path, more):
+    def words(out):
+        return arguments(
+            photos,
+            out,
+            "--steps",
+            90,
+            "--checkpoint-every",
+            4,
+            "--loader",
+            "torch",
+            "--resume",
+            *more,
+        )
+
+    assert main(words(tmp_path / "whole")) == 0
+    out = tmp_path / "broken"
+    for number in [signal.SIGKILL] if more else [signal.SIGKILL, signal.SIGTERM, signal.SIGINT]:
+        lines = logged(out) + 5
+        with start(words(out)) as process:
+            wait_for(lambda lines=lines: logged(out) >= lines or process.poll() is not None)
+            os.killpg(process.pid, number)
+            output = process.communicate(timeout=60)[0].decode()
+        if number != signal.SIGKILL:
+            assert process.returncode == 128 + number, output
+            assert f"Stopped and saved at step {load(out)['step']}" in output
+        assert load(out)["step"] < 90
+    with open(out / "metrics.jsonl", "a") as file:
+        file.write('{"step": 99, "half a li')
+    assert main(words(out)) == 0
+    assert_same_run(out, tmp_path / "whole")
+    assert not list(out.glob(".*.partial"))
+
+
+def test_a_run_is_never_overwritten_and_resumes_with_its_own_settings(photos, tmp_path, capsys):
+    assert main(arguments(photos, tmp_path, "--steps", 3, "--seed", 5)) == 0
+    before = snapshot(tmp_path)
+    assert main(arguments(photos, tmp_path, "--steps", 3)) == 1
+    assert main(arguments(photos, tmp_path, "--resume", "--seed", 6)) == 1
+    assert snapshot(tmp_path) == before
+    errors = capsys.readouterr().err
+    assert "pass --resume" in errors and "seed was 5, is now 6" in errors
+    assert main(["train", "--out", str(tmp_path), "--resume", "--steps", "6"]) == 0
+    assert (load(tmp_path)["step"], load(tmp_path)["settings"]["seed"]) == (6, 5)
+
+
+def test_a_non_finite_loss_leaves_the_last_good_checkpoint(photos, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(step, "rate_factor", lambda settings, at, total: 1 if at < 7 else math.inf)
+    assert main(arguments(photos, tmp_path, "--steps", 20, "--checkpoint-every", 2)) == 1
+    assert "not finite at step 8" in capsys.readouterr().err
+    assert load(tmp_path)["step"] == 6
+    assert all(value.isfinite().all() for value in load(tmp_path)["model"].values())
+
+
+def test_a_full_disk_leaves_the_last_good_checkpoint(photos, tmp_path):
+    assert main(arguments(photos, tmp_path, "--steps", 3, "--loader", "torch", "--workers", 0)) == 0
+    code = """
+        import resource, sys
+        from dali_jigsaw.cli import main
+        resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, 50_000))
+        assert main(["train", "--out", sys.argv[1], "--resume", "--steps", "6"]) == 1
+    """
+    errors = python(code, tmp_path).stderr
+    assert "File too large. The last checkpoint is intact" in errors and "Traceback" not in errors
+    assert load(tmp_path)["step"] == 3
+    assert not list(tmp_path.glob(".*.partial"))
+
+
+def test_a_slow_loader_is_pointed_out(photos, tmp_path, capsys, monkeypatch):
+    from dali_jigsaw.training.meter import Meter
+
+    monkeypatch.setattr(Meter, "collect_wait", lambda self: 1e9)
+    assert main(arguments(photos, tmp_path, "--steps", 12, "--loader", "torch")) == 0
+    assert capsys.readouterr().out.count("The loader is holding training back: 100%") == 1
+
+
+def test_the_papers_recipe():
+    paper = Settings.resolve({"data": "x", "recipe": "paper"})
+    assert (paper.optimizer, paper.lr, paper.momentum, paper.weight_decay) == (
+        "sgd",
+        0.01,
+        0.9,
+        5e-4,
+    )
+    assert (paper.batch_size, paper.steps, paper.variant) == (256, 350_000, "paper")
+    factors = [step.rate_factor(paper, at, paper.steps) for at in (0, 99_999, 100_000, 300_000)]
+    assert factors == pytest.approx([1, 1, 0.1, 0.001])
+    cosine = Settings(schedule="cosine", warmup=10)
+    assert [step.rate_factor(cosine, at, 110) for at in (0, 9, 60, 110)] == pytest.approx(
+        [0.1, 1, 0.5, 0]
+    )

@@ -1,0 +1,102 @@
+"""export, probe and preview."""
+
+import json
+
+import numpy as np
+import pytest
+import torch
+import torchvision
+from PIL import Image
+
+from dali_jigsaw import load_trunk
+from dali_jigsaw.cli import main
+
+from ..support import TINY, picture
+
+
+def train(photos, out, *more):
+    flags = ["--steps", "2", "--batch-size", "3", "--device", "cpu", *TINY, *more]
+    assert main(["train", str(photos), "--out", str(out), *flags]) == 0
+    return torch.load(out / "last.pt", weights_only=True)["model"]
+
+
+@pytest.fixture(scope="module")
+def run(photos, tmp_path_factory):
+    out = tmp_path_factory.mktemp("run")
+    train(photos, out, "--width", "0.1")
+    return out
+
+
+def test_a_resnet_loads_straight_into_torchvisions(photos, tmp_path):
+    weights = train(photos, tmp_path, "--backbone", "resnet18")
+    assert main(["export", str(tmp_path)]) == 0
+    export, model = (
+        torch.load(tmp_path / "trunk.pt", weights_only=True),
+        torchvision.models.resnet18(),
+    )
+    outcome = model.load_state_dict(export["state_dict"], strict=False)
+    assert (outcome.missing_keys, outcome.unexpected_keys) == (["fc.weight", "fc.bias"], [])
+    assert torch.equal(model.layer4[1].conv2.weight, weights["trunk.layer4.1.conv2.weight"])
+    assert export["normalization"]["mode"] == "tile"
+
+
+def test_the_alexnet_runs_on_whole_images_at_stride_four(run, tmp_path):
+    assert main(["export", str(run / "last.pt"), "--out", str(tmp_path / "trunk.pt")]) == 0
+    trunk, weights = (
+        load_trunk(tmp_path / "trunk.pt"),
+        torch.load(run / "last.pt", weights_only=True)["model"],
+    )
+    assert trunk.layers.conv1.stride == (4, 4)
+    assert torch.equal(trunk.layers.conv3.weight, weights["trunk.layers.conv3.weight"])
+    assert trunk(torch.randn(2, 3, 227, 227)).shape == (2, 26, 7, 7)
+    assert main(["export", str(run), "--out", str(run / "last.pt")]) == 1
+
+
+@pytest.mark.parametrize("labels_mean_something", [True, False])
+def test_the_probe_finds_a_signal_only_where_there_is_one(run, tmp_path, labels_mean_something):
+    for number in range(100):
+        stripes = np.asarray(picture(number, 64, 64)) // 4 + (
+            np.arange(64)[:, None, None] // 8 % 2 * 150
+        ).astype(np.uint8)
+        kind = number % 2
+        folder = tmp_path / "data" / str(kind if labels_mean_something else number // 50)
+        folder.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(np.rot90(stripes, kind)).save(folder / f"{number}.png")
+    result = tmp_path / "probe.json"
+    assert (
+        main(["probe", str(run), str(tmp_path / "data"), "--size", "64", "--json", str(result)])
+        == 0
+    )
+    found = json.loads(result.read_text())
+    assert (found["train_images"], found["val_images"], found["commonest_class"]) == (80, 20, 0.5)
+    assert [found[name]["accuracy"] > 0.9 for name in ("pretrained", "random")] == [
+        labels_mean_something
+    ] * 2
+
+
+def test_preview_draws_the_loaders_puzzle_and_the_models_answer(
+    run, photos, tmp_path, make_loader, capsys
+):
+    from dali_jigsaw import Puzzle
+
+    out = tmp_path / "preview.png"
+    geometry = [
+        "--grid",
+        "2",
+        "--resize",
+        "252",
+        "--crop",
+        "252",
+        "--tile",
+        "126",
+        "--channel-shift",
+        "0",
+    ]
+    assert main(["preview", str(photos), "--indices", "2", "--out", str(out), *geometry]) == 0
+    puzzle = Puzzle(2, 252, 252, 126, 0, normalize="none")
+    tiles, labels, _ = make_loader(puzzle=puzzle, shuffle=False).peek()
+    assert f"002.jpg: label {labels[2]}\n" in capsys.readouterr().out
+    last_slot = np.asarray(Image.open(out))[40 + 130 :, 288 + 130 :][20:126, 20:126]
+    assert np.array_equal(last_slot, tiles[2, 3, :, 20:, 20:].permute(1, 2, 0))
+    assert main(["preview", str(photos), "--checkpoint", str(run), "--out", str(out)]) == 0
+    assert capsys.readouterr().out.count("model says") == 4
