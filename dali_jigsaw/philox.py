@@ -16,8 +16,8 @@ MAX_EPOCH = 2**32 - 1
 
 _LOW = np.uint64(0xFFFFFFFF)
 _HALF = np.uint64(32)
-_MULTIPLIERS = np.uint64(0xD2511F53), np.uint64(0xCD9E8D57)
-_KEY_STEPS = 0x9E3779B9, 0xBB67AE85
+_MULTIPLIERS = np.array([[0xCD9E8D57], [0xD2511F53]], np.uint64)
+_KEY_STEPS = np.outer(range(10), [0x9E3779B9, 0xBB67AE85]).astype(np.uint64)[:, :, None]
 
 
 class Stream(IntEnum):
@@ -33,14 +33,15 @@ class Stream(IntEnum):
 
 def philox(key: int, *counter: ArrayLike) -> np.ndarray:
     """The four 32-bit words (as uint64, on a last axis) for four broadcast counter words."""
-    a, b, c, d = (np.asarray(word, np.uint64) for word in counter)
-    low, high = key & 0xFFFFFFFF, key >> 32
-    for _ in range(10):
-        first, second = a * _MULTIPLIERS[0], c * _MULTIPLIERS[1]
-        a, c = (second >> _HALF) ^ b ^ np.uint64(low), (first >> _HALF) ^ d ^ np.uint64(high)
-        b, d = second & _LOW, first & _LOW
-        low, high = (low + _KEY_STEPS[0]) & 0xFFFFFFFF, (high + _KEY_STEPS[1]) & 0xFFFFFFFF
-    return np.stack([a, b, c, d], axis=-1)
+    state = np.stack(np.broadcast_arrays(*(np.asarray(word, np.uint32) for word in counter)))
+    # Words 0 and 2 go together, as do 1 and 3, which makes a round three NumPy calls.
+    even, odd = state[::2].reshape(2, -1), state[1::2].reshape(2, -1)
+    keys = (np.array([[key & 0xFFFFFFFF], [key >> 32]], np.uint64) + _KEY_STEPS).astype(np.uint32)
+    for round_key in keys:
+        halves = (even[::-1] * _MULTIPLIERS).astype("<u8", copy=False).view("<u4")
+        even, odd = halves[:, 1::2] ^ odd ^ round_key, halves[:, ::2]
+    drawn = np.stack([even[0], odd[0], even[1], odd[1]], axis=-1, dtype=np.uint64)
+    return drawn.reshape(*state.shape[1:], 4)
 
 
 def words(

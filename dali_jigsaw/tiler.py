@@ -5,6 +5,7 @@ plugins/tile_math.h is its twin in C++. Sums are kept exact, so the two agree to
 
 from __future__ import annotations
 
+import numpy as np
 import torch
 
 from .puzzle import IMAGENET_MEAN, IMAGENET_STD
@@ -12,7 +13,7 @@ from .puzzle import IMAGENET_MEAN, IMAGENET_STD
 DTYPES = {"float32": torch.float32, "float16": torch.float16, "bfloat16": torch.bfloat16}
 
 # On a CPU, this many values at a time stay in the cache from one operation to the next.
-_CPU_CHUNK = 2**18
+_CPU_CHUNK = 2**19
 
 
 def dtype_name(dtype: torch.dtype) -> str:
@@ -43,30 +44,43 @@ def cut(
 
 def normalize(tiles: torch.Tensor, how: str, dtype: torch.dtype) -> torch.Tensor:
     """Turn uint8 tiles into the network's input."""
-    if how == "none":
-        return tiles.to(dtype)
-    out = torch.empty(tiles.shape, dtype=dtype, device=tiles.device)
-    for part, into in zip(_chunks(tiles, tiles), _chunks(out, tiles), strict=True):
-        values = into.copy_(part) if dtype == torch.float32 else part.float()
-        mean, deviation = _statistics(values) if how == "tile" else _imagenet(values.device)
-        values.sub_(mean.float()[..., None, None])
-        torch.mul(values, deviation.reciprocal().float()[..., None, None], out=into)
-    return out
+    return apply_affine(tiles, choose_affine(tiles, how), dtype)
 
 
-def _statistics(values: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-    # A row's sum of squares is exact in float32 while it stays below 2**24.
-    exact = values if values.shape[-1] <= 256 else values.double()
+def choose_affine(tiles: torch.Tensor, how: str) -> torch.Tensor:
+    """float32 [B, slots, 3, 2]: the mean to take from each tile's channel, and then its scale."""
+    if how == "tile":
+        return torch.cat([_tile_affine(part) for part in _chunks(tiles, tiles)])
+    pairs = [(0.0, 1.0)] * 3
+    if how == "imagenet":
+        pairs = [(m * 255, 1 / (d * 255)) for m, d in zip(IMAGENET_MEAN, IMAGENET_STD, strict=True)]
+    return torch.tensor(pairs, dtype=torch.float32, device=tiles.device).expand(*tiles.shape[:3], 2)
+
+
+def apply_affine(tiles: torch.Tensor, affine: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
+    mean, scale = affine[..., None, None].unbind(3)
+    if not tiles.is_cpu:
+        return (tiles - mean).mul_(scale).to(dtype)
+    # In NumPy, since torch's threads would spin on the cores that the decoders need.
+    out = np.empty(tiles.shape, np.float32)
+    levels, means, scales = tiles.numpy(), mean.numpy(), scale.numpy()
+    for row, values in enumerate(out):
+        values[:] = levels[row]
+        values -= means[row]
+        values *= scales[row]
+    return torch.from_numpy(out).to(dtype)
+
+
+def _tile_affine(tiles: torch.Tensor) -> torch.Tensor:
+    # A column's sum of squares is exact in float32 while it stays below 2**24.
+    values = tiles.to(torch.float32 if tiles.shape[-2] <= 256 else torch.float64)
     # A tensor, since CUDA turns division by a number into a multiplication that rounds otherwise.
-    area = torch.full((), values.shape[-1] ** 2, dtype=torch.float64, device=values.device)
-    mean = exact.sum(-2).double().sum(-1) / area
-    variance = (exact * exact).sum(-2).double().sum(-1) / area - mean * mean
-    return mean, variance.clamp_(min=1).sqrt_()
-
-
-def _imagenet(device: torch.device) -> tuple[torch.Tensor, torch.Tensor]:
-    mean, deviation = torch.tensor([IMAGENET_MEAN, IMAGENET_STD], dtype=torch.float64) * 255
-    return mean.to(device), deviation.to(device)
+    area = torch.full(
+        (), tiles.shape[-2] * tiles.shape[-1], dtype=torch.float64, device=tiles.device
+    )
+    mean = values.sum(-2).double().sum(-1) / area
+    variance = values.mul_(values).sum(-2).double().sum(-1) / area - mean * mean
+    return torch.stack([mean, variance.clamp_(min=1).sqrt_().reciprocal_()], dim=-1).float()
 
 
 def _chunks(rows: torch.Tensor, tiles: torch.Tensor) -> tuple[torch.Tensor, ...]:

@@ -5,7 +5,7 @@
 #pragma once
 
 #include <stdint.h>
-#include <string.h>
+#include <stddef.h>
 
 #include <string_view>
 
@@ -37,15 +37,30 @@ inline int ExifOrientation(const uint8_t *tiff, size_t size) {
   return orientation;
 }
 
+// Whether XMP gives an orientation of 2 to 8, as `tiff:Orientation="6"` or `<tiff:Orientation>6`.
+inline bool XmpTurns(std::string_view text) {
+  constexpr std::string_view kName = "tiff:Orientation";
+  for (size_t at = 0; (at = text.find(kName, at)) != text.npos;) {
+    at += kName.size();
+    if (text.substr(at, 3).find_first_of("2345678") != text.npos) return true;
+  }
+  return false;
+}
+
 // The next marker after entropy-coded data, or `end`. DALI decodes past a stray marker and returns
 // a damaged picture where Pillow raises, so the whole scan has to be looked at.
 inline const uint8_t *SkipScan(const uint8_t *at, const uint8_t *end) {
-  while (end - at >= 2) {
-    at = static_cast<const uint8_t *>(memchr(at, 0xFF, end - at - 1));
-    if (!at) break;
-    if (at[1] != 0 && (at[1] & 0xF8) != 0xD0) return at;
-    at += 2;
+  auto starts_marker = [](const uint8_t *byte) -> uint8_t {
+    return (byte[0] == 0xFF) & (byte[1] != 0) & ((byte[1] & 0xF8) != 0xD0);  // D0 to D7 restart
+  };
+  constexpr int kBlock = 256;  // looked at without a branch, so that the compiler vectorises it
+  for (; end - at > kBlock; at += kBlock) {
+    uint8_t any = 0;
+    for (int i = 0; i < kBlock; i++) any |= starts_marker(at + i);
+    if (any) break;
   }
+  for (; end - at >= 2; at++)
+    if (starts_marker(at)) return at;
   return end;
 }
 
@@ -55,7 +70,7 @@ inline Size ProbeJpeg(const uint8_t *at, size_t size) {
   if (size < 4 || at[0] != 0xFF || at[1] != 0xD8) return {};
   Size found;
   int exif_blocks = 0, orientation = 0, scans = 0;
-  bool progressive = false, xmp_orientation = false;
+  bool progressive = false, xmp_turns = false;
   for (at += 2; end - at >= 2 && at[0] == 0xFF;) {
     const int marker = at[1];
     if (marker == 0xFF) {  // padding
@@ -63,7 +78,7 @@ inline Size ProbeJpeg(const uint8_t *at, size_t size) {
       continue;
     }
     if (marker == 0xD9) {
-      const bool upright = orientation == 1 || (orientation == 0 && !xmp_orientation);
+      const bool upright = orientation == 1 || (orientation == 0 && !xmp_turns);
       return scans > 0 && upright && exif_blocks <= 1 ? found : Size{};
     }
     if (end - at < 4) return {};
@@ -88,8 +103,8 @@ inline Size ProbeJpeg(const uint8_t *at, size_t size) {
     } else if (marker == 0xE1 && text.substr(0, 6) == "Exif\0\0"sv) {
       exif_blocks++;
       orientation = ExifOrientation(body + 6, length - 6);
-    } else if (marker == 0xE1 && text.find("tiff:Orientation") != text.npos) {
-      xmp_orientation = true;  // Pillow obeys it where EXIF is silent
+    } else if (marker == 0xE1 && XmpTurns(text)) {
+      xmp_turns = true;  // Pillow obeys it where EXIF is silent
     }
   }
   return {};

@@ -9,7 +9,7 @@ import threading
 import warnings
 from collections import deque
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -23,15 +23,20 @@ from .base import Batch, Setup, Work
 from .pillow_route import Given, load_crop
 
 _Request = tuple[int, np.ndarray, Sequence[Given] | None]  # epoch, indices, samples
-_Reply = tuple[torch.Tensor, np.ndarray, dict[int, str]]  # tiles, labels, failures
-_GROUP = 4  # crops cut at a time, so that they are still in the processor's cache
+_GROUP = 16  # crops cut at a time, so that they are still in the processor's cache
+
+
+class _Reply(NamedTuple):
+    """Tiles leave a worker as uint8, a quarter of the bytes, and become floats on the device."""
+
+    tiles: torch.Tensor
+    affine: np.ndarray
+    labels: np.ndarray
+    failures: dict[int, str]
 
 
 class TileMaker(Dataset[_Reply]):
-    """Makes a whole batch at a call.
-
-    Tiles for an accelerator leave as uint8, a quarter of the bytes, and are normalised there.
-    """
+    """Makes a whole batch at a call."""
 
     def __init__(self, setup: Setup) -> None:
         self._setup = setup
@@ -42,9 +47,7 @@ class TileMaker(Dataset[_Reply]):
         plan = setup.planner.draw(epoch, indices)
         cached = setup.cache.get(indices) if setup.cache else [None] * len(indices)
         windows, flip, grey = map(torch.from_numpy, (plan.windows, plan.flip, plan.grey))
-        finish = setup.device.type == "cpu"
-        shape = (len(indices), puzzle.slots, 3, puzzle.tile, puzzle.tile)
-        tiles = _new_batch(shape, setup.dtype if finish else torch.uint8)
+        tiles = _new_tiles((len(indices), puzzle.slots, 3, puzzle.tile, puzzle.tile))
         planes = np.zeros((_GROUP, 3, puzzle.crop, puzzle.crop), np.uint8)
         failures = {}
         for first in range(0, len(indices), _GROUP):
@@ -60,26 +63,27 @@ class TileMaker(Dataset[_Reply]):
                 except Exception as error:
                     failures[row] = describe(error)
             pixels = torch.from_numpy(crops)
-            cut = tiler.cut(pixels, windows[rows], flip[rows], grey[rows], puzzle.tile)
-            tiles[rows] = tiler.normalize(cut, puzzle.normalize, setup.dtype) if finish else cut
-        return tiles, plan.labels, failures
+            tiles[rows] = tiler.cut(pixels, windows[rows], flip[rows], grey[rows], puzzle.tile)
+        affine = tiler.choose_affine(tiles, puzzle.normalize).contiguous().numpy()
+        return _Reply(tiles, affine, plan.labels, failures)
 
 
 def make_batch(setup: Setup, job: Job, reply: _Reply) -> Batch:
-    tiles, labels, failures = reply
-    if tiles.dtype == torch.uint8:
-        if setup.device.type == "cuda":
-            tiles = tiles.to(setup.device, non_blocking=True)
-        tiles = tiler.normalize(tiles, setup.planner.puzzle.normalize, setup.dtype)
-    return Batch(job, tiles, torch.from_numpy(labels), failures)
+    tiles, affine = reply.tiles, torch.from_numpy(reply.affine)
+    if setup.device.type == "cuda":
+        tiles, affine = (
+            part.pin_memory().to(setup.device, non_blocking=True) for part in (tiles, affine)
+        )
+    tiles = tiler.apply_affine(tiles, affine, setup.dtype)
+    return Batch(job, tiles, torch.from_numpy(reply.labels), reply.failures)
 
 
-def _new_batch(shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
-    """In a worker it starts out in shared memory, which saves a copy, as in default_collate."""
+def _new_tiles(shape: tuple[int, ...]) -> torch.Tensor:
+    """In a worker they start out in shared memory, which saves a copy, as in default_collate."""
     if get_worker_info() is None:
-        return torch.empty(shape, dtype=dtype, device="cpu")
-    storage = torch.UntypedStorage._new_shared(math.prod(shape) * dtype.itemsize)
-    return torch.empty(0, dtype=dtype, device="cpu").set_(storage).view(shape)
+        return torch.empty(shape, dtype=torch.uint8, device="cpu")
+    storage = torch.UntypedStorage._new_shared(math.prod(shape))
+    return torch.empty(0, dtype=torch.uint8, device="cpu").set_(storage).view(shape)
 
 
 class _Requests:

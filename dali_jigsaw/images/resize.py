@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -16,8 +17,9 @@ MAX_ASPECT = 4
 _BILINEAR = Image.Resampling.BILINEAR
 
 
-def is_strip(sizes: np.ndarray | tuple[int, ...]) -> np.ndarray:
-    return np.max(sizes, axis=-1) > MAX_ASPECT * np.min(sizes, axis=-1)
+def is_strip(size: Any) -> Any:
+    """`size` is two lengths in either order, or two arrays of them."""
+    return (size[0] > MAX_ASPECT * size[1]) | (size[1] > MAX_ASPECT * size[0])
 
 
 def resize_whole(image: Image.Image, puzzle: Puzzle) -> np.ndarray:

@@ -174,6 +174,11 @@ class JigsawLoader:
         """For scripts that call `loader.sampler.set_epoch(n)`."""
         return self
 
+    @property
+    def batch_sampler(self) -> None:
+        """Lightning asks this of whatever has a `sampler`."""
+        return None
+
     def __len__(self) -> int:
         """The batches in a whole epoch, which is the same on every rank."""
         return self._schedule().dealing.count()

@@ -59,7 +59,7 @@ class Stream:
         for step in range(1, min(size, _MOST_STAND_IN_TRIES)):
             indices = np.array([(job.indices[0] + step) % size])
             reply = maker[job.epoch, indices, None]
-            if not reply[2]:
+            if not reply.failures:
                 return make_batch(self._setup, dataclasses.replace(job, indices=indices), reply)
         name = self._setup.source.name(int(job.indices[0]))
         raise UnreadableError(

@@ -54,9 +54,9 @@ def operators_behind(node):
 def assert_registered(operators):
     backends = dali.backend
     lists = {
-        "cpu": backends.RegisteredCPUOps(),
-        "mixed": backends.RegisteredMixedOps(),
-        "gpu": backends.RegisteredGPUOps(),
+        "cpu": backends.RegisteredCPUOps(internal_ops=True),
+        "mixed": backends.RegisteredMixedOps(internal_ops=True),
+        "gpu": backends.RegisteredGPUOps(internal_ops=True),
     }
     assert [(name, device) for name, device in operators if name not in lists[device]] == []
 

@@ -36,6 +36,7 @@ def odd_files():
     files = {f"{k}{v}": oriented(k, v) for k in ("JPEG", "PNG", "WEBP", "TIFF") for v in range(9)}
     return files | {
         "xmp": encode(IMAGE, xmp=b'<x tiff:Orientation="6"/>'),
+        "upright xmp": encode(IMAGE, xmp=b"<tiff:Orientation>1</tiff:Orientation>"),
         "cmyk": encode(IMAGE.convert("CMYK")),
         "palette": encode(IMAGE.quantize(), "PNG", transparency=bytes(range(256))),
         "alpha": encode(Image.merge("RGBA", [*IMAGE.split(), IMAGE.getchannel(0)]), "PNG"),

@@ -169,8 +169,8 @@ def test_the_probe_accepts_only_what_pillow_sees_as_upright_and_that_size(addres
     rng = np.random.default_rng(0)
     ordinary = [encode(picture(0)), encode(picture(0).convert("L"), progressive=True)]
     odd = odd_files()
-    ordinary += [odd[name] for name in ("JPEG0", "JPEG1", "trailer", "restarts")]
-    files = ordinary + list(odd.values()) + [ordinary[3][:cut] for cut in range(len(ordinary[3]))]
+    ordinary += [odd[name] for name in ("JPEG0", "JPEG1", "upright xmp", "trailer", "restarts")]
+    files = ordinary + list(odd.values()) + [odd["JPEG1"][:cut] for cut in range(len(odd["JPEG1"]))]
     for _ in range(3000):
         changed = np.frombuffer(odd[f"JPEG{rng.choice([1, 6])}"], np.uint8).copy()
         changed[rng.integers(0, 250, 2)] = rng.choice([0, 1, 6, 255, rng.integers(256)], 2)

@@ -93,7 +93,7 @@ class Feed:
         jpegs, given, sizes = self._read(work, missing)
 
         areas = sizes.prod(axis=1)
-        for_dali = (areas > 0) & smallest_within(areas, self._most_pixels) & ~is_strip(sizes)
+        for_dali = (areas > 0) & smallest_within(areas, self._most_pixels) & ~is_strip(sizes.T)
         if pillow_only or (setup.cache and not setup.cache.full):
             for_dali[:] = False
         if self.refused:
