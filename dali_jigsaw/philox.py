@@ -33,15 +33,18 @@ class Stream(IntEnum):
 
 def philox(key: int, *counter: ArrayLike) -> np.ndarray:
     """The four 32-bit words (as uint64, on a last axis) for four broadcast counter words."""
-    state = np.stack(np.broadcast_arrays(*(np.asarray(word, np.uint32) for word in counter)))
+    shape = np.broadcast_shapes(*map(np.shape, counter))
     # Words 0 and 2 go together, as do 1 and 3, which makes a round three NumPy calls.
-    even, odd = state[::2].reshape(2, -1), state[1::2].reshape(2, -1)
+    even, odd = np.empty((2, 2, *shape), np.uint32)
+    even[0], odd[0], even[1], odd[1] = counter
+    even, odd = even.reshape(2, -1), odd.reshape(2, -1)
     keys = (np.array([[key & 0xFFFFFFFF], [key >> 32]], np.uint64) + _KEY_STEPS).astype(np.uint32)
     for round_key in keys:
         halves = (even[::-1] * _MULTIPLIERS).astype("<u8", copy=False).view("<u4")
         even, odd = halves[:, 1::2] ^ odd ^ round_key, halves[:, ::2]
-    drawn = np.stack([even[0], odd[0], even[1], odd[1]], axis=-1, dtype=np.uint64)
-    return drawn.reshape(*state.shape[1:], 4)
+    drawn = np.empty((even.shape[1], 4), np.uint64)
+    drawn[:, 0], drawn[:, 1], drawn[:, 2], drawn[:, 3] = even[0], odd[0], even[1], odd[1]
+    return drawn.reshape(*shape, 4)
 
 
 def words(

@@ -15,7 +15,7 @@ struct Size {
   int height = 0, width = 0;  // both 0 for "no"
 };
 
-// The orientation in an EXIF block's first directory: 0 if it has none, -1 if that is unclear.
+// What an EXIF block's first directory says: 1 for upright, 0 for nothing, -1 for anything else.
 inline int ExifOrientation(const uint8_t *tiff, size_t size) {
   if (size < 8 || tiff[0] != tiff[1] || (tiff[0] != 'I' && tiff[0] != 'M')) return -1;
   auto number = [&](size_t at, int bytes) {
@@ -30,9 +30,8 @@ inline int ExifOrientation(const uint8_t *tiff, size_t size) {
   for (at += 2; entries > 0; entries--, at += 12) {
     if (at + 12 > size) return -1;
     if (number(at, 2) != 0x112) continue;
-    if (orientation != 0 || number(at + 2, 2) != 3 || number(at + 4, 4) != 1) return -1;
-    orientation = static_cast<int>(number(at + 8, 2));
-    if (orientation == 0) orientation = 1;  // some cameras write 0 for upright
+    if (number(at + 2, 2) != 3 || number(at + 4, 4) != 1 || number(at + 8, 2) > 1) return -1;
+    orientation = 1;  // some cameras write 0 for upright
   }
   return orientation;
 }

@@ -1,5 +1,5 @@
 // Antialiased bilinear resampling of one patch of an image, equal to the bit to the same patch of
-// Pillow's whole resized image: 22-bit weights, columns before rows, 8 bits between the passes.
+// Pillow's whole resized image: 22-bit weights, across and then down, 8 bits between the passes.
 #pragma once
 
 #include <algorithm>

@@ -32,7 +32,8 @@ def load_crop(setup: Setup, index: int, given: Given, crop_words: np.ndarray) ->
     with decoded(sample_of(setup, index, given)) as image:
         resized = fill_cache(setup, index, image)
         if resized is None:
-            # Each row's channels apart, since the tiler's planes are then plain copies.
-            rows = resized_crop(image, puzzle, crop_words).tobytes("raw", "RGB;L")
-            return np.frombuffer(rows, np.uint8).reshape(puzzle.crop, 3, -1).transpose(0, 2, 1)
+            # Channel by channel, so that the tiler's planes are plain copies.
+            crop = resized_crop(image, puzzle, crop_words)
+            planes = np.frombuffer(b"".join(crop.tobytes("raw", band) for band in "RGB"), np.uint8)
+            return planes.reshape(3, puzzle.crop, puzzle.crop).transpose(1, 2, 0)
     return crop_of_resized(resized, puzzle, crop_words)

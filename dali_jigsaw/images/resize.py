@@ -1,4 +1,8 @@
-"""Resize with Pillow, and take the plan's crop."""
+"""Resize with Pillow, and take the plan's crop.
+
+The two passes are always asked for one by one, across and then down. Left to itself Pillow 13 swaps
+them for tall images, which rounds differently, and a puzzle must not change with Pillow's version.
+"""
 
 from __future__ import annotations
 
@@ -24,7 +28,8 @@ def is_strip(size: Any) -> Any:
 
 def resize_whole(image: Image.Image, puzzle: Puzzle) -> np.ndarray:
     height, width = resized_sizes(puzzle, np.array([image.height, image.width])).tolist()
-    return np.asarray(image.resize((width, height), _BILINEAR))
+    narrowed = image.resize((width, image.height), _BILINEAR)
+    return np.asarray(narrowed.resize((width, height), _BILINEAR))
 
 
 def crop_of_resized(resized: np.ndarray, puzzle: Puzzle, crop_words: np.ndarray) -> np.ndarray:
@@ -36,7 +41,7 @@ def resized_crop(image: Image.Image, puzzle: Puzzle, crop_words: np.ndarray) -> 
     """The crop of the resized image, computing little else.
 
     `resize(box=)` would be simpler, but it holds the box in float32 and so rounds some pixels the
-    other way. Taking Pillow's two passes one at a time keeps every pixel exact.
+    other way. Cropping between the passes keeps every pixel exact.
     """
     resized = resized_sizes(puzzle, np.array([image.height, image.width]))
     height, width = resized.tolist()
@@ -48,12 +53,9 @@ def resized_crop(image: Image.Image, puzzle: Puzzle, crop_words: np.ndarray) -> 
         across, down = image.width / width, image.height / height
         left, right = _reach(x, side, across, image.width)
         part = image.crop((left, top, right, bottom))
-        box = (
-            x * across - left,
-            y * down - top,
-            min((x + side) * across - left, part.width),
-            min((y + side) * down - top, part.height),
-        )
+        box = x * across - left, 0, min((x + side) * across - left, part.width), part.height
+        part = part.resize((side, part.height), _BILINEAR, box)
+        box = 0, y * down - top, side, min((y + side) * down - top, part.height)
         return part.resize((side, side), _BILINEAR, box)
 
     rows = image if height <= width else image.crop((0, top, image.width, bottom))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import threading
 from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -62,6 +63,8 @@ class Feed:
         )
         self._no_jpeg = TensorCPU(_blank_jpeg())
         self._no_pixels = TensorCPU(np.zeros((1, 1, 3), np.uint8), "HWC")
+        # Two threads in many small NumPy calls spend their time trading Python's lock.
+        self._planning = threading.Lock()
         self._work: Iterator[Work] = iter(())
         self._coming: deque[Future[Prepared]] = deque()
         self.refused: set[int] = set()  # samples that looked fine, but that DALI failed on
@@ -87,7 +90,8 @@ class Feed:
 
     def prepare(self, work: Work, pillow_only: bool = False) -> Prepared:
         setup, indices = self._setup, work.job.indices
-        plan = setup.planner.draw(work.job.epoch, indices)
+        with self._planning:
+            plan = setup.planner.draw(work.job.epoch, indices)
         pixels = setup.cache.get(indices) if setup.cache else [None] * len(indices)
         missing = np.flatnonzero([image is None for image in pixels])
         jpegs, given, sizes = self._read(work, missing)
