@@ -5,6 +5,7 @@ from __future__ import annotations
 import textwrap
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from PIL import Image
 
@@ -97,7 +98,7 @@ def _summary(timings: dict[str, Timing], hardware: str) -> str:
 
 def sweeps(bench: Bench) -> str:
     data = bench.data
-    groups = [
+    groups: list[dict[str, tuple[Path, dict[str, Any]]]] = [
         {f"{n} thread(s) or worker(s)": (data, {"num_workers": n}) for n in (1, 2, 4)},
         {f"batch size {size}": (data, {"batch_size": size}) for size in (16, 64, 256)},
         {f"short side {side}": (_rescaled(bench, side), {}) for side in (256, 512, 1024)},

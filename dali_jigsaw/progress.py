@@ -13,8 +13,9 @@ class Progress(tqdm):
 
     monitor_interval = 0
 
-    def __init__(self, *args: Any, disable: bool | None = None, **options: Any) -> None:
-        super().__init__(*args, disable=disable, dynamic_ncols=True, **options)
+    def __init__(self, *args: Any, **options: Any) -> None:
+        options = {"disable": None, "dynamic_ncols": True, **options}
+        super().__init__(*args, **options)
 
 
 Progress.set_lock(threading.RLock())

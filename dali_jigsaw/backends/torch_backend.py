@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import atexit
 import contextlib
 import math
 import signal
 import threading
+import time
 import warnings
 from collections import deque
 from collections.abc import Iterator, Sequence
@@ -125,13 +127,16 @@ class TorchBackend:
         # The thread that pins memory takes the current device, which must be this rank's.
         device = self._setup.device
         with torch.cuda.device(device) if device.type == "cuda" else contextlib.nullcontext():
-            self._replies = iter(self._loader)
+            first, self._replies = self._replies is None, iter(self._loader)
+        if first:  # after DataLoader's exit handlers, so as to run before they wait for the workers
+            atexit.register(self.close)
 
     def next(self) -> Batch:
         reply = next(self._replies)
         return make_batch(self._setup, self._requests.sent.popleft(), reply)
 
     def close(self) -> None:
+        atexit.unregister(self.close)
         # DataLoader has no public way to stop its workers, short of being garbage collected.
         replies, self._replies = self._replies, None
         self._loader._iterator = None
@@ -151,8 +156,9 @@ def _stop_feeding(queue: Any) -> None:
     """A queue's thread blocks for good on a full pipe whose worker has died, so empty the pipe."""
     feeder: threading.Thread | None = queue._thread
     queue.close()
-    while feeder and feeder.is_alive():
-        with contextlib.suppress(OSError, ValueError, TypeError):
+    deadline = time.monotonic() + 10
+    while feeder and feeder.is_alive() and time.monotonic() < deadline:
+        with contextlib.suppress(OSError, ValueError, TypeError, AttributeError):
             if queue._reader.poll():
                 queue._reader._read(queue._reader.fileno(), 2**20)
         feeder.join(0.001)

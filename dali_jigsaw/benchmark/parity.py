@@ -48,7 +48,13 @@ def measure_parity(source: Any, images: int, **options: Any) -> Parity:
         "dtype": torch.float32,
         "world_size": 1,
     }
-    plain = {**options, "backend": "torch", "device": "cpu", "num_workers": 0, "cache": None}
+    plain: dict[str, Any] = {
+        **options,
+        "backend": "torch",
+        "device": "cpu",
+        "num_workers": 0,
+        "cache": None,
+    }
     seen, equal, largest, total = 0, True, 0.0, 0.0
     with JigsawLoader(source, **options) as loader, JigsawLoader(source, **plain) as reference:
         for ours, theirs in zip(loader, reference, strict=False):

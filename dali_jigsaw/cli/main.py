@@ -66,8 +66,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except _MISTAKES as error:
         if os.environ.get("DALI_JIGSAW_TRACEBACK"):
             raise
-        named = isinstance(error, OSError) and error.filename and error.strerror
-        _report(f"error: {f'{error.filename}: {error.strerror}' if named else error}")  # type: ignore[attr-defined]
+        message = str(error)
+        if isinstance(error, OSError) and error.filename and error.strerror:
+            message = f"{error.filename}: {error.strerror}"
+        _report(f"error: {message}")
         return 1
 
 

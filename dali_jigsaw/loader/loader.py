@@ -285,10 +285,7 @@ class JigsawLoader:
             return self._stream
         if self._ranks is None:
             ranks = placement.resolve_ranks(*self._given_ranks)
-            settings = (
-                f"seed={self.seed}, batch_size={self.batch_size}, {len(self.dataset)} samples"
-            )
-            placement.check_ranks_agree(*ranks, settings)
+            placement.check_seeds_agree(*ranks, self.seed, f"{len(self.dataset)}-{self.fixed}")
             self._ranks = ranks
         make_backend: Callable[[Setup], Backend]
         if self.tiler is None:
@@ -318,8 +315,9 @@ class JigsawLoader:
             return None
         key = self.dataset.identity()
         if key is None:  # only the ranks of one job are known to have the same dataset
-            job = os.environ.get("MASTER_PORT"), os.getppid(), self._fingerprint
-            key = repr(job) if self.world_size > 1 else uuid.uuid4().hex
+            key = uuid.uuid4().hex
+            if self.world_size > 1 and self._fingerprint["probes"]:
+                key = repr((os.environ.get("MASTER_PORT"), os.getppid(), self._fingerprint))
         budget = free_memory() // 2 if self._cache_bytes is None else self._cache_bytes
         return memory_cache.MemoryCache(f"{self.puzzle.resize} {key}", len(self.dataset), budget)
 

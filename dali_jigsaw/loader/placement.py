@@ -25,11 +25,6 @@ def resolve_ranks(rank: int | None, world_size: int | None) -> tuple[int, int]:
         found = dist.get_rank(), dist.get_world_size()
     else:
         found = _from_environment("RANK", 0), _from_environment("WORLD_SIZE", 1)
-    if rank is None and world_size not in (None, found[1]):
-        raise ValueError(
-            f"world_size={world_size} was given without rank, and this job has {found[1]} "
-            "process(es), so the rank is unknown; pass both."
-        )
     world_size = found[1] if world_size is None else world_size
     rank = found[0] if rank is None else rank
     if not 0 <= rank < world_size:
@@ -72,29 +67,27 @@ def default_workers(backend: str) -> int:
     return min(max(1, share), _MOST_DEFAULT_WORKERS[backend])
 
 
-def check_ranks_agree(rank: int, world_size: int, settings: str) -> None:
-    """Raise if another rank of the process group has other settings for its loader.
+def check_seeds_agree(rank: int, world_size: int, seed: int, kind: str) -> None:
+    """Raise if another rank of the process group has another seed for its loader of this `kind`.
 
     Through the group's store and not a collective, which would hang if only some ranks iterate
     and would need a GPU under NCCL. A rank waits briefly for the others, and then goes on.
     """
-    if not in_group() or (rank, world_size) != (dist.get_rank(), dist.get_world_size()):
-        return
-    if world_size == 1:
+    if world_size == 1 or not in_group() or (rank, world_size) != resolve_ranks(None, None):
         return
     store = dist.distributed_c10d._get_default_store()
-    turn = store.add(f"dali_jigsaw/turns/{rank}", 1)  # pairs up each rank's nth loader
-    store.set(f"dali_jigsaw/{turn}/{rank}", settings)
+    turn = store.add(f"dali_jigsaw/{kind}/turns/{rank}", 1)  # pairs up each rank's nth loader
+    store.set(f"dali_jigsaw/{kind}/{turn}/{rank}", str(seed))
     deadline = time.monotonic() + _SECONDS_FOR_OTHER_RANKS
     for other in range(world_size) if rank == 0 else [0]:
-        key = f"dali_jigsaw/{turn}/{other}"
+        key = f"dali_jigsaw/{kind}/{turn}/{other}"
         while not (there := store.check([key])) and time.monotonic() < deadline:
             time.sleep(0.01)
-        if there and (theirs := store.get(key).decode()) != settings:
+        if there and (theirs := int(store.get(key))) != seed:
             raise ValueError(
-                f"Rank {rank} has {settings}, but rank {other} has {theirs}, so they would "
-                "repeat some samples and miss others; give every rank the same seed and data "
-                "(the loader already gives each rank its own puzzles)."
+                f"Rank {rank} has seed={seed}, but rank {other} has seed={theirs}, so they would "
+                "repeat some samples and miss others; give every rank the same seed (each "
+                "already gets its own puzzles)."
             )
 
 

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import atexit
 import dataclasses
-import os
 import threading
-import weakref
 from collections.abc import Callable, Iterator
+from multiprocessing.util import Finalize
 
 import numpy as np
 
@@ -31,7 +30,6 @@ class Stream:
         self._window: ShardWindow | None = None
         self._head: tuple[int, int] | None = None  # what the backend will give next
         self._held: Batch | None = None
-        self._pid = os.getpid()
 
     def take(self, epoch: int, position: int) -> Batch:
         held, self._held = self._held, None
@@ -67,8 +65,6 @@ class Stream:
         )
 
     def close(self) -> None:
-        if self._pid != os.getpid():  # a forked worker's copy owns nothing
-            return
         self._stop()
         if self._setup.cache:
             self._setup.cache.close()
@@ -100,7 +96,8 @@ def close_with(owner: object, stream: Stream) -> Callable[[], object]:
         else:
             stream.close()
 
-    finalizer = weakref.finalize(owner, close)
-    # Registered again so as to run before multiprocessing's exit handler, which waits for workers.
-    atexit.register(finalizer)
+    # multiprocessing's finalizer and not weakref's: it also runs when a child process ends, before
+    # that waits for its workers, and never in a forked copy.
+    finalizer = Finalize(owner, close, exitpriority=100)
+    atexit.register(finalizer)  # before DALI's own exit handler
     return finalizer

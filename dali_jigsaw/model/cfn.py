@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import numbers
 from typing import Any
 
 import torch
@@ -46,7 +45,7 @@ class CFN(nn.Module):
         super().__init__()
         one_of("backbone", backbone, BACKBONES)
         one_of("variant", variant, trunks.VARIANTS)
-        if not isinstance(width, numbers.Real) or not 0.01 <= width <= 16:
+        if not 0.01 <= width <= 16:
             raise ValueError(f"width={width!r} must be a factor from 0.01 to 16.")
         paper = variant == "paper"
         fc6 = whole_number(

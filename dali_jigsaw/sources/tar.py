@@ -32,7 +32,8 @@ def find_samples(file: IO[bytes]) -> tuple[list[Member], str]:
     `key.jpg`, then `key.seg.png` is its annotation and no sample; `key.cls` is its label.
     """
     members, damage = _members(file)
-    labels, best, images = {}, {}, []
+    labels, images = {}, []
+    best: dict[str, int] = {}
     for member in members:
         folder, _, base = member.name.rpartition("/")
         stem, dot, rest = base.partition(".")

@@ -70,7 +70,7 @@ def probe(
         some.indices.sort()
     _calibrate(list(trunks.values()), batches(some))
     (train_x, train_y), (val_x, val_y) = (_features(trunks, batches(s)) for s in (train, held_out))
-    result = {
+    result: dict[str, Any] = {
         "format_version": 1,
         "classes": len(train.classes),
         "train_images": len(train_y),

@@ -42,7 +42,7 @@ class Stepper:
     def __init__(self, model: nn.Module, settings: Settings, team: Team) -> None:
         self._settings, self._team = settings, team
         device = team.device
-        self.model = model.to(device).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.model = model.to(device).to(memory_format=torch.channels_last)
         self.dtype = choose_precision(settings.precision, device)
         self.optimizer = _make_optimizer(self.model, settings, device.type in ("cpu", "cuda"))
         self.scaler = torch.amp.GradScaler(device.type, enabled=self.dtype == torch.float16)
@@ -97,7 +97,7 @@ class Stepper:
 
 
 def _make_optimizer(model: nn.Module, settings: Settings, fused: bool) -> torch.optim.Optimizer:
-    groups = [
+    groups: list[dict[str, Any]] = [
         {"params": [p for p in model.parameters() if p.ndim > 1]},
         {"params": [p for p in model.parameters() if p.ndim <= 1], "weight_decay": 0.0},
     ]

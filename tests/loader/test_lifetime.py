@@ -134,3 +134,18 @@ def test_the_process_ends_cleanly_in_the_middle_of_an_epoch(photos, name, ending
             process.kill()
     assert process.returncode == (-signal.SIGINT if ending == "interrupt" else 0), errors
     assert errors.count(b"Traceback") == (ending == "interrupt"), errors
+
+
+def test_a_child_process_that_leaves_its_loader_open_still_ends(photos):
+    code = """
+        import multiprocessing, sys
+        from dali_jigsaw import JigsawLoader
+        def rank():
+            global loader
+            loader = JigsawLoader(sys.argv[1], batch_size=4, backend="torch", device="cpu")
+            next(iter(loader))
+        child = multiprocessing.get_context("fork").Process(target=rank)
+        child.start(), child.join(60), child.kill()
+        print(child.exitcode)
+    """
+    assert python(code, photos).stdout == "0\n"
