@@ -6,8 +6,6 @@ Exits with 1 where a loader fails, or does not give the reference's puzzles.
 from __future__ import annotations
 
 import argparse
-import contextlib
-import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -18,11 +16,16 @@ from ..benchmark.comparison import compare
 from ..benchmark.parity import Parity
 from ..permutations import count_or_file
 from ..puzzle import Puzzle
-from ..sources import open_source
 from ..storage import refuse_inside
-from ..synthetic import write_scenes
 from ..tiler import DTYPES
-from .flags import DATA_HELP, add_puzzle_flags, given_puzzle, height_by_width, positive
+from .flags import (
+    DATA_HELP,
+    add_puzzle_flags,
+    data_or_scenes,
+    given_puzzle,
+    height_by_width,
+    positive,
+)
 from .output import printable, table, write_json
 
 
@@ -74,12 +77,7 @@ def run(options: argparse.Namespace) -> int:
         "puzzle": Puzzle(**given_puzzle(options)),
         "permutations": count_or_file(options.permutations),
     }
-    with contextlib.ExitStack() as stack:
-        data = options.data
-        if data is None:
-            folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="dali_jigsaw-"))
-            data = write_scenes(Path(folder), range(256), (500, 375))
-        source = open_source(data)
+    with data_or_scenes(options.data, 256, (500, 375)) as source:
         refuse_inside(options.out, source.folder)
         options.out.mkdir(parents=True, exist_ok=True)
         what = f"{len(source):,} {'images' if options.data else 'synthetic scenes'}"

@@ -3,12 +3,17 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 import dataclasses
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 from ..machine import usable_cores
 from ..puzzle import NORMALIZATIONS, Puzzle
-from ..sources import DEFAULT_SHARD_BYTES
+from ..sources import DEFAULT_SHARD_BYTES, Source, open_source
+from ..synthetic import write_scenes
 
 DATA_HELP = "a folder of images, a list file, or shards (a folder or a quoted pattern)"
 
@@ -69,3 +74,13 @@ def add_reading_flags(parser: argparse.ArgumentParser) -> None:
         metavar="N",
         help="refuse a shard that inflates past this (default 2 GiB)",
     )
+
+
+@contextlib.contextmanager
+def data_or_scenes(data: str | None, count: int, size: tuple[int, int]) -> Iterator[Source]:
+    """The data that was named, or else synthetic scenes in a temporary folder."""
+    if data is not None:
+        yield open_source(data)
+        return
+    with tempfile.TemporaryDirectory(prefix="dali_jigsaw-") as folder:
+        yield open_source(write_scenes(Path(folder), range(2000, 2000 + count), size))

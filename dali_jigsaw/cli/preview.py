@@ -6,8 +6,6 @@ With a checkpoint, also the model's reassembly.
 from __future__ import annotations
 
 import argparse
-import contextlib
-import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -17,13 +15,11 @@ from ..permutations import count_or_file, resolve_permutations
 from ..philox import MAX_EPOCH, MAX_SEED
 from ..plan import Planner
 from ..puzzle import Puzzle
-from ..sources import open_source
 from ..sources.base import spread
 from ..storage import refuse_inside
-from ..synthetic import write_scenes
 from ..tools.preview import preview
 from ..training.transfer import model_of, read_checkpoint
-from .flags import DATA_HELP, add_puzzle_flags, given_puzzle, positive
+from .flags import DATA_HELP, add_puzzle_flags, data_or_scenes, given_puzzle, positive
 from .output import printable
 
 
@@ -66,14 +62,7 @@ def run(options: argparse.Namespace) -> int:
         table = np.asarray(resolve_permutations(count_or_file(options.permutations), puzzle.grid))
     planner = Planner(puzzle, table, whole_number("seed", options.seed, 0, MAX_SEED))
     epoch = whole_number("epoch", options.epoch, 0, MAX_EPOCH)
-    with contextlib.ExitStack() as stack:
-        data = options.data
-        if data is None:
-            folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="dali_jigsaw-"))
-            data = write_scenes(
-                Path(folder), range(2000, 2000 + max(16, options.count)), (528, 480)
-            )
-        source = open_source(data)
+    with data_or_scenes(options.data, max(16, options.count), (528, 480)) as source:
         refuse_inside(options.out, source.folder)
         indices = options.indices or spread(len(source), options.count)
         for index in indices:

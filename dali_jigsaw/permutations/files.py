@@ -97,8 +97,7 @@ def _read_text(path: Path) -> tuple[np.ndarray, list[int]]:
                 f"{path}: row {row + 1} (line {lines[row]}) has {width} numbers where others "
                 f"have {usual}; mend it."
             )
-    table = np.array(rows)
-    return (table[:, 1:] if _has_index_column(table) else table), lines
+    return _without_index_column(np.array(rows)), lines
 
 
 def _split(text: str) -> list[list[str]]:
@@ -134,10 +133,15 @@ def _starts_with_column_numbers(rows: list[list[float]]) -> bool:
     return all(min(row) != first[0] for row in rows[1:]) or (first[0] == 0 and first in rows[2:])
 
 
-def _has_index_column(table: np.ndarray) -> bool:
+def _without_index_column(table: np.ndarray) -> np.ndarray:
+    """One column too many for a square grid is an index, if it counts up or the rest fit."""
     width = table.shape[1] - 1
     if width < 4 or math.isqrt(width) ** 2 != width:
-        return False
-    ordered = np.sort(table[:, 1:], axis=1)
-    whole = (np.diff(ordered, axis=1) == 1).all(axis=1) & (ordered[:, 0] <= 1)
-    return _counts_up(table[:, 0].tolist()) or bool(whole.mean() > 0.5)
+        return table
+    for column in (0, width):
+        rest = np.delete(table, column, axis=1)
+        ordered = np.sort(rest, axis=1)
+        whole = (np.diff(ordered, axis=1) == 1).all(axis=1) & (ordered[:, 0] <= 1)
+        if whole.mean() > 0.5 or (len(table) > 1 and _counts_up(table[:, column].tolist())):
+            return rest
+    return table

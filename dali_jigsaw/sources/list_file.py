@@ -146,5 +146,8 @@ def _exists(path: str, root: str) -> bool:
 
 def _as_on_disk(path: str, root: str) -> str:
     """A list from Windows has backslashes, and perhaps a legacy encoding."""
-    rewritten = from_legacy(path).replace("\\", "/")
+    path, rewritten = (
+        os.fsdecode(text.encode(errors="surrogateescape"))  # whatever the locale can spell
+        for text in (path, from_legacy(path).replace("\\", "/"))
+    )
     return path if rewritten == path or os.path.lexists(os.path.join(root, path)) else rewritten
