@@ -1,6 +1,6 @@
 // Decides whether DALI may decode a file, and finds its size.
 //
-// The answer is yes only for a whole, upright, 8-bit grey or three-channel JPEG, where DALI and
+// The answer is yes only for a whole, upright, 8-bit grey or YCbCr JPEG, where DALI and
 // Pillow give the same pixels. Any doubt is a no: Pillow then decodes the file or names its fault.
 #pragma once
 
@@ -69,7 +69,7 @@ inline Size ProbeJpeg(const uint8_t *at, size_t size) {
   if (size < 4 || at[0] != 0xFF || at[1] != 0xD8) return {};
   Size found;
   int exif_blocks = 0, orientation = 0, scans = 0;
-  bool progressive = false, xmp_turns = false;
+  bool progressive = false, xmp_turns = false, not_ycbcr = false, colour = false;
   for (at += 2; end - at >= 2 && at[0] == 0xFF;) {
     const int marker = at[1];
     if (marker == 0xFF) {  // padding
@@ -78,7 +78,7 @@ inline Size ProbeJpeg(const uint8_t *at, size_t size) {
     }
     if (marker == 0xD9) {
       const bool upright = orientation == 1 || (orientation == 0 && !xmp_turns);
-      return scans > 0 && upright && exif_blocks <= 1 ? found : Size{};
+      return scans > 0 && upright && exif_blocks <= 1 && !(colour && not_ycbcr) ? found : Size{};
     }
     if (end - at < 4) return {};
     const ptrdiff_t length = (at[2] << 8 | at[3]) - 2;
@@ -91,6 +91,8 @@ inline Size ProbeJpeg(const uint8_t *at, size_t size) {
       if (found.height || length < 6 || body[0] != 8 || (body[5] != 1 && body[5] != 3)) return {};
       found = {body[1] << 8 | body[2], body[3] << 8 | body[4]};
       if (!found.height || !found.width) return {};
+      colour = body[5] == 3;
+      not_ycbcr |= length > 6 && body[6] == 'R';
       progressive = marker == 0xC2;
     } else if (marker == 0xDA) {
       if (!found.height || (scans++ > 0 && !progressive)) return {};
@@ -99,6 +101,8 @@ inline Size ProbeJpeg(const uint8_t *at, size_t size) {
       if (scans > 0 && !progressive) return {};
     } else if (scans > 0 || ((marker & 0xF0) != 0xE0 && marker != 0xFE)) {
       return {};
+    } else if (marker == 0xEE && length >= 12 && text.substr(0, 5) == "Adobe" && body[11] == 0) {
+      not_ycbcr = true;
     } else if (marker == 0xE1 && text.substr(0, 6) == "Exif\0\0"sv) {
       exif_blocks++;
       orientation = ExifOrientation(body + 6, length - 6);

@@ -5,6 +5,8 @@ from __future__ import annotations
 import atexit
 import contextlib
 import math
+import multiprocessing
+import os
 import signal
 import threading
 import time
@@ -14,6 +16,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+import psutil
 import torch
 from torch.utils.data import DataLoader, Dataset, get_worker_info
 
@@ -116,7 +119,7 @@ class TorchBackend:
                 num_workers=setup.workers,
                 persistent_workers=setup.workers > 0,
                 multiprocessing_context=multiprocessing_context if setup.workers else None,
-                worker_init_fn=_leave_signals_to_the_parent,
+                worker_init_fn=_follow_the_parent,
                 pin_memory=setup.device.type == "cuda",
                 generator=torch.Generator(),  # or it would draw from the global one
             )
@@ -132,7 +135,13 @@ class TorchBackend:
             atexit.register(self.close)
 
     def next(self) -> Batch:
-        reply = next(self._replies)
+        try:
+            reply = next(self._replies)
+        except (ConnectionError, EOFError, FileNotFoundError) as error:  # while taking its batch
+            raise RuntimeError(
+                "A DataLoader worker died, perhaps killed for lack of memory; lower num_workers "
+                "or batch_size."
+            ) from error
         return make_batch(self._setup, self._requests.sent.popleft(), reply)
 
     def close(self) -> None:
@@ -168,8 +177,18 @@ def _unchanged(reply: Any) -> Any:
     return reply
 
 
-def _leave_signals_to_the_parent(worker: int) -> None:
+def _follow_the_parent(worker: int) -> None:
     """Ctrl-C and a scheduler's SIGTERM reach every process of a job, and the parent has yet to
-    save. A worker still ends when its parent closes the loader, or is gone."""
+    save. So a worker ends only when its parent closes the loader, or is gone."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    # DataLoader's own check is never reached by a worker that waits for the rest of a request.
+    threading.Thread(target=_exit_with_the_parent, daemon=True).start()
+
+
+def _exit_with_the_parent() -> None:
+    with contextlib.suppress(psutil.NoSuchProcess):
+        parent = psutil.Process(getattr(multiprocessing.parent_process(), "pid", None))
+        while parent.is_running() and parent.status() != psutil.STATUS_ZOMBIE:
+            time.sleep(1)
+    os._exit(1)

@@ -9,7 +9,7 @@ from typing import Any
 
 from ..backends import DecoderOptions
 from ..loader import JigsawLoader
-from ..loader.placement import default_workers
+from ..loader.placement import default_workers, parse_device, resolve_device
 from ..model import CFN
 from ..training.meter import Meter
 from ..training.settings import Settings
@@ -20,12 +20,15 @@ from .timing import Batches, Contender
 
 def loader_contender(source: Any, *, train: bool = False, **options: Any) -> Contender:
     make = functools.partial(_training if train else _loading, source, options)
+    card = resolve_device(parse_device(options.get("device"))).index
     if train:  # a step is slow, so the queue is kept full and draining it would show nothing
-        return Contender(make, prefetched=0)
+        return Contender(make, prefetched=0, card=card)
     if options["backend"] == "dali":
-        return Contender(make, prefetched=options.get("decoder", DecoderOptions()).prefetch + 4)
+        return Contender(
+            make, prefetched=options.get("decoder", DecoderOptions()).prefetch + 4, card=card
+        )
     workers = max(1, options.get("num_workers") or default_workers("torch"))
-    return Contender(make, prefetched=2 * workers, burst=workers)
+    return Contender(make, prefetched=2 * workers, burst=workers, card=card)
 
 
 def endless(loader: Iterable[Any]) -> Batches:

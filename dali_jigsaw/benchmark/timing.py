@@ -34,11 +34,13 @@ class Contender:
     Attributes:
         prefetched: How many batches it may have ready when left alone.
         burst: How many it finishes at once: one for each DataLoader worker.
+        card: The GPU that it runs on, if any.
     """
 
     make: Callable[[], Batches]
     prefetched: int = 3
     burst: int = 1
+    card: int | None = None
 
 
 @dataclass
@@ -137,6 +139,8 @@ def _serve(pipe: Connection, contender: Contender) -> None:
                 if what == "import":
                     why_no_dali()
                 elif what == "start":
+                    if contender.card is not None:
+                        torch.cuda.set_device(contender.card)
                     before, start = gpu_memory_in_use(), time.perf_counter()
                     next(batches := contender.make())
                     reply["first"] = time.perf_counter() - start

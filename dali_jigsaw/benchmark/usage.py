@@ -54,8 +54,8 @@ def wait_until_idle(pid: int) -> None:
 
 
 def gpu_memory_in_use() -> int | None:
-    """Of the whole card, since DALI's memory is not torch's. Neither gives any back."""
-    if not torch.cuda.is_available():
+    """Of the whole current card, since DALI's memory is not torch's. Neither gives any back."""
+    if not torch.cuda.is_initialized():
         return None
     free, total = torch.cuda.mem_get_info()
     return total - free

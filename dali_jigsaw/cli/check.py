@@ -43,4 +43,4 @@ def run(options: argparse.Namespace) -> int:
         print(printable(f"LEFT OUT {name}: Pillow cannot read this format"))
     if report["bad"]:
         print("Mend or remove the bad files, or train with --on-error skip.")
-    return 1 if report["bad"] or report["unsupported"] else 0
+    return 1 if report["bad"] or report["unsupported"] or not report["samples"] else 0

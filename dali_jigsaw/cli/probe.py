@@ -8,6 +8,7 @@ from pathlib import Path
 from ..errors import whole_number
 from ..loader.placement import parse_device, resolve_device
 from ..sources import open_source
+from ..storage import refuse_inside
 from ..training.probe import probe
 from ..training.transfer import read_trunk
 from .output import table, write_json
@@ -32,10 +33,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
+    trunk, data = read_trunk(options.checkpoint), open_source(options.data)
+    val = None if options.val is None else open_source(options.val)
+    for source in (data, val):
+        if options.json and source is not None:
+            refuse_inside(options.json, source.folder)
     result = probe(
-        read_trunk(options.checkpoint),
-        open_source(options.data),
-        open_source(options.val) if options.val else None,
+        trunk,
+        data,
+        val,
         size=whole_number("size", options.size, 48, 2048),
         device=resolve_device(parse_device(options.device)),
         seed=options.seed,

@@ -17,7 +17,7 @@ RARE_EXTENSIONS = (
     *(".psd", ".pcx", ".qoi", ".sgi", ".ras"),
 )
 
-_CLUTTER = ("__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information")
+_CLUTTER = ("__MACOSX", "lost+found", "@eaDir", "$RECYCLE.BIN", "System Volume Information")
 
 
 def readable_extensions() -> tuple[str, ...]:

@@ -9,8 +9,12 @@ from ..errors import UnreadableError
 from ..sources import Source
 
 DEFAULT_SHARE = 0.1
-_SMALL_ALLOWANCE = 100  # so that a few bad files do not stop a small data set
+_FEW_SAMPLES, _FEW_SHARDS = 100, 3  # so that a few bad files do not stop a small data set
 
+_FAULT = (
+    "That is too many to skip and looks like a storage fault; check the storage, or raise "
+    "max_bad_share."
+)
 _HOW_TO_SKIP = (
     'Mend or remove it, or pass on_error="skip" (--on-error skip) to leave such samples out; '
     "`dali-jigsaw check` lists them all."
@@ -27,18 +31,19 @@ class BadSamples:
         for shard, cause in self._source.damage.items():
             self._report(shard, cause, "Skipping what cannot be read of")
         if len(self._source) == 0:
-            raise UnreadableError("The shards hold no readable images; see `dali-jigsaw check`.")
+            raise UnreadableError(
+                "The shards hold no readable images; check that they are the right files."
+            )
+        lost, shards = self._source.lost_shards
+        if lost > self._allowed(shards, 1, _FEW_SHARDS):
+            raise UnreadableError(f"{lost} of {shards} shards could not be read at all. {_FAULT}")
 
     def check(self, batch: Batch, world_size: int) -> None:
         """Raise, or note the batch's failures."""
         if batch.job.epoch != self._epoch:
             self._epoch, self._in_epoch = batch.job.epoch, set()
         size = len(self._source)
-        if self._max_share is None:
-            allowed = max(DEFAULT_SHARE * size / world_size, min(_SMALL_ALLOWANCE, size / 2))
-        else:
-            allowed = self._max_share * size / world_size
-        allowed = min(allowed, size - 1)  # an epoch of nothing would loop for good
+        allowed = self._allowed(size, world_size, _FEW_SAMPLES)
         for row, cause in sorted(batch.failures.items()):
             index = int(batch.job.indices[row])
             self._report(self._source.name(index), cause, "Skipping")
@@ -46,10 +51,14 @@ class BadSamples:
             if len(self._in_epoch) > allowed:
                 raise UnreadableError(
                     f"{len(self._in_epoch)} of this epoch's {size // world_size} samples could "
-                    f"not be read, the latest being {self._source.name(index)} ({cause}). That is "
-                    "too many to skip and looks like a storage fault; check the storage, or raise "
-                    "max_bad_share."
+                    f"not be read, the latest being {self._source.name(index)} ({cause}). {_FAULT}"
                 )
+
+    def _allowed(self, count: int, world_size: int, few: int) -> float:
+        if self._max_share is None:
+            return max(DEFAULT_SHARE * count / world_size, min(few, count / 2))
+        # Never all of them, since an epoch of nothing would loop for good.
+        return min(self._max_share * count / world_size, max(0, count - 1))
 
     def _report(self, name: str, cause: str, action: str) -> None:
         if self._on_error == "raise":

@@ -46,8 +46,13 @@ def parse_device(device: torch.device | str | int | None) -> torch.device | None
 def resolve_device(device: torch.device | None) -> torch.device:
     if device is None:
         device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    if device.type == "cpu":
+        return torch.device("cpu")
     if device.type != "cuda":
-        return torch.device("cpu") if device.type == "cpu" else device
+        try:
+            return torch.empty(0, device=device).device
+        except (RuntimeError, AssertionError, ImportError):
+            raise ValueError(f"This torch cannot use device={str(device)!r}; pass 'cpu'.") from None
     count = torch.cuda.device_count() if torch.cuda.is_available() else 0
     if count == 0 or (device.index or 0) >= count:
         raise ValueError(

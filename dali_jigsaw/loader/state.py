@@ -12,6 +12,7 @@ from ..errors import whole_number
 from ..philox import MAX_EPOCH
 from ..plan import Planner
 from ..schedule import Schedule, WindowedSchedule
+from ..sources.base import same_data
 
 FORMAT_VERSION = 1
 
@@ -50,13 +51,13 @@ def read_position(state: Any, own: Mapping[str, Any]) -> tuple[int, int]:
         for key in ("seed", "shuffle", "puzzle", "permutations", "schedule")
         if state.get(key) != own[key]
     ]
-    if not _same_data(state.get("data"), own["data"]):
+    if not same_data(state.get("data"), own["data"]):
         differences.append(f"data set: {state.get('data')} in the state, {own['data']} here")
     if differences:
         raise ValueError(
             f"The state is from another loader, so it cannot give the rest of that epoch "
-            f"({'; '.join(differences)}). Make the loader as it was, or use set_epoch in place "
-            "of the state."
+            f"({'; '.join(differences)}). Use the data and settings that it had, or start "
+            "afresh without it."
         )
     epoch = whole_number("the state's epoch", state.get("epoch"), 0, MAX_EPOCH)
     position = whole_number(
@@ -78,12 +79,3 @@ def _both_sides(key: str, theirs: Any, ours: Any) -> str:
         names = [name for name in ours if theirs.get(name) != ours[name]]
         theirs, ours = (", ".join(f"{n}={side.get(n)!r}" for n in names) for side in (theirs, ours))
     return f"{key}: {theirs} in the state, {ours} here"
-
-
-def _same_data(theirs: Any, ours: Mapping[str, Any]) -> bool:
-    if not isinstance(theirs, Mapping) or any(
-        theirs.get(k) != ours[k] for k in ("samples", "names")
-    ):
-        return False
-    probes = list(zip(theirs.get("probes", ()), ours["probes"], strict=False))
-    return 2 * sum(a != b for a, b in probes) <= len(probes)

@@ -17,6 +17,7 @@ from ..schedule import Job, Schedule, WindowedSchedule
 from ..sources import ShardSource, ShardWindow
 
 _MOST_STAND_IN_TRIES = 1000
+_OWN_THREADS = ("dali_jigsaw", "Dummy", "QueueFeeder", "_pin_memory_loop")  # "Dummy" is DALI's
 
 
 class Stream:
@@ -90,7 +91,7 @@ def close_with(owner: object, stream: Stream) -> Callable[[], object]:
 
     def close() -> None:
         atexit.unregister(finalizer)
-        if threading.current_thread().name.startswith(("dali_jigsaw", "Dummy", "QueueFeeder")):
+        if any(name in threading.current_thread().name for name in _OWN_THREADS):
             # The collector ran on one of the stream's own threads, which cannot wait for itself.
             threading.Thread(target=stream.close).start()
         else:

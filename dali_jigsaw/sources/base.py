@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -40,7 +40,7 @@ class Source(ABC):
     def fingerprint(self) -> dict[str, Any]:
         """What tells this data from other data, wherever it is mounted.
 
-        `names` is a digest that must match. `probes` are the sizes or checksums of a few samples;
+        `names` is a digest that must match. `probes` are the checksums of a few samples;
         most must match, so that mending one file does not make another data set.
         """
 
@@ -65,8 +65,13 @@ class Source(ABC):
 
     @property
     def damage(self) -> dict[str, str]:
-        """Shards from which samples are missing, and why."""
+        """Shards or folders from which samples are missing, and why."""
         return {}
+
+    @property
+    def lost_shards(self) -> tuple[int, int]:
+        """How many shards gave no sample at all because of damage, and how many there are."""
+        return 0, 0
 
     @property
     def unsupported(self) -> Sequence[str]:
@@ -76,6 +81,15 @@ class Source(ABC):
     def extents(self, indices: np.ndarray) -> Extents | None:
         """For samples that are runs of bytes in files, where to read them in bulk."""
         return None
+
+
+def same_data(theirs: Any, ours: Mapping[str, Any]) -> bool:
+    """Whether a stored fingerprint is of the data that has ours."""
+    keys = ours.keys() - {"probes"}
+    if not isinstance(theirs, Mapping) or any(theirs.get(key) != ours[key] for key in keys):
+        return False
+    probes = list(zip(theirs.get("probes", ()), ours["probes"], strict=False))
+    return 2 * sum(a != b for a, b in probes) <= len(probes)
 
 
 def spread(size: int, count: int) -> list[int]:

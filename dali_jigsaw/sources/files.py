@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import os
 import stat
+import zlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -25,12 +26,14 @@ class FileSource(Source):
         *,
         folder: str | None = None,
         unsupported: Sequence[str] = (),
+        damage: dict[str, str] | None = None,
     ) -> None:
         self._paths = paths
         self._classes = list(classes)
         self._targets = targets
         self._folder = folder
         self._unsupported = unsupported
+        self._damage = damage or {}
 
     def __len__(self) -> int:
         return len(self._paths)
@@ -45,8 +48,8 @@ class FileSource(Source):
         return Extents(self._paths, indices, np.zeros_like(indices), np.full_like(indices, -1))
 
     def fingerprint(self) -> dict[str, Any]:
-        sizes = [stamp(self._paths[index])[0] for index in spread(len(self), 8)]
-        return {"names": self._paths.digest(), "probes": sizes}
+        probes = [checksum(self._paths[index]) for index in spread(len(self), 8)]
+        return {"names": self._paths.digest(), "probes": probes}
 
     def identity(self) -> str:
         paths = [self._paths[index] for index in spread(len(self), 256)]
@@ -65,8 +68,22 @@ class FileSource(Source):
         return self._folder
 
     @property
+    def damage(self) -> dict[str, str]:
+        return self._damage
+
+    @property
     def unsupported(self) -> Sequence[str]:
         return self._unsupported
+
+
+def checksum(path: str) -> int:
+    """Of a file's size and a piece from its middle; 0 if it cannot be read."""
+    try:
+        size = os.path.getsize(path)
+        length = min(size, 2**16)
+        return zlib.crc32(read_extent(path, (size - length) // 2, length), size & 0xFFFFFFFF)
+    except (OSError, ValueError):
+        return 0
 
 
 def stamp(path: str) -> tuple[int, ...]:

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from ..errors import describe
 from ..images.formats import RARE_EXTENSIONS, is_hidden, readable_extensions
 from .files import FileSource
 from .names import Names
@@ -24,6 +25,7 @@ class Listing:
     image_count: int = 0
     shards: list[str] = field(default_factory=list)
     unsupported: list[str] = field(default_factory=list)
+    damage: dict[str, str] = field(default_factory=dict)
 
 
 def search(root: str) -> Listing:
@@ -39,22 +41,33 @@ def search(root: str) -> Listing:
             continue
         seen.add(real)
         images = []
-        with os.scandir(os.path.join(root, relative)) as entries:
-            for entry in sorted(entries, key=lambda entry: entry.name):
-                path, lower = relative + entry.name, entry.name.lower()
-                if is_hidden(entry.name):
-                    continue
-                # Linked folders come last, so that a folder keeps its own name.
-                if entry.is_symlink() and os.path.isdir(entry.path):
-                    waiting.append(path + "/")
-                elif entry.is_dir(follow_symlinks=False):
-                    waiting.appendleft(path + "/")
-                elif lower.endswith(extensions):
-                    images.append(path)
-                elif lower.endswith(SHARD_EXTENSIONS):
-                    listing.shards.append(entry.path)
-                elif lower.endswith(RARE_EXTENSIONS):
-                    listing.unsupported.append(entry.path)
+        try:
+            with os.scandir(os.path.join(root, relative)) as found:
+                entries = sorted(found, key=lambda entry: entry.name)
+        except OSError as error:
+            if not relative:
+                raise
+            listing.damage[os.path.join(root, relative)] = describe(error)
+            continue
+        for entry in entries:
+            path, lower = relative + entry.name, entry.name.lower()
+            if is_hidden(entry.name):
+                continue
+            # Linked folders come last, so that a folder keeps its own name.
+            if entry.is_symlink() and os.path.isdir(entry.path):
+                waiting.append(path + "/")
+            elif entry.is_dir(follow_symlinks=False):
+                waiting.appendleft(path + "/")
+            elif lower.endswith(extensions):
+                images.append(path)
+            elif lower.endswith(SHARD_EXTENSIONS):
+                listing.shards.append(entry.path)
+            elif lower.endswith(RARE_EXTENSIONS):
+                listing.unsupported.append(entry.path)
+            elif entry.is_symlink() and not os.path.exists(entry.path):
+                warnings.warn(
+                    f"{entry.path} is a link to nothing; is a disk not mounted?", stacklevel=1
+                )
         if images:
             listing.images[relative.rstrip("/")] = "\0".join(images) + "\0"
             listing.image_count += len(images)
@@ -75,7 +88,14 @@ def image_folder(listing: Listing) -> FileSource:
     )
     packed = b"".join(os.fsencode(listing.images[folder]) for folder in folders)
     paths = Names(np.frombuffer(packed, np.uint8), listing.root)
-    return FileSource(paths, classes, targets, folder=listing.root, unsupported=listing.unsupported)
+    return FileSource(
+        paths,
+        classes,
+        targets,
+        folder=listing.root,
+        unsupported=listing.unsupported,
+        damage=listing.damage,
+    )
 
 
 def warn_unsupported(place: str, paths: list[str]) -> None:

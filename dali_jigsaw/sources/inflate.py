@@ -108,7 +108,12 @@ def _chunks(path: str) -> Iterator[bytes]:
                     if not (data := data.lstrip(b"\0")):
                         break
                     inflater = zlib.decompressobj(wbits=31)
-                yield inflater.decompress(data, _STEP_OUT)
+                before = inflater.copy()
+                try:
+                    yield inflater.decompress(data, _STEP_OUT)
+                except zlib.error:  # the failed call's output is lost, so creep up to the fault
+                    yield from (before.decompress(data[at : at + 1]) for at in range(len(data)))
+                    raise
                 data = inflater.unused_data if inflater.eof else inflater.unconsumed_tail
     yield inflater.flush()
     if not inflater.eof:

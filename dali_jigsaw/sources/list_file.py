@@ -23,7 +23,7 @@ _KNOWN = (*EXTENSIONS, *RARE_EXTENSIONS, *SHARD_EXTENSIONS)
 _PATH_THEN_LABEL = re.compile(
     rf"(.*(?:{'|'.join(map(re.escape, _KNOWN))}))[\s,;|]+(.*)", re.IGNORECASE
 )
-_LABEL_HEADINGS = re.compile(r"label|class|target|category", re.IGNORECASE)
+_LABEL_HEADINGS = re.compile(r"label|class|target|category|species|synset|wnid|^y$", re.IGNORECASE)
 _MOST_TITLE_LINES = 20
 
 Split = Callable[[str], tuple[str, str]]
@@ -77,17 +77,19 @@ def _find_layout(text: str, header: str, root: str) -> Split | None:
     """How to split lines like this one, or None if it holds no path."""
     if "\0" in text:
         return None
-    if _exists(_split_plain(text)[0], root) and not any(mark in header for mark in "\t,;|"):
-        return _split_plain
-    for delimiter in "\t,;|":
-        cells = _cells(text, delimiter)
-        columns = [at for at, cell in enumerate(cells) if _exists(cell, root)] or [
-            at for at, cell in enumerate(cells) if cell.lower().endswith(_KNOWN)
-        ]
-        if len(cells) > 1 and columns:
-            return _table_layout(delimiter, columns[0], _cells(header, delimiter), len(cells))
-    path = _split_plain(text)[0]
-    return _split_plain if path.lower().endswith(_KNOWN) or _exists(path, root) else None
+
+    def has_extension(path: str) -> bool:
+        return path.lower().endswith(_KNOWN)
+
+    # A file that exists is the better evidence, since a name may hold a delimiter.
+    for is_path in (lambda path: _exists(path, root), has_extension):
+        for delimiter in "\t,;|":
+            cells = _cells(text, delimiter)
+            if len(cells) > 1 and (columns := [at for at, c in enumerate(cells) if is_path(c)]):
+                return _table_layout(delimiter, columns[0], _cells(header, delimiter), len(cells))
+        if is_path(_split_plain(text)[0]):
+            return _split_plain
+    return None
 
 
 def _table_layout(delimiter: str, column: int, headings: list[str], width: int) -> Split:
@@ -95,10 +97,12 @@ def _table_layout(delimiter: str, column: int, headings: list[str], width: int) 
     named = [
         at for at, name in enumerate(headings) if at != column and _LABEL_HEADINGS.search(name)
     ]
-    # Without a heading, the label follows the path, or in `label,path` stands before it.
-    label_column = (
-        named[0] if named else 0 if (column, width) == (1, 2) and not headings else column + 1
-    )
+    if named:
+        label_column = named[0]
+    elif headings and width > 2:
+        label_column = width  # other facts, such as sizes, and no label
+    else:  # it follows the path, or in `label,path` stands before it
+        label_column = 0 if (column, width) == (1, 2) and not headings else column + 1
 
     def split(text: str) -> tuple[str, str]:
         cells = _cells(text, delimiter)

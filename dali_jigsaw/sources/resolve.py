@@ -11,7 +11,7 @@ from typing import Any
 
 from torch.utils.data import IterableDataset
 
-from ..images.formats import EXTENSIONS, is_hidden, readable_extensions
+from ..images.formats import EXTENSIONS, RARE_EXTENSIONS, is_hidden, readable_extensions
 from .base import Source
 from .datasets import open_dataset
 from .files import FileSource
@@ -86,7 +86,11 @@ def _open_folder(path: str, limit: int) -> Source:
             "'*.tar' or a list to choose.",
             stacklevel=5,
         )
-    return image_folder(listing) if use_images else ShardSource(listing.shards, limit, path)
+    return (
+        image_folder(listing)
+        if use_images
+        else ShardSource(listing.shards, limit, path, listing.damage)
+    )
 
 
 def _open_paths(paths: list[str], limit: int) -> Source:
@@ -109,7 +113,8 @@ def _expand(pattern: str) -> list[str]:
         first, last = numbered.groups()
         before, after = pattern[: numbered.start()], pattern[numbered.end() :]
         return [f"{before}{n:0{len(first)}}{after}" for n in range(int(first), int(last) + 1)]
-    wanted = SHARD_EXTENSIONS + readable_extensions()
+    # Rare formats too: those that Pillow lacks are then reported as bad samples.
+    wanted = SHARD_EXTENSIONS + EXTENSIONS + RARE_EXTENSIONS
     return [
         path
         for path in sorted(glob.glob(pattern, recursive=True))

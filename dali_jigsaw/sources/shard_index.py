@@ -18,7 +18,8 @@ from .names import Names
 from .tar import Member, find_samples
 
 TENSOR_EXTENSIONS = (".pt", ".pt.gz", ".pth", ".pth.gz")
-SHARD_EXTENSIONS = (".tar", ".tar.gz", ".tgz", *TENSOR_EXTENSIONS)
+_OTHER_COMPRESSIONS = (".tar.bz2", ".tar.xz", ".tar.zst")  # known, so as to be reported
+SHARD_EXTENSIONS = (".tar", ".tar.gz", ".tgz", *TENSOR_EXTENSIONS, *_OTHER_COMPRESSIONS)
 
 _FORMAT_VERSION = 1  # part of the file's name, so an index of another version is just rebuilt
 
@@ -69,6 +70,8 @@ def index_shard(path: str, limit: int) -> ShardIndex:
 
 
 def _build(path: str, limit: int, stamp: np.ndarray) -> ShardIndex:
+    if path.lower().endswith(_OTHER_COMPRESSIONS):
+        return _index([], stamp, 0, False, "only gzip is read; unpack it to a plain tar")
     if not holds_tensors(path) and not inflate.is_gzip(path):
         with open(path, "rb") as file:
             members, damage = find_samples(file)

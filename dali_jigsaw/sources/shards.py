@@ -7,7 +7,7 @@ import hashlib
 import itertools
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,10 +21,10 @@ from ..machine import usable_cores
 from ..progress import Progress
 from . import inflate, tensor_shard
 from .base import Extents, Source, number_classes, spread
-from .files import read_extent
+from .files import checksum, read_extent
 from .manifest import read_manifest
 from .names import Names
-from .shard_index import ShardIndex, holds_tensors, index_shard, stamp_of
+from .shard_index import ShardIndex, holds_tensors, index_shard
 
 _MOST_INDEXING_THREADS = 8  # each holds a whole shard
 
@@ -50,7 +50,13 @@ class _Table:
 class ShardSource(Source):
     """Shards are counted at first use, since that takes threads and making a loader starts none."""
 
-    def __init__(self, paths: Sequence[str], limit: int, folder: str | None = None) -> None:
+    def __init__(
+        self,
+        paths: Sequence[str],
+        limit: int,
+        folder: str | None = None,
+        damage: Mapping[str, str] | None = None,
+    ) -> None:
         self._paths = Names.pack(paths)
         self._limit = limit
         self._folder = folder
@@ -61,6 +67,14 @@ class ShardSource(Source):
             raise ValueError(
                 f"The pack in {homes.pop()} is unfinished, so samples would be missing; "
                 "run the same `dali-jigsaw pack` command again to complete it."
+            )
+        self._missing = dict(damage or {})
+        if self._manifest and folder:  # a pattern or a list may choose only some
+            expected = {
+                os.path.join(os.path.dirname(paths[0]), name) for name in self._manifest["shards"]
+            }
+            self._missing |= dict.fromkeys(
+                sorted(expected - set(paths)), "it is missing from the pack"
             )
 
     def __len__(self) -> int:
@@ -101,7 +115,7 @@ class ShardSource(Source):
     def open_shard(self, shard: int) -> OpenShard:
         """Bring a whole shard into memory. Its samples are copies, which do not keep it there."""
         path, table = self._paths[shard], self._table
-        if not np.array_equal(stamp_of(path)[:2], table.stamps[shard, :2]):
+        if os.path.getsize(path) != table.stamps[shard, 0]:
             raise ValueError("its shard has changed since the loader counted it")
         content, damage = inflate.load(path, self._limit, table.sizes[shard])
         if damage and path not in table.damage:
@@ -122,8 +136,8 @@ class ShardSource(Source):
         names = hashlib.sha256(self.bounds.astype("<i8").tobytes())
         names.update(self._table.members.packed.data)
         names.update(self._paths.digest().encode())
-        sizes = self._table.stamps[spread(len(self._paths), 8), 0]
-        return {"names": names.hexdigest()[:16], "probes": sizes.tolist()}
+        probes = [checksum(self._paths[shard]) for shard in spread(len(self._paths), 8)]
+        return {"names": names.hexdigest()[:16], "probes": probes}
 
     def identity(self) -> str:
         paths = [os.path.realpath(self._paths[shard]) for shard in range(len(self._paths))]
@@ -143,7 +157,13 @@ class ShardSource(Source):
 
     @property
     def damage(self) -> dict[str, str]:
-        return self._table.damage
+        return self._missing | self._table.damage
+
+    @property
+    def lost_shards(self) -> tuple[int, int]:
+        empty = np.flatnonzero(np.diff(self.bounds) == 0).tolist()
+        lost = sum(self._paths[shard] in self._table.damage for shard in empty)
+        return lost + len(self._missing), len(self._paths) + len(self._missing)
 
     @functools.cached_property
     def _labels(self) -> tuple[list[str], np.ndarray]:

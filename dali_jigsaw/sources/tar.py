@@ -6,7 +6,8 @@ import contextlib
 import os
 import posixpath
 import tarfile
-from dataclasses import dataclass
+from collections import Counter
+from dataclasses import dataclass, replace
 from typing import IO
 
 import numpy as np
@@ -15,6 +16,8 @@ from ..images.formats import EXTENSIONS, RARE_EXTENSIONS, is_hidden
 
 _BLOCK = 512
 _LONGEST_LABEL = 1024
+_IMAGE_EXTENSIONS = EXTENSIONS + RARE_EXTENSIONS
+_PHOTOGRAPH_FIELDS = (".rgb", ".image", ".img", ".input")
 
 
 @dataclass(frozen=True)
@@ -28,29 +31,37 @@ class Member:
 def find_samples(file: IO[bytes]) -> tuple[list[Member], str]:
     """The images in the order that they are stored, and any damage that was met ("" if none).
 
-    Members that share a key, the name up to its first dot, are one sample. Where there is a
-    `key.jpg`, then `key.seg.png` is its annotation and no sample; `key.cls` is its label.
+    Members that share a key are one sample: of `key.jpg`, `key.seg.png` and `key.cls`, the first
+    is the image and the last its label. A middle part such as `seg` names a field only where other
+    keys have it too, so `cat.1.jpg` and `j.smith.jpg` are samples of their own.
     """
     members, damage = _members(file)
     labels, images = {}, []
-    best: dict[str, int] = {}
     for member in members:
-        folder, _, base = member.name.rpartition("/")
-        stem, dot, rest = base.partition(".")
-        key, extension = f"{folder}/{stem}", dot + rest.lower()
-        if extension.endswith(".cls") and member.length <= _LONGEST_LABEL:
+        stem, extension = posixpath.splitext(member.name)
+        if extension.lower() == ".cls" and member.length <= _LONGEST_LABEL:
             file.seek(member.offset)
-            labels[member.name[:-4]] = file.read(member.length).decode(errors="replace").strip()
-        elif extension.endswith(EXTENSIONS + RARE_EXTENSIONS):
-            rank = EXTENSIONS.index(extension) if extension in EXTENSIONS else len(EXTENSIONS)
-            best[key] = min(rank, best.get(key, rank))
-            images.append((key, rank, member))
-    samples = []
-    for key, rank, member in images:
-        if rank == best[key]:
-            label = labels.get(posixpath.splitext(member.name)[0], labels.get(key.lstrip("/"), ""))
-            samples.append(Member(member.name, member.offset, member.length, label))
-    return samples, damage
+            labels[stem] = file.read(member.length).decode(errors="replace").strip()
+        elif extension.lower() in _IMAGE_EXTENSIONS:
+            images.append(
+                (*posixpath.splitext(stem), _IMAGE_EXTENSIONS.index(extension.lower()), member)
+            )
+    uses = Counter(field for _, field, _, _ in images if field[1:2].isalpha())
+    best: dict[str, tuple[tuple[bool, bool, int], list[Member]]] = {}
+    for key, field, kind, member in images:
+        if uses[field] < 2 and not (uses[field] and key in labels):
+            key, field = key + field, ""
+        rank = bool(field), field not in _PHOTOGRAPH_FIELDS, kind
+        if key not in best or rank < best[key][0]:
+            best[key] = rank, [member]
+        elif best[key][1][0].name == member.name:  # tars that were joined may repeat names
+            best[key][1].append(member)
+    samples = [
+        replace(m, label=labels.get(key, "")) for key, (_, kept) in best.items() for m in kept
+    ]
+    if not samples and any(member.name.endswith(".tar") for member in members):
+        damage = damage or "it holds other tars and no images; unpack this outer one"
+    return sorted(samples, key=lambda member: member.offset), damage
 
 
 def _members(file: IO[bytes]) -> tuple[list[Member], str]:
@@ -77,7 +88,9 @@ def _members(file: IO[bytes]) -> tuple[list[Member], str]:
                 if not any(is_hidden(part) and part != ".." for part in name.split("/")):
                     members.append(member)
         following, passed_data = _next_header(file, end, skip_first=end == start)
-        if end + _BLOCK > size:
+        if end == 0 and following is None and (passed_data or not size):
+            damage = "it is no tar file" if size else "it is empty"
+        elif end + _BLOCK > size:
             damage = damage or f"it is cut short at {size:,} bytes"
         elif passed_data:
             damage = damage or f"it has no valid tar header at byte {end:,}"

@@ -48,7 +48,7 @@ def unpack(content: np.ndarray, limit: int) -> tuple[Sequence[torch.Tensor], lis
         if axes == 3:
             channels_first(tuple(image.shape[-3:]), by_default=True)
     if isinstance(labels, torch.Tensor):
-        labels = labels.tolist()
+        labels = labels.flatten().tolist()
     if not isinstance(labels, list | tuple) or len(labels) != len(images):
         labels = [None] * len(images)
     return images, [_label_text(label) for label in labels]
@@ -71,13 +71,23 @@ def _images_and_labels(stored: Any) -> tuple[Any, Any]:
         labels = next((stored[key] for key in _LABEL_KEYS if key in stored), None)
         stored = next((stored[key] for key in _IMAGE_KEYS if key in stored), stored)
     if isinstance(stored, list | tuple):
-        axes = [getattr(part, "ndim", 1) for part in stored[:3]]
-        if axes in ([3, 1], [4, 1]):  # (images, labels)
+        if len(stored) == 2 and _is_labels(stored[1]) and len(stored[1]) == _count(stored[0]):
             return stored[0], stored[1]
         if stored and all(isinstance(pair, list | tuple) and len(pair) == 2 for pair in stored):
             return [image for image, _ in stored], [label for _, label in stored]
         return stored, labels
     return stored if isinstance(stored, torch.Tensor) else [stored], labels
+
+
+def _count(images: Any) -> int | None:
+    is_many = isinstance(images, list | tuple) or getattr(images, "ndim", 0) >= 3
+    return len(images) if is_many else None
+
+
+def _is_labels(value: Any) -> bool:
+    if isinstance(value, torch.Tensor):
+        return value.ndim in (1, 2) and value.numel() == len(value)
+    return isinstance(value, list | tuple) and all(getattr(x, "ndim", 0) == 0 for x in value)
 
 
 def _label_text(label: Any) -> str:

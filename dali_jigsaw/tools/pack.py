@@ -11,6 +11,7 @@ import warnings
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Any
 
 from PIL import Image
 
@@ -21,6 +22,7 @@ from ..images.resize import is_strip, resize_whole
 from ..progress import Progress
 from ..puzzle import Puzzle
 from ..sources import Source
+from ..sources.base import same_data
 from ..sources.manifest import read_manifest, write_manifest
 from ..sources.sweep import sweep
 from ..storage import only_writer, refuse_inside, write_atomically
@@ -55,8 +57,10 @@ def pack(
     refuse_inside(out, source.folder)
     for shard, cause in source.damage.items():
         _report(shard, cause, on_error)
-    identity = {
-        "source": {"samples": len(source), "names": source.fingerprint()["names"]},
+    if len(source) == 0:
+        raise ValueError("The source holds no images, so there is nothing to pack.")
+    described: dict[str, Any] = {
+        "source": {"samples": len(source), **source.fingerprint()},
         "options": asdict(options),
         "classes": source.classes,
     }
@@ -67,10 +71,17 @@ def pack(
         and any(not path.name.startswith(".") for path in out.iterdir())
     ):
         raise FileExistsError(f"{out} is not empty and holds no pack; choose an empty folder.")
-    if earlier and (changed := [key for key in identity if earlier[key] != identity[key]]):
+    if earlier and not (
+        same_data(earlier["source"], described["source"]) and earlier["classes"] == source.classes
+    ):
         raise FileExistsError(
-            f"{out} holds a pack with other {changed[0]} ({str(earlier[changed[0]])[:200]}); "
-            "repeat its command to continue it, or choose another folder."
+            f"{out} holds a pack of other data, or files have since been added or removed; delete "
+            "it, or choose another folder."
+        )
+    if earlier and earlier["options"] != described["options"]:
+        raise FileExistsError(
+            f"{out} holds a pack with other options ({earlier['options']}); repeat those to "
+            "continue it, or choose another folder."
         )
 
     runs = [
@@ -79,8 +90,13 @@ def pack(
     ]
     shards = {out / f"shard-{number:06d}.tar": run for number, run in enumerate(runs)}
     with only_writer(out):
-        missing = {path: run for path, run in shards.items() if not path.exists()}
-        write_manifest(out, {**identity, "shards": len(shards), "complete": not missing})
+        sizes = earlier["shards"] if earlier else {}
+        missing = {
+            path: run
+            for path, run in shards.items()
+            if not path.exists() or sizes.get(path.name) not in (None, path.stat().st_size)
+        }
+        write_manifest(out, {**described, "shards": sizes, "complete": not missing})
         indices = [index for run in missing.values() for index in run]
         encode = functools.partial(_encode, options=options)
         with contextlib.closing(sweep(source, indices, encode, threads)) as results:
@@ -88,7 +104,8 @@ def pack(
             for path, run in missing.items():
                 _write_shard(path, source, itertools.islice(shown, len(run)), on_error)
             next(shown, None)  # lets the bar finish
-        write_manifest(out, {**identity, "shards": len(shards), "complete": True})
+        sizes = {path.name: path.stat().st_size for path in shards}
+        write_manifest(out, {**described, "shards": sizes, "complete": True})
     return len(missing), len(shards)
 
 
@@ -110,8 +127,8 @@ def _write_shard(
 def _report(name: str, cause: str, on_error: str) -> None:
     if on_error == "raise":
         raise UnreadableError(
-            f"Cannot read {name}: {cause}. Mend it or pass --on-error skip; the pack continues "
-            "where it stopped."
+            f"Cannot read {name}: {cause}. Mend it or pass --on-error skip, and the pack "
+            "continues where it stopped; removing the file means starting again."
         )
     warnings.warn(f"Skipping {name}: {cause}.", stacklevel=2)
 

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 
 from ..backends import DecoderOptions
+from ..errors import UnreadableError
 from ..loader import JigsawLoader
 from ..permutations import Permutations
 from ..sources import DEFAULT_SHARD_BYTES, open_source
@@ -77,13 +78,19 @@ def validate(stepper: Stepper, loader: JigsawLoader, team: Team) -> dict[str, fl
     stepper.model.eval()
     correct, seen = torch.zeros((), dtype=torch.int64, device=team.device), 0
     repeated = loader.repeated
-    for tiles, labels in loader if team.leads or loader.world_size > 1 else ():
-        if loader.repeated > repeated:  # a stand-in for a batch of unreadable samples
-            repeated = loader.repeated
-            continue
-        with stepper.autocast():
-            correct += (stepper.model(tiles).argmax(1) == labels).sum()
-        seen += len(labels)
+    fault = None
+    try:
+        for tiles, labels in loader if team.leads or loader.world_size > 1 else ():
+            if loader.repeated > repeated:  # a stand-in for a batch of unreadable samples
+                repeated = loader.repeated
+                continue
+            with stepper.autocast():
+                correct += (stepper.model(tiles).argmax(1) == labels).sum()
+            seen += len(labels)
+    except UnreadableError as error:
+        fault = error
     stepper.model.train()
-    right, total = team.total(correct.item(), seen)
+    right, total, faults = team.total(correct.item(), seen, fault is not None)
+    if faults:  # on every rank, so that they can save together
+        raise fault or UnreadableError("Another rank could not read its held-out samples.")
     return {"val_accuracy": right / max(1, total), "val_samples": int(total)}

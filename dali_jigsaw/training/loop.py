@@ -25,6 +25,7 @@ def train(given: dict[str, Any], out: Path | None = None, resume: bool = False) 
         # Ranks must stop at the same step. Agreeing takes a moment, which a GPU step cannot spare.
         agree_every = 10 if team.size > 1 and team.device.type == "cuda" else 1
 
+        epoch, first = max(0, loader.epoch - 1), run.step
         while not run.finished:
             epoch = loader.epoch
             for tiles, labels in meter.timed(loader):
@@ -42,10 +43,12 @@ def train(given: dict[str, Any], out: Path | None = None, resume: bool = False) 
                     return stop.number or signal.SIGTERM
                 if settings.checkpoint_every and run.step % settings.checkpoint_every == 0:
                     run.save()
-            if run.finished:
-                run.log(epoch)
+            if not run.finished and _validation_is_due(run, epoch):  # its last batch was skipped
                 run.validate(epoch)
-                run.save(last=True)
+
+        run.log(epoch)
+        if run.validate(epoch) or run.step > first:
+            run.save(last=True)
         run.say(f"Finished at step {run.step}. The checkpoint and the metrics are in {run.out}.")
     return 0
 

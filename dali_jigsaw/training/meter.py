@@ -103,5 +103,5 @@ class Meter:
         if self._team.device.type != "cuda":
             return time.perf_counter()
         event = torch.cuda.Event(enable_timing=True)
-        event.record()
+        event.record(torch.cuda.current_stream(self._team.device))
         return event

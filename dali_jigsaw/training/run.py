@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from ..errors import UnreadableError
 from ..loader import JigsawLoader
 from ..model import CFN
 from ..permutations import Permutations, count_or_file, resolve_permutations
@@ -63,11 +64,12 @@ class Run:
         )
         self._model = CFN(**arguments)
         self.stepper = Stepper(self._model, settings, team)
-        self.step = 0
+        self.step, self._validated = 0, 0
         if checkpoint:
             self.loader.load_state_dict(checkpoint["loader"])
             self.stepper.load_state_dict(checkpoint)
-            self.step = checkpoint["step"]
+            self.step, self._validated = checkpoint["step"], checkpoint["validated_step"]
+        self._saved = self.step
         self.total = settings.steps or (settings.epochs or 0) * len(self.loader)
         self.meter = Meter(team, checkpoint["meter"] if checkpoint else None)
         self._slow_lines = 0
@@ -116,24 +118,41 @@ class Run:
             if self._slow_lines == 2:
                 self.say(_slow_loader_advice(self.loader, self.settings, line["data_wait"]))
 
-    def validate(self, epoch: int) -> None:
-        if self._val is None:
-            return
-        with self.meter.paused():
-            self._require_finite(self.stepper.is_finite(), "weights are")
-            line = validate(self.stepper, self._val, self._team)
+    def validate(self, epoch: int) -> bool:
+        """Returns whether there was anything to do."""
+        if self._val is None or self._validated == self.step:
+            return False
+        try:
+            with self.meter.paused():
+                self._require_finite(self.stepper.is_finite(), "weights are")
+                line = validate(self.stepper, self._val, self._team)
+        except UnreadableError:
+            self.save()
+            raise
+        self._validated = self.step
         if self._team.leads:
             self._folder.log(self.step, epoch, **line)
         self.say(
             f"step {self.step}: held-out accuracy {line['val_accuracy']:.1%} on "
             f"{line['val_samples']} puzzles (chance is {1 / len(self.loader.permutations):.1%})"
         )
+        return True
+
+    @contextlib.contextmanager
+    def saving_on_bad_data(self) -> Iterator[None]:
+        """With several ranks the others would be mid-step, so only a lone process can do this."""
+        try:
+            yield
+        except UnreadableError:
+            if self._team.size == 1 and self.step > self._saved:
+                self.save()
+            raise
 
     def save(self, last: bool = False) -> None:
         with self.meter.paused():
             self._require_finite(math.isfinite(self.meter.mean_loss()), "loss is")
             self._require_finite(self.stepper.is_finite(), "weights are")
-            meter = self.meter.state_dict()
+            meter, self._saved = self.meter.state_dict(), self.step
             if not self._team.leads:
                 return
             self._folder.save(
@@ -145,6 +164,7 @@ class Run:
                     "settings": self.settings.as_dict(),
                     "loader": self.loader.state_dict(),
                     "step": self.step,
+                    "validated_step": self._validated,
                     "meter": meter,
                 }
             )
@@ -158,7 +178,7 @@ class Run:
             raise DivergedError(
                 f"The {what} not finite at step {self.step}, so training has stopped; "
                 f"{kept if (self.out / CHECKPOINT).exists() else 'nothing was saved'}. "
-                "Start again with a lower --lr or a longer --warmup."
+                "Start again in another --out, with a lower --lr or a longer --warmup."
             )
 
 
@@ -191,7 +211,7 @@ def open_run(given: dict[str, Any], out: Path | None, resume: bool, team: Team) 
         if team.leads:
             stack.enter_context(folder.writing(settings.as_dict(), checkpoint))
         del checkpoint
-        with run.showing_progress():
+        with run.showing_progress(), run.saving_on_bad_data():
             yield run
         if skipped := sum(len(loader.skipped) for loader in opened):
             run.say(f"{skipped} unreadable sample(s) were skipped; `dali-jigsaw check` lists them.")

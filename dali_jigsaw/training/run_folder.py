@@ -35,6 +35,10 @@ class RunFolder:
             raise FileExistsError(
                 f"{self.path} already holds a run; pass --resume to continue it, or another --out."
             )
+        if (self.path / SETTINGS).exists() and not (has_checkpoint or metrics.exists()):
+            raise FileExistsError(
+                f"{self.path / SETTINGS} belongs to no run of ours; use another --out."
+            )
         return read_torch_file(self.path / CHECKPOINT, "checkpoint") if has_checkpoint else None
 
     @contextlib.contextmanager

@@ -81,9 +81,16 @@ class Stepper:
         return bool(torch.stack([value.isfinite().all() for value in values]).all())
 
     def state_dict(self) -> dict[str, Any]:
+        """All on the CPU, so that the file opens anywhere."""
+        optimizer = self.optimizer.state_dict()
+        # These keep their strides, which a fused optimiser needs to be those of the parameters.
+        optimizer["state"] = {
+            number: {name: value.cpu() for name, value in state.items()}
+            for number, state in optimizer["state"].items()
+        }
         return {
             "model": {k: v.cpu().contiguous() for k, v in self.model.state_dict().items()},
-            "optimizer": self.optimizer.state_dict(),
+            "optimizer": optimizer,
             "scaler": self.scaler.state_dict(),
         }
 
@@ -107,5 +114,9 @@ def _make_optimizer(model: nn.Module, settings: Settings, fused: bool) -> torch.
         "fused": fused,
     }
     if settings.optimizer == "sgd":
-        return torch.optim.SGD(groups, momentum=settings.momentum, **common)
+        optimizer = torch.optim.SGD(groups, momentum=settings.momentum, **common)
+        # Fused SGD leaves these uninitialised if its first step overflows float16 and is skipped.
+        for parameter in model.parameters() if settings.momentum else ():
+            optimizer.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
+        return optimizer
     return torch.optim.AdamW(groups, **common)

@@ -34,7 +34,8 @@ def test_only_odd_files_leave_the_fast_path(make_loader, photos, tmp_path, throu
 def test_a_batch_over_budget_leaves_its_largest_images_to_pillow(
     make_loader, through_pillow, monkeypatch
 ):
-    monkeypatch.setitem(feed._MEAN_PIXELS, "cpu", 1700)
+    monkeypatch.setattr(feed, "_LEAST_BUDGET", 110_000)
+    monkeypatch.setitem(feed._BUDGET_A_SAMPLE, "cpu", 0)
     assert_same(puzzles(make_loader(batch_size=23, **WAYS["native"])), puzzles(make_loader()))
     assert {4, 10, 16, 22} <= through_pillow
     assert len(through_pillow) < 10

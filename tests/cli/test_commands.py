@@ -219,3 +219,17 @@ def test_doctor_runs_each_path_and_gives_the_fix(monkeypatch, capsys):
         verdicts["cpu: dali, native tiler"].startswith("NO")
         and "Set CXX" in verdicts["cpu: dali, native tiler"]
     )
+
+
+def test_a_pack_notices_lost_shards_and_other_data(labelled, tmp_path, make_loader):
+    words = ["pack", labelled, tmp_path / "packed", "--shard-size", 4]
+    assert run(*words) == 0
+    (tmp_path / "packed" / "shard-000001.tar").unlink()
+    with pytest.raises(OSError, match=r"shard-000001\.tar: it is missing"):
+        len(make_loader(tmp_path / "packed"))
+    (tmp_path / "packed" / "shard-000002.tar").write_bytes(b"cut")
+    assert run(*words) == 0
+    assert_same(puzzles(make_loader(tmp_path / "packed")), puzzles(make_loader(labelled)))
+    for path in labelled.rglob("*.jpg"):
+        path.write_bytes(encode(picture(99)))
+    assert run(*words) == 1

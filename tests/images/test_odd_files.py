@@ -37,6 +37,7 @@ def odd_files():
     return files | {
         "xmp": encode(IMAGE, xmp=b'<x tiff:Orientation="6"/>'),
         "upright xmp": encode(IMAGE, xmp=b"<tiff:Orientation>1</tiff:Orientation>"),
+        "stored as rgb": encode(IMAGE, keep_rgb=True, subsampling=0),
         "cmyk": encode(IMAGE.convert("CMYK")),
         "palette": encode(IMAGE.quantize(), "PNG", transparency=bytes(range(256))),
         "alpha": encode(Image.merge("RGBA", [*IMAGE.split(), IMAGE.getchannel(0)]), "PNG"),

@@ -149,3 +149,17 @@ def test_a_child_process_that_leaves_its_loader_open_still_ends(photos):
         print(child.exitcode)
     """
     assert python(code, photos).stdout == "0\n"
+
+
+def test_workers_end_when_their_parent_is_killed(tmp_path):
+    import torch
+
+    # Large requests, so that a worker is likely to be left waiting for the rest of one.
+    torch.save(torch.zeros(60, 400, 400, 3, dtype=torch.uint8), tmp_path / "a.pt")
+    command = [sys.executable, "-c", ENDLESS, tmp_path / "a.pt", repr(WAYS["torch"]), "go on"]
+    with subprocess.Popen(command, cwd=ROOT, stdout=subprocess.PIPE) as process:
+        process.stdout.readline()
+        workers = psutil.Process(process.pid).children()
+        process.kill()
+        process.communicate(timeout=30)  # a worker left alive would hold the pipe
+    assert len(workers) >= 2

@@ -26,7 +26,10 @@ def by_definition(loader, index):
     """The puzzle made step by step with torchvision, from the plan's choices alone."""
     puzzle, table = loader.puzzle, np.asarray(loader.permutations)
     plan = Planner(puzzle, table, loader.seed).draw(0, np.array([index]))
-    image = TF.resize(Image.open(loader.dataset.name(index)).convert("RGB"), puzzle.resize)
+    whole = Image.open(loader.dataset.name(index)).convert("RGB")
+    image = TF.resize(whole, puzzle.resize)
+    if whole.height > 1.9 * whole.width:  # Pillow 13 would swap its passes; see test_resize.py
+        image = TF.resize(TF.resize(whole, [whole.height, image.width]), image.size[::-1])
     y, x = crop_corners(puzzle, plan.crop_words[0], np.array([image.height, image.width]))
     image = TF.crop(image, y, x, puzzle.crop, puzzle.crop)
     image = TF.hflip(image) if plan.flip[0] else image

@@ -109,3 +109,14 @@ def test_missing_and_empty_sources_are_explained(tmp_path):
         open_source([])
     with pytest.raises(TypeError, match="by index"):
         open_source(iter([]))
+
+
+def test_a_subfolder_that_cannot_be_listed_is_raised_or_skipped(classes, make_loader, monkeypatch):
+    def scandir(path, real=os.scandir):
+        return real(path + "gone" if str(path).endswith("/b/") else path)
+
+    monkeypatch.setattr(os, "scandir", scandir)
+    with pytest.raises(OSError, match=r"data/b/: .*skip"):
+        len(make_loader(classes))
+    with pytest.warns(UserWarning, match="data/b/"):
+        assert len(puzzles(make_loader(classes, on_error="skip"))) == 5

@@ -108,3 +108,13 @@ def test_a_list_gives_the_folders_puzzles(photos, tmp_path, make_loader, way):
     (tmp_path / "list.txt").write_text("".join(f"{path} 1\n" for path in sorted(photos.iterdir())))
     loader = make_loader(tmp_path / "list.txt", **way)
     assert_same(puzzles(loader), puzzles(make_loader()), loader)
+
+
+def test_a_label_is_its_whole_cell_and_other_columns_are_no_label(folder):
+    assert read(folder, "a.jpg\tcrane, bird\na.jpg\tcrane, tool\n")[1] == [
+        "crane, bird",
+        "crane, tool",
+    ]
+    assert read(folder, "path,width,height\na.jpg,640,480\n")[1] == [None]
+    (folder / "bare").touch()
+    assert read(folder, "a.jpg,0\nbare,1\n") == (["a.jpg", "bare"], ["0", "1"])

@@ -217,3 +217,45 @@ def test_damage_to_a_tar_never_loses_a_sample_silently(small_tar, at, junk, cut)
     assert {sample.offset for sample in samples} <= offsets
     assert damage or len(samples) == 5
     assert cut or len(samples) >= 3
+
+
+@pytest.mark.parametrize(
+    ("members", "samples"),
+    [
+        ("cat.jpg cat.0.jpg cat.1.jpg dog.0.jpg", "cat.jpg cat.0.jpg cat.1.jpg dog.0.jpg"),
+        ("j.smith.jpg j.doe.jpg j.jpg", "j.smith.jpg j.doe.jpg j.jpg"),
+        ("0.depth.png 0.rgb.png 1.depth.png 1.rgb.png", "0.rgb.png 1.rgb.png"),
+        ("0.png 0.jpg 0.json 0.seg.png 0.cls", "0.jpg"),
+    ],
+)
+def test_which_members_are_samples(tmp_path, members, samples):
+    source = open_source(write_tar(tmp_path / "a.tar", dict.fromkeys(members.split(), b"1")))
+    assert [source.name(i).rpartition(":")[2] for i in range(len(source))] == samples.split()
+
+
+@pytest.mark.filterwarnings("ignore:Skipping")
+def test_a_bad_gzip_checksum_loses_nothing_and_many_lost_shards_stop(photos, tmp_path, make_loader):
+    shards = sorted(tar_shards(photos, tmp_path, ".tar.gz").iterdir())
+    data = shards[0].read_bytes()
+    shards[0].write_bytes(data[:-8] + bytes(4) + data[-4:])
+    assert len(order(make_loader(tmp_path, on_error="skip"))) == 23
+    for shard in shards[2:]:
+        shard.write_text("<html>403</html>")
+    with pytest.raises(UnreadableError, match=r"4 of 6 shards .*storage fault"):
+        len(make_loader(tmp_path, on_error="skip"))
+
+
+def test_archives_that_cannot_be_used_say_why(tmp_path, make_loader):
+    with pytest.raises(UnreadableError, match="unpack this outer one"):
+        len(make_loader(write_tar(tmp_path / "all.tar", {"n01440764.tar": b"x"})))
+    (tmp_path / "a.tar.xz").touch()
+    with pytest.raises(UnreadableError, match="only gzip"):
+        len(make_loader(tmp_path / "a.tar.xz"))
+
+
+def test_shards_of_the_same_names_and_sizes_are_other_data(tmp_path, make_loader):
+    for name, images in (("a", IMAGES), ("b", 255 - IMAGES)):
+        (tmp_path / name).mkdir()
+        save(tmp_path / name / "0.pt", (list(images.clone()), torch.zeros(23, 1, dtype=int)))
+    with pytest.raises(ValueError, match="data set"):
+        make_loader(tmp_path / "a").load_state_dict(make_loader(tmp_path / "b").state_dict())

@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -14,7 +15,7 @@ from dali_jigsaw import CFN, Permutations, Puzzle
 from dali_jigsaw.cli import main
 from dali_jigsaw.training import Settings, step
 
-from ..support import NEEDS_DALI, ROOT, TINY, metrics, python, snapshot, wait_for
+from ..support import NEEDS_DALI, ROOT, TINY, metrics, python, snapshot, wait_for, write_photos
 
 
 def arguments(photos, out, *more):
@@ -193,3 +194,32 @@ def test_the_papers_recipe():
     assert [step.rate_factor(cosine, at, 110) for at in (0, 9, 60, 110)] == pytest.approx(
         [0.1, 1, 0.5, 0]
     )
+
+
+def test_a_bad_held_out_file_loses_no_training(photos, tmp_path):
+    val, out = shutil.copytree(photos, tmp_path / "val"), tmp_path / "run"
+    (val / "zz.jpg").touch()
+    words = arguments(photos, out, "--steps", 3, "--val", val, "--resume")
+    assert (main(words), load(out)["step"]) == (1, 3)
+    (val / "zz.jpg").unlink()
+    assert main(words) == main(words) == 0
+    assert [(m["step"], "loss" in m) for m in metrics(out)] == [(3, True), (3, False)]
+
+
+def test_an_epoch_whose_last_batch_is_skipped_is_still_validated(photos, tmp_path):
+    data = write_photos(tmp_path / "data", 2)
+    (data / "bad.jpg").touch()
+    more = ["--val", photos, "--epochs", 8, "--batch-size", 1, "--on-error", "skip"]
+    assert main(arguments(data, tmp_path / "run", *more)) == 0
+    assert [m["epoch"] for m in metrics(tmp_path / "run") if "val_accuracy" in m] == list(range(8))
+
+
+def test_sgd_survives_an_overflow_in_its_first_step():
+    from dali_jigsaw.training.team import Team
+
+    settings = Settings(optimizer="sgd", precision="float16")
+    stepper = step.Stepper(CFN(4, 2, 12, width=0.03), settings, Team(torch.device("cpu")))
+    stepper.scaler = torch.amp.GradScaler("cpu", init_scale=2.0**100)
+    stepper.step(torch.randn(2, 4, 3, 12, 12), torch.tensor([0, 1]), 0, 1)
+    states = stepper.state_dict()["optimizer"]["state"].values()
+    assert states and all((state["momentum_buffer"] == 0).all() for state in states)

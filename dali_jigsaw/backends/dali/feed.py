@@ -25,9 +25,9 @@ from .reader import READ_THREADS, NativeReader, PythonReader, native_library, sm
 
 _AHEAD = 3  # batches being read
 # DALI decodes a whole batch at once, so a batch's largest images are left to Pillow, which reduces
-# them one at a time, until the rest average this many pixels (and half as many bytes).
-_MEAN_PIXELS = {"cpu": 2**20, "cuda": 2**21}
-_LEAST_BUDGETED_SAMPLES = 64
+# them one at a time, until the rest fit a budget of pixels (and of half as many bytes).
+_LEAST_BUDGET = 2**27
+_BUDGET_A_SAMPLE = {"cpu": 2**19, "cuda": 2**21}
 _MOST_RAW_PIXELS = 2**18  # pixels up to this size are resized in the graph, larger ones by Pillow
 
 
@@ -51,8 +51,9 @@ class Feed:
 
     def __init__(self, setup: Setup, operator_resizes: bool) -> None:
         self._setup, self._operator_resizes = setup, operator_resizes
-        samples = max(setup.batch_size, _LEAST_BUDGETED_SAMPLES)
-        self._most_pixels = samples * _MEAN_PIXELS[setup.device.type]
+        self._most_pixels = max(
+            _LEAST_BUDGET, setup.batch_size * _BUDGET_A_SAMPLE[setup.device.type]
+        )
         # Threads start only when they are first needed.
         self._batches = ThreadPoolExecutor(_AHEAD, "dali_jigsaw-feed")
         self._decoders = ThreadPoolExecutor(max(1, setup.workers), "dali_jigsaw-pillow")
