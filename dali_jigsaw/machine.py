@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import math
 import os
 import platform
@@ -40,6 +41,15 @@ def free_memory() -> int:
             reclaimable = sum(int(stat.get(key, 0)) for key in ("active_file", "inactive_file"))
             room.append(int(limit[0]) - max(0, int(used[0]) - reclaimable))
     return max(0, min(room))
+
+
+def keep_freed_memory() -> None:
+    """Have glibc reuse large blocks, where it would hand them back and fault them in again."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, most_mappings = -1, -4  # M_TRIM_THRESHOLD and M_MMAP_MAX
+        library = ctypes.CDLL(None)
+        library.mallopt(trim_threshold, 2**31 - 1)
+        library.mallopt(most_mappings, 0)
 
 
 def processor_name() -> str:

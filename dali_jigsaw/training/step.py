@@ -11,6 +11,7 @@ from torch import nn
 from torch.nn import functional as F
 from torch.nn.parallel import DistributedDataParallel
 
+from ..machine import keep_freed_memory
 from ..tiler import DTYPES
 from .settings import Settings
 from .team import Team
@@ -53,6 +54,8 @@ class Stepper:
             self._forward = torch.compile(self._forward)
         if device.type == "cuda":
             torch.backends.cudnn.benchmark = True
+        else:  # page faults on fresh activations would take a fifth of the step
+            keep_freed_memory()
 
     def autocast(self) -> torch.autocast:
         mixed = self.dtype != torch.float32
