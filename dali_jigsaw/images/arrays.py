@@ -33,9 +33,9 @@ def to_pixels(value: np.ndarray | torch.Tensor) -> np.ndarray:
     elif channels_first(value.shape, by_default=is_tensor):
         value = value.transpose(1, 2, 0)
     check_size(*value.shape[:2])
+    if value.dtype == np.uint8 and value.shape[2] == 3 and value.flags.c_contiguous:
+        return value.copy()
     colours = _to_uint8(value[:, :, : 3 if value.shape[2] >= 3 else 1])
-    if colours.shape[2] == 3 and colours.flags.c_contiguous:
-        return colours.copy()
     pixels = np.empty((*colours.shape[:2], 3), np.uint8)
     for channel in range(3):  # several times quicker than one copy whose inner axis is 3 long
         pixels[:, :, channel] = colours[:, :, channel % colours.shape[2]]

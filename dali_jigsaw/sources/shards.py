@@ -121,7 +121,9 @@ class ShardSource(Source):
         if damage and path not in table.damage:
             raise ValueError(f"its shard cannot be read: {damage}")
         if holds_tensors(path):
-            images = tensor_shard.unpack(content, self._limit)[0]
+            images: Any = tensor_shard.unpack(content, self._limit)[0]
+            if not isinstance(images, list | tuple):
+                images = images.numpy()  # whose rows are several times quicker to take
             return lambda index: to_pixels(images[table.offsets[index]])
 
         def member(index: int) -> bytes:
