@@ -67,7 +67,14 @@ def compressed(bench: Bench) -> str:
     one, two = list(timings.values())[2:4]
     rows = [[name, rate(t), f"{t.peak_memory / 1e6:,.0f}"] for name, t in timings.items()]
     table = markdown(["", "samples/s", "memory, MB"], rows)
-    return f"{table}\n\nTwo threads inflate {ratio(two, one):.2f}× as fast as one (target 1.6×)."
+    alone = bench.race(
+        {str(n): Contender(partial(_opened_shards, folder, n), n, n) for n in (1, 2)}
+    )
+    return (
+        f"{table}\n\nTwo threads inflate and load shards {ratio(alone['2'], alone['1']):.2f}× as "
+        "fast as one (target 1.6×).\nWith the caller taking the samples on the same two cores, as "
+        f"in the table, the gain is {ratio(two, one):.2f}×."
+    )
 
 
 def packs(bench: Bench) -> str:
@@ -119,6 +126,19 @@ def _dataset_batches(paths: list[Path], workers: int) -> Batches:
         OneShardOpen(paths), BATCH, num_workers=workers, persistent_workers=workers > 0
     )
     return endless((batch,) for _ in itertools.count() for batch in loader)
+
+
+def _opened_shards(folder: Path, threads: int) -> Batches:
+    source = open_source(folder)
+    assert isinstance(source, ShardSource)
+    window = ShardWindow(source, threads)
+    try:
+        for first in itertools.count():
+            shards = [(first + step) % _SHARDS for step in range(threads + 1)]
+            window.request(source.bounds[shards[:1]], shards)()
+            yield _EACH, 0.0
+    finally:
+        window.close()
 
 
 def _window_batches(folder: Path, threads: int) -> Batches:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 # gzip.open works in 8 KiB steps and so spends its time trading Python's lock between threads.
-_STEP_IN, _STEP_OUT = 2**19, 2**21
+_STEP_IN, _STEP_OUT = 2**22, 2**24
 
 
 class TooLargeError(ValueError):
