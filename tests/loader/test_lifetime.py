@@ -16,7 +16,8 @@ from dali_jigsaw import JigsawLoader
 from ..support import NEEDS_DALI, ROOT, SMALL, WAYS, order, python, wait_for, write_tar
 
 ENDLESS = """
-import sys
+import signal, sys
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits "ignore"
 from dali_jigsaw import JigsawLoader
 loader = JigsawLoader(sys.argv[1], batch_size=4, device="cpu", **eval(sys.argv[2]))
 batches = iter(loader)
