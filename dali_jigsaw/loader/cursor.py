@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ..philox import MAX_EPOCH
+from ..schedule.schedules import following_epoch
 
 
 class Cursor:
@@ -17,7 +17,7 @@ class Cursor:
         self._turn = 0
 
     def following(self, epoch: int) -> int:
-        return epoch if self._fixed else (epoch + 1) & MAX_EPOCH
+        return following_epoch(epoch, self._fixed)
 
     def upcoming(self) -> tuple[int, int]:
         """An epoch that was begun and left, as by `break`, is not gone back to."""

@@ -16,6 +16,10 @@ from .shuffle import EpochOrder, shuffled
 _LOOKUP = 8192  # samples looked up in the order at a time, to spread NumPy's cost for a call
 
 
+def following_epoch(epoch: int, fixed: bool) -> int:
+    return epoch if fixed else (epoch + 1) & MAX_EPOCH
+
+
 @dataclass(frozen=True, eq=False)
 class Job:
     """One batch for one rank.
@@ -42,7 +46,7 @@ class Schedule(ABC):
     fixed: bool
 
     def following(self, epoch: int) -> int:
-        return epoch if self.fixed else (epoch + 1) & MAX_EPOCH
+        return following_epoch(epoch, self.fixed)
 
     def jobs(self, epoch: int, start: int) -> Iterator[Job]:
         """Every job from here on, without end, so that prefetching runs into the next epoch."""
