@@ -9,7 +9,7 @@ from pathlib import Path
 import torch
 
 from dali_jigsaw import JigsawLoader
-from dali_jigsaw.machine import describe_hardware
+from dali_jigsaw._system.machine import describe_hardware
 
 from . import limits, loaders, shards, step
 from .bench import Bench

@@ -15,8 +15,8 @@ from torchvision import transforms
 from torchvision.transforms import functional as TF
 
 from dali_jigsaw import Permutations
-from dali_jigsaw.benchmark.contenders import endless
-from dali_jigsaw.benchmark.timing import Batches
+from dali_jigsaw.cli.compare.contenders import endless
+from dali_jigsaw.cli.compare.timing import Batches
 
 GRID, RESIZE, CROP, CELL, TILE, SHIFT, GREY = 3, 256, 255, 85, 64, 2, 0.3
 

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from dali_jigsaw.benchmark.contenders import loader_contender
-from dali_jigsaw.benchmark.timing import Contender, Timing, race
+from dali_jigsaw.cli.compare.contenders import loader_contender
+from dali_jigsaw.cli.compare.timing import Contender, Timing, race
 from dali_jigsaw.sources import open_source
 
 THREADS, BATCH = 2, 64

@@ -12,8 +12,8 @@ from nvidia.dali import Pipeline, fn
 from dali_jigsaw import Permutations, Puzzle
 from dali_jigsaw.backends import Setup, Work
 from dali_jigsaw.backends.dali.feed import Feed
-from dali_jigsaw.benchmark.timing import Batches
-from dali_jigsaw.plan import Planner
+from dali_jigsaw.cli.compare.timing import Batches
+from dali_jigsaw.puzzle.plan import Planner
 from dali_jigsaw.schedule import GlobalSchedule
 from dali_jigsaw.schedule.dealing import Dealing
 from dali_jigsaw.sources import open_source

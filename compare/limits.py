@@ -17,8 +17,8 @@ from PIL import Image
 
 from dali_jigsaw import JigsawLoader
 from dali_jigsaw.backends import why_no_dali
-from dali_jigsaw.benchmark.timing import ratio
-from dali_jigsaw.benchmark.usage import tree_memory
+from dali_jigsaw.cli.compare.timing import ratio
+from dali_jigsaw.cli.compare.usage import tree_memory
 from dali_jigsaw.native.toolchain import find_cxx
 
 from .bench import BATCH, THREADS, Bench, ours, rate

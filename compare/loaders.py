@@ -9,9 +9,9 @@ from typing import Any
 
 from PIL import Image
 
-from dali_jigsaw.benchmark.chart import draw_chart
-from dali_jigsaw.benchmark.timing import Contender, Timing, ratio
-from dali_jigsaw.machine import processor_name
+from dali_jigsaw._system.machine import processor_name
+from dali_jigsaw.cli.compare.chart import draw_chart
+from dali_jigsaw.cli.compare.timing import Contender, Timing, ratio
 
 from .baselines import stock_dali_batches, torchvision_batches
 from .bench import BATCH, THREADS, Bench, ours, rate

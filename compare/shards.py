@@ -13,12 +13,13 @@ import torch
 from PIL import Image, ImageOps
 from torch.utils.data import DataLoader, Dataset
 
-from dali_jigsaw.benchmark.contenders import endless
-from dali_jigsaw.benchmark.timing import Batches, Contender, ratio
+from dali_jigsaw.cli.compare.contenders import endless
+from dali_jigsaw.cli.compare.timing import Batches, Contender, ratio
+from dali_jigsaw.cli.pack.packing import PackOptions, pack
+from dali_jigsaw.reading.window import ShardWindow
 from dali_jigsaw.schedule import WindowedSchedule
 from dali_jigsaw.schedule.dealing import Dealing
-from dali_jigsaw.sources import ShardSource, ShardWindow, open_source
-from dali_jigsaw.tools.pack import PackOptions, pack
+from dali_jigsaw.sources import ShardSource, open_source
 
 from .bench import BATCH, THREADS, Bench, ours, rate
 from .report import markdown

@@ -8,11 +8,11 @@ import torch
 from torch.nn import functional as F
 
 from dali_jigsaw import CFN
-from dali_jigsaw.benchmark.timing import Batches, Contender, ratio
-from dali_jigsaw.tiler import dtype_name
+from dali_jigsaw.cli.compare.timing import Batches, Contender, ratio
+from dali_jigsaw.puzzle.tiler import dtype_name
 from dali_jigsaw.training import Settings
+from dali_jigsaw.training.distributed import Team
 from dali_jigsaw.training.step import Stepper, choose_precision
-from dali_jigsaw.training.team import Team
 
 from .bench import Bench
 from .report import markdown

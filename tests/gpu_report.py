@@ -13,7 +13,7 @@ from pathlib import Path
 
 import torch
 
-from dali_jigsaw.synthetic import write_scenes
+from dali_jigsaw.sources.synthetic import write_scenes
 
 from .support import ROOT
 

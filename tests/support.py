@@ -18,7 +18,7 @@ from PIL import Image
 
 from dali_jigsaw import Puzzle
 from dali_jigsaw.backends import why_no_dali
-from dali_jigsaw.benchmark.parity import pixel_bounds
+from dali_jigsaw.cli.compare.parity import pixel_bounds
 
 ROOT = Path(__file__).parents[1]
 SMALL = Puzzle(resize=52, crop=49, tile=12, flip=0.5, normalize="none")

@@ -1,6 +1,6 @@
 import pytest
 
-from dali_jigsaw import machine
+from dali_jigsaw._system import machine
 
 
 @pytest.mark.parametrize(

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from dali_jigsaw import Permutations, Puzzle
-from dali_jigsaw.philox import philox
-from dali_jigsaw.plan import Planner, crop_corners, resized_sizes
+from dali_jigsaw.puzzle.philox import philox
+from dali_jigsaw.puzzle.plan import Planner, crop_corners, resized_sizes
 
 COUNT = 40_000
 PUZZLE = Puzzle(flip=0.5)

@@ -9,11 +9,12 @@ from typing import Protocol
 
 import torch
 
-from ..cache import MemoryCache
 from ..errors import whole_number
-from ..plan import Planner
+from ..puzzle.plan import Planner
+from ..reading.cache import MemoryCache
+from ..reading.window import Fetch
 from ..schedule import Job
-from ..sources import Fetch, Source
+from ..sources import Source
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -5,8 +5,9 @@ from __future__ import annotations
 import numpy as np
 from PIL import Image
 
-from ..images.decode import Sample, decoded
-from ..images.resize import crop_of_resized, is_strip, resize_whole, resized_crop
+from ..reading.decode import decoded
+from ..reading.resize import crop_of_resized, is_strip, resize_whole, resized_crop
+from ..sources.sample import Sample
 from .base import Setup
 
 Given = Sample | Exception | None  # None: not read yet

@@ -20,9 +20,9 @@ import psutil
 import torch
 from torch.utils.data import DataLoader, Dataset, get_worker_info
 
-from .. import tiler
 from ..errors import describe
-from ..images.resize import crop_of_resized
+from ..puzzle import tiler
+from ..reading.resize import crop_of_resized
 from ..schedule import Job
 from .base import Batch, Setup, Work
 from .pillow_route import Given, load_crop

@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 from pathlib import Path
 
-from ..training.transfer import checkpoint_file, export
+from ..transfer.export import checkpoint_file, export
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

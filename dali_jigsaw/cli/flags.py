@@ -10,10 +10,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from ..machine import usable_cores
+from .._system.machine import usable_cores
 from ..puzzle import NORMALIZATIONS, Puzzle
 from ..sources import DEFAULT_SHARD_BYTES, Source, open_source
-from ..synthetic import write_scenes
+from ..sources.synthetic import write_scenes
 
 DATA_HELP = "a folder of images, a list file, or shards (a folder or a quoted pattern)"
 

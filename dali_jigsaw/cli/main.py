@@ -15,8 +15,13 @@ import torch
 
 from .. import __version__
 from ..errors import OperatorError
-from . import check, compare, doctor, export, pack, permutations, preview, probe, train
+from . import export, permutations, probe, train
+from .check import command as check
+from .compare import command as compare
+from .doctor import command as doctor
 from .output import printable
+from .pack import command as pack
+from .preview import command as preview
 
 _COMMANDS = (train, compare, preview, permutations, check, pack, export, probe, doctor)
 _MISTAKES = (
@@ -38,7 +43,7 @@ def make_parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"dali-jigsaw {__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for module in _COMMANDS:
-        name, about = module.__name__.rpartition(".")[2], module.__doc__ or ""
+        name, about = module.__name__.split(".")[2], module.__doc__ or ""
         # No abbreviations: a flag added later would break the scripts that use them.
         command = commands.add_parser(
             name, help=about.splitlines()[0], description=about, allow_abbrev=False

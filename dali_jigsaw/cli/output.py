@@ -6,7 +6,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-from ..storage import write_atomically
+from .._system.storage import write_atomically
 
 
 def printable(text: str) -> str:

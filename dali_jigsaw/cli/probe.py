@@ -5,12 +5,12 @@ from __future__ import annotations
 import argparse
 from pathlib import Path
 
+from .._system.storage import refuse_inside
 from ..errors import whole_number
 from ..loader.placement import parse_device, resolve_device
 from ..sources import open_source
-from ..storage import refuse_inside
-from ..training.probe import probe
-from ..training.transfer import read_trunk
+from ..transfer.export import read_trunk
+from ..transfer.probe import probe
 from .output import table, write_json
 
 

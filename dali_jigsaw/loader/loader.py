@@ -14,20 +14,20 @@ from typing import Any, TypeVar
 import numpy as np
 import torch
 
-from .. import cache as memory_cache
+from .._system.machine import free_memory
+from .._system.storage import PathLike
 from ..backends import GET_DALI, Backend, Batch, DecoderOptions, Setup, why_no_dali
 from ..backends.torch_backend import TorchBackend
 from ..errors import one_of, whole_number
-from ..machine import free_memory
 from ..permutations import Permutations, resolve_permutations
-from ..philox import MAX_EPOCH, MAX_SEED
-from ..plan import Planner
 from ..puzzle import Puzzle
+from ..puzzle.philox import MAX_EPOCH, MAX_SEED
+from ..puzzle.plan import Planner
+from ..puzzle.tiler import DTYPES
+from ..reading import cache as memory_cache
 from ..schedule import GlobalSchedule, Schedule, WindowedSchedule
 from ..schedule.dealing import Dealing
 from ..sources import DEFAULT_SHARD_BYTES, ShardSource, open_source
-from ..storage import PathLike
-from ..tiler import DTYPES
 from . import placement, state
 from .bad_samples import BadSamples
 from .cursor import Cursor

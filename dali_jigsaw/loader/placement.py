@@ -8,7 +8,7 @@ import time
 import torch
 import torch.distributed as dist
 
-from ..machine import usable_cores
+from .._system.machine import usable_cores
 
 _MOST_DEFAULT_WORKERS = {"dali": 32, "torch": 16}  # each torch worker holds two batches
 _SECONDS_FOR_OTHER_RANKS = 10.0

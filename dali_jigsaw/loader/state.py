@@ -9,8 +9,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from ..errors import whole_number
-from ..philox import MAX_EPOCH
-from ..plan import Planner
+from ..puzzle.philox import MAX_EPOCH
+from ..puzzle.plan import Planner
 from ..schedule import Schedule, WindowedSchedule
 from ..sources.base import same_data
 

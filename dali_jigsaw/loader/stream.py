@@ -13,8 +13,9 @@ import numpy as np
 from ..backends import Backend, Batch, Setup, Work
 from ..backends.torch_backend import TileMaker, make_batch
 from ..errors import UnreadableError
+from ..reading.window import ShardWindow
 from ..schedule import Job, Schedule, WindowedSchedule
-from ..sources import ShardSource, ShardWindow
+from ..sources import ShardSource
 
 _MOST_STAND_IN_TRIES = 1000
 _OWN_THREADS = ("dali_jigsaw", "Dummy", "QueueFeeder", "_pin_memory_loop")  # "Dummy" is DALI's

@@ -8,9 +8,9 @@ from typing import Any
 import torch
 from torch import nn
 
+from .._system.storage import PathLike
+from .._system.torch_files import read_torch_file
 from ..errors import one_of, whole_number
-from ..storage import PathLike
-from ..torch_files import read_torch_file
 
 VARIANTS = ("default", "paper")
 RESNETS = (

@@ -16,8 +16,8 @@ from pathlib import Path
 
 from filelock import FileLock
 
+from .._system.storage import cache_folder
 from ..errors import OperatorError, describe
-from ..storage import cache_folder
 from .toolchain import plugin_folder
 
 # No -march: unlike machines may share the cache. No fused multiply-add: it would change the last

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import numpy as np
 
+from .._system.storage import write_atomically
+from .._system.text import numbered_lines
 from ..errors import describe
-from ..storage import write_atomically
-from ..text import numbered_lines
 
 _SEPARATORS = {".csv": ",", ".tsv": "\t", ".txt": " "}
 _CELL = re.compile(r"[^\s,;|:\"'\[\]()=]+")

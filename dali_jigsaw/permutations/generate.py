@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from ..errors import one_of, whole_number
-from ..philox import MAX_SEED, Stream, below, words
+from ..puzzle.philox import MAX_SEED, Stream, below, words
 
 METHODS = ("max-mean", "max-min")
 MAX_COUNT = 100_000

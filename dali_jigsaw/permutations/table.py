@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from ..storage import PathLike
+from .._system.storage import PathLike
 from .files import read_rows, write_rows
 from .generate import generate
 

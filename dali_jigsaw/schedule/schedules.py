@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..philox import MAX_EPOCH, Stream
+from ..puzzle.philox import MAX_EPOCH, Stream
 from .dealing import Dealing
 from .shuffle import EpochOrder, shuffled
 

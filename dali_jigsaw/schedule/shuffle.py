@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from ..philox import Stream, words
+from ..puzzle.philox import Stream, words
 
 # Up to here sorting random keys is quick, and exactly uniform. Above it, a cipher over the indices
 # costs no memory and no pause between epochs, however large the data set.

@@ -3,14 +3,11 @@
 from .base import Extents, Source
 from .resolve import DEFAULT_SHARD_BYTES, open_source
 from .shards import ShardSource
-from .window import Fetch, ShardWindow
 
 __all__ = [
     "DEFAULT_SHARD_BYTES",
     "Extents",
-    "Fetch",
     "ShardSource",
-    "ShardWindow",
     "Source",
     "open_source",
 ]

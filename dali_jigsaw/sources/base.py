@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from ..images.decode import Sample
 from .names import Names
+from .sample import Sample
 
 
 @dataclass(frozen=True)

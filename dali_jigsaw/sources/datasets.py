@@ -17,12 +17,12 @@ import torch
 from PIL import Image
 from torch.utils.data import Subset
 
-from ..images.arrays import to_pixels
-from ..images.decode import Sample
-from ..images.formats import readable_extensions
+from .arrays import to_pixels
 from .base import Source, spread
 from .files import FileSource, read_extent
+from .formats import readable_extensions
 from .names import Names
+from .sample import Sample
 
 _IMAGE_KEYS = ("image", "img", "jpg", "jpeg", "png", "pixel_values")
 

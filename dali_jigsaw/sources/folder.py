@@ -10,8 +10,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ..errors import describe
-from ..images.formats import RARE_EXTENSIONS, is_hidden, readable_extensions
 from .files import FileSource
+from .formats import RARE_EXTENSIONS, is_hidden, readable_extensions
 from .names import Names
 from .shard_index import SHARD_EXTENSIONS
 

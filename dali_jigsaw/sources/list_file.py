@@ -12,10 +12,10 @@ from pathlib import Path
 
 import numpy as np
 
-from ..images.formats import EXTENSIONS, RARE_EXTENSIONS
-from ..text import from_legacy, numbered_lines
+from .._system.text import from_legacy, numbered_lines
 from .base import number_classes
 from .files import FileSource
+from .formats import EXTENSIONS, RARE_EXTENSIONS
 from .names import Names
 from .shard_index import SHARD_EXTENSIONS
 

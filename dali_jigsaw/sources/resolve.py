@@ -11,11 +11,11 @@ from typing import Any
 
 from torch.utils.data import IterableDataset
 
-from ..images.formats import EXTENSIONS, RARE_EXTENSIONS, is_hidden, readable_extensions
 from .base import Source
 from .datasets import open_dataset
 from .files import FileSource
 from .folder import image_folder, search
+from .formats import EXTENSIONS, RARE_EXTENSIONS, is_hidden, readable_extensions
 from .list_file import read_list_file
 from .names import Names
 from .shard_index import SHARD_EXTENSIONS

@@ -11,8 +11,8 @@ from typing import IO, cast
 
 import numpy as np
 
+from .._system.storage import cache_folder, write_atomically
 from ..errors import UnreadableError, describe
-from ..storage import cache_folder, write_atomically
 from . import inflate, tensor_shard
 from .names import Names
 from .tar import Member, find_samples

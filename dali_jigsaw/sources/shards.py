@@ -15,15 +15,15 @@ from typing import Any
 
 import numpy as np
 
-from ..images.arrays import to_pixels
-from ..images.decode import Sample
-from ..machine import usable_cores
-from ..progress import Progress
+from .._system.machine import usable_cores
+from .._system.progress import Progress
 from . import inflate, tensor_shard
+from .arrays import to_pixels
 from .base import Extents, Source, number_classes, spread
 from .files import checksum, read_extent
 from .manifest import read_manifest
 from .names import Names
+from .sample import Sample
 from .shard_index import ShardIndex, holds_tensors, index_shard
 
 _MOST_INDEXING_THREADS = 8  # each holds a whole shard

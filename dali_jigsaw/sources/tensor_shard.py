@@ -12,7 +12,7 @@ import numpy as np
 import torch
 
 from ..errors import describe
-from ..images.arrays import channels_first
+from .arrays import channels_first
 from .inflate import BufferFile, TooLargeError
 
 _IMAGE_KEYS = ("images", "image", "data", "x")

@@ -1,4 +1,4 @@
-"""Pretraining, and what is done with its result."""
+"""Pretraining."""
 
 from .loop import train
 from .settings import Settings

@@ -6,7 +6,7 @@ import math
 from pathlib import Path
 from typing import Any
 
-from ..storage import write_atomically
+from .._system.storage import write_atomically
 
 
 def draw_curves(metrics: list[dict[str, Any]], labels: int, path: Path) -> None:

@@ -15,10 +15,10 @@ from ..errors import UnreadableError
 from ..loader import JigsawLoader
 from ..permutations import Permutations
 from ..sources import DEFAULT_SHARD_BYTES, open_source
-from ..synthetic import write_scenes
+from ..sources.synthetic import write_scenes
+from .distributed import Team
 from .settings import Settings
 from .step import Stepper
-from .team import Team
 
 
 @contextlib.contextmanager

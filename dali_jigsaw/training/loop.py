@@ -7,9 +7,9 @@ import signal
 from pathlib import Path
 from typing import Any
 
+from .distributed import join_team
 from .run import Run, open_run
 from .stopping import stop_on_signals
-from .team import join_team
 
 
 def train(given: dict[str, Any], out: Path | None = None, resume: bool = False) -> int:

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from .team import Team
+from .distributed import Team
 
 
 class Meter:

@@ -14,19 +14,19 @@ from typing import Any
 import numpy as np
 import torch
 
+from .._system.progress import Progress
+from .._system.storage import refuse_inside
 from ..errors import UnreadableError
 from ..loader import JigsawLoader
 from ..model import CFN
 from ..permutations import Permutations, count_or_file, resolve_permutations
-from ..progress import Progress
-from ..storage import refuse_inside
-from ..tiler import dtype_name
+from ..puzzle.tiler import dtype_name
 from .data import open_loaders, validate
+from .distributed import Team
 from .meter import Meter
 from .run_folder import CHECKPOINT, RunFolder, default_folder
 from .settings import Settings
 from .step import Stepper, choose_precision
-from .team import Team
 
 _SLOW_LOADER = 0.2  # the share of time spent waiting at which the user is told
 _SECONDS_BETWEEN_PICTURES = 120

@@ -9,9 +9,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from .._system.storage import only_writer, write_atomically
+from .._system.torch_files import read_torch_file, write_torch_file
 from ..errors import describe
-from ..storage import only_writer, write_atomically
-from ..torch_files import read_torch_file, write_torch_file
 from .curves import draw_curves
 
 CHECKPOINT, METRICS, SETTINGS, CURVES = "last.pt", "metrics.jsonl", "settings.json", "curves.png"

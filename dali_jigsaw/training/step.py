@@ -11,10 +11,10 @@ from torch import nn
 from torch.nn import functional as F
 from torch.nn.parallel import DistributedDataParallel
 
-from ..machine import keep_freed_memory
-from ..tiler import DTYPES
+from .._system.machine import keep_freed_memory
+from ..puzzle.tiler import DTYPES
+from .distributed import Team
 from .settings import Settings
-from .team import Team
 
 
 def choose_precision(asked: str, device: torch.device) -> torch.dtype:

@@ -2,8 +2,8 @@ import shutil
 
 import pytest
 
-from ..images.test_odd_files import odd_files
 from ..loader.test_bad_samples import spoil_tables
+from ..reading.test_odd_files import odd_files
 from ..support import WAYS, assert_same, order, puzzles
 
 pytest.importorskip("nvidia.dali")

@@ -14,7 +14,7 @@ from ..support import SMALL, puzzles
 
 dali = pytest.importorskip("nvidia.dali")
 
-from dali_jigsaw.backends.dali import backend, graph, libraries  # noqa: E402
+from dali_jigsaw.backends.dali import backend, graph, libraries
 
 
 @pytest.fixture(scope="module")

@@ -6,7 +6,7 @@ import pytest
 
 from dali_jigsaw import Permutations
 from dali_jigsaw.cli import main
-from dali_jigsaw.tools import pack
+from dali_jigsaw.cli.pack import packing
 
 from ..support import (
     NEEDS_DALI,
@@ -121,7 +121,7 @@ def test_an_interrupted_pack_has_no_half_shard_and_continues(
                 raise KeyboardInterrupt
             add(archive, member, content)
 
-        patch.setattr(pack.tarfile.TarFile, "addfile", interrupt)
+        patch.setattr(packing.tarfile.TarFile, "addfile", interrupt)
         assert run(*words) == 130
     first = snapshot(tmp_path / "packed")
     assert {path.name for path in first} - {".lock"} == {"pack.json", "shard-000000.tar"}
@@ -179,7 +179,7 @@ def test_compare_reports_speed_parity_and_advice(photos, tmp_path, capsys):
 @NEEDS_DALI
 def test_compare_fails_where_parity_does(photos, tmp_path, monkeypatch, capsys):
     from dali_jigsaw.backends.dali.backend import DaliBackend
-    from dali_jigsaw.benchmark import comparison, timing
+    from dali_jigsaw.cli.compare import comparison, timing
 
     def race(contenders, **_):
         return {name: timing.Timing([9 if "DALI" in name else 1], [1], [0]) for name in contenders}
@@ -192,7 +192,7 @@ def test_compare_fails_where_parity_does(photos, tmp_path, monkeypatch, capsys):
 
 
 def test_training_contenders_report_their_wait(photos):
-    from dali_jigsaw.benchmark.contenders import loader_contender
+    from dali_jigsaw.cli.compare.contenders import loader_contender
 
     options = {
         "batch_size": 4,

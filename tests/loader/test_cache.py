@@ -7,7 +7,7 @@ import tempfile
 import numpy as np
 import pytest
 
-from dali_jigsaw.cache import SUPPORTED, MemoryCache
+from dali_jigsaw.reading.cache import SUPPORTED, MemoryCache
 
 from ..support import ROOT, assert_same, order, puzzles, write_photos
 

@@ -9,7 +9,7 @@ from PIL import Image
 from torchvision.transforms import functional as TF
 
 from dali_jigsaw import Puzzle
-from dali_jigsaw.plan import Planner, crop_corners
+from dali_jigsaw.puzzle.plan import Planner, crop_corners
 
 from ..support import SMALL, assert_same, order, puzzles
 

@@ -13,12 +13,13 @@ import pytest
 import torch
 from PIL import Image
 
-from dali_jigsaw import Permutations, Puzzle, tiler
+from dali_jigsaw import Permutations, Puzzle
 from dali_jigsaw.backends.dali import layout
-from dali_jigsaw.images.decode import orientation
-from dali_jigsaw.plan import Planner, crop_corners, resized_sizes
+from dali_jigsaw.puzzle import tiler
+from dali_jigsaw.puzzle.plan import Planner, crop_corners, resized_sizes
+from dali_jigsaw.reading.decode import orientation
 
-from ..images.test_odd_files import odd_files
+from ..reading.test_odd_files import odd_files
 from ..support import ROOT, encode, picture
 
 pytestmark = [

@@ -215,7 +215,7 @@ def test_an_epoch_whose_last_batch_is_skipped_is_still_validated(photos, tmp_pat
 
 
 def test_sgd_survives_an_overflow_in_its_first_step():
-    from dali_jigsaw.training.team import Team
+    from dali_jigsaw.training.distributed import Team
 
     settings = Settings(optimizer="sgd", precision="float16")
     stepper = step.Stepper(CFN(4, 2, 12, width=0.03), settings, Team(torch.device("cpu")))

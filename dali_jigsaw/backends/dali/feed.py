@@ -15,13 +15,19 @@ from nvidia.dali.tensors import TensorCPU, TensorListCPU
 from PIL import Image
 
 from ...errors import describe
-from ...images.decode import decoded
-from ...images.resize import is_strip, resized_crop
-from ...plan import Plan, crop_corners, resized_sizes
+from ...puzzle.plan import Plan, crop_corners, resized_sizes
+from ...reading.bulk import (
+    READ_THREADS,
+    NativeReader,
+    PythonReader,
+    native_library,
+    smallest_within,
+)
+from ...reading.decode import decoded
+from ...reading.resize import is_strip, resized_crop
 from ..base import Setup, Work
 from ..pillow_route import Given, fill_cache, sample_of
 from . import layout
-from .reader import READ_THREADS, NativeReader, PythonReader, native_library, smallest_within
 
 _AHEAD = 3  # batches being read
 # DALI decodes a whole batch at once, so a batch's largest images are left to Pillow, which reduces

@@ -15,8 +15,7 @@ import torch
 from nvidia.dali import fn, types
 from nvidia.dali.plugin.pytorch import fn as torch_fn
 
-from ... import tiler
-from ...puzzle import Puzzle
+from ...puzzle import Puzzle, tiler
 from ..base import DecoderOptions
 from . import layout
 

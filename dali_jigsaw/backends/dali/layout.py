@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from ...plan import Plan
 from ...puzzle import Puzzle
+from ...puzzle.plan import Plan
 
 FROM_PIXELS, SIZE, RESIZED, CROP, ORIGIN = 0, slice(1, 3), slice(3, 5), slice(5, 7), slice(7, 9)
 FLIP, GREY, WINDOWS = 9, 10, slice(11, None)

@@ -9,13 +9,13 @@ import numpy as np
 import torch
 from nvidia.dali import Pipeline, fn, types
 
+from ..._system.storage import PathLike
 from ...errors import one_of, whole_number
 from ...permutations import Permutations, resolve_permutations
-from ...philox import MAX_EPOCH, MAX_SEED
-from ...plan import Planner, crop_corners, resized_sizes
 from ...puzzle import Puzzle
-from ...storage import PathLike
-from ...tiler import DTYPES
+from ...puzzle.philox import MAX_EPOCH, MAX_SEED
+from ...puzzle.plan import Planner, crop_corners, resized_sizes
+from ...puzzle.tiler import DTYPES
 from . import graph, layout
 from .tiler_choice import choose_tiler
 

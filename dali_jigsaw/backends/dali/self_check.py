@@ -16,13 +16,12 @@ import numpy as np
 import torch
 from nvidia.dali import Pipeline, fn
 
-from ... import tiler
+from ..._system.machine import child_environment
 from ...errors import OperatorError
-from ...machine import child_environment
 from ...native.toolchain import driver_version
 from ...permutations import Permutations
-from ...plan import Planner
-from ...puzzle import NORMALIZATIONS, Puzzle
+from ...puzzle import NORMALIZATIONS, Puzzle, tiler
+from ...puzzle.plan import Planner
 from . import graph, layout, libraries
 
 _SECONDS = 300

@@ -1,0 +1,1 @@
+"""The machine, its files and its terminal. Nothing here knows about puzzles."""

@@ -1,0 +1,91 @@
+"""What this process may use of the machine, container limits included."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import math
+import os
+import platform
+from pathlib import Path
+
+import psutil
+import torch
+
+_CGROUPS = Path("/sys/fs/cgroup")
+_MEMBERSHIP = Path("/proc/self/cgroup")
+
+
+def usable_cores() -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    limits = [cores or 1]
+    for folder in _cgroup_folders("cpu"):
+        quota = _fields(folder / "cpu.max") or (
+            _fields(folder / "cpu.cfs_quota_us") + _fields(folder / "cpu.cfs_period_us")
+        )
+        if len(quota) == 2 and quota[0].isdigit():
+            limits.append(math.ceil(int(quota[0]) / int(quota[1])))
+    return max(1, min(limits))
+
+
+def free_memory() -> int:
+    """Bytes that can be taken without swapping or meeting a container's limit."""
+    room = [psutil.virtual_memory().available]
+    for folder in _cgroup_folders("memory"):
+        limit = _fields(folder / "memory.max") or _fields(folder / "memory.limit_in_bytes")
+        used = _fields(folder / "memory.current") or _fields(folder / "memory.usage_in_bytes")
+        if limit and limit[0].isdigit() and used:
+            fields = _fields(folder / "memory.stat")
+            stat = dict(zip(fields[::2], fields[1::2], strict=False))
+            # The page cache counts as used, but gives way.
+            reclaimable = sum(int(stat.get(key, 0)) for key in ("active_file", "inactive_file"))
+            room.append(int(limit[0]) - max(0, int(used[0]) - reclaimable))
+    return max(0, min(room))
+
+
+def keep_freed_memory() -> None:
+    """Have glibc reuse large blocks, where it would hand them back and fault them in again."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, most_mappings = -1, -4  # M_TRIM_THRESHOLD and M_MMAP_MAX
+        library = ctypes.CDLL(None)
+        library.mallopt(trim_threshold, 2**31 - 1)
+        library.mallopt(most_mappings, 0)
+
+
+def processor_name() -> str:
+    with contextlib.suppress(OSError, KeyError):
+        first = Path("/proc/cpuinfo").read_text().split("\n\n")[0]
+        info = {k.strip(): v.strip() for k, _, v in (x.partition(":") for x in first.splitlines())}
+        return f"{info['model name']} (family {info['cpu family']}, model {info['model']})"
+    return platform.processor() or platform.machine()
+
+
+def describe_hardware(device: torch.device) -> str:
+    card = f"{torch.cuda.get_device_name(device)}, " if device.type == "cuda" else ""
+    return f"{card}{usable_cores()} cores of {processor_name()}"
+
+
+def child_environment() -> dict[str, str]:
+    """For a Python child that must import this same copy of the package."""
+    path = [str(Path(__file__).resolve().parents[2]), os.environ.get("PYTHONPATH", "")]
+    return {**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, path))}
+
+
+def _cgroup_folders(controller: str) -> list[Path]:
+    """This process's group and those above it, for cgroups of either version."""
+    folders = []
+    for line in _fields(_MEMBERSHIP):
+        _, _, rest = line.partition(":")
+        controllers, _, name = rest.partition(":")
+        if not controllers or controller in controllers.split(","):
+            root = _CGROUPS / controller if controllers else _CGROUPS
+            group = Path(name.lstrip("/"))
+            folders += [root / level for level in (group, *group.parents)]
+    return folders
+
+
+def _fields(path: Path) -> list[str]:
+    try:
+        return path.read_text().split()
+    except OSError:
+        return []

@@ -1,1 +1,0 @@
-"""Time loaders against each other, and check that they give the same puzzles."""

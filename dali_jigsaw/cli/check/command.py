@@ -1,0 +1,46 @@
+"""Decode every image, and report bad files, formats and sizes.
+
+Exits with 1 where something cannot be read.
+"""
+
+from __future__ import annotations
+
+import argparse
+from pathlib import Path
+
+from ..._system.storage import refuse_inside
+from ...sources import open_source
+from ..flags import DATA_HELP, add_reading_flags
+from ..output import printable, write_json
+from .scan import check
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("data", metavar="DATA", help=DATA_HELP)
+    parser.add_argument("--json", type=Path, metavar="FILE", help="also write the report here")
+    add_reading_flags(parser)
+
+
+def run(options: argparse.Namespace) -> int:
+    source = open_source(options.data, options.max_shard_bytes)
+    if options.json:
+        refuse_inside(options.json, source.folder)
+    report = check(source, options.workers)
+    if options.json:
+        write_json(options.json, report)
+    print("{readable:,} of {samples:,} samples are readable; {classes} classes.".format(**report))
+    print(
+        "Formats: "
+        + (", ".join(f"{count:,} {kind}" for kind, count in report["formats"].items()) or "none")
+    )
+    for label, image in report["sizes"].items():
+        print(
+            f"{label.capitalize()}: {image['width']}×{image['height']}, {printable(image['name'])}"
+        )
+    for name, cause in report["bad"].items():
+        print(printable(f"BAD {name}: {cause}"))
+    for name in report["unsupported"]:
+        print(printable(f"LEFT OUT {name}: Pillow cannot read this format"))
+    if report["bad"]:
+        print("Mend or remove the bad files, or train with --on-error skip.")
+    return 1 if report["bad"] or report["unsupported"] or not report["samples"] else 0

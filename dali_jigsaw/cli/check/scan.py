@@ -1,0 +1,58 @@
+"""Decode a whole data set, and report what it holds."""
+
+from __future__ import annotations
+
+from collections import Counter
+from typing import Any
+
+import numpy as np
+
+from ..._system.progress import Progress
+from ...errors import describe
+from ...reading.decode import decoded, open_image
+from ...reading.sweep import sweep
+from ...sources import Source
+from ...sources.sample import Sample
+
+
+def check(source: Source, threads: int) -> dict[str, Any]:
+    bad = dict(source.damage)
+    formats: Counter[str] = Counter()
+    sizes = np.zeros((len(source), 2), np.int64)
+    results = sweep(source, range(len(source)), _inspect, threads)
+    for index, result in Progress(results, "Checking", len(source), unit="image", leave=False):
+        if isinstance(result, Exception):
+            bad[source.name(index)] = describe(result)
+        else:
+            formats[result[0]] += 1
+            sizes[index] = result[1]
+    good = np.flatnonzero(sizes[:, 0])
+    by_area = good[np.argsort(sizes[good].prod(axis=1), kind="stable")].tolist()
+    picks = zip(("smallest", "median", "largest"), (0, len(good) // 2, -1), strict=True)
+    return {
+        "format_version": 1,
+        "samples": len(source),
+        "readable": len(good),
+        "classes": len(source.classes),
+        "formats": dict(formats.most_common()),
+        "sizes": {
+            label: {
+                "name": source.name(by_area[at]),
+                "width": int(sizes[by_area[at], 0]),
+                "height": int(sizes[by_area[at], 1]),
+            }
+            for label, at in picks
+            if by_area
+        },
+        "bad": bad,
+        "unsupported": sorted(source.unsupported),
+    }
+
+
+def _inspect(sample: Sample) -> tuple[str, tuple[int, int]]:
+    kind = "pixels"
+    if isinstance(sample, bytes):
+        sample = open_image(sample)
+        kind = f"{sample.format} {sample.mode}"
+    with decoded(sample) as image:
+        return kind, image.size

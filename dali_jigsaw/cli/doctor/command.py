@@ -1,0 +1,31 @@
+"""Show versions, cards and compilers, and run each way of loading against the reference.
+
+Exits with 0 where the loader is usable.
+"""
+
+from __future__ import annotations
+
+import argparse
+
+from ..output import printable
+from .trials import describe_machine, try_paths
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """It takes none."""
+
+
+def run(options: argparse.Namespace) -> int:
+    for name, fact in describe_machine().items():
+        print(f"{name:<13} {printable(fact)}", flush=True)
+    print()
+    findings = []
+    for finding in try_paths():
+        findings.append(finding)
+        print(
+            f"{'ok' if finding.works else 'NO':<3} {finding.path:<25} {printable(finding.detail)}",
+            flush=True,
+        )
+    usable = any(finding.works for finding in findings)
+    print(f"\nThe loader is {'usable' if usable else 'not usable'} here.")
+    return 0 if usable else 1

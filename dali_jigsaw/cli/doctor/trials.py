@@ -1,0 +1,142 @@
+"""Find out which ways of loading work on this machine, by running each."""
+
+from __future__ import annotations
+
+import importlib.metadata
+import json
+import os
+import platform
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+
+from ..._system.machine import child_environment, free_memory, processor_name, usable_cores
+from ..._system.storage import cache_folder
+from ...backends import GET_DALI, why_no_dali
+from ...errors import OperatorError, describe
+from ...native import toolchain
+from ...sources.synthetic import write_scenes
+from ..compare.parity import measure_parity
+
+_SECONDS = 600
+_PATHS = (("torch", "auto"), ("dali", "native"), ("dali", "python"))
+
+
+@dataclass(frozen=True)
+class Finding:
+    path: str
+    works: bool
+    detail: str
+
+
+def describe_machine() -> dict[str, str]:
+    versions = {
+        (package.name or "").lower().replace("_", "-"): package.version
+        for package in importlib.metadata.distributions()
+    }
+    dali = [
+        f"{name} {version}" for name, version in versions.items() if name.startswith("nvidia-dali")
+    ]
+    driver = toolchain.driver_version()
+    cards = [torch.cuda.get_device_properties(i) for i in range(_gpu_count())]
+    facts = {
+        "dali_jigsaw": versions.get("dali-jigsaw", "a checkout that is not installed"),
+        "Python": f"{platform.python_version()} on {platform.system()} {platform.machine()}",
+        "torch": f"{torch.__version__}, built for CUDA {torch.version.cuda or 'none'}",
+        **{
+            name: versions.get(name, "not installed") for name in ("torchvision", "numpy", "pillow")
+        },
+        "DALI": ", ".join(dali) + " (keep only one)" * (len(dali) > 1) or "not installed",
+        "processor": f"{processor_name()}, {usable_cores()} cores",
+        "free memory": f"{free_memory() / 2**30:.0f} GiB",
+        "driver": f"runs CUDA up to {driver[0]}.{driver[1]}" if driver else "none",
+        "cards": ", ".join(f"{card.name} (sm_{card.major}{card.minor})" for card in cards)
+        or "none",
+    }
+    try:
+        cxx = toolchain.find_cxx()
+        facts["C++ compiler"] = cxx.banner.partition("\n")[0]
+    except OperatorError as error:
+        facts["C++ compiler"] = str(error)
+    try:
+        nvcc = toolchain.find_nvcc([10 * card.major + card.minor for card in cards] or [90], driver)
+        facts["nvcc"] = f"CUDA {nvcc.release[0]}.{nvcc.release[1]}, {nvcc.command[0]}"
+    except OperatorError as error:
+        facts["nvcc"] = str(error)
+    return {**facts, "cache folder": str(cache_folder())}
+
+
+def try_paths() -> Iterator[Finding]:
+    """Each in its own process, since a failure may crash it."""
+    no_dali = why_no_dali()
+    with tempfile.TemporaryDirectory(prefix="dali_jigsaw-") as folder:
+        write_scenes(Path(folder), range(8), (500, 375))
+        for device in ["cpu"] + ["cuda"] * bool(_gpu_count()):
+            for backend, tiler in _PATHS:
+                path = f"{device}: {backend}" + f", {tiler} tiler" * (backend == "dali")
+                if backend == "dali" and no_dali:
+                    yield Finding(path, False, f"DALI does not import ({no_dali}); {GET_DALI}")
+                else:
+                    yield Finding(path, *_try_path(folder, backend, tiler, device))
+    if not _gpu_count():
+        yield Finding("cuda", False, _why_no_gpu())
+
+
+def _try_path(*arguments: str) -> tuple[bool, str]:
+    command = [sys.executable, "-m", __name__, *arguments]
+    try:
+        done = subprocess.run(
+            command,
+            env=child_environment(),
+            capture_output=True,
+            text=True,
+            errors="replace",
+            timeout=_SECONDS,
+        )
+        works, detail = json.loads(done.stdout.splitlines()[-1])
+    except subprocess.TimeoutExpired:
+        return False, f"it gave no answer in {_SECONDS} s; use a path that works"
+    except (IndexError, ValueError):
+        said = done.stderr.strip().rpartition("\n")[2][:300]
+        return False, f"it crashed with status {done.returncode} ({said}); use a path that works"
+    return works, detail
+
+
+def _gpu_count() -> int:
+    return torch.cuda.device_count() if torch.cuda.is_available() else 0
+
+
+def _why_no_gpu() -> str:
+    driver = toolchain.driver_version()
+    if driver is None:
+        return (
+            "not tried, since there is no NVIDIA driver; in a container, start it with --gpus all"
+        )
+    if torch.version.cuda is None:
+        return "this torch is a CPU build; install one built for CUDA"
+    if int(torch.version.cuda.partition(".")[0]) > driver[0]:
+        return (
+            f"torch needs a CUDA {torch.version.cuda} driver; update the driver, "
+            "or install a torch built for an older CUDA"
+        )
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    return f"torch sees no card; check CUDA_VISIBLE_DEVICES, which is {visible!r}"
+
+
+def _run_path(folder: str, backend: str, tiler: str, device: str) -> tuple[bool, str]:
+    try:
+        parity = measure_parity(
+            folder, 8, batch_size=4, backend=backend, tiler=tiler, device=device, num_workers=1
+        )
+    except Exception as error:
+        return False, str(error) if isinstance(error, OperatorError) else describe(error)[:600]
+    return parity.holds, str(parity) + ("" if parity.holds else "; use a path that works")
+
+
+if __name__ == "__main__":
+    print(json.dumps(_run_path(*sys.argv[1:])))

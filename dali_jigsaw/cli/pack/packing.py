@@ -1,0 +1,156 @@
+"""Write a data set as WebDataset tars."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import io
+import itertools
+import tarfile
+import warnings
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from PIL import Image
+
+from ..._system.progress import Progress
+from ..._system.storage import only_writer, refuse_inside, write_atomically
+from ...errors import UnreadableError, describe, one_of, whole_number
+from ...puzzle import Puzzle
+from ...reading.decode import decoded, open_image
+from ...reading.resize import is_strip, resize_whole
+from ...reading.sweep import sweep
+from ...sources import Source
+from ...sources.base import same_data
+from ...sources.formats import EXTENSIONS
+from ...sources.manifest import read_manifest, write_manifest
+from ...sources.sample import Sample
+
+_Encoded = tuple[str, bytes]  # extension, content
+
+
+@dataclass(frozen=True, kw_only=True)
+class PackOptions:
+    """With no `resize`, files are copied unchanged. `format` and `quality` apply to the others."""
+
+    shard_size: int = 2000
+    resize: int | None = None
+    format: str = "jpeg"
+    quality: int = 95
+
+    def __post_init__(self) -> None:
+        whole_number("shard_size", self.shard_size, 1)
+        whole_number("quality", self.quality, 1, 100)
+        one_of("format", self.format, ("jpeg", "png"))
+        if self.resize is not None:
+            whole_number("resize", self.resize, 2, 8192)
+
+
+def pack(
+    source: Source, out: Path, options: PackOptions, on_error: str, threads: int
+) -> tuple[int, int]:
+    """Write the shards that `out` lacks. Returns how many that was, and how many it has in all.
+
+    Samples keep their order, and so their indices and their puzzles, unless some are skipped.
+    """
+    refuse_inside(out, source.folder)
+    for shard, cause in source.damage.items():
+        _report(shard, cause, on_error)
+    if len(source) == 0:
+        raise ValueError("The source holds no images, so there is nothing to pack.")
+    described: dict[str, Any] = {
+        "source": {"samples": len(source), **source.fingerprint()},
+        "options": asdict(options),
+        "classes": source.classes,
+    }
+    earlier = read_manifest(out)
+    if (
+        earlier is None
+        and out.is_dir()
+        and any(not path.name.startswith(".") for path in out.iterdir())
+    ):
+        raise FileExistsError(f"{out} is not empty and holds no pack; choose an empty folder.")
+    if earlier and not (
+        same_data(earlier["source"], described["source"]) and earlier["classes"] == source.classes
+    ):
+        raise FileExistsError(
+            f"{out} holds a pack of other data, or files have since been added or removed; delete "
+            "it, or choose another folder."
+        )
+    if earlier and earlier["options"] != described["options"]:
+        raise FileExistsError(
+            f"{out} holds a pack with other options ({earlier['options']}); repeat those to "
+            "continue it, or choose another folder."
+        )
+
+    runs = [
+        range(len(source))[at : at + options.shard_size]
+        for at in range(0, len(source), options.shard_size)
+    ]
+    shards = {out / f"shard-{number:06d}.tar": run for number, run in enumerate(runs)}
+    with only_writer(out):
+        sizes = earlier["shards"] if earlier else {}
+        missing = {
+            path: run
+            for path, run in shards.items()
+            if not path.exists() or sizes.get(path.name) not in (None, path.stat().st_size)
+        }
+        write_manifest(out, {**described, "shards": sizes, "complete": not missing})
+        indices = [index for run in missing.values() for index in run]
+        encode = functools.partial(_encode, options=options)
+        with contextlib.closing(sweep(source, indices, encode, threads)) as results:
+            shown = iter(Progress(results, "Packing", len(indices), unit="image"))
+            for path, run in missing.items():
+                _write_shard(path, source, itertools.islice(shown, len(run)), on_error)
+            next(shown, None)  # lets the bar finish
+        sizes = {path.name: path.stat().st_size for path in shards}
+        write_manifest(out, {**described, "shards": sizes, "complete": True})
+    return len(missing), len(shards)
+
+
+def _write_shard(
+    path: Path, source: Source, results: Iterator[tuple[int, _Encoded | Exception]], on_error: str
+) -> None:
+    with write_atomically(path) as file, tarfile.open(fileobj=file, mode="w") as archive:
+        for index, result in results:
+            if isinstance(result, Exception):
+                _report(source.name(index), describe(result), on_error)
+                continue
+            target = source.targets[index]
+            for extension, content in [result] + [(".cls", b"%d" % target)] * (target >= 0):
+                member = tarfile.TarInfo(f"{index:09d}{extension}")
+                member.size = len(content)
+                archive.addfile(member, io.BytesIO(content))
+
+
+def _report(name: str, cause: str, on_error: str) -> None:
+    if on_error == "raise":
+        raise UnreadableError(
+            f"Cannot read {name}: {cause}. Mend it or pass --on-error skip, and the pack "
+            "continues where it stopped; removing the file means starting again."
+        )
+    warnings.warn(f"Skipping {name}: {cause}.", stacklevel=2)
+
+
+def _encode(sample: Sample, options: PackOptions) -> _Encoded:
+    original = sample if isinstance(sample, bytes) else None
+    if original is not None:
+        sample = open_image(original)
+    kind = f".{getattr(sample, 'format', None)}".lower().replace(".jpeg2000", ".jp2")
+    with decoded(sample) as image:  # even when copying, so that no broken file gets in
+        side = options.resize
+        shrink = side is not None and min(image.size) > side and not is_strip(image.size)
+        if original is not None and not shrink and kind in EXTENSIONS:
+            return ".jpg" if kind in (".jpeg", ".mpo") else kind, original
+        if side and shrink:
+            puzzle = Puzzle(grid=2, resize=side, crop=side, tile=1, channel_shift=0)
+            image = Image.fromarray(resize_whole(image, puzzle))
+        file = io.BytesIO()
+        if shrink and options.format == "jpeg":
+            # No chroma subsampling: its grid would be a shortcut for the network.
+            image.save(file, "JPEG", quality=options.quality, subsampling=0)
+            return ".jpg", file.getvalue()
+        image.save(file, "PNG", compress_level=1, exif=b"", icc_profile=None)
+        return ".png", file.getvalue()

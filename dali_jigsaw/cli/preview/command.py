@@ -1,0 +1,73 @@
+"""Draw a few photographs with their tile windows, and their puzzles.
+
+With a checkpoint, also the model's reassembly.
+"""
+
+from __future__ import annotations
+
+import argparse
+from pathlib import Path
+
+import numpy as np
+
+from ..._system.storage import refuse_inside
+from ...errors import whole_number
+from ...permutations import count_or_file, resolve_permutations
+from ...puzzle import Puzzle
+from ...puzzle.philox import MAX_EPOCH, MAX_SEED
+from ...puzzle.plan import Planner
+from ...sources.base import spread
+from ...transfer.export import model_of, read_checkpoint
+from ..flags import DATA_HELP, add_puzzle_flags, data_or_scenes, given_puzzle, positive
+from ..output import printable
+from .drawing import preview
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("data", nargs="?", metavar="DATA", help=f"{DATA_HELP}; by default synthetic scenes")
+    add(
+        "--out",
+        type=Path,
+        default=Path("preview.png"),
+        metavar="FILE",
+        help="(default preview.png)",
+    )
+    add("--count", type=positive, default=4, metavar="N", help="how many images (default 4)")
+    add("--indices", type=int, nargs="+", metavar="I", help="these samples instead")
+    add(
+        "--checkpoint",
+        type=Path,
+        metavar="FILE",
+        help="last.pt or its folder; it supplies the puzzle",
+    )
+    add("--seed", type=int, default=0, metavar="N", help="(default 0)")
+    add("--epoch", type=int, default=0, metavar="N", help="(default 0)")
+    add_puzzle_flags(parser)
+
+
+def run(options: argparse.Namespace) -> int:
+    model, given = None, given_puzzle(options)
+    if options.checkpoint:
+        if options.permutations or given.keys() & {"grid", "tile", "normalize"}:
+            raise ValueError(
+                "The checkpoint fixes --grid, --tile, --normalize and --permutations; "
+                "leave them out."
+            )
+        checkpoint = read_checkpoint(options.checkpoint)
+        model, table = model_of(checkpoint), checkpoint["permutations"].numpy()
+        puzzle = Puzzle(**{**checkpoint["puzzle"], **given})
+    else:
+        puzzle = Puzzle(**given)
+        table = np.asarray(resolve_permutations(count_or_file(options.permutations), puzzle.grid))
+    planner = Planner(puzzle, table, whole_number("seed", options.seed, 0, MAX_SEED))
+    epoch = whole_number("epoch", options.epoch, 0, MAX_EPOCH)
+    with data_or_scenes(options.data, max(16, options.count), (528, 480)) as source:
+        refuse_inside(options.out, source.folder)
+        indices = options.indices or spread(len(source), options.count)
+        for index in indices:
+            whole_number("index", index, 0, len(source) - 1)
+        for line in preview(source, planner, epoch, indices, model, options.out):
+            print(printable(line))
+    print(f"Drew {options.out}")
+    return 0

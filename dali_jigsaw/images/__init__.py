@@ -1,1 +1,0 @@
-"""From a sample to upright RGB pixels with Pillow. This route defines what a puzzle shows."""

@@ -1,0 +1,65 @@
+"""From (seed, epoch, index) to every random choice in a puzzle. Backends only carry plans out."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from .definition import Puzzle
+from .philox import Stream, below, chance, words
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The choices for a batch. Pairs are (y, x).
+
+    Attributes:
+        crop_words: [B, 2]. The crop's position needs the image's size, so it is still raw.
+        windows: [B, slots, 3, 2]. Each channel's corner in the crop, before any mirroring.
+    """
+
+    labels: np.ndarray
+    crop_words: np.ndarray
+    flip: np.ndarray
+    grey: np.ndarray
+    windows: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class Planner:
+    """All that decides a puzzle, besides its epoch and index."""
+
+    puzzle: Puzzle
+    table: np.ndarray
+    seed: int
+
+    def draw(self, epoch: int | np.ndarray, indices: np.ndarray) -> Plan:
+        puzzle = self.puzzle
+        sample = words(self.seed, epoch, Stream.SAMPLE, indices, 5)
+        labels = below(sample[:, 0], len(self.table))
+        flip, grey = chance(sample[:, 3], puzzle.flip), chance(sample[:, 4], puzzle.grayscale)
+
+        # Four pairs for each cell: the tile's offset, then a shift for each channel.
+        tiles = words(self.seed, epoch, Stream.TILES, indices, 8 * puzzle.slots)
+        tiles = tiles.reshape(-1, puzzle.slots, 4, 2)
+        offsets = below(tiles[:, :, :1], puzzle.cell - puzzle.tile - puzzle.channel_shift + 1)
+        shifts = below(tiles[:, :, 1:], puzzle.channel_shift + 1)
+        shifts[grey] = 0
+        cells = np.stack(np.divmod(np.arange(puzzle.slots), puzzle.grid), axis=-1) * puzzle.cell
+        windows = cells[:, None] + offsets + shifts
+
+        windows = windows[np.arange(len(labels))[:, None], self.table[labels]]
+        windows[flip, :, :, 1] = puzzle.crop - puzzle.tile - windows[flip, :, :, 1]
+        return Plan(labels, sample[:, 1:3], flip, grey, windows)
+
+
+def resized_sizes(puzzle: Puzzle, sizes: np.ndarray) -> np.ndarray:
+    """(height, width) once the short side is `resize`, truncated as torchvision truncates it."""
+    sizes = np.asarray(sizes, np.int64)
+    return sizes * puzzle.resize // sizes.min(axis=-1, keepdims=True)
+
+
+def crop_corners(puzzle: Puzzle, crop_words: np.ndarray, resized: np.ndarray) -> np.ndarray:
+    """The crop's (y, x) in the resized image."""
+    return below(crop_words, resized - puzzle.crop + 1)

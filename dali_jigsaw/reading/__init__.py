@@ -1,0 +1,1 @@
+"""The read stage: from sample indices to JPEG bytes or pixels."""

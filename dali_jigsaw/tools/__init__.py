@@ -1,1 +1,0 @@
-"""Jobs around a data set or an installation: check, pack, preview and doctor."""

@@ -1,0 +1,72 @@
+"""Take a model or its trunk out of a checkpoint."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+from .._system.torch_files import read_torch_file, write_torch_file
+from ..model import CFN, AlexNetTrunk
+from ..puzzle import IMAGENET_MEAN, IMAGENET_STD
+from ..training.run_folder import CHECKPOINT
+
+NORMALIZATION = {
+    "tile": {
+        "mode": "tile",
+        "formula": "(x - mean) / max(std, 1) on 0-255 RGB, with the mean and the population std "
+        "of each image's own channel",
+    },
+    "imagenet": {
+        "mode": "imagenet",
+        "formula": "(x / 255 - mean) / std on 0-255 RGB",
+        "mean": list(IMAGENET_MEAN),
+        "std": list(IMAGENET_STD),
+    },
+    "none": {"mode": "none", "formula": "x, as 0-255 RGB"},
+}
+
+
+def model_of(checkpoint: dict[str, Any]) -> CFN:
+    model = CFN(**checkpoint["model_arguments"])
+    model.load_state_dict(checkpoint["model"])
+    return model.eval()
+
+
+def export_of(checkpoint: dict[str, Any]) -> dict[str, Any]:
+    model = model_of(checkpoint)
+    return {
+        "backbone": model.arguments["backbone"],
+        "arguments": model.trunk.arguments if isinstance(model.trunk, AlexNetTrunk) else {},
+        "normalization": NORMALIZATION[checkpoint["puzzle"]["normalize"]],
+        "step": checkpoint["step"],
+        "state_dict": dict(model.trunk.state_dict()),
+    }
+
+
+def read_checkpoint(path: Path) -> dict[str, Any]:
+    """From a file, or from a run's folder."""
+    return read_torch_file(checkpoint_file(path), "checkpoint")
+
+
+def read_trunk(path: Path) -> dict[str, Any]:
+    """An export, from an export, a checkpoint or a run's folder."""
+    content = read_torch_file(checkpoint_file(path), "checkpoint", "export")
+    return export_of(content) if "model" in content else content
+
+
+def checkpoint_file(path: Path) -> Path:
+    return path / CHECKPOINT if path.is_dir() else path
+
+
+def export(checkpoint: Path, out: Path) -> dict[str, Any]:
+    content = export_of(read_checkpoint(checkpoint))
+    if out.exists():
+        try:
+            read_torch_file(out, "export")
+        except (ValueError, FileNotFoundError):
+            raise FileExistsError(
+                f"{out} exists and is no earlier export; choose another name."
+            ) from None
+    out.parent.mkdir(parents=True, exist_ok=True)
+    write_torch_file(out, "export", content)
+    return content

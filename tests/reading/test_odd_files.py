@@ -1,0 +1,133 @@
+"""Whatever Pillow can read gives the same upright RGB picture, on every backend."""
+
+import struct
+import zlib
+
+import numpy as np
+import pytest
+from PIL import Image, ImageOps
+
+from dali_jigsaw import UnreadableError
+from dali_jigsaw.reading.decode import decoded
+
+from ..support import assert_same, encode, picture, puzzles
+
+IMAGE = picture(1)
+
+
+def pixels(data):
+    with decoded(data) as image:
+        return np.asarray(image)
+
+
+def oriented(kind, value):
+    exif = Image.Exif()
+    exif[0x112] = value
+    return encode(IMAGE, kind, exif=exif)
+
+
+def png_chunk(kind, body):
+    return struct.pack(">I", len(body)) + kind + body + struct.pack(">I", zlib.crc32(kind + body))
+
+
+def odd_files():
+    jpeg, png = encode(IMAGE), encode(IMAGE, "PNG")
+    grey = np.asarray(IMAGE.convert("L"))
+    files = {f"{k}{v}": oriented(k, v) for k in ("JPEG", "PNG", "WEBP", "TIFF") for v in range(9)}
+    return files | {
+        "xmp": encode(IMAGE, xmp=b'<x tiff:Orientation="6"/>'),
+        "upright xmp": encode(IMAGE, xmp=b"<tiff:Orientation>1</tiff:Orientation>"),
+        "stored as rgb": encode(IMAGE, keep_rgb=True, subsampling=0),
+        "cmyk": encode(IMAGE.convert("CMYK")),
+        "palette": encode(IMAGE.quantize(), "PNG", transparency=bytes(range(256))),
+        "alpha": encode(Image.merge("RGBA", [*IMAGE.split(), IMAGE.getchannel(0)]), "PNG"),
+        "bilevel": encode(IMAGE.convert("1"), "PNG"),
+        "16 bits": encode(Image.fromarray(grey.astype(np.uint16) * 257), "PNG"),
+        "floats": encode(Image.fromarray(grey / np.float32(255)), "TIFF"),
+        "gif": encode(IMAGE, "GIF", save_all=True, append_images=[picture(2)]),
+        "bmp": encode(IMAGE, "BMP"),
+        "one pixel": encode(IMAGE.resize((1, 1))),
+        "tall strip": encode(IMAGE.resize((4, 6000))),
+        "wide strip": encode(IMAGE.resize((3000, 70))),
+        "large png": encode(IMAGE.resize((700, 600)), "PNG"),
+        "trailer": jpeg + b"camera notes",
+        "restarts": encode(IMAGE, restart_marker_blocks=2),
+        "junk between markers": jpeg[:20] + b"\0\0junk" + jpeg[20:],
+        "short jfif": jpeg[:2] + b"\xff\xe0\x00\x07JFIF\0" + jpeg[20:],
+        "damaged exif": encode(IMAGE, exif=b"Exif\0\0MM\0*\xff\xff\xff\xff"),
+        "bad checksum": png[:33] + png_chunk(b"tEXt", b"a\0b")[:-1] + b"?" + png[33:],
+    }
+
+
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP", "TIFF"])
+def test_exif_orientation_is_applied_once_in_any_format(kind):
+    plain = pixels(encode(IMAGE, kind))
+    upright = [plain, plain, plain[:, ::-1], plain[::-1, ::-1], plain[::-1], plain.swapaxes(0, 1)]
+    upright += [np.rot90(plain, -1), plain[::-1, ::-1].swapaxes(0, 1), np.rot90(plain)]
+    for value, expected in enumerate(upright):
+        assert np.array_equal(pixels(oriented(kind, value)), expected)
+
+
+def test_depth_is_scaled_alpha_is_dropped_and_bad_metadata_is_passed_over():
+    files, grey = odd_files(), np.asarray(IMAGE.convert("L").convert("RGB"))
+    expected = {"16 bits": grey, "floats": grey, "alpha": IMAGE, "bad checksum": IMAGE}
+    expected |= dict.fromkeys(["short jfif", "damaged exif", "trailer"], pixels(encode(IMAGE)))
+    for name, image in expected.items():
+        assert np.array_equal(pixels(files[name]), image), name
+
+
+@pytest.mark.filterwarnings("ignore:Corrupt EXIF")
+def test_every_backend_shows_the_same_whatever_the_extension(make_loader, way, tmp_path):
+    for name, content in odd_files().items():
+        (tmp_path / f"{name}.JPG").write_bytes(content)
+    loader = make_loader(tmp_path, batch_size=16, **way)
+    assert_same(puzzles(loader), puzzles(make_loader(tmp_path)), loader)
+
+
+@pytest.mark.filterwarnings("ignore:Skipping")
+def test_real_awkward_files(make_loader, way, real_data):
+    loader = make_loader(real_data / "awkward", on_error="skip", **way)
+    found = puzzles(loader)
+    assert sorted(name.rpartition("/")[2] for name in loader.skipped) == [
+        "precision_12bit.jpg",
+        "truncated.jpg",
+    ]
+    plain = []
+    for index in range(len(loader.dataset)):
+        image = (
+            ImageOps.exif_transpose(Image.open(loader.dataset.name(index)))
+            if index in found
+            else IMAGE
+        )
+        if image.mode == "I;16":
+            image = Image.fromarray((np.asarray(image) / 257).round().astype(np.uint8))
+        plain.append(np.asarray(image.convert("RGBA").convert("RGB")))
+    expected = {i: puzzle for i, puzzle in puzzles(make_loader(plain)).items() if i in found}
+    assert_same(found, expected, loader)
+
+
+def test_a_strip_is_within_one_level_of_the_whole_resize(make_loader):
+    strips = [picture(3, 700, 9), picture(4, 80, 900)]
+    whole = [strips[0].resize((52, 4044), 2), strips[1].resize((585, 52), 2)]
+    found, expected = puzzles(make_loader(strips)), puzzles(make_loader(whole))
+    assert all((found[i][0] - expected[i][0]).abs().max() <= 1 for i in (0, 1))
+
+
+def test_an_image_past_the_pixel_limit_is_refused_by_name(make_loader, way, tmp_path):
+    jpeg = encode(IMAGE)
+    at = jpeg.index(b"\xff\xc0") + 5
+    (tmp_path / "huge.jpg").write_bytes(
+        jpeg[:at] + struct.pack(">HH", 60000, 60000) + jpeg[at + 4 :]
+    )
+    with pytest.raises(UnreadableError, match=r"huge\.jpg: it is 60000×60000.*250 megapixels"):
+        list(make_loader(tmp_path, **way))
+    assert Image.MAX_IMAGE_PIXELS is not None
+
+
+def test_our_limit_holds_and_not_pillows(make_loader, monkeypatch):
+    from dali_jigsaw.reading import decode
+
+    expected = puzzles(make_loader())
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 10_000)
+    monkeypatch.setattr(decode, "_HUGE_PIXELS", 10_000)
+    assert_same(puzzles(make_loader()), expected)

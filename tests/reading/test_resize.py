@@ -1,0 +1,38 @@
+import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+from torchvision.transforms import functional as TF
+
+from dali_jigsaw import Puzzle
+from dali_jigsaw.puzzle.plan import crop_corners
+from dali_jigsaw.reading.resize import resize_whole, resized_crop
+
+from ..support import QUICK
+
+WORD = st.sampled_from([0, 2**31, 2**32 - 1]) | st.integers(0, 2**32 - 1)
+
+
+@QUICK
+@given(
+    short=st.integers(1, 400),
+    aspect=st.floats(1, 4),
+    upright=st.booleans(),
+    resize=st.integers(8, 300),
+    words=st.tuples(WORD, WORD),
+    levels=st.sampled_from([[0, 255], [254, 255], range(256)]),
+)
+def test_the_crop_is_that_of_torchvisions_whole_resize(
+    short, aspect, upright, resize, words, levels
+):
+    size = (int(short * aspect), short)[:: 1 if upright else -1]
+    image = Image.fromarray(np.random.default_rng(short).choice(np.uint8(levels), (*size, 3)))
+    puzzle, words = Puzzle(2, resize, resize - 3, 1, 0), np.array(words, np.uint64)
+    theirs = TF.resize(image, resize)
+    whole = np.asarray(TF.resize(TF.resize(image, [image.height, theirs.width]), theirs.size[::-1]))
+    # Pillow may take the passes in the other order for a tall image.
+    assert np.abs(whole - np.asarray(theirs, int)).max() <= (upright and aspect > 1.5)
+    assert np.array_equal(resize_whole(image, puzzle), whole)
+    y, x = crop_corners(puzzle, words, np.array(whole.shape[:2]))
+    expected = whole[y : y + puzzle.crop, x : x + puzzle.crop]
+    assert np.array_equal(resized_crop(image, puzzle, words), expected)
