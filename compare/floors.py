@@ -10,7 +10,7 @@ import torch
 from nvidia.dali import Pipeline, fn
 
 from dali_jigsaw import Permutations, Puzzle
-from dali_jigsaw.backends import Setup, Work
+from dali_jigsaw.backends import BackendConfig, ReadRequest
 from dali_jigsaw.backends.dali.feed import Feed
 from dali_jigsaw.cli.compare.timing import Batches
 from dali_jigsaw.puzzle.plan import Planner
@@ -34,10 +34,10 @@ def feed_alone(data: Path, batch_size: int, threads: int) -> Batches:
     """Order, plan, bytes and headers, up to the lists that external_source takes."""
     source = open_source(data)
     planner = Planner(Puzzle(), np.asarray(Permutations.generate(100)), 0)
-    setup = Setup(source, planner, batch_size, torch.device("cpu"), torch.float32, threads)
+    config = BackendConfig(source, planner, batch_size, torch.device("cpu"), torch.float32, threads)
     schedule = GlobalSchedule(Dealing(len(source), batch_size, 0, 1, False), 0, True, False)
-    feed = Feed(setup, operator_resizes=False)  # as on a GPU
-    feed.start(map(Work, schedule.jobs(0, 0)))
+    feed = Feed(config, operator_resizes=False)  # as on a GPU
+    feed.start(map(ReadRequest, schedule.jobs(0, 0)))
     try:
         while True:
             yield len(feed.next().labels), 0.0

@@ -11,7 +11,7 @@ from dali_jigsaw import CFN
 from dali_jigsaw.cli.compare.timing import Batches, Contender, ratio
 from dali_jigsaw.puzzle.tiler import dtype_name
 from dali_jigsaw.training import Settings
-from dali_jigsaw.training.distributed import Team
+from dali_jigsaw.training.distributed import DistContext
 from dali_jigsaw.training.step import Stepper, choose_precision
 
 from .bench import Bench
@@ -51,7 +51,7 @@ def _plain() -> Batches:
 
 
 def _ours() -> Batches:
-    stepper, (tiles, labels) = Stepper(CFN(100), Settings(), Team(_CPU)), _batch()
+    stepper, (tiles, labels) = Stepper(CFN(100), Settings(), DistContext(_CPU)), _batch()
     for number in itertools.count():
         stepper.step(tiles.to(stepper.dtype), labels, number, number + 1)
         yield _BATCH, 0.0

@@ -11,7 +11,7 @@
 #include <thread>
 #include <vector>
 
-#include "jpeg_probe.h"
+#include "jpeg_header.h"
 
 namespace {
 
@@ -48,7 +48,7 @@ Result ReadOne(const char *path, Request request, Arena &arena) {
   int64_t start = arena.used.fetch_add(result.size);
   if (result.size > 0 && start + result.size <= arena.capacity &&
       ReadFully(file, arena.data + start, result.size, request.offset)) {
-    jigsaw::Size size = jigsaw::ProbeJpeg(arena.data + start, result.size);
+    jigsaw::Size size = jigsaw::CheckJpeg(arena.data + start, result.size);
     result = {start, result.size, size.height, size.width};
   }
   close(file);
@@ -59,7 +59,7 @@ Result ReadOne(const char *path, Request request, Arena &arena) {
 
 extern "C" __attribute__((visibility("default"))) void jigsaw_probe(const uint8_t *data, int64_t size,
                                                                     int64_t *height_and_width) {
-  jigsaw::Size found = jigsaw::ProbeJpeg(data, size);
+  jigsaw::Size found = jigsaw::CheckJpeg(data, size);
   height_and_width[0] = found.height;
   height_and_width[1] = found.width;
 }

@@ -43,26 +43,27 @@ def test_the_generator_is_philox(counter, key, expected):
 
 def test_released_puzzles_never_change():
     plan = Planner(PUZZLE, TABLE, 2**40 + 7).draw(3, np.array([0, 1, 2, 1_281_166, 2**33]))
-    corners = crop_corners(PUZZLE, plan.crop_words, np.array([256, 341]))
+    corners = crop_corners(PUZZLE, plan.crop_random_bits, np.array([256, 341]))
     assert plan.labels.tolist() == [90, 28, 66, 70, 76]
-    assert digest(corners, plan.flip, plan.grey, plan.windows) == "80d9993123d103f0"
+    assert digest(corners, plan.flip, plan.grey, plan.tile_corners) == "80d9993123d103f0"
 
 
 def test_draws_are_uniform():
     plan = Planner(PUZZLE, TABLE, 0).draw(0, np.arange(COUNT))
     assert is_uniform(plan.labels, 100)
-    corners = crop_corners(PUZZLE, plan.crop_words, np.array([256, 341]))
+    corners = crop_corners(PUZZLE, plan.crop_random_bits, np.array([256, 341]))
     assert is_uniform(corners[:, 0] * 87 + corners[:, 1], 2 * 87)
     assert plan.flip.mean() == pytest.approx(0.5, abs=0.01)
     assert plan.grey.mean() == pytest.approx(0.3, abs=0.01)
-    offsets = Planner(Puzzle(grayscale=1), IDENTITY, 0).draw(0, np.arange(COUNT)).windows % 85
+    offsets = Planner(Puzzle(grayscale=1), IDENTITY, 0).draw(0, np.arange(COUNT)).tile_corners % 85
     assert is_uniform(offsets[:, 0, 0, 0] * 20 + offsets[:, 0, 0, 1], 400)
     assert is_uniform(offsets[:, 0, 0, 0] * 20 + offsets[:, 8, 0, 0], 400)
 
 
 def test_channels_shift_independently_and_only_in_colour():
     grey, colour = (
-        Planner(Puzzle(grayscale=p), IDENTITY, 0).draw(0, np.arange(COUNT)).windows for p in (1, 0)
+        Planner(Puzzle(grayscale=p), IDENTITY, 0).draw(0, np.arange(COUNT)).tile_corners
+        for p in (1, 0)
     )
     assert (grey == grey[:, :, :1]).all()
     shifts = (colour - grey)[:, 4].reshape(COUNT, 6)
@@ -94,8 +95,8 @@ def test_switching_an_augmentation_on_moves_no_other_draw():
         for p in (0, 0.5)
     )
     assert (plain.labels == varied.labels).all()
-    assert (plain.crop_words == varied.crop_words).all()
-    assert (plain.windows == varied.windows)[~varied.flip].all()
+    assert (plain.crop_random_bits == varied.crop_random_bits).all()
+    assert (plain.tile_corners == varied.tile_corners)[~varied.flip].all()
 
 
 def test_resized_sizes_are_torchvisions():

@@ -4,11 +4,19 @@ from __future__ import annotations
 
 import importlib
 
-from .base import Backend, Batch, DecoderOptions, Setup, Work
+from .base import Backend, BackendConfig, Batch, DecoderOptions, ReadRequest
 
 GET_DALI = "run `pip install nvidia-dali-cuda120` (Linux only)"
 
-__all__ = ["GET_DALI", "Backend", "Batch", "DecoderOptions", "Setup", "Work", "why_no_dali"]
+__all__ = [
+    "GET_DALI",
+    "Backend",
+    "BackendConfig",
+    "Batch",
+    "DecoderOptions",
+    "ReadRequest",
+    "why_no_dali",
+]
 
 
 def why_no_dali() -> str | None:

@@ -49,7 +49,7 @@ class DecoderOptions:
 
 
 @dataclass(frozen=True)
-class Setup:
+class BackendConfig:
     source: Source
     planner: Planner
     batch_size: int
@@ -60,7 +60,7 @@ class Setup:
 
 
 @dataclass(frozen=True)
-class Work:
+class ReadRequest:
     """A job and, where its samples come from compressed shards, the call that gets them."""
 
     job: Job
@@ -78,7 +78,7 @@ class Batch:
 
 
 class Backend(Protocol):
-    def start(self, work: Iterator[Work]) -> None:
+    def start(self, work: Iterator[ReadRequest]) -> None:
         """Drop whatever was prefetched, and take work from this endless iterator from now on."""
 
     def next(self) -> Batch: ...

@@ -24,10 +24,10 @@ from ..errors import describe
 from ..puzzle import tiler
 from ..reading.resize import crop_of_resized
 from ..schedule import Job
-from .base import Batch, Setup, Work
-from .pillow_route import Given, load_crop
+from .base import BackendConfig, Batch, ReadRequest
+from .pillow_route import PrefetchedSample, load_crop
 
-_Request = tuple[int, np.ndarray, Sequence[Given] | None]  # epoch, indices, samples
+_Request = tuple[int, np.ndarray, Sequence[PrefetchedSample] | None]  # epoch, indices, samples
 _GROUP = 16  # crops cut at a time, so that they are still in the processor's cache
 
 
@@ -43,15 +43,15 @@ class _Reply(NamedTuple):
 class TileMaker(Dataset[_Reply]):
     """Makes a whole batch at a call."""
 
-    def __init__(self, setup: Setup) -> None:
-        self._setup = setup
+    def __init__(self, config: BackendConfig) -> None:
+        self._config = config
 
     def __getitem__(self, request: Any) -> _Reply:
         epoch, indices, samples = request
-        setup, puzzle = self._setup, self._setup.planner.puzzle
-        plan = setup.planner.draw(epoch, indices)
-        cached = setup.cache.get(indices) if setup.cache else [None] * len(indices)
-        windows, flip, grey = map(torch.from_numpy, (plan.windows, plan.flip, plan.grey))
+        config, puzzle = self._config, self._config.planner.puzzle
+        plan = config.planner.draw(epoch, indices)
+        cached = config.cache.get(indices) if config.cache else [None] * len(indices)
+        tile_corners, flip, grey = map(torch.from_numpy, (plan.tile_corners, plan.flip, plan.grey))
         tiles = _new_tiles((len(indices), puzzle.slots, 3, puzzle.tile, puzzle.tile))
         planes = np.zeros((_GROUP, 3, puzzle.crop, puzzle.crop), np.uint8)
         failures = {}
@@ -59,27 +59,27 @@ class TileMaker(Dataset[_Reply]):
             rows = slice(first, min(first + _GROUP, len(indices)))
             crops = planes[: rows.stop - first].transpose(0, 2, 3, 1)
             for row, crop in enumerate(crops, first):
-                words, given = plan.crop_words[row], samples[row] if samples else None
+                words, given = plan.crop_random_bits[row], samples[row] if samples else None
                 try:
                     if (resized := cached[row]) is not None:
                         crop[:] = crop_of_resized(resized, puzzle, words)
                     else:
-                        crop[:] = load_crop(setup, int(indices[row]), given, words)
+                        crop[:] = load_crop(config, int(indices[row]), given, words)
                 except Exception as error:
                     failures[row] = describe(error)
             pixels = torch.from_numpy(crops)
-            tiles[rows] = tiler.cut(pixels, windows[rows], flip[rows], grey[rows], puzzle.tile)
+            tiles[rows] = tiler.cut(pixels, tile_corners[rows], flip[rows], grey[rows], puzzle.tile)
         affine = tiler.choose_affine(tiles, puzzle.normalize).contiguous().numpy()
         return _Reply(tiles, affine, plan.labels, failures)
 
 
-def make_batch(setup: Setup, job: Job, reply: _Reply) -> Batch:
+def make_batch(config: BackendConfig, job: Job, reply: _Reply) -> Batch:
     tiles, affine = reply.tiles, torch.from_numpy(reply.affine)
-    if setup.device.type == "cuda":
+    if config.device.type == "cuda":
         tiles, affine = (
-            part.pin_memory().to(setup.device, non_blocking=True) for part in (tiles, affine)
+            part.pin_memory().to(config.device, non_blocking=True) for part in (tiles, affine)
         )
-    tiles = tiler.apply_affine(tiles, affine, setup.dtype)
+    tiles = tiler.apply_affine(tiles, affine, config.dtype)
     return Batch(job, tiles, torch.from_numpy(reply.labels), reply.failures)
 
 
@@ -95,7 +95,7 @@ class _Requests:
     """The DataLoader's sampler. It notes each job that it hands out."""
 
     def __init__(self) -> None:
-        self.work: Iterator[Work] = iter(())
+        self.work: Iterator[ReadRequest] = iter(())
         self.sent: deque[Job] = deque()
 
     def __iter__(self) -> Iterator[_Request]:
@@ -105,30 +105,30 @@ class _Requests:
 
 
 class TorchBackend:
-    def __init__(self, setup: Setup, multiprocessing_context: Any) -> None:
-        self._setup = setup
+    def __init__(self, config: BackendConfig, multiprocessing_context: Any) -> None:
+        self._config = config
         self._requests = _Requests()
         self._replies: Any = None
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "This DataLoader will create")  # said again by iter
             self._loader = DataLoader(
-                TileMaker(setup),
+                TileMaker(config),
                 batch_size=None,
                 sampler=self._requests,
                 collate_fn=_unchanged,
-                num_workers=setup.workers,
-                persistent_workers=setup.workers > 0,
-                multiprocessing_context=multiprocessing_context if setup.workers else None,
+                num_workers=config.workers,
+                persistent_workers=config.workers > 0,
+                multiprocessing_context=multiprocessing_context if config.workers else None,
                 worker_init_fn=_follow_the_parent,
-                pin_memory=setup.device.type == "cuda",
+                pin_memory=config.device.type == "cuda",
                 generator=torch.Generator(),  # or it would draw from the global one
             )
 
-    def start(self, work: Iterator[Work]) -> None:
+    def start(self, work: Iterator[ReadRequest]) -> None:
         self._requests.work = work
         self._requests.sent.clear()
         # The thread that pins memory takes the current device, which must be this rank's.
-        device = self._setup.device
+        device = self._config.device
         with torch.cuda.device(device) if device.type == "cuda" else contextlib.nullcontext():
             first, self._replies = self._replies is None, iter(self._loader)
         if first:  # after DataLoader's exit handlers, so as to run before they wait for the workers
@@ -142,7 +142,7 @@ class TorchBackend:
                 "A DataLoader worker died, perhaps killed for lack of memory; lower num_workers "
                 "or batch_size."
             ) from error
-        return make_batch(self._setup, self._requests.sent.popleft(), reply)
+        return make_batch(self._config, self._requests.sent.popleft(), reply)
 
     def close(self) -> None:
         atexit.unregister(self.close)

@@ -14,7 +14,7 @@ class Cursor:
         self.position = 0
         self._fixed = fixed
         self._begun = False
-        self._turn = 0
+        self._iterator_id = 0
 
     def following(self, epoch: int) -> int:
         return following_epoch(epoch, self._fixed)
@@ -24,13 +24,13 @@ class Cursor:
         return (self.following(self.epoch), 0) if self._begun else (self.epoch, self.position)
 
     def begin(self) -> tuple[int, int, int]:
-        """The new iterator's turn, epoch and position."""
+        """The new iterator's iterator_id, epoch and position."""
         self.move_to(*self.upcoming())
         self._begun = True
-        return self._turn, self.epoch, self.position
+        return self._iterator_id, self.epoch, self.position
 
-    def advance(self, turn: int, position: int, last: bool) -> None:
-        if turn == self._turn:
+    def advance(self, iterator_id: int, position: int, last: bool) -> None:
+        if iterator_id == self._iterator_id:
             self.position = position
             if last:
                 self.move_to(self.following(self.epoch), 0)
@@ -42,4 +42,4 @@ class Cursor:
 
     def move_to(self, epoch: int, position: int) -> None:
         self.epoch, self.position, self._begun = epoch, position, False
-        self._turn += 1
+        self._iterator_id += 1

@@ -16,7 +16,7 @@ import torch
 
 from .._system.machine import free_memory
 from .._system.storage import PathLike
-from ..backends import GET_DALI, Backend, Batch, DecoderOptions, Setup, why_no_dali
+from ..backends import GET_DALI, Backend, BackendConfig, Batch, DecoderOptions, why_no_dali
 from ..backends.torch_backend import TorchBackend
 from ..errors import one_of, whole_number
 from ..permutations import Permutations, resolve_permutations
@@ -30,8 +30,8 @@ from ..schedule.dealing import Dealing
 from ..sources import DEFAULT_SHARD_BYTES, ShardSource, open_source
 from . import placement, state
 from .bad_samples import BadSamples
+from .batches import BatchStream, close_with
 from .cursor import Cursor
-from .stream import Stream, close_with
 
 BACKENDS = ("auto", "dali", "torch")
 TILERS = ("auto", "native", "python")
@@ -131,7 +131,7 @@ class JigsawLoader:
         self._bad = BadSamples(self.dataset, on_error, max_bad_share)
         self._cursor = Cursor(self.fixed)
         self._ranks: tuple[int, int] | None = None
-        self._stream: Stream | None = None
+        self._stream: BatchStream | None = None
         self._close: Callable[[], object] | None = None
 
     @property
@@ -234,15 +234,15 @@ class JigsawLoader:
         return {**kept, "_ranks": None, "_stream": None, "_close": None}
 
     def _iterate(self) -> Iterator[tuple[torch.Tensor, ...]]:
-        turn, epoch, position = self._cursor.begin()
+        iterator_id, epoch, position = self._cursor.begin()
         last = self._schedule().dealing.count(position) == 0
         if last:  # with drop_last, a state from a smaller batch size may leave no whole batch
-            self._cursor.advance(turn, position, last)
+            self._cursor.advance(iterator_id, position, last)
         while not last:
             batch = self._running().take(epoch, position)
             items = self._deliver(batch, counted=True)
             position, last = batch.job.end, batch.job.last
-            self._cursor.advance(turn, position, last)
+            self._cursor.advance(iterator_id, position, last)
             del batch
             if items is not None:
                 yield items
@@ -274,27 +274,27 @@ class JigsawLoader:
         return GlobalSchedule(*common)
 
     @functools.cached_property
-    def _fingerprint(self) -> dict[str, Any]:
-        return self.dataset.fingerprint()
+    def _resume_fingerprint(self) -> dict[str, Any]:
+        return self.dataset.resume_fingerprint()
 
     def _description(self) -> dict[str, Any]:
-        return state.describe_run(self._fingerprint, self._planner, self._schedule())
+        return state.describe_run(self._resume_fingerprint, self._planner, self._schedule())
 
-    def _running(self) -> Stream:
+    def _running(self) -> BatchStream:
         if self._stream is not None:
             return self._stream
         if self._ranks is None:
             ranks = placement.resolve_ranks(*self._given_ranks)
             placement.check_seeds_agree(*ranks, self.seed, f"{len(self.dataset)}-{self.fixed}")
             self._ranks = ranks
-        make_backend: Callable[[Setup], Backend]
+        make_backend: Callable[[BackendConfig], Backend]
         if self.tiler is None:
             make_backend = functools.partial(TorchBackend, multiprocessing_context=self._context)
         else:
             from ..backends.dali.backend import DaliBackend
 
             make_backend = functools.partial(DaliBackend, tiler=self.tiler, options=self._decoder)
-        setup = Setup(
+        config = BackendConfig(
             source=self.dataset,
             planner=self._planner,
             batch_size=self.batch_size,
@@ -303,7 +303,7 @@ class JigsawLoader:
             workers=self.num_workers,
             cache=self._open_cache(),
         )
-        self._stream = Stream(setup, self._schedule(), make_backend)
+        self._stream = BatchStream(config, self._schedule(), make_backend)
         self._close = close_with(self, self._stream)
         return self._stream
 
@@ -313,11 +313,11 @@ class JigsawLoader:
         if not memory_cache.SUPPORTED:
             warnings.warn('cache="memory" needs Linux, so every epoch will decode.', stacklevel=2)
             return None
-        key = self.dataset.identity()
+        key = self.dataset.cache_key()
         if key is None:  # only the ranks of one job are known to have the same dataset
             key = uuid.uuid4().hex
-            if self.world_size > 1 and self._fingerprint["probes"]:
-                key = repr((os.environ.get("MASTER_PORT"), os.getppid(), self._fingerprint))
+            if self.world_size > 1 and self._resume_fingerprint["probes"]:
+                key = repr((os.environ.get("MASTER_PORT"), os.getppid(), self._resume_fingerprint))
         budget = free_memory() // 2 if self._cache_bytes is None else self._cache_bytes
         return memory_cache.MemoryCache(f"{self.puzzle.resize} {key}", len(self.dataset), budget)
 

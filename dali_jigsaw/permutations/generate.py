@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from ..errors import one_of, whole_number
-from ..puzzle.philox import MAX_SEED, Stream, below, words
+from ..puzzle.philox import MAX_SEED, RandomStream, below, words
 
 METHODS = ("max-mean", "max-min")
 MAX_COUNT = 100_000
@@ -35,7 +35,7 @@ def _generate(count: int, tiles: int, seed: int, method: str) -> np.ndarray:
     nearest = np.zeros(len(candidates), np.uint8)
     taken = 2**30
     # Ties go to the first candidate at or after a random one, so that no region is favoured.
-    starts = below(words(seed, 0, Stream.PERMUTATIONS, [0], count)[0], len(candidates))
+    starts = below(words(seed, 0, RandomStream.PERMUTATIONS, [0], count)[0], len(candidates))
     chosen = []
     for start in starts:
         cost = total if method == "max-mean" else np.where(nearest == nearest.min(), total, taken)
@@ -55,7 +55,7 @@ def _generate(count: int, tiles: int, seed: int, method: str) -> np.ndarray:
 def _candidates(count: int, tiles: int, seed: int, method: str) -> np.ndarray:
     if tiles > 9:
         size = _SAMPLED_CANDIDATES * 16 // tiles + count
-        keys = words(seed, 1, Stream.PERMUTATIONS, np.arange(size), tiles)
+        keys = words(seed, 1, RandomStream.PERMUTATIONS, np.arange(size), tiles)
         return np.argsort(keys, axis=1, kind="stable").astype(np.uint8)
     if tiles == 9 and method == "max-min" and count <= 1512:
         return _projective_group(with_frobenius=count > 504)

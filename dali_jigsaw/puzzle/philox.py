@@ -20,7 +20,7 @@ _MULTIPLIERS = np.array([[0xCD9E8D57], [0xD2511F53]], np.uint64)
 _KEY_STEPS = np.outer(range(10), [0x9E3779B9, 0xBB67AE85]).astype(np.uint64)[:, :, None]
 
 
-class Stream(IntEnum):
+class RandomStream(IntEnum):
     """What the words are for. A new use takes a new number, and so moves no other's words."""
 
     SAMPLE = 0
@@ -48,7 +48,7 @@ def philox(key: int, *counter: ArrayLike) -> np.ndarray:
 
 
 def words(
-    seed: int, epoch: ArrayLike, stream: Stream, indices: ArrayLike, count: int
+    seed: int, epoch: ArrayLike, stream: RandomStream, indices: ArrayLike, count: int
 ) -> np.ndarray:
     """`count` words for each index, as [indices, count]. Asking for more changes no earlier one.
 

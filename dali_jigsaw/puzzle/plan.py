@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from .definition import Puzzle
-from .philox import Stream, below, chance, words
+from .philox import RandomStream, below, chance, words
 
 
 @dataclass(frozen=True)
@@ -15,15 +15,15 @@ class Plan:
     """The choices for a batch. Pairs are (y, x).
 
     Attributes:
-        crop_words: [B, 2]. The crop's position needs the image's size, so it is still raw.
-        windows: [B, slots, 3, 2]. Each channel's corner in the crop, before any mirroring.
+        crop_random_bits: [B, 2]. The crop's position needs the image's size, so it is still raw.
+        tile_corners: [B, slots, 3, 2]. Each channel's corner in the crop, before any mirroring.
     """
 
     labels: np.ndarray
-    crop_words: np.ndarray
+    crop_random_bits: np.ndarray
     flip: np.ndarray
     grey: np.ndarray
-    windows: np.ndarray
+    tile_corners: np.ndarray
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,22 +36,22 @@ class Planner:
 
     def draw(self, epoch: int | np.ndarray, indices: np.ndarray) -> Plan:
         puzzle = self.puzzle
-        sample = words(self.seed, epoch, Stream.SAMPLE, indices, 5)
+        sample = words(self.seed, epoch, RandomStream.SAMPLE, indices, 5)
         labels = below(sample[:, 0], len(self.table))
         flip, grey = chance(sample[:, 3], puzzle.flip), chance(sample[:, 4], puzzle.grayscale)
 
         # Four pairs for each cell: the tile's offset, then a shift for each channel.
-        tiles = words(self.seed, epoch, Stream.TILES, indices, 8 * puzzle.slots)
+        tiles = words(self.seed, epoch, RandomStream.TILES, indices, 8 * puzzle.slots)
         tiles = tiles.reshape(-1, puzzle.slots, 4, 2)
         offsets = below(tiles[:, :, :1], puzzle.cell - puzzle.tile - puzzle.channel_shift + 1)
         shifts = below(tiles[:, :, 1:], puzzle.channel_shift + 1)
         shifts[grey] = 0
         cells = np.stack(np.divmod(np.arange(puzzle.slots), puzzle.grid), axis=-1) * puzzle.cell
-        windows = cells[:, None] + offsets + shifts
+        tile_corners = cells[:, None] + offsets + shifts
 
-        windows = windows[np.arange(len(labels))[:, None], self.table[labels]]
-        windows[flip, :, :, 1] = puzzle.crop - puzzle.tile - windows[flip, :, :, 1]
-        return Plan(labels, sample[:, 1:3], flip, grey, windows)
+        tile_corners = tile_corners[np.arange(len(labels))[:, None], self.table[labels]]
+        tile_corners[flip, :, :, 1] = puzzle.crop - puzzle.tile - tile_corners[flip, :, :, 1]
+        return Plan(labels, sample[:, 1:3], flip, grey, tile_corners)
 
 
 def resized_sizes(puzzle: Puzzle, sizes: np.ndarray) -> np.ndarray:
@@ -60,6 +60,6 @@ def resized_sizes(puzzle: Puzzle, sizes: np.ndarray) -> np.ndarray:
     return sizes * puzzle.resize // sizes.min(axis=-1, keepdims=True)
 
 
-def crop_corners(puzzle: Puzzle, crop_words: np.ndarray, resized: np.ndarray) -> np.ndarray:
+def crop_corners(puzzle: Puzzle, crop_random_bits: np.ndarray, resized: np.ndarray) -> np.ndarray:
     """The crop's (y, x) in the resized image."""
-    return below(crop_words, resized - puzzle.crop + 1)
+    return below(crop_random_bits, resized - puzzle.crop + 1)

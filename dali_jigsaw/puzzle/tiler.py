@@ -21,13 +21,17 @@ def dtype_name(dtype: torch.dtype) -> str:
 
 
 def cut(
-    crops: torch.Tensor, windows: torch.Tensor, flip: torch.Tensor, grey: torch.Tensor, tile: int
+    crops: torch.Tensor,
+    tile_corners: torch.Tensor,
+    flip: torch.Tensor,
+    grey: torch.Tensor,
+    tile: int,
 ) -> torch.Tensor:
     """Cut uint8 crops [B, H, W, 3] into uint8 tiles [B, slots, 3, tile, tile]."""
     count, height, width, _ = crops.shape
     planes = crops.permute(0, 3, 1, 2).contiguous().view(-1)
     plane = torch.arange(count * 3, device=crops.device).view(count, 1, 3)
-    corners = (plane * height + windows[..., 0]) * width + windows[..., 1]
+    corners = (plane * height + tile_corners[..., 0]) * width + tile_corners[..., 1]
     row_starts = corners[..., None] + torch.arange(tile, device=crops.device) * width
     # Every run of `tile` values is a row of this view, so one lookup copies whole rows.
     tiles = planes.unfold(0, tile, 1).index_select(0, row_starts.flatten())

@@ -52,7 +52,7 @@ def native_library() -> ctypes.CDLL | None:
 
 
 class NativeReader:
-    """One call a batch, outside Python's lock, into memory that is used again."""
+    """One call a batch, outside the GIL, into memory that is used again."""
 
     def __init__(self, library: ctypes.CDLL, capacity: int) -> None:
         self._library, self._capacity = library, capacity

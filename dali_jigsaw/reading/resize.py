@@ -32,12 +32,14 @@ def resize_whole(image: Image.Image, puzzle: Puzzle) -> np.ndarray:
     return np.asarray(narrowed.resize((width, height), _BILINEAR))
 
 
-def crop_of_resized(resized: np.ndarray, puzzle: Puzzle, crop_words: np.ndarray) -> np.ndarray:
-    y, x = crop_corners(puzzle, crop_words, np.array(resized.shape[:2]))
+def crop_of_resized(
+    resized: np.ndarray, puzzle: Puzzle, crop_random_bits: np.ndarray
+) -> np.ndarray:
+    y, x = crop_corners(puzzle, crop_random_bits, np.array(resized.shape[:2]))
     return resized[y : y + puzzle.crop, x : x + puzzle.crop]
 
 
-def resized_crop(image: Image.Image, puzzle: Puzzle, crop_words: np.ndarray) -> Image.Image:
+def resized_crop(image: Image.Image, puzzle: Puzzle, crop_random_bits: np.ndarray) -> Image.Image:
     """The crop of the resized image, computing little else.
 
     `resize(box=)` would be simpler, but it holds the box in float32 and so rounds some pixels the
@@ -45,7 +47,7 @@ def resized_crop(image: Image.Image, puzzle: Puzzle, crop_words: np.ndarray) -> 
     """
     resized = resized_sizes(puzzle, np.array([image.height, image.width]))
     height, width = resized.tolist()
-    y, x = crop_corners(puzzle, crop_words, resized).tolist()
+    y, x = crop_corners(puzzle, crop_random_bits, resized).tolist()
     side = puzzle.crop
     top, bottom = _reach(y, side, image.height / height, image.height)
 

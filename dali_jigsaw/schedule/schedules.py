@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..puzzle.philox import MAX_EPOCH, Stream
+from ..puzzle.philox import MAX_EPOCH, RandomStream
 from .dealing import Dealing
 from .shuffle import EpochOrder, shuffled
 
@@ -108,7 +108,7 @@ class WindowedSchedule(Schedule):
         """This rank's run: for each window, the samples that it takes from each shard."""
         shards = np.arange(len(self.bounds) - 1)
         if self.shuffle:
-            shards = shuffled(self.seed, epoch, Stream.SHARD_ORDER, shards)
+            shards = shuffled(self.seed, epoch, RandomStream.SHARD_ORDER, shards)
         first, end = self.dealing.share(0, self.dealing.size)
         pieces = []
         for shard in shards.tolist():
@@ -120,4 +120,8 @@ class WindowedSchedule(Schedule):
 
     def _mix(self, epoch: int, window: dict[int, range]) -> np.ndarray:
         samples = np.concatenate([np.arange(part.start, part.stop) for part in window.values()])
-        return shuffled(self.seed, epoch, Stream.WINDOW_ORDER, samples) if self.shuffle else samples
+        return (
+            shuffled(self.seed, epoch, RandomStream.WINDOW_ORDER, samples)
+            if self.shuffle
+            else samples
+        )

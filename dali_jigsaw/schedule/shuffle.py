@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from ..puzzle.philox import Stream, words
+from ..puzzle.philox import RandomStream, words
 
 # Up to here sorting random keys is quick, and exactly uniform. Above it, a cipher over the indices
 # costs no memory and no pause between epochs, however large the data set.
@@ -12,7 +12,7 @@ _MOST_SORTED = 2**16
 _ROUNDS = 8
 
 
-def shuffled(seed: int, epoch: int, stream: Stream, items: np.ndarray) -> np.ndarray:
+def shuffled(seed: int, epoch: int, stream: RandomStream, items: np.ndarray) -> np.ndarray:
     """`items`, which are distinct whole numbers, in random order."""
     high, low = words(seed, epoch, stream, items, 2).T
     return items[np.argsort(high << np.uint64(32) | low, kind="stable")]
@@ -24,9 +24,11 @@ class EpochOrder:
     def __init__(self, seed: int, epoch: int, size: int) -> None:
         self._size = size
         if size <= _MOST_SORTED:
-            self._order = shuffled(seed, epoch, Stream.ORDER, np.arange(size))
+            self._order = shuffled(seed, epoch, RandomStream.ORDER, np.arange(size))
         else:
-            self._keys = words(seed, epoch, Stream.ORDER, [size], _ROUNDS)[0].astype(np.uint32)
+            self._keys = words(seed, epoch, RandomStream.ORDER, [size], _ROUNDS)[0].astype(
+                np.uint32
+            )
 
     def at(self, positions: np.ndarray) -> np.ndarray:
         if self._size <= _MOST_SORTED:

@@ -37,7 +37,7 @@ class Source(ABC):
     def read(self, index: int) -> Sample: ...
 
     @abstractmethod
-    def fingerprint(self) -> dict[str, Any]:
+    def resume_fingerprint(self) -> dict[str, Any]:
         """What tells this data from other data, wherever it is mounted.
 
         `names` is a digest that must match. `probes` are the checksums of a few samples;
@@ -45,7 +45,7 @@ class Source(ABC):
         """
 
     @abstractmethod
-    def identity(self) -> str | None:
+    def cache_key(self) -> str | None:
         """Equal for two sources on a host only if their pixels are; None where that is unknown."""
 
     @property
@@ -88,8 +88,8 @@ def same_data(theirs: Any, ours: Mapping[str, Any]) -> bool:
     keys = ours.keys() - {"probes"}
     if not isinstance(theirs, Mapping) or any(theirs.get(key) != ours[key] for key in keys):
         return False
-    probes = list(zip(theirs.get("probes", ()), ours["probes"], strict=False))
-    return 2 * sum(a != b for a, b in probes) <= len(probes)
+    checksums = list(zip(theirs.get("probes", ()), ours["probes"], strict=False))
+    return 2 * sum(a != b for a, b in checksums) <= len(checksums)
 
 
 def spread(size: int, count: int) -> list[int]:

@@ -59,12 +59,12 @@ class DatasetSource(Source):
         with self._lock if self._owner == os.getpid() else contextlib.nullcontext():
             return _image_of(self._dataset[index])
 
-    def fingerprint(self) -> dict[str, Any]:
-        probes = [self._checksum(index) for index in spread(self._size, 8)]
-        repeatable = probes == [self._checksum(index) for index in spread(self._size, 8)]
-        return {"names": "dataset", "probes": probes if repeatable else []}
+    def resume_fingerprint(self) -> dict[str, Any]:
+        checksums = [self._checksum(index) for index in spread(self._size, 8)]
+        repeatable = checksums == [self._checksum(index) for index in spread(self._size, 8)]
+        return {"names": "dataset", "probes": checksums if repeatable else []}
 
-    def identity(self) -> None:
+    def cache_key(self) -> None:
         return None
 
     @property

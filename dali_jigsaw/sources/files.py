@@ -47,11 +47,11 @@ class FileSource(Source):
     def extents(self, indices: np.ndarray) -> Extents:
         return Extents(self._paths, indices, np.zeros_like(indices), np.full_like(indices, -1))
 
-    def fingerprint(self) -> dict[str, Any]:
-        probes = [checksum(self._paths[index]) for index in spread(len(self), 8)]
-        return {"names": self._paths.digest(), "probes": probes}
+    def resume_fingerprint(self) -> dict[str, Any]:
+        checksums = [checksum(self._paths[index]) for index in spread(len(self), 8)]
+        return {"names": self._paths.digest(), "probes": checksums}
 
-    def identity(self) -> str:
+    def cache_key(self) -> str:
         paths = [self._paths[index] for index in spread(len(self), 256)]
         return repr((self._paths.digest(), [(os.path.realpath(p), stamp(p)) for p in paths]))
 

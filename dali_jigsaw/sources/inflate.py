@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-# gzip.open works in 8 KiB steps and so spends its time trading Python's lock between threads.
+# gzip.open works in 8 KiB steps and so spends its time contending for the GIL.
 _STEP_IN, _STEP_OUT = 2**22, 2**24
 
 
@@ -45,7 +45,7 @@ def load(path: str, limit: int, size: int | None = None) -> tuple[np.ndarray, st
 
 
 class BufferFile(io.RawIOBase):
-    """An array as a file. BytesIO would copy it, and holds Python's lock while it is read."""
+    """An array as a file. BytesIO would copy it, and holds the GIL while it is read."""
 
     def __init__(self, content: np.ndarray) -> None:
         self._content, self._at = content, 0

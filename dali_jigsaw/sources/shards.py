@@ -134,14 +134,14 @@ class ShardSource(Source):
 
         return member
 
-    def fingerprint(self) -> dict[str, Any]:
+    def resume_fingerprint(self) -> dict[str, Any]:
         names = hashlib.sha256(self.bounds.astype("<i8").tobytes())
         names.update(self._table.members.packed.data)
         names.update(self._paths.digest().encode())
-        probes = [checksum(self._paths[shard]) for shard in spread(len(self._paths), 8)]
-        return {"names": names.hexdigest()[:16], "probes": probes}
+        checksums = [checksum(self._paths[shard]) for shard in spread(len(self._paths), 8)]
+        return {"names": names.hexdigest()[:16], "probes": checksums}
 
-    def identity(self) -> str:
+    def cache_key(self) -> str:
         paths = [os.path.realpath(self._paths[shard]) for shard in range(len(self._paths))]
         return repr((paths, self._table.stamps.tolist(), len(self)))
 

@@ -16,14 +16,14 @@ from ..loader import JigsawLoader
 from ..permutations import Permutations
 from ..sources import DEFAULT_SHARD_BYTES, open_source
 from ..sources.synthetic import write_scenes
-from .distributed import Team
+from .distributed import DistContext
 from .settings import Settings
 from .step import Stepper
 
 
 @contextlib.contextmanager
 def open_loaders(
-    settings: Settings, permutations: Permutations, team: Team, dtype: torch.dtype
+    settings: Settings, permutations: Permutations, dist: DistContext, dtype: torch.dtype
 ) -> Iterator[tuple[JigsawLoader, JigsawLoader | None]]:
     """The training loader, and the validation loader if there is data for one."""
     limit = settings.max_shard_bytes or DEFAULT_SHARD_BYTES
@@ -33,7 +33,7 @@ def open_loaders(
         "puzzle": settings.puzzle,
         "permutations": permutations,
         "seed": settings.seed,
-        "device": team.device,
+        "device": dist.device,
         "dtype": dtype,
         "num_workers": settings.workers,
         "cache": settings.cache,
@@ -64,7 +64,7 @@ def open_loaders(
                 batch_size=max(2, settings.batch_size),  # with 1, uneven ranks cannot be dealt
                 fixed=True,
                 shuffle=False,
-                world_size=1 if len(source) < team.size else None,
+                world_size=1 if len(source) < dist.world_size else None,
                 **common,
             )
             len(stack.enter_context(val))  # so that a damaged shard stops the run now, not later
@@ -72,15 +72,15 @@ def open_loaders(
 
 
 @torch.no_grad()
-def validate(stepper: Stepper, loader: JigsawLoader, team: Team) -> dict[str, float]:
+def validate(stepper: Stepper, loader: JigsawLoader, dist: DistContext) -> dict[str, float]:
     """Accuracy on fixed puzzles, counting each sample once over all ranks."""
-    team.share_buffers(stepper.model)
+    dist.broadcast_buffers(stepper.model)
     stepper.model.eval()
-    correct, seen = torch.zeros((), dtype=torch.int64, device=team.device), 0
+    correct, seen = torch.zeros((), dtype=torch.int64, device=dist.device), 0
     repeated = loader.repeated
     fault = None
     try:
-        for tiles, labels in loader if team.leads or loader.world_size > 1 else ():
+        for tiles, labels in loader if dist.is_main or loader.world_size > 1 else ():
             if loader.repeated > repeated:  # a stand-in for a batch of unreadable samples
                 repeated = loader.repeated
                 continue
@@ -90,7 +90,7 @@ def validate(stepper: Stepper, loader: JigsawLoader, team: Team) -> dict[str, fl
     except UnreadableError as error:
         fault = error
     stepper.model.train()
-    right, total, faults = team.total(correct.item(), seen, fault is not None)
+    right, total, faults = dist.all_reduce_sum(correct.item(), seen, fault is not None)
     if faults:  # on every rank, so that they can save together
         raise fault or UnreadableError("Another rank could not read its held-out samples.")
     return {"val_accuracy": right / max(1, total), "val_samples": int(total)}

@@ -17,59 +17,61 @@ _Value = TypeVar("_Value")
 
 
 @dataclass(frozen=True)
-class Team:
+class DistContext:
     device: torch.device
     rank: int = 0
-    size: int = 1
-    hosts: Any = None  # a gloo group, so that agreeing on a number never waits for a GPU
+    world_size: int = 1
+    host_group: Any = None  # a gloo group, so that agreeing on a number never waits for a GPU
 
     @property
-    def leads(self) -> bool:
+    def is_main(self) -> bool:
         return self.rank == 0
 
-    def total(self, *values: float) -> list[float]:
+    def all_reduce_sum(self, *values: float) -> list[float]:
         """Each value summed over the ranks."""
         sums = torch.tensor(values, dtype=torch.float64)
-        if self.size > 1:
-            dist.all_reduce(sums, group=self.hosts)
+        if self.world_size > 1:
+            dist.all_reduce(sums, group=self.host_group)
         return sums.tolist()
 
-    def from_leader(self, get: Callable[[], _Value]) -> _Value:
-        """What `get` returns or raises on the leader, so that hosts need share no folder."""
-        if self.size == 1:
+    def broadcast_from_main(self, get: Callable[[], _Value]) -> _Value:
+        """What `get` returns or raises on the main rank, so that hosts need share no folder."""
+        if self.world_size == 1:
             return get()
         box: list[Any] = [None]
         try:
-            box[0] = get() if self.leads else None
+            box[0] = get() if self.is_main else None
         except (OSError, ValueError) as error:
             box[0] = error
-        dist.broadcast_object_list(box, src=0, group=self.hosts)
+        dist.broadcast_object_list(box, src=0, group=self.host_group)
         if isinstance(box[0], Exception):
             raise box[0]
         return box[0]
 
-    def share_buffers(self, model: torch.nn.Module) -> None:
-        """Give every rank the leader's batch norm statistics, which are the ones that are saved."""
-        if self.size > 1:
+    def broadcast_buffers(self, model: torch.nn.Module) -> None:
+        """Give every rank the main rank's batch norm statistics, which are the ones that are saved."""
+        if self.world_size > 1:
             for buffer in model.buffers():
                 dist.broadcast(buffer, src=0)
 
     def say(self, message: str) -> None:
-        if self.leads:
+        if self.is_main:
             print(message, flush=True)
 
 
 @contextlib.contextmanager
-def join_team(device_name: str | None) -> Iterator[Team]:
+def distributed_context(device_name: str | None) -> Iterator[DistContext]:
     device = resolve_device(parse_device(device_name))
     if device.type == "cuda":
         torch.cuda.set_device(device)
     if not in_group() and ("RANK" not in os.environ or os.environ.get("WORLD_SIZE", "1") == "1"):
-        yield Team(device)
+        yield DistContext(device)
         return
     ours = not in_group()
     if ours:
         dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
-    yield Team(device, dist.get_rank(), dist.get_world_size(), dist.new_group(backend="gloo"))
+    yield DistContext(
+        device, dist.get_rank(), dist.get_world_size(), dist.new_group(backend="gloo")
+    )
     if ours:  # not after an error, when it could wait for ranks that are stuck in a collective
         dist.destroy_process_group()

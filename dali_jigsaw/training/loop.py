@@ -7,7 +7,7 @@ import signal
 from pathlib import Path
 from typing import Any
 
-from .distributed import join_team
+from .distributed import distributed_context
 from .run import Run, open_run
 from .stopping import stop_on_signals
 
@@ -18,12 +18,12 @@ def train(given: dict[str, Any], out: Path | None = None, resume: bool = False) 
     Returns the number of the signal that stopped the run early, or 0.
     """
     with contextlib.ExitStack() as stack:
-        team = stack.enter_context(join_team(given.get("device")))
-        stop = stack.enter_context(stop_on_signals(insist=team.size == 1))
-        run = stack.enter_context(open_run(given, out, resume, team))
+        dist = stack.enter_context(distributed_context(given.get("device")))
+        stop = stack.enter_context(stop_on_signals(insist=dist.world_size == 1))
+        run = stack.enter_context(open_run(given, out, resume, dist))
         settings, loader, meter = run.settings, run.loader, run.meter
         # Ranks must stop at the same step. Agreeing takes a moment, which a GPU step cannot spare.
-        agree_every = 10 if team.size > 1 and team.device.type == "cuda" else 1
+        agree_every = 10 if dist.world_size > 1 and dist.device.type == "cuda" else 1
 
         epoch, first = max(0, loader.epoch - 1), run.step
         while not run.finished:
@@ -37,7 +37,7 @@ def train(given: dict[str, Any], out: Path | None = None, resume: bool = False) 
                     run.log(epoch)
                 if _validation_is_due(run, epoch):
                     run.validate(epoch)
-                if run.step % agree_every == 0 and team.total(stop.number)[0]:
+                if run.step % agree_every == 0 and dist.all_reduce_sum(stop.number)[0]:
                     run.save(last=True)
                     run.say(f"Stopped and saved at step {run.step}; continue with --resume.")
                     return stop.number or signal.SIGTERM

@@ -10,13 +10,13 @@ from typing import Any
 
 import torch
 
-from .distributed import Team
+from .distributed import DistContext
 
 
 class Meter:
-    def __init__(self, team: Team, saved: dict[str, Any] | None) -> None:
-        self._team = team
-        self._loss = torch.zeros((), device=team.device)
+    def __init__(self, dist: DistContext, saved: dict[str, Any] | None) -> None:
+        self._dist = dist
+        self._loss = torch.zeros((), device=dist.device)
         self._steps = 0
         if saved:  # the steps since the last line, so that a resumed run logs the same loss
             self._loss += saved["loss"]
@@ -50,7 +50,11 @@ class Meter:
 
     def mean_loss(self) -> float:
         """Over all ranks. This waits for the device."""
-        return self._team.total(self._loss.item())[0] / self._team.size / max(1, self._steps)
+        return (
+            self._dist.all_reduce_sum(self._loss.item())[0]
+            / self._dist.world_size
+            / max(1, self._steps)
+        )
 
     def collect_wait(self) -> float:
         """Seconds of waiting since the last call, as far as the device has got."""
@@ -71,7 +75,9 @@ class Meter:
         loss = self.mean_loss()
         seconds = max(time.perf_counter() - self._since, 1e-9)
         waited = self.collect_wait()
-        images, share = self._team.total(self._images, min(1.0, waited / seconds) / self._team.size)
+        images, share = self._dist.all_reduce_sum(
+            self._images, min(1.0, waited / seconds) / self._dist.world_size
+        )
         self._loss.zero_()
         self._steps = 0
         self._restart_clock()
@@ -91,7 +97,7 @@ class Meter:
 
     def state_dict(self) -> dict[str, Any]:
         return {
-            "loss": self._team.total(self._loss.item())[0] / self._team.size,
+            "loss": self._dist.all_reduce_sum(self._loss.item())[0] / self._dist.world_size,
             "steps": self._steps,
         }
 
@@ -100,8 +106,8 @@ class Meter:
         self._waits: deque[tuple[Any, Any]] = deque()
 
     def _mark(self) -> Any:
-        if self._team.device.type != "cuda":
+        if self._dist.device.type != "cuda":
             return time.perf_counter()
         event = torch.cuda.Event(enable_timing=True)
-        event.record(torch.cuda.current_stream(self._team.device))
+        event.record(torch.cuda.current_stream(self._dist.device))
         return event

@@ -22,7 +22,7 @@ from ..model import CFN
 from ..permutations import Permutations, count_or_file, resolve_permutations
 from ..puzzle.tiler import dtype_name
 from .data import open_loaders, validate
-from .distributed import Team
+from .distributed import DistContext
 from .meter import Meter
 from .run_folder import CHECKPOINT, RunFolder, default_folder
 from .settings import Settings
@@ -40,13 +40,13 @@ class Run:
     def __init__(
         self,
         settings: Settings,
-        team: Team,
+        dist: DistContext,
         folder: RunFolder,
         loaders: tuple[JigsawLoader, JigsawLoader | None],
         checkpoint: dict[str, Any] | None,
     ) -> None:
         self.settings, self.out = settings, folder.path
-        self._team, self._folder = team, folder
+        self._dist, self._folder = dist, folder
         self.loader, self._val = loaders
         torch.manual_seed(settings.seed)
         arguments = (
@@ -63,7 +63,7 @@ class Run:
             }
         )
         self._model = CFN(**arguments)
-        self.stepper = Stepper(self._model, settings, team)
+        self.stepper = Stepper(self._model, settings, dist)
         self.step, self._validated = 0, 0
         if checkpoint:
             self.loader.load_state_dict(checkpoint["loader"])
@@ -71,7 +71,7 @@ class Run:
             self.step, self._validated = checkpoint["step"], checkpoint["validated_step"]
         self._saved = self.step
         self.total = settings.steps or (settings.epochs or 0) * len(self.loader)
-        self.meter = Meter(team, checkpoint["meter"] if checkpoint else None)
+        self.meter = Meter(dist, checkpoint["meter"] if checkpoint else None)
         self._slow_lines = 0
         self._drawn = time.monotonic()
         self._bar = Progress(disable=True)
@@ -84,7 +84,7 @@ class Run:
 
     @contextlib.contextmanager
     def showing_progress(self) -> Iterator[None]:
-        hidden = None if self._team.leads else True
+        hidden = None if self._dist.is_main else True
         with Progress(
             total=self.total, initial=self.step, unit="step", disable=hidden
         ) as self._bar:
@@ -95,7 +95,7 @@ class Run:
         self._bar.update()
 
     def say(self, message: str) -> None:
-        if self._team.leads:
+        if self._dist.is_main:
             Progress.write(message)
             sys.stdout.flush()
 
@@ -104,7 +104,7 @@ class Run:
             return
         line = self.meter.read()
         self._require_finite(math.isfinite(line["loss"]), "loss is")
-        if self._team.leads:
+        if self._dist.is_main:
             self._folder.log(self.step, epoch, **line)
         text = "loss {loss:.3f}, {images_per_s:,.0f} images/s, data wait {data_wait:.0%}".format(
             **line
@@ -125,12 +125,12 @@ class Run:
         try:
             with self.meter.paused():
                 self._require_finite(self.stepper.is_finite(), "weights are")
-                line = validate(self.stepper, self._val, self._team)
+                line = validate(self.stepper, self._val, self._dist)
         except UnreadableError:
             self.save()
             raise
         self._validated = self.step
-        if self._team.leads:
+        if self._dist.is_main:
             self._folder.log(self.step, epoch, **line)
         self.say(
             f"step {self.step}: held-out accuracy {line['val_accuracy']:.1%} on "
@@ -144,7 +144,7 @@ class Run:
         try:
             yield
         except UnreadableError:
-            if self._team.size == 1 and self.step > self._saved:
+            if self._dist.world_size == 1 and self.step > self._saved:
                 self.save()
             raise
 
@@ -153,7 +153,7 @@ class Run:
             self._require_finite(math.isfinite(self.meter.mean_loss()), "loss is")
             self._require_finite(self.stepper.is_finite(), "weights are")
             meter, self._saved = self.meter.state_dict(), self.step
-            if not self._team.leads:
+            if not self._dist.is_main:
                 return
             self._folder.save(
                 {
@@ -173,7 +173,7 @@ class Run:
                 self._drawn = time.monotonic()
 
     def _require_finite(self, finite: bool, what: str) -> None:
-        if self._team.total(not finite)[0]:
+        if self._dist.all_reduce_sum(not finite)[0]:
             kept = f"{self.out / CHECKPOINT} is the last good checkpoint"
             raise DivergedError(
                 f"The {what} not finite at step {self.step}, so training has stopped; "
@@ -183,32 +183,34 @@ class Run:
 
 
 @contextlib.contextmanager
-def open_run(given: dict[str, Any], out: Path | None, resume: bool, team: Team) -> Iterator[Run]:
+def open_run(
+    given: dict[str, Any], out: Path | None, resume: bool, dist: DistContext
+) -> Iterator[Run]:
     """Nothing is written until everything has been checked."""
-    folder = RunFolder(team.from_leader(lambda: out or default_folder(resume)))
-    checkpoint = team.from_leader(lambda: folder.read_checkpoint(resume))
+    folder = RunFolder(dist.broadcast_from_main(lambda: out or default_folder(resume)))
+    checkpoint = dist.broadcast_from_main(lambda: folder.read_checkpoint(resume))
     settings = Settings.resolve(given, checkpoint["settings"] if checkpoint else None)
     permutations = _permutations(settings, given, checkpoint)
-    dtype = choose_precision(settings.precision, team.device)
+    dtype = choose_precision(settings.precision, dist.device)
     with contextlib.ExitStack() as stack:
-        loaders = stack.enter_context(open_loaders(settings, permutations, team, dtype))
+        loaders = stack.enter_context(open_loaders(settings, permutations, dist, dtype))
         opened = [loader for loader in loaders if loader is not None]
         for loader in opened:
             refuse_inside(folder.path, loader.dataset.folder)
         loader = loaders[0]
-        team.say(
+        dist.say(
             f"Backend {loader.backend}, tiler {loader.tiler or 'reference'}, device "
-            f"{loader.device}, {dtype_name(dtype)}, {team.size} rank(s) with "
+            f"{loader.device}, {dtype_name(dtype)}, {dist.world_size} rank(s) with "
             f"{loader.num_workers} worker(s) each."
         )
-        team.say(
+        dist.say(
             f"Training on {len(loader.dataset):,} "
             f"{f'images from {settings.data}' if settings.data else 'synthetic scenes'}, "
             f"{len(permutations)} permutations, recipe {settings.recipe}, into {folder.path}"
             + (f", from step {checkpoint['step']}." if checkpoint else ".")
         )
-        run = Run(settings, team, folder, loaders, checkpoint)
-        if team.leads:
+        run = Run(settings, dist, folder, loaders, checkpoint)
+        if dist.is_main:
             stack.enter_context(folder.writing(settings.as_dict(), checkpoint))
         del checkpoint
         with run.showing_progress(), run.saving_on_bad_data():

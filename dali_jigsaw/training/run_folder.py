@@ -1,4 +1,4 @@
-"""The files of a run. Only the leading rank opens the folder."""
+"""The files of a run. Only the main rank opens the folder."""
 
 from __future__ import annotations
 

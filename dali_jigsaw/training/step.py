@@ -13,7 +13,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 from .._system.machine import keep_freed_memory
 from ..puzzle.tiler import DTYPES
-from .distributed import Team
+from .distributed import DistContext
 from .settings import Settings
 
 
@@ -40,15 +40,15 @@ def rate_factor(settings: Settings, step: int, total: int) -> float:
 class Stepper:
     """The model, its optimiser, and the precision that they run in."""
 
-    def __init__(self, model: nn.Module, settings: Settings, team: Team) -> None:
-        self._settings, self._team = settings, team
-        device = team.device
+    def __init__(self, model: nn.Module, settings: Settings, dist: DistContext) -> None:
+        self._settings, self._dist = settings, dist
+        device = dist.device
         self.model = model.to(device).to(memory_format=torch.channels_last)
         self.dtype = choose_precision(settings.precision, device)
         self.optimizer = _make_optimizer(self.model, settings, device.type in ("cpu", "cuda"))
         self.scaler = torch.amp.GradScaler(device.type, enabled=self.dtype == torch.float16)
         self._forward: Any = self.model
-        if team.size > 1:
+        if dist.world_size > 1:
             self._forward = DistributedDataParallel(self.model, gradient_as_bucket_view=True)
         if settings.compile:
             self._forward = torch.compile(self._forward)
@@ -59,7 +59,7 @@ class Stepper:
 
     def autocast(self) -> torch.autocast:
         mixed = self.dtype != torch.float32
-        return torch.autocast(self._team.device.type, self.dtype if mixed else None, enabled=mixed)
+        return torch.autocast(self._dist.device.type, self.dtype if mixed else None, enabled=mixed)
 
     def step(
         self, tiles: torch.Tensor, labels: torch.Tensor, step: int, total: int
@@ -67,7 +67,7 @@ class Stepper:
         """Returns the loss, still on the device."""
         settings = self._settings
         if settings.variant == "paper":  # dropout then depends on the step, and resumes exactly
-            digest = hashlib.sha256(f"{settings.seed} {self._team.rank} {step}".encode()).digest()
+            digest = hashlib.sha256(f"{settings.seed} {self._dist.rank} {step}".encode()).digest()
             torch.manual_seed(int.from_bytes(digest[:8], "little"))
         for group in self.optimizer.param_groups:
             group["lr"] = self.optimizer.defaults["lr"] * rate_factor(settings, step, total)

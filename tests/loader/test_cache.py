@@ -31,7 +31,7 @@ def test_past_the_budget_the_rest_is_decoded(make_loader, way):
     loader, reference = make_loader(cache="memory", cache_bytes=90_000, **way), make_loader()
     for _ in range(3):
         assert_same(puzzles(loader), puzzles(reference), loader)
-    cache = loader._stream._setup.cache
+    cache = loader._stream._config.cache
     assert cache.full
     assert 70_000 < cache.used <= 90_000
 

@@ -30,12 +30,12 @@ def by_definition(loader, index):
     image = TF.resize(whole, puzzle.resize)
     if whole.height > 1.9 * whole.width:  # Pillow 13 would swap its passes; see test_resize.py
         image = TF.resize(TF.resize(whole, [whole.height, image.width]), image.size[::-1])
-    y, x = crop_corners(puzzle, plan.crop_words[0], np.array([image.height, image.width]))
+    y, x = crop_corners(puzzle, plan.crop_random_bits[0], np.array([image.height, image.width]))
     image = TF.crop(image, y, x, puzzle.crop, puzzle.crop)
     image = TF.hflip(image) if plan.flip[0] else image
     planes = TF.pil_to_tensor(TF.to_grayscale(image, 3) if plan.grey[0] else image).float()
     tiles = []
-    for windows in plan.windows[0]:
+    for windows in plan.tile_corners[0]:
         for channel, (y, x) in enumerate(windows):
             x = puzzle.crop - puzzle.tile - x if plan.flip[0] else x
             tiles.append(planes[channel, y : y + puzzle.tile, x : x + puzzle.tile])

@@ -9,7 +9,7 @@
 
 #include "cuda_shim.h"
 #include "cut_cpu.h"
-#include "jpeg_probe.h"
+#include "jpeg_header.h"
 #include "kernel.cuh"
 
 using namespace jigsaw;
@@ -60,7 +60,7 @@ int main() {
     const int engine = Read<int32_t>(1)[0];
     if (engine == 3) {
       auto file = Read<uint8_t>(Read<int32_t>(1)[0]);
-      const Size size = ProbeJpeg(file.data(), file.size());
+      const Size size = CheckJpeg(file.data(), file.size());
       fwrite(&size, sizeof size, 1, stdout);
       continue;
     }

@@ -81,11 +81,11 @@ def make_case(puzzle, sizes, windowed=False):
     table = np.asarray(Permutations.generate(20, puzzle.slots))
     plan = Planner(puzzle, table, 1).draw(0, np.arange(count))
     plan.flip[:2], plan.grey[:2] = (False, True), (False, True)
-    plan.windows[1] = plan.windows[1, :, :1]
+    plan.tile_corners[1] = plan.tile_corners[1, :, :1]
     rng = np.random.default_rng(0)
     images = [rng.integers(0, 256, (*size, 3), np.uint8) for size in sizes]
     resized = resized_sizes(puzzle, sizes)
-    corners = crop_corners(puzzle, plan.crop_words, resized)
+    corners = crop_corners(puzzle, plan.crop_random_bits, resized)
     crops = [
         np.asarray(Image.fromarray(image).resize((w, h), 2))[y:, x:][: puzzle.crop, : puzzle.crop]
         for image, (h, w), (y, x) in zip(images, resized.tolist(), corners, strict=True)
@@ -93,10 +93,10 @@ def make_case(puzzle, sizes, windowed=False):
     rows = layout.rows_for_crops(puzzle, plan, np.zeros(count, bool))
     layout.add_resize(rows, sizes, resized, corners)
     if windowed:
-        start, end = layout.decode_windows(puzzle, plan, sizes, resized, corners)
+        start, end = layout.decode_regions(puzzle, plan, sizes, resized, corners)
         rows[:, layout.ORIGIN] = start
         images = [i[a[0] : b[0], a[1] : b[1]] for i, a, b in zip(images, start, end, strict=True)]
-    inputs = map(torch.from_numpy, (np.stack(crops), plan.windows, plan.flip, plan.grey))
+    inputs = map(torch.from_numpy, (np.stack(crops), plan.tile_corners, plan.flip, plan.grey))
     return images, rows, tiler.cut(*inputs, puzzle.tile)
 
 

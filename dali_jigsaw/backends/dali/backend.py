@@ -15,7 +15,7 @@ import torch
 from nvidia.dali import Pipeline
 from nvidia.dali.plugin.pytorch import DALIGenericIterator
 
-from ..base import Batch, DecoderOptions, Setup, Work
+from ..base import BackendConfig, Batch, DecoderOptions, ReadRequest
 from . import graph
 from .feed import Feed, Prepared
 
@@ -26,11 +26,11 @@ class DaliBackend:
     """`whole` runs the GPU's graph on the CPU, where the native tiler has a quicker one."""
 
     def __init__(
-        self, setup: Setup, tiler: str, options: DecoderOptions, whole: bool = False
+        self, config: BackendConfig, tiler: str, options: DecoderOptions, whole: bool = False
     ) -> None:
-        self._setup, self._options, self._native = setup, options, tiler == "native"
-        self._windowed = self._native and setup.device.type == "cpu" and not whole
-        self._feed = Feed(setup, operator_resizes=self._windowed)
+        self._config, self._options, self._native = config, options, tiler == "native"
+        self._windowed = self._native and config.device.type == "cpu" and not whole
+        self._feed = Feed(config, operator_resizes=self._windowed)
         self._in_flight: deque[Prepared] = deque()  # fed to the pipeline, and not yet out
         self._again: deque[Prepared] = deque()  # were in flight when the pipeline failed
         self._stale = 0  # how many of those in flight belong to work that was dropped
@@ -38,7 +38,7 @@ class DaliBackend:
         self._pipeline: Any = None
         self._iterator: Any = None
 
-    def start(self, work: Iterator[Work]) -> None:
+    def start(self, work: Iterator[ReadRequest]) -> None:
         self._feed.start(work)
         self._again.clear()
         self._stale = len(self._in_flight)
@@ -69,25 +69,25 @@ class DaliBackend:
         self._again.clear()
 
     def _build(self) -> None:
-        setup, puzzle = self._setup, self._setup.planner.puzzle
+        config, puzzle = self._config, self._config.planner.puzzle
         # The callback must not refer to this object, or the pipeline would keep itself alive.
         inputs = functools.partial(_next_inputs, self._feed, self._again, self._in_flight)
         pipeline = Pipeline(
-            batch_size=setup.batch_size,
-            num_threads=max(1, setup.workers),
-            device_id=setup.device.index,  # None on a CPU
+            batch_size=config.batch_size,
+            num_threads=max(1, config.workers),
+            device_id=config.device.index,  # None on a CPU
             seed=0,  # unused, but DALI would otherwise draw one
             prefetch_queue_depth=self._options.prefetch,
         )
         with pipeline:
             if self._windowed:
-                tiles = graph.windowed_graph(lambda: inputs(), puzzle, setup.dtype)
+                tiles = graph.windowed_graph(lambda: inputs(), puzzle, config.dtype)
             else:
                 tiles = graph.whole_graph(
                     lambda: inputs(),
                     puzzle,
-                    setup.dtype,
-                    gpu=setup.device.type == "cuda",
+                    config.dtype,
+                    gpu=config.device.type == "cuda",
                     native=self._native,
                     options=self._options,
                 )
@@ -108,7 +108,7 @@ class DaliBackend:
             self._copying.append((tiles, done))
             self._release_copied(keep=_MOST_COPYING)
             tiles = copy
-        return tiles.view(self._setup.dtype)
+        return tiles.view(self._config.dtype)
 
     def _release_copied(self, keep: int) -> None:
         while self._copying and (len(self._copying) > keep or self._copying[0][1].query()):

@@ -25,8 +25,8 @@ from ...reading.bulk import (
 )
 from ...reading.decode import decoded
 from ...reading.resize import is_strip, resized_crop
-from ..base import Setup, Work
-from ..pillow_route import Given, fill_cache, sample_of
+from ..base import BackendConfig, ReadRequest
+from ..pillow_route import PrefetchedSample, fill_cache, sample_of
 from . import layout
 
 _AHEAD = 3  # batches being read
@@ -45,7 +45,7 @@ def _blank_jpeg() -> np.ndarray:
 
 @dataclass(frozen=True)
 class Prepared:
-    work: Work
+    work: ReadRequest
     labels: np.ndarray
     inputs: tuple[Any, ...]
     failures: dict[int, str]
@@ -55,14 +55,14 @@ class Prepared:
 class Feed:
     """Each sample enters the graph as a JPEG or as pixels, with filler on the other input."""
 
-    def __init__(self, setup: Setup, operator_resizes: bool) -> None:
-        self._setup, self._operator_resizes = setup, operator_resizes
+    def __init__(self, config: BackendConfig, operator_resizes: bool) -> None:
+        self._config, self._operator_resizes = config, operator_resizes
         self._most_pixels = max(
-            _LEAST_BUDGET, setup.batch_size * _BUDGET_A_SAMPLE[setup.device.type]
+            _LEAST_BUDGET, config.batch_size * _BUDGET_A_SAMPLE[config.device.type]
         )
         # Threads start only when they are first needed.
         self._batches = ThreadPoolExecutor(_AHEAD, "dali_jigsaw-feed")
-        self._decoders = ThreadPoolExecutor(max(1, setup.workers), "dali_jigsaw-pillow")
+        self._decoders = ThreadPoolExecutor(max(1, config.workers), "dali_jigsaw-pillow")
         self._readers = ThreadPoolExecutor(READ_THREADS, "dali_jigsaw-read")
         library, capacity = native_library(), self._most_pixels // 2
         self._reader = (
@@ -70,13 +70,13 @@ class Feed:
         )
         self._no_jpeg = TensorCPU(_blank_jpeg())
         self._no_pixels = TensorCPU(np.zeros((1, 1, 3), np.uint8), "HWC")
-        # Two threads in many small NumPy calls spend their time trading Python's lock.
+        # Two threads in many small NumPy calls spend their time contending for the GIL.
         self._planning = threading.Lock()
-        self._work: Iterator[Work] = iter(())
+        self._work: Iterator[ReadRequest] = iter(())
         self._coming: deque[Future[Prepared]] = deque()
         self.refused: set[int] = set()  # samples that looked fine, but that DALI failed on
 
-    def start(self, work: Iterator[Work]) -> None:
+    def start(self, work: Iterator[ReadRequest]) -> None:
         for future in self._coming:
             future.cancel()
         self._work = work
@@ -95,17 +95,17 @@ class Feed:
             pool.shutdown()
         self._coming.clear()
 
-    def prepare(self, work: Work, pillow_only: bool = False) -> Prepared:
-        setup, indices = self._setup, work.job.indices
+    def prepare(self, work: ReadRequest, pillow_only: bool = False) -> Prepared:
+        config, indices = self._config, work.job.indices
         with self._planning:
-            plan = setup.planner.draw(work.job.epoch, indices)
-        pixels = setup.cache.get(indices) if setup.cache else [None] * len(indices)
+            plan = config.planner.draw(work.job.epoch, indices)
+        pixels = config.cache.get(indices) if config.cache else [None] * len(indices)
         missing = np.flatnonzero([image is None for image in pixels])
         jpegs, given, sizes = self._read(work, missing)
 
         areas = sizes.prod(axis=1)
         for_dali = (areas > 0) & smallest_within(areas, self._most_pixels) & ~is_strip(sizes.T)
-        if pillow_only or (setup.cache and not setup.cache.full):
+        if pillow_only or (config.cache and not config.cache.full):
             for_dali[:] = False
         if self.refused:
             for_dali &= ~np.isin(indices, list(self.refused.copy()))
@@ -114,7 +114,7 @@ class Feed:
             data = jpegs[row]
             try:
                 sample = given[row] if data is None else data.data
-                return self._load_pixels(int(indices[row]), sample, plan.crop_words[row])
+                return self._load_pixels(int(indices[row]), sample, plan.crop_random_bits[row])
             except Exception as error:
                 return describe(error)
 
@@ -139,12 +139,12 @@ class Feed:
         return Prepared(work, plan.labels, inputs, failures, (jpegs, pixels))
 
     def _read(
-        self, work: Work, rows: np.ndarray
-    ) -> tuple[list[np.ndarray | None], list[Given], np.ndarray]:
+        self, work: ReadRequest, rows: np.ndarray
+    ) -> tuple[list[np.ndarray | None], list[PrefetchedSample], np.ndarray]:
         """For the whole batch: encoded files, other samples, and the sizes of DALI's JPEGs."""
         count = len(work.job.indices)
         files: list[np.ndarray | None] = [None] * count
-        given: list[Given] = [None] * count
+        given: list[PrefetchedSample] = [None] * count
         sizes = np.zeros((count, 2), np.int64)
         if len(rows) and work.fetch:
             given = list(work.fetch())
@@ -152,34 +152,34 @@ class Feed:
                 if isinstance(sample := given[row], bytes):
                     data = files[row] = np.frombuffer(sample, np.uint8)
                     sizes[row] = self._reader.probe(data)
-        elif len(rows) and (extents := self._setup.source.extents(work.job.indices[rows])):
+        elif len(rows) and (extents := self._config.source.extents(work.job.indices[rows])):
             read, sizes[rows] = self._reader.read(extents)
             for row, file in zip(rows.tolist(), read, strict=True):
                 files[row] = file
         return files, given, sizes
 
     def _load_pixels(
-        self, index: int, given: Given, crop_words: np.ndarray
+        self, index: int, given: PrefetchedSample, crop_random_bits: np.ndarray
     ) -> tuple[np.ndarray, bool]:
         """Pixels for the graph, and whether they are the crop already."""
-        setup = self._setup
-        sample = sample_of(setup, index, given)
-        caching = setup.cache is not None and not setup.cache.full
+        config = self._config
+        sample = sample_of(config, index, given)
+        caching = config.cache is not None and not config.cache.full
         if isinstance(sample, np.ndarray) and not caching and _is_small(sample.shape[:2]):
             return sample, False
         with decoded(sample) as image:
-            if (resized := fill_cache(setup, index, image)) is not None:
+            if (resized := fill_cache(config, index, image)) is not None:
                 return resized, False
             if _is_small(image.size):
                 return np.asarray(image), False
-            return np.asarray(resized_crop(image, setup.planner.puzzle, crop_words)), True
+            return np.asarray(resized_crop(image, config.planner.puzzle, crop_random_bits)), True
 
     def _arguments(
         self, plan: Plan, sizes: np.ndarray, for_dali: np.ndarray, is_crop: np.ndarray
     ) -> tuple[np.ndarray, ...]:
-        puzzle = self._setup.planner.puzzle
+        puzzle = self._config.planner.puzzle
         resized = np.where(is_crop[:, None], sizes, resized_sizes(puzzle, sizes))
-        corners = crop_corners(puzzle, plan.crop_words, resized)
+        corners = crop_corners(puzzle, plan.crop_random_bits, resized)
         rows = layout.rows_for_crops(puzzle, plan, ~for_dali)
         if not self._operator_resizes:
             return (
@@ -188,7 +188,7 @@ class Feed:
                 *layout.resize_arguments(puzzle, sizes, resized, corners, ~for_dali),
             )
         layout.add_resize(rows, sizes, resized, corners)
-        start, end = layout.decode_windows(puzzle, plan, sizes, resized, corners)
+        start, end = layout.decode_regions(puzzle, plan, sizes, resized, corners)
         start[~for_dali], end[~for_dali] = 0, 1
         rows[:, layout.ORIGIN] = start
         return rows, start, end

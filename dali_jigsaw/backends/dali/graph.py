@@ -119,9 +119,9 @@ def _cut_tensors(
     # Told by shape, which the host knows; the plans may be on the GPU.
     crops = [a if len(a) == puzzle.crop else b for a, b in zip(images, pixels, strict=True)]
     rows = torch.stack(plans)
-    windows = rows[:, layout.WINDOWS].reshape(len(rows), puzzle.slots, 3, 2)
+    tile_corners = rows[:, layout.WINDOWS].reshape(len(rows), puzzle.slots, 3, 2)
     flip, grey = rows[:, layout.FLIP], rows[:, layout.GREY]
-    tiles = tiler.cut(torch.stack(crops), windows, flip, grey, puzzle.tile)
+    tiles = tiler.cut(torch.stack(crops), tile_corners, flip, grey, puzzle.tile)
     tiles = tiler.normalize(tiles, puzzle.normalize, dtype)
     return list(tiles.view(torch.int16) if dtype == torch.bfloat16 else tiles)
 

@@ -18,7 +18,7 @@ def rows_for_crops(puzzle: Puzzle, plan: Plan, from_pixels: np.ndarray) -> np.nd
     rows[:, FROM_PIXELS] = from_pixels
     rows[:, SIZE] = rows[:, RESIZED] = puzzle.crop
     rows[:, FLIP], rows[:, GREY] = plan.flip, plan.grey
-    rows[:, WINDOWS] = plan.windows.reshape(count, -1)
+    rows[:, WINDOWS] = plan.tile_corners.reshape(count, -1)
     return rows
 
 
@@ -29,14 +29,14 @@ def add_resize(
     rows[:, SIZE], rows[:, RESIZED], rows[:, CROP] = sizes, resized, corners
 
 
-def decode_windows(
+def decode_regions(
     puzzle: Puzzle, plan: Plan, sizes: np.ndarray, resized: np.ndarray, corners: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Where the pixels that the tiles depend on start and end in each image."""
     scale = sizes / resized
     margin = np.maximum(scale, 1) + 2  # the filter's reach, and some for chroma upsampling
-    first = (corners + plan.windows.min(axis=(1, 2))) * scale - margin
-    end = (corners + plan.windows.max(axis=(1, 2)) + puzzle.tile) * scale + margin
+    first = (corners + plan.tile_corners.min(axis=(1, 2))) * scale - margin
+    end = (corners + plan.tile_corners.max(axis=(1, 2)) + puzzle.tile) * scale + margin
     return first.clip(0).astype(np.int32), np.minimum(np.ceil(end), sizes).astype(np.int32)
 
 

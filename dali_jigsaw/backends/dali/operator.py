@@ -89,7 +89,7 @@ def _plan_batch(
     puzzle, sizes = planner.puzzle, shapes[:, :2]
     plan = planner.draw(epochs.reshape(-1, 1), indices.ravel())
     resized = resized_sizes(puzzle, sizes)
-    corners = crop_corners(puzzle, plan.crop_words, resized)
+    corners = crop_corners(puzzle, plan.crop_random_bits, resized)
     rows = layout.rows_for_crops(puzzle, plan, np.zeros(len(sizes), bool))
     box: tuple[np.ndarray, ...] = ()
     if operator_resizes:

@@ -63,10 +63,10 @@ def compare_with_reference(device: torch.device) -> None:
         puzzle = dataclasses.replace(odd, normalize=how)
         plan = Planner(puzzle, np.asarray(Permutations.generate(8)), 0).draw(0, np.arange(8))
         rows = layout.rows_for_crops(puzzle, plan, np.zeros(8, bool))
-        pixels, windows, flip, grey = map(
-            torch.from_numpy, (crops, plan.windows, plan.flip, plan.grey)
+        pixels, tile_corners, flip, grey = map(
+            torch.from_numpy, (crops, plan.tile_corners, plan.flip, plan.grey)
         )
-        cut = tiler.cut(pixels, windows, flip, grey, puzzle.tile)
+        cut = tiler.cut(pixels, tile_corners, flip, grey, puzzle.tile)
         for dtype in tiler.DTYPES.values():
             expected = tiler.normalize(cut, how, dtype)
             found = _run_operator(crops, rows, puzzle, dtype, device)

@@ -35,23 +35,24 @@ def compare(
 ) -> dict[str, Any]:
     """Time and check each loader. `knobs` lists values of DecoderOptions to try in combination."""
     options = {**options, "world_size": 1}
-    probe = JigsawLoader(source, **options, backend="torch")
+    sample_loader = JigsawLoader(source, **options, backend="torch")
     report: dict[str, Any] = {
         "format_version": 1,
-        "hardware": describe_hardware(probe.device),
-        "device": str(probe.device),
-        "samples": len(probe.dataset),
-        "batch_size": probe.batch_size,
+        "hardware": describe_hardware(sample_loader.device),
+        "device": str(sample_loader.device),
+        "samples": len(sample_loader.dataset),
+        "batch_size": sample_loader.batch_size,
         "unavailable": {},
     }
     loaders = {}
     for name, choice in _LOADERS.items():
-        if obstacle := _obstacle(probe, choice):
+        if obstacle := _obstacle(sample_loader, choice):
             report["unavailable"][name] = obstacle
         else:
             loaders[name] = {**options, **choice}
     checked = {
-        name: measure_parity(probe.dataset, _PARITY_IMAGES, **o) for name, o in loaders.items()
+        name: measure_parity(sample_loader.dataset, _PARITY_IMAGES, **o)
+        for name, o in loaders.items()
     }
     report["parity"] = {name: dataclasses.asdict(parity) for name, parity in checked.items()}
 
@@ -110,14 +111,18 @@ def advice(report: Mapping[str, Any]) -> str:
     return f"{sentence}."
 
 
-def _obstacle(probe: JigsawLoader, choice: dict[str, str]) -> str | None:
+def _obstacle(sample_loader: JigsawLoader, choice: dict[str, str]) -> str | None:
     if choice["backend"] == "torch":
         return None
     if obstacle := why_no_dali():
         return f"DALI does not import ({obstacle}); {GET_DALI}."
     try:  # compiles the operator now, so that the time to the first batch does not include it
         _ = JigsawLoader(
-            probe.dataset, batch_size=1, device=probe.device, backend="dali", tiler=choice["tiler"]
+            sample_loader.dataset,
+            batch_size=1,
+            device=sample_loader.device,
+            backend="dali",
+            tiler=choice["tiler"],
         ).tiler
     except (OperatorError, ValueError) as error:
         return str(error)

@@ -11,7 +11,7 @@ from ...backends import DecoderOptions
 from ...loader import JigsawLoader
 from ...loader.placement import default_workers, parse_device, resolve_device
 from ...model import CFN
-from ...training.distributed import Team
+from ...training.distributed import DistContext
 from ...training.meter import Meter
 from ...training.settings import Settings
 from ...training.step import Stepper
@@ -52,9 +52,9 @@ def _loading(source: Any, options: dict[str, Any]) -> Batches:
 
 def _training(source: Any, options: dict[str, Any]) -> Batches:
     with JigsawLoader(source, **options) as loader:
-        team = Team(loader.device)
+        dist = DistContext(loader.device)
         model = CFN(len(loader.permutations), loader.puzzle.grid, loader.puzzle.tile)
-        stepper, meter, step = Stepper(model, Settings(), team), Meter(team, None), 0
+        stepper, meter, step = Stepper(model, Settings(), dist), Meter(dist, None), 0
         while True:
             for tiles, labels in meter.timed(loader):
                 stepper.step(tiles, labels, step, step + 1)

@@ -61,7 +61,7 @@ def pack(
     if len(source) == 0:
         raise ValueError("The source holds no images, so there is nothing to pack.")
     described: dict[str, Any] = {
-        "source": {"samples": len(source), **source.fingerprint()},
+        "source": {"samples": len(source), **source.resume_fingerprint()},
         "options": asdict(options),
         "classes": source.classes,
     }

@@ -53,13 +53,13 @@ def _row(
     puzzle, plan = planner.puzzle, planner.draw(epoch, np.array([index]))
     try:
         with decoded(source.read(index)) as image:
-            crop = np.array(resized_crop(image, puzzle, plan.crop_words[0]))
+            crop = np.array(resized_crop(image, puzzle, plan.crop_random_bits[0]))
             whole = crop if is_strip(image.size) else resize_whole(image, puzzle)
     except Exception as error:
         raise UnreadableError(
             f"Cannot read {source.name(index)}: {describe(error)}. Choose others with --indices."
         ) from error
-    windows, flip, grey = map(torch.from_numpy, (plan.windows, plan.flip, plan.grey))
+    windows, flip, grey = map(torch.from_numpy, (plan.tile_corners, plan.flip, plan.grey))
     tiles = tiler.cut(torch.from_numpy(crop[None]), windows, flip, grey, puzzle.tile)
     label = int(plan.labels[0])
     order = planner.table[label]
@@ -82,8 +82,8 @@ def _photograph(pixels: np.ndarray, puzzle: Puzzle, plan: Plan, order: np.ndarra
     scale = _SIDE / len(pixels)
     picture = Image.fromarray(pixels).resize((max(1, round(pixels.shape[1] * scale)), _SIDE))
     draw = ImageDraw.Draw(picture)
-    corner = crop_corners(puzzle, plan.crop_words[0], np.array(pixels.shape[:2]))
-    for cell, window in zip(order, plan.windows[0, :, 1], strict=True):
+    corner = crop_corners(puzzle, plan.crop_random_bits[0], np.array(pixels.shape[:2]))
+    for cell, window in zip(order, plan.tile_corners[0, :, 1], strict=True):
         y, x = ((corner + window) * scale).tolist()
         side = max(1, puzzle.tile * scale - 1)
         draw.rectangle((x, y, x + side, y + side), outline=_MARK, width=2)

@@ -10,7 +10,7 @@ from multiprocessing.util import Finalize
 
 import numpy as np
 
-from ..backends import Backend, Batch, Setup, Work
+from ..backends import Backend, BackendConfig, Batch, ReadRequest
 from ..backends.torch_backend import TileMaker, make_batch
 from ..errors import UnreadableError
 from ..reading.window import ShardWindow
@@ -21,13 +21,16 @@ _MOST_STAND_IN_TRIES = 1000
 _OWN_THREADS = ("dali_jigsaw", "Dummy", "QueueFeeder", "_pin_memory_loop")  # "Dummy" is DALI's
 
 
-class Stream:
+class BatchStream:
     """Gives the batch at any position. It is quick when asked for the one that comes next."""
 
     def __init__(
-        self, setup: Setup, schedule: Schedule, make_backend: Callable[[Setup], Backend]
+        self,
+        config: BackendConfig,
+        schedule: Schedule,
+        make_backend: Callable[[BackendConfig], Backend],
     ) -> None:
-        self._setup, self._schedule, self._make_backend = setup, schedule, make_backend
+        self._config, self._schedule, self._make_backend = config, schedule, make_backend
         self._backend: Backend | None = None
         self._window: ShardWindow | None = None
         self._head: tuple[int, int] | None = None  # what the backend will give next
@@ -39,7 +42,7 @@ class Stream:
             return held
         try:
             if self._backend is None:
-                self._backend = self._make_backend(self._setup)
+                self._backend = self._make_backend(self._config)
             if self._head != (epoch, position):
                 self._backend.start(self._work(epoch, position))
             batch = self._backend.next()
@@ -55,28 +58,28 @@ class Stream:
 
     def stand_in(self, job: Job) -> Batch:
         """The nearest readable sample, for a rank that must yield something in this step."""
-        size, maker = len(self._setup.source), TileMaker(self._setup)
+        size, maker = len(self._config.source), TileMaker(self._config)
         for step in range(1, min(size, _MOST_STAND_IN_TRIES)):
             indices = np.array([(job.indices[0] + step) % size])
             reply = maker[job.epoch, indices, None]
             if not reply.failures:
-                return make_batch(self._setup, dataclasses.replace(job, indices=indices), reply)
-        name = self._setup.source.name(int(job.indices[0]))
+                return make_batch(self._config, dataclasses.replace(job, indices=indices), reply)
+        name = self._config.source.name(int(job.indices[0]))
         raise UnreadableError(
             f"Neither {name} nor any sample near it can be read; check the storage."
         )
 
     def close(self) -> None:
         self._stop()
-        if self._setup.cache:
-            self._setup.cache.close()
+        if self._config.cache:
+            self._config.cache.close()
 
-    def _work(self, epoch: int, position: int) -> Iterator[Work]:
-        jobs, source = self._schedule.jobs(epoch, position), self._setup.source
+    def _work(self, epoch: int, position: int) -> Iterator[ReadRequest]:
+        jobs, source = self._schedule.jobs(epoch, position), self._config.source
         if not (isinstance(source, ShardSource) and isinstance(self._schedule, WindowedSchedule)):
-            return map(Work, jobs)
-        window = self._window = self._window or ShardWindow(source, self._setup.workers)
-        return (Work(job, window.request(job.indices, job.shards)) for job in jobs)
+            return map(ReadRequest, jobs)
+        window = self._window = self._window or ShardWindow(source, self._config.workers)
+        return (ReadRequest(job, window.request(job.indices, job.shards)) for job in jobs)
 
     def _stop(self) -> None:
         backend, window = self._backend, self._window
@@ -87,7 +90,7 @@ class Stream:
             backend.close()
 
 
-def close_with(owner: object, stream: Stream) -> Callable[[], object]:
+def close_with(owner: object, stream: BatchStream) -> Callable[[], object]:
     """Close the stream when its owner is collected, or at exit. Returns the way to do it sooner."""
 
     def close() -> None:

@@ -63,7 +63,7 @@ inline const uint8_t *SkipScan(const uint8_t *at, const uint8_t *end) {
   return end;
 }
 
-inline Size ProbeJpeg(const uint8_t *at, size_t size) {
+inline Size CheckJpeg(const uint8_t *at, size_t size) {
   using namespace std::string_view_literals;
   const uint8_t *end = at + size;
   if (size < 4 || at[0] != 0xFF || at[1] != 0xD8) return {};
