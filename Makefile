@@ -20,16 +20,19 @@ lint: .venv/installed-dev
 bench: .venv/installed
 	$(BIN)/python -m compare "$(DATA)"
 
-test-gpu: .venv/installed-dev
-	$(BIN)/python -m tests.gpu_report
+# In .venv if that is set up; else offline in $(PYTHON), if that has what the package imports.
+test-gpu:
+	@if [ ! -e .venv/installed-dev ] && $(PYTHON) -c "import dali_jigsaw" 2>/dev/null; \
+	then $(PYTHON) -m tests.gpu_report; \
+	else $(MAKE) .venv/installed-dev && $(BIN)/python -m tests.gpu_report; fi
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
 .venv/installed: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install -e ".[nvcc]"
+	$(BIN)/python -m pip install -e .
 	touch $@
 
 .venv/installed-dev: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install -e ".[nvcc,dev]"
+	$(BIN)/python -m pip install -e ".[dev]"
 	touch $@ .venv/installed

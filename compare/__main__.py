@@ -11,13 +11,14 @@ import torch
 from dali_jigsaw import JigsawLoader
 from dali_jigsaw._system.machine import describe_hardware
 
-from . import limits, loaders, shards, step
+from . import host, limits, loaders, shards, step
 from .bench import Bench
 from .report import fill
 
 DOCS = Path(__file__).parents[1] / "docs"
 SECTIONS = {
     "headline": loaders.headline,
+    "host": host.host,
     "sweeps": loaders.sweeps,
     "compressed": shards.compressed,
     "packs": shards.packs,

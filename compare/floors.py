@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 from pathlib import Path
 
@@ -10,8 +11,10 @@ import torch
 from nvidia.dali import Pipeline, fn
 
 from dali_jigsaw import Permutations, Puzzle
-from dali_jigsaw.backends import BackendConfig, ReadRequest
-from dali_jigsaw.backends.dali.feed import Feed
+from dali_jigsaw.backends import BackendConfig, DecoderOptions
+from dali_jigsaw.backends.dali.budget import decode_budget
+from dali_jigsaw.backends.dali.native_graph import NativeGraph
+from dali_jigsaw.backends.dali.prefetcher import Prefetcher
 from dali_jigsaw.cli.compare.timing import Batches
 from dali_jigsaw.puzzle.plan import Planner
 from dali_jigsaw.schedule import GlobalSchedule
@@ -30,16 +33,15 @@ def decode_alone(paths: list[str], batch_size: int, threads: int) -> Batches:
         yield len(pipeline.run()[0]), 0.0
 
 
-def feed_alone(data: Path, batch_size: int, threads: int) -> Batches:
-    """Order, plan, bytes and headers, up to the lists that external_source takes."""
-    source = open_source(data)
+def read_stage_alone(data: Path, batch_size: int, threads: int) -> Batches:
+    """Order, plan, bytes and headers, up to the tables that external_source takes."""
+    source, cpu, options = open_source(data), torch.device("cpu"), DecoderOptions()
     planner = Planner(Puzzle(), np.asarray(Permutations.generate(100)), 0)
-    config = BackendConfig(source, planner, batch_size, torch.device("cpu"), torch.float32, threads)
+    config = BackendConfig(source, planner, batch_size, cpu, torch.float32, threads)
     schedule = GlobalSchedule(Dealing(len(source), batch_size, 0, 1, False), 0, True, False)
-    feed = Feed(config, operator_resizes=False)  # as on a GPU
-    feed.start(map(ReadRequest, schedule.jobs(0, 0)))
-    try:
+    graph = NativeGraph(planner.puzzle, config.dtype, cpu, options, decodes_regions=False)
+    reader = config.make_reader(decode_budget(batch_size, cpu, options.prefetch))
+    with contextlib.closing(Prefetcher(planner, reader, graph)) as prefetcher:
+        prefetcher.start(schedule.jobs(0, 0))
         while True:
-            yield len(feed.next().labels), 0.0
-    finally:
-        feed.close()
+            yield len(prefetcher.next().plan.labels), 0.0

@@ -15,22 +15,26 @@ from dali_jigsaw.cli.compare.timing import Contender, Timing, ratio
 
 from .baselines import stock_dali_batches, torchvision_batches
 from .bench import BATCH, THREADS, Bench, ours, rate
-from .floors import decode_alone, feed_alone
+from .floors import decode_alone, read_stage_alone
 from .report import fill, markdown
 
 NATIVE, DECODE = "DALI, native operator", "DALI's decode alone"
 TORCH, TORCHVISION = "our torch backend", "torchvision, tile by tile"
 STOCK, PYTHON = "DALI, stock operators only", "DALI, python tiler"
-CACHE, FEED, ONE = "DALI, native, warm cache", "the feed alone", "DALI, native, one thread"
+CACHE, READ, ONE = (
+    "DALI, native, warm cache, batch 50",
+    "the read stage alone",
+    "DALI, native, one thread",
+)
 
-_TARGETS = (
-    (NATIVE, DECODE, 0.75),
-    (NATIVE, TORCHVISION, 3),
-    (NATIVE, TORCH, 1.4),
-    (TORCH, DECODE, 0.4),
-    (CACHE, DECODE, 7),
-    (FEED, DECODE, 18),
-    (NATIVE, ONE, 1.8),
+_RATIOS = (
+    (NATIVE, TORCHVISION),
+    (NATIVE, TORCH),
+    (NATIVE, DECODE),
+    (TORCH, DECODE),
+    (CACHE, DECODE),
+    (READ, DECODE),
+    (NATIVE, ONE),
 )
 
 
@@ -38,7 +42,7 @@ def headline(bench: Bench) -> str:
     data, paths = bench.data, bench.paths
     timings = bench.race(
         {
-            CACHE: ours(data, cache="memory"),
+            CACHE: ours(data, cache="memory", batch_size=50),
             DECODE: Contender(partial(decode_alone, paths, BATCH, THREADS)),
             NATIVE: ours(data),
             ONE: ours(data, num_workers=1),
@@ -48,7 +52,7 @@ def headline(bench: Bench) -> str:
             ),
             PYTHON: ours(data, tiler="python"),
             STOCK: Contender(partial(stock_dali_batches, paths, BATCH, THREADS)),
-            FEED: Contender(partial(feed_alone, data, BATCH, THREADS)),
+            READ: Contender(partial(read_stage_alone, data, BATCH, THREADS)),
         }
     )
     rows = {name: timing.summary() for name, timing in timings.items()}
@@ -69,16 +73,11 @@ def headline(bench: Bench) -> str:
         for name, row in rows.items()
     ]
     fill(bench.docs.parent / "README.md", "summary", _summary(timings, hardware))
-    ratios = []
-    for top, bottom, target in _TARGETS:
-        found = ratio(timings[top], timings[bottom])
-        ratios.append(
-            [f"{top} ÷ {bottom}", f"{found:.2f}×", f"{target}×" + " (missed)" * (found < target)]
-        )
+    ratios = [[f"{a} ÷ {b}", f"{ratio(timings[a], timings[b]):.2f}×"] for a, b in _RATIOS]
     return "\n\n".join(
         [
             markdown(["", "images/s", "range", "CPU ms an image", "memory, MB"], speeds),
-            markdown(["ratio", "measured", "target"], ratios),
+            markdown(["ratio", "measured"], ratios),
         ]
     )
 

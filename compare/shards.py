@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import gzip
 import io
 import itertools
@@ -16,6 +17,7 @@ from torch.utils.data import DataLoader, Dataset
 from dali_jigsaw.cli.compare.contenders import endless
 from dali_jigsaw.cli.compare.timing import Batches, Contender, ratio
 from dali_jigsaw.cli.pack.packing import PackOptions, pack
+from dali_jigsaw.reading.fetcher import Fetcher
 from dali_jigsaw.reading.window import ShardWindow
 from dali_jigsaw.schedule import WindowedSchedule
 from dali_jigsaw.schedule.dealing import Dealing
@@ -132,11 +134,11 @@ def _dataset_batches(paths: list[Path], workers: int) -> Batches:
 def _opened_shards(folder: Path, threads: int) -> Batches:
     source = open_source(folder)
     assert isinstance(source, ShardSource)
-    window = ShardWindow(source, threads)
+    window = ShardWindow(source.load_shard, threads)
     try:
         for first in itertools.count():
             shards = [(first + step) % _SHARDS for step in range(threads + 1)]
-            window.request(source.bounds[shards[:1]], shards)()
+            window.hold(shards)[shards[0]].result()
             yield _EACH, 0.0
     finally:
         window.close()
@@ -146,9 +148,7 @@ def _window_batches(folder: Path, threads: int) -> Batches:
     source = open_source(folder)
     assert isinstance(source, ShardSource)
     dealing = Dealing(len(source), BATCH, 0, 1, False)
-    window = ShardWindow(source, threads)
-    try:
+    with contextlib.closing(Fetcher(source, threads)) as fetcher:
         for job in WindowedSchedule(dealing, 0, True, False, source.bounds, 4).jobs(0, 0):
-            yield len(window.request(job.indices, job.shards)()), 0.0
-    finally:
-        window.close()
+            request = fetcher.request(job)
+            yield len([fetcher.fetch(request, row) for row in range(len(job.indices))]), 0.0

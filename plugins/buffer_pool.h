@@ -19,6 +19,8 @@ class BufferPool : public std::enable_shared_from_this<BufferPool> {
     for (void *buffer : spare_) munmap(buffer, bytes_);
   }
 
+  size_t bytes() const { return bytes_; }
+
   // The buffer may outlive the pool.
   std::shared_ptr<void> Take() {
     return {Find(), [pool = weak_from_this(), bytes = bytes_](void *buffer) {

@@ -1,76 +1,122 @@
-// The CUDA kernel. It uses nothing but thread indices, shared memory and __syncthreads, so the
-// tests can run this same source on the host (tests/plugins/cuda_shim.h).
+// The CUDA kernels, which NVRTC compiles: a block resamples, cuts and normalises one tile.
+//
+// They use nothing but thread indices, shared memory and __syncthreads, so the tests can run this
+// same source on the host (tests/plugins/cuda_shim.h). Every branch around a barrier depends on the
+// block alone.
 #pragma once
 
-#include "plan.h"
+#include "kernel_arguments.h"
 
 namespace jigsaw {
 
-// A warp runs along a row of a tile, which makes its writes one contiguous run.
-constexpr int kBlockWidth = 32, kBlockHeight = 4, kBlockSize = kBlockWidth * kBlockHeight;
-
-__device__ inline int32_t ReadValue(const uint8_t *pixel, int channel, bool grey) {
-  return grey ? Grey(pixel[0], pixel[1], pixel[2]) : pixel[channel];
+__device__ inline void MakeFilter(const Axis &axis, int first, int count, int32_t *filter) {
+  for (int at = threadIdx.x; at < count; at += kBlockSize) {
+    int32_t *row = filter + at * FilterPitch(axis);
+    const Span taps = axis.Weights(first + at, row + 2);
+    row[0] = taps.first;
+    row[1] = taps.count;
+  }
 }
 
-// One block for each channel of each tile of each sample, in the output's order. The images are
-// already resized, and CheckPlan has passed every plan.
-template <typename Out>
-__global__ void __launch_bounds__(kBlockSize)
-    CutKernel(const Image *__restrict__ images, const int32_t *__restrict__ plans,
-              Geometry geometry, Out *__restrict__ out) {
-  __shared__ uint64_t sums[kBlockSize];
-  __shared__ uint64_t squares[kBlockSize];
-  __shared__ Affine shared_affine;
-
-  const int tile = geometry.tile;
-  const int channel = blockIdx.x % 3, slot = blockIdx.x / 3 % geometry.slots;
-  const size_t sample = blockIdx.x / 3 / geometry.slots;
-  const int thread = threadIdx.y * kBlockWidth + threadIdx.x;
-  const int32_t *plan = plans + sample * PlanLength(geometry.slots);
-  const int32_t *window = Window(plan, slot, channel);
-  const bool grey = plan[kGrey], flip = plan[kFlip];
-  const size_t pitch = 3 * static_cast<size_t>(images[sample].width);
-  const size_t top = plan[kCropY] + window[0] - plan[kOriginY];
-  const size_t left = plan[kCropX] + window[1] - plan[kOriginX];
-  const uint8_t *corner = images[sample].data + top * pitch + 3 * left;
-
-  uint64_t sum = 0, square = 0;
-  if (geometry.normalize == Normalize::kTile) {  // the same in all threads, as barriers need
-    for (int y = threadIdx.y; y < tile; y += kBlockHeight) {
-      uint32_t row_sum = 0, row_square = 0;
-      for (int x = threadIdx.x; x < tile; x += kBlockWidth) {
-        const int32_t value = ReadValue(corner + y * pitch + 3 * x, channel, grey);
-        row_sum += value;
-        row_square += value * value;
-      }
-      sum += row_sum;
-      square += row_square;
-    }
-    for (int half = kBlockSize / 2; half > 0; half /= 2) {
-      if (thread >= half && thread < 2 * half) {
-        sums[thread] = sum;
-        squares[thread] = square;
-      }
-      __syncthreads();
-      if (thread < half) {
-        sum += sums[thread + half];
-        square += squares[thread + half];
-      }
-    }
+// Each pixel redoes the pass across for the rows under it. That is a few times the arithmetic of
+// two whole passes, and needs no memory between them, whose size would grow with the image.
+__device__ inline void ResamplePixel(Patch source, const int32_t *across, const int32_t *down,
+                                     uint8_t *out) {
+  const int columns = across[1], rows = down[1];
+  const uint8_t *line = source.At(down[0], across[0]);
+  int32_t total[3] = {kOneHalf, kOneHalf, kOneHalf};
+  for (int y = 0; y < rows; y++) {
+    int32_t sum[3] = {kOneHalf, kOneHalf, kOneHalf};
+    const uint8_t *pixel = line + y * source.Pitch();
+    for (int x = 0; x < columns; x++, pixel += 3)
+      for (int c = 0; c < 3; c++) sum[c] += pixel[c] * across[2 + x];
+    for (int c = 0; c < 3; c++) total[c] += (sum[c] >> kWeightBits) * down[2 + y];
   }
-  // One thread does this, since double precision is slow on most cards.
-  if (thread == 0) shared_affine = ChooseAffine(geometry.normalize, channel, sum, square, tile * tile);
-  __syncthreads();
-  const Affine affine = shared_affine;
+  for (int c = 0; c < 3; c++) out[c] = static_cast<uint8_t>(total[c] >> kWeightBits);
+}
 
-  out += static_cast<size_t>(blockIdx.x) * tile * tile;
-  for (int y = threadIdx.y; y < tile; y += kBlockHeight) {
-    for (int x = threadIdx.x; x < tile; x += kBlockWidth) {
-      const int from = flip ? tile - 1 - x : x;
-      Store(out + y * tile + x, Apply(affine, ReadValue(corner + y * pitch + 3 * from, channel, grey)));
+// Makes `box` of the resized image in the block's scratch memory.
+__device__ inline Patch Resample(Patch source, const Axis &down, const Axis &across, Box box,
+                                 int32_t *scratch) {
+  const int64_t across_pitch = FilterPitch(across), down_pitch = FilterPitch(down);
+  int32_t *across_filter = scratch, *down_filter = scratch + box.width * across_pitch;
+  uint8_t *pixels = reinterpret_cast<uint8_t *>(down_filter + box.height * down_pitch);
+  MakeFilter(across, box.x, box.width, across_filter);
+  MakeFilter(down, box.y, box.height, down_filter);
+  __syncthreads();  // the filters are made
+  for (int at = threadIdx.x; at < box.height * box.width; at += kBlockSize)
+    ResamplePixel(source, across_filter + at % box.width * across_pitch,
+                  down_filter + at / box.width * down_pitch, pixels + 3 * at);
+  __syncthreads();  // the pixels are made
+  return {pixels, box};
+}
+
+// The value at position `at` of a tile's channel, counting row by row.
+__device__ inline int32_t ReadValue(const int32_t *plan, Patch patch, Box box, int channel, int at) {
+  const int y = at / box.width, x = at % box.width;
+  const uint8_t *pixel = patch.At(box.y + y, box.x + (plan[kFlip] ? box.width - 1 - x : x));
+  return plan[kGrey] ? Grey(pixel[0], pixel[1], pixel[2]) : pixel[channel];
+}
+
+template <typename Out>
+__device__ inline void CutTile(const CutArguments &arguments) {
+  // A thread adds at most kMaxTile² / kBlockSize squares, which fits 32 bits.
+  __shared__ uint32_t sums[3][kBlockSize + 1];  // + 1: the three readers use different banks
+  __shared__ uint32_t squares[3][kBlockSize + 1];
+  __shared__ Affine affines[3];
+
+  const Geometry geometry = arguments.geometry;
+  const int64_t block = blockIdx.x;
+  const int slot = block % geometry.slots, tile = geometry.tile, area = tile * tile;
+  const int32_t *plan = arguments.plans + block / geometry.slots * PlanLength(geometry.slots);
+  Patch patch = arguments.sources[block];
+  if (NeedsResize(plan))
+    patch = Resample(patch, Down(plan), Across(plan), TileBox(plan, slot, tile),
+                     arguments.scratch + block * arguments.scratch_words);
+
+  const bool by_tile = geometry.normalize == Normalize::kTile;
+  if (by_tile) {
+    for (int channel = 0; channel < 3; channel++) {
+      const Box box = ChannelBox(plan, slot, channel, tile);
+      uint32_t sum = 0, square = 0;
+      for (int at = threadIdx.x; at < area; at += kBlockSize) {
+        const int32_t value = ReadValue(plan, patch, box, channel, at);
+        sum += value;
+        square += value * value;
+      }
+      sums[channel][threadIdx.x] = sum;
+      squares[channel][threadIdx.x] = square;
     }
+    __syncthreads();  // the partial sums are stored
+  }
+  if (threadIdx.x < 3) {  // one thread a channel, since double precision is slow on most cards
+    uint64_t sum = 0, square = 0;
+    for (int thread = 0; by_tile && thread < kBlockSize; thread++) {
+      sum += sums[threadIdx.x][thread];
+      square += squares[threadIdx.x][thread];
+    }
+    affines[threadIdx.x] = ChooseAffine(geometry.normalize, threadIdx.x, sum, square, area);
+  }
+  __syncthreads();  // the affines are stored
+
+  for (int channel = 0; channel < 3; channel++) {
+    const Box box = ChannelBox(plan, slot, channel, tile);
+    const Affine affine = affines[channel];
+    Out *out = static_cast<Out *>(arguments.out) + (block * 3 + channel) * area;
+    for (int at = threadIdx.x; at < area; at += kBlockSize)
+      Store(out + at, Apply(affine, ReadValue(plan, patch, box, channel, at)));
   }
 }
 
 }  // namespace jigsaw
+
+// Four blocks to a multiprocessor allow 64 registers. Left to aim at eight, the assembler spills.
+#define JIGSAW_KERNEL(name, Out)                                      \
+  extern "C" __global__ void __launch_bounds__(jigsaw::kBlockSize, 4) \
+      name(const jigsaw::CutArguments arguments) {                    \
+    jigsaw::CutTile<Out>(arguments);                                  \
+  }
+
+JIGSAW_KERNEL(cut_float32, float)
+JIGSAW_KERNEL(cut_float16, jigsaw::Float16)
+JIGSAW_KERNEL(cut_bfloat16, jigsaw::BFloat16)

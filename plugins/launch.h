@@ -1,15 +1,74 @@
-// The boundary between the host compiler, which sees DALI, and nvcc, which never does.
+// Uploads a batch's plans and launches the CUDA kernel, for the DALI operator.
+//
+// Only the driver is called, and it is found at run time, so the operator links no CUDA runtime and
+// fits any driver. No DALI, so that the tests can run this against a stand-in for the driver.
 #pragma once
 
-#include <cuda_runtime_api.h>
+#include <cuda.h>
+#include <dlfcn.h>
 
-#include "plan.h"
+#include <algorithm>
+
+#include "kernel_arguments.h"
+#include "patches.h"
 
 namespace jigsaw {
 
-// One launch for the whole batch. Every pointer is to device memory.
-template <typename Out>
-cudaError_t LaunchCut(const Image *images, const int32_t *plans, int samples, Geometry geometry,
-                      Out *out, cudaStream_t stream);
+struct Driver {
+  decltype(&cuMemcpyHtoDAsync_v2) upload;
+  decltype(&cuLaunchKernel) launch;
+  decltype(&cuGetErrorString) explain;
+
+  static Driver Load() {
+    void *library = dlopen("libcuda.so.1", RTLD_NOW);
+    Require(library, "The NVIDIA driver's libcuda.so.1 does not load.");
+    return {reinterpret_cast<decltype(upload)>(dlsym(library, "cuMemcpyHtoDAsync_v2")),
+            reinterpret_cast<decltype(launch)>(dlsym(library, "cuLaunchKernel")),
+            reinterpret_cast<decltype(explain)>(dlsym(library, "cuGetErrorString"))};
+  }
+
+  void Check(CUresult result) const {
+    if (result == CUDA_SUCCESS) return;
+    const char *text = nullptr;
+    explain(result, &text);
+    throw std::runtime_error(std::string("CUDA failed: ") + (text ? text : "an unknown error"));
+  }
+};
+
+// `memory` hands out pinned and device memory that stays valid until the stream has passed this
+// point, as DALI's scratchpad does. So must `gathered`, if it is pinned.
+template <typename Memory>
+void LaunchCut(const Driver &driver, CUfunction kernel, CUstream stream, Memory &memory,
+               const std::vector<int32_t> &plans, Geometry geometry,
+               const std::vector<Patch> &decoded, const uint8_t *gathered, int64_t gathered_bytes,
+               void *out) {
+  auto upload = [&]<typename T>(const T *host, size_t count) {
+    if (count == 0) return static_cast<T *>(nullptr);
+    T *device = memory.template AllocateGPU<T>(count);
+    driver.Check(driver.upload(reinterpret_cast<CUdeviceptr>(device), host, count * sizeof(T), stream));
+    return device;
+  };
+  // A copy from pageable memory may make the host wait for the stream.
+  auto stage = [&]<typename T>(const std::vector<T> &values) {
+    T *pinned = memory.template AllocatePinned<T>(values.size());
+    std::copy(values.begin(), values.end(), pinned);
+    return upload(pinned, values.size());
+  };
+
+  const int length = PlanLength(geometry.slots);
+  std::vector<Patch> sources;
+  ListSources(plans.data(), plans.size() / length, geometry, decoded,
+              upload(gathered, gathered_bytes), gathered_bytes, sources);
+  if (sources.empty()) return;
+  int64_t words = 0;
+  for (size_t at = 0; at < sources.size(); at++)
+    words = std::max(words, ScratchWords(&plans[at / geometry.slots * length], at % geometry.slots,
+                                         geometry.tile));
+  int32_t *scratch = words ? memory.template AllocateGPU<int32_t>(words * sources.size()) : nullptr;
+  CutArguments arguments{stage(plans), stage(sources), scratch, out, words, geometry};
+  void *parameters[] = {&arguments};
+  driver.Check(
+      driver.launch(kernel, sources.size(), 1, 1, kBlockSize, 1, 1, 0, stream, parameters, nullptr));
+}
 
 }  // namespace jigsaw

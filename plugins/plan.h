@@ -1,75 +1,78 @@
-// One sample's plan as the operators read it. dali_jigsaw/backends/dali/layout.py writes it.
+// One puzzle's plan as the CPU operator and the CUDA kernel read it.
+// dali_jigsaw/native/layout.py writes it.
 #pragma once
 
-#include <stdexcept>
-#include <string>
-
-#include "tile_math.h"
+#include "filter.h"
 
 namespace jigsaw {
 
-// A plan is a row of int32: these fields, then (y, x) for each slot and channel. The windows are
-// given in the crop before it is mirrored.
+// A plan is a row of int32: these fields, then a corner (y, x) for each slot and channel. The
+// corners are given in the crop before it is mirrored.
 enum PlanField {
-  kFromPixels,  // 0: the image is the operator's first input; 1: its second
-  kHeight,      // the whole image, of which the input may be only a part
+  kImage,   // which of the batch's images; any number of plans may name one
+  kHeight,  // the whole image, of which only a region may have been decoded
   kWidth,
   kResizedHeight,
   kResizedWidth,
   kCropY,  // in the resized image
   kCropX,
-  kOriginY,  // where the input starts in the whole image
+  kOriginY,  // where the decoded region starts in the whole image
   kOriginX,
   kFlip,
   kGrey,
-  kWindows,
+  kCorners,
 };
 
-constexpr int kMaxTile = 4096;  // a row's sum of squares then fits 32 bits
+constexpr int kMaxTile = 4096;  // sums of squares then fit 32 bits where they have to
 
 struct Geometry {
   int slots, tile;
   Normalize normalize;
 };
 
-// Rows of interleaved 8-bit RGB, with no padding.
-struct Image {
-  const uint8_t *data;
-  int height, width;
+struct Box {
+  int y, x, height, width;
 };
 
-JIGSAW_HD int PlanLength(int slots) { return kWindows + slots * 3 * 2; }
+// The pixels of `box`, a part of some image, as rows of interleaved 8-bit RGB with no padding.
+struct Patch {
+  const uint8_t *data;
+  Box box;
 
-JIGSAW_HD const int32_t *Window(const int32_t *plan, int slot, int channel) {
-  return plan + kWindows + (slot * 3 + channel) * 2;
-}
+  JIGSAW_HD int64_t Pitch() const { return 3 * static_cast<int64_t>(box.width); }
 
-inline bool NeedsResize(const int32_t *plan) {
+  // By the image's coordinates.
+  JIGSAW_HD const uint8_t *At(int y, int x) const {
+    return data + (y - box.y) * Pitch() + 3 * static_cast<int64_t>(x - box.x);
+  }
+};
+
+JIGSAW_HD int PlanLength(int slots) { return kCorners + slots * 3 * 2; }
+
+JIGSAW_HD bool NeedsResize(const int32_t *plan) {
   return plan[kHeight] != plan[kResizedHeight] || plan[kWidth] != plan[kResizedWidth];
 }
 
-inline void CheckSpan(const char *what, int64_t begin, int64_t end, int64_t size) {
-  if (begin < 0 || end > size)
-    throw std::invalid_argument("The plan points outside the image: it asks for " +
-                                std::to_string(begin) + " to " + std::to_string(end) + " of " +
-                                std::to_string(size) + " " + what + ".");
+JIGSAW_HD Axis Down(const int32_t *plan) { return {plan[kHeight], plan[kResizedHeight]}; }
+JIGSAW_HD Axis Across(const int32_t *plan) { return {plan[kWidth], plan[kResizedWidth]}; }
+
+// Where one channel of a tile lies in the resized image.
+JIGSAW_HD Box ChannelBox(const int32_t *plan, int slot, int channel, int tile) {
+  const int32_t *corner = plan + kCorners + (slot * 3 + channel) * 2;
+  return {plan[kCropY] + corner[0], plan[kCropX] + corner[1], tile, tile};
 }
 
-// Throws unless every window lies in the resized image and, where nothing is resized, in the
-// input. With a resize, the filter's reach is checked where its weights are made.
-inline void CheckPlan(const int32_t *plan, Geometry geometry, Image image) {
-  for (int axis = 0; axis < 2; axis++) {
-    const char *what = axis == 0 ? "rows" : "columns";
-    int64_t held = axis == 0 ? image.height : image.width;
-    int64_t origin = plan[kOriginY + axis], crop = plan[kCropY + axis];
-    CheckSpan(what, 0, 1, held);
-    CheckSpan(what, origin, origin + held, plan[kHeight + axis]);
-    for (int window = 0; window < geometry.slots * 3; window++) {
-      int64_t begin = crop + plan[kWindows + window * 2 + axis];
-      CheckSpan(what, begin, begin + geometry.tile, plan[kResizedHeight + axis]);
-      if (!NeedsResize(plan)) CheckSpan(what, begin - origin, begin - origin + geometry.tile, held);
-    }
+// The part of the resized image that holds all three channels of a tile.
+JIGSAW_HD Box TileBox(const int32_t *plan, int slot, int tile) {
+  Box low = ChannelBox(plan, slot, 0, tile), high = low;
+  for (int channel = 1; channel < 3; channel++) {
+    const Box box = ChannelBox(plan, slot, channel, tile);
+    if (box.y < low.y) low.y = box.y;
+    if (box.x < low.x) low.x = box.x;
+    if (box.y > high.y) high.y = box.y;
+    if (box.x > high.x) high.x = box.x;
   }
+  return {low.y, low.x, high.y - low.y + tile, high.x - low.x + tile};
 }
 
 }  // namespace jigsaw

@@ -1,5 +1,5 @@
-// Reads and probes a batch of files in one call, so that the feed never contends for Python's
-// lock with the training step. A plain C interface for ctypes; no DALI.
+// Reads a batch of files and checks their headers in one call, so that reading never contends for
+// the GIL with the training step. A plain C interface for ctypes; no DALI.
 #include <errno.h>
 #include <fcntl.h>
 #include <sys/stat.h>
@@ -20,7 +20,7 @@ struct Request {
 };
 
 struct Result {
-  int64_t start, size, height, width;  // start is -1 where nothing was read
+  int64_t address, size, height, width;  // the address is 0 where nothing was read
 };
 
 struct Arena {
@@ -40,7 +40,7 @@ bool ReadFully(int file, uint8_t *out, int64_t size, int64_t offset) {
 
 // A failure is not described here: Python reads that file again and reports what it meets.
 Result ReadOne(const char *path, Request request, Arena &arena) {
-  Result result{-1, 0, 0, 0};
+  Result result{};
   int file = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);  // O_NONBLOCK: a pipe must not hang us
   if (file < 0) return result;
   struct stat status;
@@ -49,7 +49,7 @@ Result ReadOne(const char *path, Request request, Arena &arena) {
   if (result.size > 0 && start + result.size <= arena.capacity &&
       ReadFully(file, arena.data + start, result.size, request.offset)) {
     jigsaw::Size size = jigsaw::CheckJpeg(arena.data + start, result.size);
-    result = {start, result.size, size.height, size.width};
+    result = {reinterpret_cast<int64_t>(arena.data + start), result.size, size.height, size.width};
   }
   close(file);
   return result;
@@ -57,11 +57,14 @@ Result ReadOne(const char *path, Request request, Arena &arena) {
 
 }  // namespace
 
-extern "C" __attribute__((visibility("default"))) void jigsaw_probe(const uint8_t *data, int64_t size,
-                                                                    int64_t *height_and_width) {
-  jigsaw::Size found = jigsaw::CheckJpeg(data, size);
-  height_and_width[0] = found.height;
-  height_and_width[1] = found.width;
+// For files that are in memory already. `sizes` gets a height and a width for each.
+extern "C" __attribute__((visibility("default"))) void jigsaw_check(
+    const uint8_t *const *files, const int64_t *lengths, int64_t count, int64_t *sizes) {
+  for (int64_t i = 0; i < count; i++) {
+    const jigsaw::Size found = files[i] ? jigsaw::CheckJpeg(files[i], lengths[i]) : jigsaw::Size{};
+    sizes[2 * i] = found.height;
+    sizes[2 * i + 1] = found.width;
+  }
 }
 
 // Reads from the page cache are quickest on one thread. Helpers start only once reads prove slow,

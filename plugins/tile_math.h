@@ -1,14 +1,19 @@
-// The arithmetic of a tile, shared by the CPU operator and the CUDA kernel. No DALI, no CUDA.
-// dali_jigsaw/tiler.py is its twin in torch operations; the two agree to the bit.
+// The arithmetic of a tile, shared by the CPU operator and the CUDA kernel.
+// dali_jigsaw/puzzle/tiler.py is its twin in torch operations; the two agree to the bit.
 #pragma once
 
+#ifdef __CUDACC_RTC__  // NVRTC has the maths functions built in, and no standard headers
+using uint8_t = unsigned char;
+using uint16_t = unsigned short;
+using int32_t = int;
+using uint32_t = unsigned;
+using int64_t = long long;
+using uint64_t = unsigned long long;
+#define JIGSAW_HD __device__ inline
+#else
 #include <math.h>
 #include <stdint.h>
 #include <string.h>
-
-#ifdef __CUDACC__
-#define JIGSAW_HD __host__ __device__ inline
-#else
 #define JIGSAW_HD inline
 #endif
 
@@ -29,8 +34,10 @@ struct Affine {
 };
 
 // BT.601 in 16-bit fixed point, which is how Pillow rounds it.
+constexpr int32_t kGreyRed = 19595, kGreyGreen = 38470, kGreyBlue = 7471;
+
 JIGSAW_HD int32_t Grey(int32_t red, int32_t green, int32_t blue) {
-  return (red * 19595 + green * 38470 + blue * 7471 + 32768) >> 16;
+  return (red * kGreyRed + green * kGreyGreen + blue * kGreyBlue + (1 << 15)) >> 16;
 }
 
 // The sums are integers, so the result does not depend on the order in which they were added.

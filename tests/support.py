@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import shutil
 import subprocess
 import sys
 import tarfile
@@ -13,12 +14,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from hypothesis import settings
 from PIL import Image
 
 from dali_jigsaw import Puzzle
 from dali_jigsaw.backends import why_no_dali
-from dali_jigsaw.cli.compare.parity import pixel_bounds
 
 ROOT = Path(__file__).parents[1]
 SMALL = Puzzle(resize=52, crop=49, tile=12, flip=0.5, normalize="none")
@@ -30,8 +29,8 @@ WAYS = {
 # A network and a puzzle small enough for hundreds of steps a second.
 TINY = ["--width", "0.03", "--resize", "52", "--crop", "49", "--tile", "12", "--workers", "1"]
 NO_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="torch sees no GPU")
+NEEDS_CXX = pytest.mark.skipif(not shutil.which("g++"), reason="there is no g++")
 NEEDS_DALI = pytest.mark.skipif(bool(why_no_dali()), reason="DALI is not installed")
-QUICK = settings(max_examples=150, deadline=None, derandomize=True, database=None)
 
 
 def picture(seed, height=70, width=90):
@@ -84,16 +83,22 @@ def puzzles(batches):
     return found
 
 
+def tolerance(loader):
+    """For each puzzle, in grey levels: the largest gap in any value, and the mean gap."""
+    if loader is None or loader.backend == "torch":
+        return 0, 0
+    if loader.device.type == "cuda":  # nvJPEG; these are limits that we set, not measurements
+        return 96, 4
+    return (32, 1) if loader.tiler == "python" else (0, 0)  # DALI's resize
+
+
 def assert_same(found, expected, loader=None):
-    """To the bit, except where DALI resized or a GPU decoded: then to the promised mean."""
+    """To the bit, except where this loader has DALI resize or a GPU decode."""
     assert {i: label for i, (_, label) in found.items()} == {i: p[1] for i, p in expected.items()}
-    largest, mean = pixel_bounds(loader) if loader is not None else (0, 0)
-    gaps = torch.stack([(found[i][0] - expected[i][0]).abs() for i in expected])
-    if largest <= 1:
-        assert gaps.max() == 0
-    else:
-        assert gaps.mean() <= mean
-        assert gaps.flatten(1).mean(1).max() <= 4 * mean
+    largest, mean = tolerance(loader)
+    for index, (tiles, _) in expected.items():
+        gaps = (found[index][0].float() - tiles.float()).abs()
+        assert gaps.max() <= largest and gaps.mean() <= mean, (index, gaps.max(), gaps.mean())
 
 
 def python(code, *arguments, cwd=None, timeout=240, **environment):

@@ -3,12 +3,10 @@ import struct
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from dali_jigsaw import Permutations, Puzzle
 
-from .support import QUICK
+from .properties import QUICK, given, st
 from .test_plan import digest
 
 ROWS = [[3, 2, 4, 1, 8, 6, 7, 5, 0], [0, 1, 2, 3, 4, 5, 6, 7, 8], [8, 7, 6, 5, 4, 3, 2, 1, 0]]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import importlib
 
-from .base import Backend, BackendConfig, Batch, DecoderOptions, ReadRequest
+from .base import Backend, BackendConfig, Batch, DecoderOptions
 
 GET_DALI = "run `pip install nvidia-dali-cuda120` (Linux only)"
 
@@ -14,7 +14,6 @@ __all__ = [
     "BackendConfig",
     "Batch",
     "DecoderOptions",
-    "ReadRequest",
     "why_no_dali",
 ]
 

@@ -2,19 +2,34 @@
 
 from __future__ import annotations
 
-import numbers
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 import torch
 
+from .._system.options import (
+    Flag,
+    check_options,
+    choice,
+    height_by_width,
+    on_or_off,
+    option,
+    share,
+    whole,
+)
 from ..errors import whole_number
 from ..puzzle.plan import Planner
+from ..reading import DecodeBudget, Reader
 from ..reading.cache import MemoryCache
-from ..reading.window import Fetch
 from ..schedule import Job
 from ..sources import Source
+
+
+def _size(name: str, value: Any) -> tuple[int, ...]:
+    if not isinstance(value, tuple | list) or len(value) != 2:
+        raise ValueError(f"{name}={value!r} must be (height, width).")
+    return tuple(whole_number(name, side, 0) for side in value)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,25 +42,37 @@ class DecoderOptions:
         preallocate: (height, width) of the largest image expected, so that the hardware decoder
             takes its memory at the start and not in the middle of a run.
         device_memory_padding, host_memory_padding: nvJPEG's buffers for each thread, in bytes.
+        fancy_upsampling: Interpolate subsampled chroma, as the CPU does. Without it, pixels are
+            further from the CPU's, and the hardware decoder may be quicker.
     """
 
-    prefetch: int = 2
-    hw_decoder_load: float = 0.65
-    preallocate: tuple[int, int] = (0, 0)
-    device_memory_padding: int = 16 * 2**20
-    host_memory_padding: int = 8 * 2**20
+    prefetch: int = option(2, whole(1, 64), Flag("batches that DALI works ahead", int))
+    hw_decoder_load: float = option(
+        0.65, share, Flag("the share of JPEGs for a GPU's hardware decoder", float)
+    )
+    preallocate: tuple[int, int] = option(
+        (0, 0),
+        _size,
+        Flag(
+            "the largest image expected by a GPU's decoder (default: none)",
+            height_by_width,
+            metavar="HxW",
+        ),
+    )
+    device_memory_padding: int = option(16 * 2**20, whole(0))
+    host_memory_padding: int = option(8 * 2**20, whole(0))
+    fancy_upsampling: bool = option(
+        True,
+        choice((True, False)),
+        Flag(
+            "whether a GPU's decoder interpolates chroma as the CPU does (default on)",
+            on_or_off,
+            metavar="on|off",
+        ),
+    )
 
     def __post_init__(self) -> None:
-        whole_number("prefetch", self.prefetch, 1, 64)
-        whole_number("device_memory_padding", self.device_memory_padding, 0)
-        whole_number("host_memory_padding", self.host_memory_padding, 0)
-        if not isinstance(self.preallocate, tuple | list) or len(self.preallocate) != 2:
-            raise ValueError(f"preallocate={self.preallocate!r} must be (height, width).")
-        for side in self.preallocate:
-            whole_number("preallocate", side, 0)
-        load = self.hw_decoder_load
-        if not isinstance(load, numbers.Real) or not 0 <= float(load) <= 1:
-            raise ValueError(f"hw_decoder_load={load!r} must be a share from 0 to 1.")
+        check_options(self)
 
 
 @dataclass(frozen=True)
@@ -58,13 +85,8 @@ class BackendConfig:
     workers: int
     cache: MemoryCache | None = None
 
-
-@dataclass(frozen=True)
-class ReadRequest:
-    """A job and, where its samples come from compressed shards, the call that gets them."""
-
-    job: Job
-    fetch: Fetch | None = None
+    def make_reader(self, budget: DecodeBudget | None = None) -> Reader:
+        return Reader(self.source, self.planner.puzzle, self.cache, self.workers, budget)
 
 
 @dataclass(frozen=True)
@@ -78,8 +100,8 @@ class Batch:
 
 
 class Backend(Protocol):
-    def start(self, work: Iterator[ReadRequest]) -> None:
-        """Drop whatever was prefetched, and take work from this endless iterator from now on."""
+    def start(self, jobs: Iterator[Job]) -> None:
+        """Drop whatever was prefetched, and take jobs from this endless iterator from now on."""
 
     def next(self) -> Batch: ...
 

@@ -6,11 +6,12 @@ import argparse
 import contextlib
 import dataclasses
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 from .._system.machine import usable_cores
+from ..loader.options import FLAGGED
 from ..puzzle import NORMALIZATIONS, Puzzle
 from ..sources import DEFAULT_SHARD_BYTES, Source, open_source
 from ..sources.synthetic import write_scenes
@@ -52,11 +53,19 @@ def positive(text: str) -> int:
     return int(text)
 
 
-def height_by_width(text: str) -> tuple[int, int]:
-    height, _, width = text.lower().partition("x")
-    if not (height.isdecimal() and width.isdecimal()):
-        raise argparse.ArgumentTypeError(f"{text!r} must be HEIGHTxWIDTH, such as 1200x1600")
-    return int(height), int(width)
+def add_loader_flags(group: Any, names: Iterable[str], **more: Any) -> None:
+    """Flags as the loader's options declare them. One that is not given is None."""
+    for name in names:
+        default, flag = FLAGGED[name].default, FLAGGED[name].metadata["flag"]
+        shown = default is not None and "default" not in flag.help
+        group.add_argument(
+            f"--{name.replace('_', '-')}",
+            type=flag.type,
+            choices=flag.choices,
+            metavar=flag.metavar or {int: "N", float: "X"}.get(flag.type),
+            help=f"{flag.help} (default {default})" if shown else flag.help,
+            **more,
+        )
 
 
 def add_reading_flags(parser: argparse.ArgumentParser) -> None:
@@ -67,13 +76,7 @@ def add_reading_flags(parser: argparse.ArgumentParser) -> None:
         metavar="N",
         help="threads (default: the cores)",
     )
-    parser.add_argument(
-        "--max-shard-bytes",
-        type=positive,
-        default=DEFAULT_SHARD_BYTES,
-        metavar="N",
-        help="refuse a shard that inflates past this (default 2 GiB)",
-    )
+    add_loader_flags(parser, ["max_shard_bytes"], default=DEFAULT_SHARD_BYTES)
 
 
 @contextlib.contextmanager

@@ -11,6 +11,7 @@ from ..loader.placement import parse_device, resolve_device
 from ..sources import open_source
 from ..transfer.export import read_trunk
 from ..transfer.probe import probe
+from .flags import add_loader_flags
 from .output import table, write_json
 
 
@@ -26,9 +27,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="N",
         help="the side of the centre crop (default 224)",
     )
-    add("--device", help="cpu, cuda or cuda:N (default: the GPU, if there is one)")
+    add_loader_flags(parser, ["device"])
     add("--seed", type=int, default=0, metavar="N", help="for the random trunk (default 0)")
-    add("--on-error", choices=["raise", "skip"], default="raise", help="(default raise)")
+    add_loader_flags(parser, ["on_error"], default="raise")
     add("--json", type=Path, metavar="FILE", help="also write the result here")
 
 

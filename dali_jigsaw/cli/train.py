@@ -11,12 +11,12 @@ import os
 from pathlib import Path
 from typing import Any
 
-from ..loader.loader import BACKENDS, TILERS
+from ..loader.options import FLAGGED
 from ..model import BACKBONES
 from ..model.trunks import VARIANTS
 from ..training import Settings, train
 from ..training.settings import OPTIMIZERS, PRECISIONS, RECIPES, SCHEDULES
-from .flags import DATA_HELP, add_puzzle_flags, given_puzzle, height_by_width
+from .flags import DATA_HELP, add_loader_flags, add_puzzle_flags, given_puzzle
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -58,36 +58,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(parser, "--val-every", "steps between validations (default: each epoch)", type=int)
     add(parser, "--checkpoint-every", "steps between checkpoints; 0 for only at the end", type=int)
 
-    group = parser.add_argument_group("loader")
-    add(group, "--loader", "the backend; auto is DALI where it imports", choices=BACKENDS)
-    add(group, "--tiler", "DALI's tiler; auto is native where it can be built", choices=TILERS)
-    add(group, "--device", "cpu, cuda or cuda:N (default: this rank's GPU, if there is one)")
-    add(group, "--workers", "DALI threads or DataLoader workers (default: the cores)", type=int)
-    add(group, "--cache", "keep resized images after their first decode", choices=["memory"])
-    add(group, "--cache-bytes", "the cache's budget (default: half of the free memory)", type=int)
-    add(group, "--on-error", "what to do with an unreadable sample", choices=["raise", "skip"])
-    add(
-        group,
-        "--max-bad-share",
-        "with skip, stop past this share of an epoch (default 0.1)",
-        type=float,
-    )
-    add(group, "--shard-window", "compressed shards mixed at a time", type=int)
-    add(
-        group,
-        "--max-shard-bytes",
-        "refuse a shard that inflates past this (default 2 GiB)",
-        type=int,
-    )
-    add(group, "--prefetch", "batches that DALI works ahead", type=int)
-    add(group, "--hw-decoder-load", "the share of JPEGs for a GPU's hardware decoder", type=float)
-    add(
-        group,
-        "--preallocate",
-        "the largest image expected by a GPU's decoder (default: none)",
-        type=height_by_width,
-        metavar="HxW",
-    )
+    add_loader_flags(parser.add_argument_group("loader"), FLAGGED)
     add_puzzle_flags(parser)
 
     group = parser.add_argument_group("model and optimiser")
@@ -108,7 +79,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    names = (field.name for field in dataclasses.fields(Settings))
+    names = [*(field.name for field in dataclasses.fields(Settings)), *FLAGGED]
     given = {name: value for name in names if (value := getattr(options, name, None)) is not None}
     for name in {"data", "val"} & given.keys():  # so that --resume works from any folder
         if not given[name]:

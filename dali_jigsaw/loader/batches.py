@@ -5,17 +5,15 @@ from __future__ import annotations
 import atexit
 import dataclasses
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from multiprocessing.util import Finalize
 
 import numpy as np
 
-from ..backends import Backend, BackendConfig, Batch, ReadRequest
-from ..backends.torch_backend import TileMaker, make_batch
+from ..backends import Backend, BackendConfig, Batch
+from ..backends.torch_backend import reference_batch
 from ..errors import UnreadableError
-from ..reading.window import ShardWindow
-from ..schedule import Job, Schedule, WindowedSchedule
-from ..sources import ShardSource
+from ..schedule import Job, Schedule
 
 _MOST_STAND_IN_TRIES = 1000
 _OWN_THREADS = ("dali_jigsaw", "Dummy", "QueueFeeder", "_pin_memory_loop")  # "Dummy" is DALI's
@@ -32,7 +30,6 @@ class BatchStream:
     ) -> None:
         self._config, self._schedule, self._make_backend = config, schedule, make_backend
         self._backend: Backend | None = None
-        self._window: ShardWindow | None = None
         self._head: tuple[int, int] | None = None  # what the backend will give next
         self._held: Batch | None = None
 
@@ -44,7 +41,7 @@ class BatchStream:
             if self._backend is None:
                 self._backend = self._make_backend(self._config)
             if self._head != (epoch, position):
-                self._backend.start(self._work(epoch, position))
+                self._backend.start(self._schedule.jobs(epoch, position))
             batch = self._backend.next()
         except BaseException:  # it may have stopped anywhere, so the next batch starts afresh
             self._stop()
@@ -58,12 +55,14 @@ class BatchStream:
 
     def stand_in(self, job: Job) -> Batch:
         """The nearest readable sample, for a rank that must yield something in this step."""
-        size, maker = len(self._config.source), TileMaker(self._config)
+        size = len(self._config.source)
         for step in range(1, min(size, _MOST_STAND_IN_TRIES)):
             indices = np.array([(job.indices[0] + step) % size])
-            reply = maker[job.epoch, indices, None]
-            if not reply.failures:
-                return make_batch(self._config, dataclasses.replace(job, indices=indices), reply)
+            batch = reference_batch(
+                self._config, dataclasses.replace(job, indices=indices, shards=())
+            )
+            if not batch.failures:
+                return batch
         name = self._config.source.name(int(job.indices[0]))
         raise UnreadableError(
             f"Neither {name} nor any sample near it can be read; check the storage."
@@ -74,18 +73,8 @@ class BatchStream:
         if self._config.cache:
             self._config.cache.close()
 
-    def _work(self, epoch: int, position: int) -> Iterator[ReadRequest]:
-        jobs, source = self._schedule.jobs(epoch, position), self._config.source
-        if not (isinstance(source, ShardSource) and isinstance(self._schedule, WindowedSchedule)):
-            return map(ReadRequest, jobs)
-        window = self._window = self._window or ShardWindow(source, self._config.workers)
-        return (ReadRequest(job, window.request(job.indices, job.shards)) for job in jobs)
-
     def _stop(self) -> None:
-        backend, window = self._backend, self._window
-        self._backend = self._window = self._head = self._held = None
-        if window:
-            window.close()
+        backend, self._backend, self._head, self._held = self._backend, None, None, None
         if backend:
             backend.close()
 

@@ -3,40 +3,36 @@
 from __future__ import annotations
 
 import functools
-import multiprocessing
-import numbers
 import os
 import uuid
 import warnings
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
 
+from .._system.devices import send
 from .._system.machine import free_memory
-from .._system.storage import PathLike
+from .._system.options import takes_fields_of
 from ..backends import GET_DALI, Backend, BackendConfig, Batch, DecoderOptions, why_no_dali
 from ..backends.torch_backend import TorchBackend
-from ..errors import one_of, whole_number
-from ..permutations import Permutations, resolve_permutations
+from ..errors import whole_number
+from ..permutations import resolve_permutations
 from ..puzzle import Puzzle
-from ..puzzle.philox import MAX_EPOCH, MAX_SEED
+from ..puzzle.philox import MAX_EPOCH
 from ..puzzle.plan import Planner
-from ..puzzle.tiler import DTYPES
 from ..reading import cache as memory_cache
 from ..schedule import GlobalSchedule, Schedule, WindowedSchedule
 from ..schedule.dealing import Dealing
-from ..sources import DEFAULT_SHARD_BYTES, ShardSource, open_source
+from ..sources import ShardSource, open_source
 from . import placement, state
 from .bad_samples import BadSamples
 from .batches import BatchStream, close_with
 from .cursor import Cursor
+from .options import BACKENDS, TILERS, LoaderOptions
 
-BACKENDS = ("auto", "dali", "torch")
-TILERS = ("auto", "native", "python")
-
-_Kind = TypeVar("_Kind")
+__all__ = ["BACKENDS", "TILERS", "JigsawLoader"]
 
 
 class JigsawLoader:
@@ -67,68 +63,25 @@ class JigsawLoader:
         decoder: DALI's knobs.
     """
 
-    def __init__(
-        self,
-        source: Any,
-        *,
-        batch_size: int,
-        backend: str = "auto",
-        puzzle: Puzzle | None = None,
-        permutations: int | PathLike | Permutations | None = None,
-        seed: int = 0,
-        fixed: bool = False,
-        shuffle: bool = True,
-        drop_last: bool = False,
-        device: torch.device | str | int | None = None,
-        num_workers: int | None = None,
-        rank: int | None = None,
-        world_size: int | None = None,
-        tiler: str = "auto",
-        dtype: torch.dtype = torch.float32,
-        cache: str | None = None,
-        cache_bytes: int | None = None,
-        on_error: str = "raise",
-        max_bad_share: float | None = None,
-        return_indices: bool = False,
-        multiprocessing_context: Any = None,
-        shard_window: int = 4,
-        max_shard_bytes: int = DEFAULT_SHARD_BYTES,
-        decoder: DecoderOptions | None = None,
-    ) -> None:
-        one_of("backend", backend, BACKENDS)
-        one_of("tiler", tiler, TILERS)
-        one_of("dtype", dtype, DTYPES.values())
-        one_of("cache", cache, (None, "memory"))
-        one_of("on_error", on_error, ("raise", "skip"))
-        if isinstance(multiprocessing_context, str):
-            methods = multiprocessing.get_all_start_methods()
-            one_of("multiprocessing_context", multiprocessing_context, methods)
-        if max_bad_share is not None and not (
-            isinstance(max_bad_share, numbers.Real) and 0 <= float(max_bad_share) <= 1
-        ):
-            raise ValueError(f"max_bad_share={max_bad_share!r} must be a share from 0 to 1.")
-        self.puzzle = _instance("puzzle", puzzle, Puzzle)
-        self.batch_size = whole_number("batch_size", batch_size, 1)
-        self.seed = whole_number("seed", seed, 0, MAX_SEED)
-        self.fixed, self.shuffle, self.drop_last = bool(fixed), bool(shuffle), bool(drop_last)
-        self.dtype, self.return_indices = dtype, return_indices
+    @takes_fields_of(LoaderOptions)
+    def __init__(self, source: Any, **arguments: Any) -> None:
+        # Without the source, which may be a long list that every worker would get a copy of.
+        self._options = options = LoaderOptions(None, **arguments)
+        self.puzzle = options.puzzle or Puzzle()
+        self.batch_size, self.seed, self.dtype = options.batch_size, options.seed, options.dtype
+        self.fixed, self.shuffle, self.drop_last = options.fixed, options.shuffle, options.drop_last
+        self.return_indices = options.return_indices
         self.repeated = 0  # samples yielded a second time, to keep this rank in step
 
-        self._device = placement.parse_device(device)
-        self._workers = _optional("num_workers", num_workers, 0)
-        self._given_ranks = _optional("rank", rank, 0), _optional("world_size", world_size, 1)
-        if rank is not None and world_size is not None:
+        self._device = placement.parse_device(options.device)
+        self._given_ranks = options.rank, options.world_size
+        if None not in self._given_ranks:
             placement.resolve_ranks(*self._given_ranks)
-        self._tiler, self._decoder = tiler, _instance("decoder", decoder, DecoderOptions)
-        self._cache, self._cache_bytes = cache, _optional("cache_bytes", cache_bytes, 0)
-        self._context = multiprocessing_context
-        self._window = whole_number("shard_window", shard_window, 1)
-
-        self.backend = _choose_backend(backend, self._device)
-        self.dataset = open_source(source, whole_number("max_shard_bytes", max_shard_bytes, 1))
-        self.permutations = resolve_permutations(permutations, self.puzzle.grid)
+        self.backend = _choose_backend(options.backend, self._device)
+        self.dataset = open_source(source, options.max_shard_bytes)
+        self.permutations = resolve_permutations(options.permutations, self.puzzle.grid)
         self._planner = Planner(self.puzzle, np.asarray(self.permutations), self.seed)
-        self._bad = BadSamples(self.dataset, on_error, max_bad_share)
+        self._bad = BadSamples(self.dataset, options.on_error, options.max_bad_share)
         self._cursor = Cursor(self.fixed)
         self._ranks: tuple[int, int] | None = None
         self._stream: BatchStream | None = None
@@ -158,11 +111,12 @@ class JigsawLoader:
             return None
         from ..backends.dali.tiler_choice import choose_tiler
 
-        return choose_tiler(self._tiler, self.device)
+        return choose_tiler(self._options.tiler, self.device)
 
     @property
     def num_workers(self) -> int:
-        return placement.default_workers(self.backend) if self._workers is None else self._workers
+        given = self._options.num_workers
+        return placement.default_workers(self.backend) if given is None else given
 
     @property
     def skipped(self) -> dict[str, str]:
@@ -262,7 +216,7 @@ class JigsawLoader:
         if batch.failures:
             good = [row for row in range(len(batch.labels)) if row not in batch.failures]
             items = [item[good] for item in items]
-        return tuple(_send(item, self.device) for item in items)
+        return tuple(send(item, self.device) for item in items)
 
     def _schedule(self) -> Schedule:
         self._bad.check_shards()
@@ -270,7 +224,7 @@ class JigsawLoader:
         dealing = Dealing(len(source), self.batch_size, self.rank, self.world_size, self.drop_last)
         common = dealing, self.seed, self.shuffle, self.fixed
         if isinstance(source, ShardSource) and source.windowed:
-            return WindowedSchedule(*common, source.bounds, self._window)
+            return WindowedSchedule(*common, source.bounds, self._options.shard_window)
         return GlobalSchedule(*common)
 
     @functools.cached_property
@@ -289,11 +243,15 @@ class JigsawLoader:
             self._ranks = ranks
         make_backend: Callable[[BackendConfig], Backend]
         if self.tiler is None:
-            make_backend = functools.partial(TorchBackend, multiprocessing_context=self._context)
+            make_backend = functools.partial(
+                TorchBackend, multiprocessing_context=self._options.multiprocessing_context
+            )
         else:
             from ..backends.dali.backend import DaliBackend
 
-            make_backend = functools.partial(DaliBackend, tiler=self.tiler, options=self._decoder)
+            make_backend = functools.partial(
+                DaliBackend, tiler=self.tiler, options=self._options.decoder or DecoderOptions()
+            )
         config = BackendConfig(
             source=self.dataset,
             planner=self._planner,
@@ -308,7 +266,7 @@ class JigsawLoader:
         return self._stream
 
     def _open_cache(self) -> memory_cache.MemoryCache | None:
-        if self._cache is None:
+        if self._options.cache is None:
             return None
         if not memory_cache.SUPPORTED:
             warnings.warn('cache="memory" needs Linux, so every epoch will decode.', stacklevel=2)
@@ -318,7 +276,8 @@ class JigsawLoader:
             key = uuid.uuid4().hex
             if self.world_size > 1 and self._resume_fingerprint["probes"]:
                 key = repr((os.environ.get("MASTER_PORT"), os.getppid(), self._resume_fingerprint))
-        budget = free_memory() // 2 if self._cache_bytes is None else self._cache_bytes
+        given = self._options.cache_bytes
+        budget = free_memory() // 2 if given is None else given
         return memory_cache.MemoryCache(f"{self.puzzle.resize} {key}", len(self.dataset), budget)
 
 
@@ -335,19 +294,3 @@ def _choose_backend(asked: str, device: torch.device | None) -> str:
     if elsewhere and asked == "dali":
         raise ValueError(f'DALI cannot deliver to {device}; pass backend="torch".')
     return "torch" if obstacle or elsewhere else "dali"
-
-
-def _send(item: torch.Tensor, device: torch.device) -> torch.Tensor:
-    if item.is_cpu and device.type == "cuda":  # from pageable memory the copy would make us wait
-        return item.pin_memory().to(device, non_blocking=True)
-    return item.to(device)
-
-
-def _optional(name: str, value: int | None, least: int) -> int | None:
-    return None if value is None else whole_number(name, value, least)
-
-
-def _instance(name: str, value: Any, kind: type[_Kind]) -> _Kind:
-    if value is not None and not isinstance(value, kind):
-        raise TypeError(f"{name}={value!r} must be a {kind.__name__}(...).")
-    return kind() if value is None else value

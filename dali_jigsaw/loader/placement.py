@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import os
 import time
+import warnings
 
 import torch
 import torch.distributed as dist
 
 from .._system.machine import usable_cores
+from ..native import driver
 
 _MOST_DEFAULT_WORKERS = {"dali": 32, "torch": 16}  # each torch worker holds two batches
 _SECONDS_FOR_OTHER_RANKS = 10.0
@@ -46,6 +48,12 @@ def parse_device(device: torch.device | str | int | None) -> torch.device | None
 def resolve_device(device: torch.device | None) -> torch.device:
     if device is None:
         device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        if device.type == "cpu" and driver.card_count():
+            warnings.warn(
+                f"This machine has a GPU, but {driver.why_torch_has_no_gpu()}. Running on the "
+                "CPU; pass device='cpu' to silence this.",
+                stacklevel=2,
+            )
     if device.type == "cpu":
         return torch.device("cpu")
     if device.type != "cuda":

@@ -1,4 +1,4 @@
-"""Build a shared library once, into the user's cache folder."""
+"""Build a library or a CUDA module once, into the user's cache folder."""
 
 from __future__ import annotations
 
@@ -11,12 +11,12 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from filelock import FileLock
 
-from .._system.storage import cache_folder
+from .._system.storage import cache_folder, write_atomically
 from ..errors import OperatorError, describe
 from .toolchain import plugin_folder
 
@@ -26,24 +26,26 @@ CXX_FLAGS = ("-std=c++20", "-O3", "-DNDEBUG", "-fPIC", "-pthread", "-ffp-contrac
 LIBRARY = "built.so"
 
 
-def build(name: str, commands: Sequence[Sequence[str]], versions: Sequence[str]) -> Path:
-    """Run `commands`, which make LIBRARY in their working folder, unless that was done before.
-
-    The result is keyed by the sources, the commands, the platform and `versions`.
-    """
-    sources = plugin_folder()
-    key = hashlib.sha256(repr((versions, platform.machine(), platform.libc_ver())).encode())
+def build_library(name: str, command: Sequence[str], versions: Sequence[str]) -> Path:
+    """Run `command`, which makes LIBRARY in its working folder, unless that was done before."""
     # Without their folders, so that environments with the same versions share one build.
-    key.update(repr([[os.path.basename(word) for word in line] for line in commands]).encode())
-    for source in sorted(sources.iterdir()):
-        if source.suffix in (".h", ".cc", ".cu", ".cuh"):
-            key.update(source.read_bytes())
-    file_name = f"{name.replace(' ', '_')}-{key.hexdigest()[:20]}.so"
+    words = [os.path.basename(word) for word in command]
+    key = [*versions, *words, platform.machine(), *platform.libc_ver()]
+    return build_once(name, ".so", key, functools.partial(_run_compiler, command))
+
+
+def build_once(name: str, suffix: str, key: Sequence[str], make: Callable[[Path], bytes]) -> Path:
+    """A file with what `make(file)` returns, kept under a digest of `key` and of the sources."""
+    digest = hashlib.sha256(repr(list(key)).encode())
+    for source in sorted(plugin_folder().iterdir()):
+        if source.suffix in (".h", ".cc", ".cuh"):
+            digest.update(source.read_bytes())
+    file_name = f"{name.replace(' ', '_')}-{digest.hexdigest()[:20]}{suffix}"
     try:
-        return _build_in(cache_folder() / "operators" / file_name, name, commands)
+        return _build_in(cache_folder() / "operators" / file_name, name, make)
     except (OSError, NotImplementedError):  # an unwritable cache folder only costs time
         try:
-            return _build_in(_temporary_folder() / file_name, name, commands)
+            return _build_in(_temporary_folder() / file_name, name, make)
         except OSError as error:
             raise OperatorError(
                 f"it cannot be written ({describe(error)}). "
@@ -51,37 +53,34 @@ def build(name: str, commands: Sequence[Sequence[str]], versions: Sequence[str])
             ) from error
 
 
-def _build_in(library: Path, name: str, commands: Sequence[Sequence[str]]) -> Path:
-    if library.exists():
-        return library
-    library.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(library.with_suffix(".lock")):
-        if library.exists():  # another rank built it while this one waited
-            return library
-        print(f"dali_jigsaw: compiling the {name} (once) into {library}", file=sys.stderr)
-        with tempfile.TemporaryDirectory(dir=library.parent) as work:
-            for command in commands:
-                _run(command, Path(work), library.with_suffix(".log"))
+def _build_in(built: Path, name: str, make: Callable[[Path], bytes]) -> Path:
+    if built.exists():
+        return built
+    built.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(built.with_suffix(".lock")):
+        if built.exists():  # another rank built it while this one waited
+            return built
+        print(f"dali_jigsaw: compiling the {name} (once) into {built}", file=sys.stderr)
+        content = make(built)
+        with write_atomically(built) as file:
+            file.write(content)
+    return built
+
+
+def _run_compiler(command: Sequence[str], library: Path) -> bytes:
+    with tempfile.TemporaryDirectory(dir=library.parent) as work:
+        done = subprocess.run(command, cwd=work, capture_output=True, text=True, errors="replace")
+        if done.returncode == 0:
             if not Path(work, LIBRARY).exists():
-                raise OperatorError(
-                    f"{commands[-1][0]} wrote no library. Set CXX to a C++ compiler"
-                )
-            with open(Path(work, LIBRARY), "rb") as built:
-                os.fsync(built.fileno())
-            os.replace(Path(work, LIBRARY), library)
-    return library
-
-
-def _run(command: Sequence[str], work: Path, log: Path) -> None:
-    done = subprocess.run(command, cwd=work, capture_output=True, text=True, errors="replace")
-    if done.returncode != 0:
-        output = done.stdout + done.stderr
-        log.write_text(f"{' '.join(command)}\n{output}", errors="replace")
-        cause = next((line for line in output.splitlines() if "error" in line), output[-200:])
-        raise OperatorError(
-            f"{command[0]} failed ({cause.strip()[-200:] or f'exit status {done.returncode}'}); "
-            f"its output is in {log}. It needs C++20: set CXX to g++ 10 or newer"
-        )
+                raise OperatorError(f"{command[0]} wrote no library. Set CXX to a C++ compiler")
+            return Path(work, LIBRARY).read_bytes()
+    output, log = done.stdout + done.stderr, library.with_suffix(".log")
+    log.write_text(f"{' '.join(command)}\n{output}", errors="replace")
+    cause = next((line for line in output.splitlines() if "error" in line), output[-200:])
+    raise OperatorError(
+        f"{command[0]} failed ({cause.strip()[-200:] or f'exit status {done.returncode}'}); "
+        f"its output is in {log}. It needs C++20: set CXX to g++ 10 or newer"
+    )
 
 
 @functools.cache

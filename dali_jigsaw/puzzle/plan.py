@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -24,6 +25,9 @@ class Plan:
     flip: np.ndarray
     grey: np.ndarray
     tile_corners: np.ndarray
+
+    def __getitem__(self, rows: slice) -> Plan:
+        return Plan(*(choices[rows] for choices in vars(self).values()))
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,6 +56,24 @@ class Planner:
         tile_corners = tile_corners[np.arange(len(labels))[:, None], self.table[labels]]
         tile_corners[flip, :, :, 1] = puzzle.crop - puzzle.tile - tile_corners[flip, :, :, 1]
         return Plan(labels, sample[:, 1:3], flip, grey, tile_corners)
+
+
+class Placement(NamedTuple):
+    """Where each crop lies, once the images' sizes are known. Each is [B, 2], as (y, x)."""
+
+    sizes: np.ndarray
+    resized: np.ndarray
+    corners: np.ndarray  # in the resized image
+
+
+def place_crops(
+    puzzle: Puzzle, plan: Plan, sizes: np.ndarray, is_crop: np.ndarray | None = None
+) -> Placement:
+    """`is_crop` marks the images that are their crop already."""
+    resized = resized_sizes(puzzle, sizes)
+    if is_crop is not None:
+        resized[is_crop] = puzzle.crop
+    return Placement(sizes, resized, crop_corners(puzzle, plan.crop_random_bits, resized))
 
 
 def resized_sizes(puzzle: Puzzle, sizes: np.ndarray) -> np.ndarray:

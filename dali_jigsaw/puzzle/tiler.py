@@ -1,14 +1,18 @@
-"""The reference tiler: batched torch operations on either device.
+"""The reference tiler: batched torch operations on either device, which never make the host wait.
 
 plugins/tile_math.h is its twin in C++. Sums are kept exact, so the two agree to the bit.
 """
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
 import torch
 
+from .._system.devices import send
 from .definition import IMAGENET_MEAN, IMAGENET_STD
+from .plan import Plan
 
 DTYPES = {"float32": torch.float32, "float16": torch.float16, "bfloat16": torch.bfloat16}
 
@@ -37,13 +41,14 @@ def cut(
     tiles = planes.unfold(0, tile, 1).index_select(0, row_starts.flatten())
     tiles = tiles.view(count, -1, 3, tile, tile)
 
-    for rows in _chunks(grey.nonzero().flatten(), tiles):
-        red, green, blue = tiles[rows].int().unbind(2)
-        level = (red * 19595).add_(green, alpha=38470).add_(blue, alpha=7471).add_(32768) >> 16
-        tiles[rows] = level.to(torch.uint8).unsqueeze(2)
-    for rows in _chunks(flip.nonzero().flatten(), tiles):
-        tiles[rows] = tiles[rows].flip(-1)
-    return tiles
+    tiles = _change_rows(tiles, grey, _to_grey)
+    return _change_rows(tiles, flip, lambda rows: rows.flip(-1))
+
+
+def cut_by_plan(crops: torch.Tensor, plan: Plan, tile: int) -> torch.Tensor:
+    choices = (torch.from_numpy(array) for array in (plan.tile_corners, plan.flip, plan.grey))
+    corners, flip, grey = (send(choice, crops.device) for choice in choices)
+    return cut(crops, corners, flip, grey, tile)
 
 
 def normalize(tiles: torch.Tensor, how: str, dtype: torch.dtype) -> torch.Tensor:
@@ -58,7 +63,8 @@ def choose_affine(tiles: torch.Tensor, how: str) -> torch.Tensor:
     pairs = [(0.0, 1.0)] * 3
     if how == "imagenet":
         pairs = [(m * 255, 1 / (d * 255)) for m, d in zip(IMAGENET_MEAN, IMAGENET_STD, strict=True)]
-    return torch.tensor(pairs, dtype=torch.float32, device=tiles.device).expand(*tiles.shape[:3], 2)
+    affine = torch.tensor(pairs, dtype=torch.float32, device="cpu")
+    return send(affine, tiles.device).expand(*tiles.shape[:3], 2)
 
 
 def apply_affine(tiles: torch.Tensor, affine: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
@@ -73,6 +79,22 @@ def apply_affine(tiles: torch.Tensor, affine: torch.Tensor, dtype: torch.dtype) 
         values -= means[row]
         values *= scales[row]
     return torch.from_numpy(out).to(dtype)
+
+
+def _change_rows(
+    tiles: torch.Tensor, chosen: torch.Tensor, change: Callable[[torch.Tensor], torch.Tensor]
+) -> torch.Tensor:
+    if not tiles.is_cpu:  # finding the chosen rows would make the host wait for the device
+        return torch.where(chosen.bool().view(-1, 1, 1, 1, 1), change(tiles), tiles)
+    for rows in _chunks(torch.from_numpy(np.flatnonzero(chosen.numpy())), tiles):
+        tiles[rows] = change(tiles[rows])
+    return tiles
+
+
+def _to_grey(tiles: torch.Tensor) -> torch.Tensor:
+    red, green, blue = tiles.int().unbind(2)
+    level = (red * 19595).add_(green, alpha=38470).add_(blue, alpha=7471).add_(32768) >> 16
+    return level.to(torch.uint8).unsqueeze(2)
 
 
 def _tile_affine(tiles: torch.Tensor) -> torch.Tensor:

@@ -1,4 +1,4 @@
-"""Read a batch of files, and find the JPEGs among them that DALI may decode."""
+"""Read a batch of files at once, and find the JPEGs among them that DALI may decode."""
 
 from __future__ import annotations
 
@@ -7,22 +7,21 @@ import ctypes
 import functools
 import mmap
 import os
+import warnings
 import weakref
-from concurrent.futures import Executor
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from ..errors import OperatorError
+from ..errors import OperatorError, describe
 from ..native import toolchain
-from ..native.build import CXX_FLAGS, LIBRARY, build
+from ..native.build import CXX_FLAGS, LIBRARY, build_library
 from ..sources import Extents
 from ..sources.files import read_extent
 from .decode import open_image, orientation
+from .samples import Encoded
 
-READ_THREADS = 32  # files in flight for a batch, once reads prove slow
-
-# Each file's bytes (None if it was not read) and its (height, width), which are 0 for Pillow's.
-Files = tuple[list[np.ndarray | None], np.ndarray]
+READ_THREADS = 32  # files in flight for a batch
 
 
 @functools.cache
@@ -32,45 +31,43 @@ def native_library() -> ctypes.CDLL | None:
         cxx = toolchain.find_cxx()
         source = str(toolchain.plugin_folder() / "reader.cc")
         command = [*cxx.command, *CXX_FLAGS, "-shared", source, "-o", LIBRARY]
-        library = ctypes.CDLL(str(build("file reader", [command], [cxx.banner])))
-    except (OperatorError, OSError):
+        library = ctypes.CDLL(str(build_library("file reader", command, [cxx.banner])))
+    except (OperatorError, OSError) as error:
+        cause = str(error) if isinstance(error, OperatorError) else describe(error)
+        warnings.warn(
+            f"The native file reader is not available: {cause}. Reading files in Python, which is "
+            "slower and contends with the training step for the GIL.",
+            stacklevel=2,
+        )
         return None
     pointer, number = ctypes.c_void_p, ctypes.c_int64
-    library.jigsaw_probe.argtypes = [pointer, number, pointer]
-    library.jigsaw_read.argtypes = [
-        ctypes.c_char_p,
-        pointer,
-        pointer,
-        number,
-        pointer,
-        number,
-        number,
-        pointer,
-    ]
-    library.jigsaw_probe.restype = library.jigsaw_read.restype = None
+    library.jigsaw_check.argtypes = [pointer, pointer, number, pointer]
+    library.jigsaw_read.argtypes = [pointer] * 3 + [number, pointer, number, number, pointer]
+    library.jigsaw_check.restype = library.jigsaw_read.restype = None
     return library
 
 
-class NativeReader:
+class NativeBulkReader:
     """One call a batch, outside the GIL, into memory that is used again."""
 
     def __init__(self, library: ctypes.CDLL, capacity: int) -> None:
         self._library, self._capacity = library, capacity
         self._spare: list[mmap.mmap] = []
 
-    def probe(self, data: np.ndarray) -> tuple[int, int]:
-        size = (ctypes.c_int64 * 2)()
-        self._library.jigsaw_probe(data.ctypes.data, len(data), size)
-        return size[0], size[1]
+    def check_headers(self, files: Encoded) -> None:
+        addresses, lengths, sizes = (
+            a.ctypes.data for a in (files.addresses, files.lengths, files.sizes)
+        )
+        self._library.jigsaw_check(addresses, lengths, len(files.sizes), sizes)
 
-    def read(self, extents: Extents) -> Files:
+    def read(self, extents: Extents) -> Encoded:
         """Where the batch has more than `capacity` bytes, its largest files are left unread."""
         try:
             memory = self._spare.pop()
         except IndexError:
             memory = mmap.mmap(-1, self._capacity, flags=mmap.MAP_PRIVATE)
         arena = np.frombuffer(memoryview(memory), np.uint8)
-        weakref.finalize(arena, self._spare.append, memory)  # once its last slice is gone
+        weakref.finalize(arena, self._spare.append, memory)  # once the batch is gone
 
         starts = extents.files.starts[extents.file_numbers]
         requests = np.stack([starts, extents.offsets, extents.lengths], axis=1).astype(np.int64)
@@ -78,10 +75,15 @@ class NativeReader:
         if results[:, 1].sum() > self._capacity:
             # Which files found room depended on the threads' timing, and results must not.
             chosen = smallest_within(results[:, 1], self._capacity)
-            results[:] = -1, 0, 0, 0
+            results[:] = 0
             results[chosen] = self._call(extents, requests[chosen], arena)
-        places = results[:, :2].tolist()
-        return [arena[at : at + size] if at >= 0 else None for at, size in places], results[:, 2:]
+        files = Encoded(len(results))
+        files.addresses, files.lengths, files.sizes = results[:, 0], results[:, 1], results[:, 2:4]
+        files.memory.append(arena)
+        return files
+
+    def close(self) -> None:
+        self._spare.clear()
 
     def _call(self, extents: Extents, requests: np.ndarray, arena: np.ndarray) -> np.ndarray:
         results = np.empty((len(requests), 4), np.int64)
@@ -98,35 +100,40 @@ class NativeReader:
         return results
 
 
-class PythonReader:
-    """For machines with no compiler: a thread a file, and Pillow for the headers."""
+class PythonBulkReader:
+    """A thread a file, for the torch backend and for machines with no compiler."""
 
-    def __init__(self, pool: Executor, capacity: int) -> None:
-        self._pool, self._capacity = pool, capacity
+    def __init__(self, capacity: int, for_dali: bool) -> None:
+        self._capacity, self._for_dali = capacity, for_dali
+        self._pool = ThreadPoolExecutor(READ_THREADS, "dali_jigsaw-read")
 
-    def probe(self, data: np.ndarray) -> tuple[int, int]:
-        content = data.tobytes()
-        if content.startswith(b"\xff\xd8") and content.endswith(b"\xff\xd9"):
-            with contextlib.suppress(Exception):
-                image = open_image(content)
-                if image.mode in ("L", "RGB") and orientation(image) == 1:
-                    return image.height, image.width
-        return 0, 0
+    def check_headers(self, files: Encoded) -> None:
+        for row in np.flatnonzero(files.addresses).tolist() if self._for_dali else ():
+            content = files.view(row).tobytes()
+            if content.startswith(b"\xff\xd8") and content.endswith(b"\xff\xd9"):
+                with contextlib.suppress(Exception):
+                    image = open_image(content)
+                    if image.mode in ("L", "RGB") and orientation(image) == 1:
+                        files.sizes[row] = image.height, image.width
 
-    def read(self, extents: Extents) -> Files:
+    def read(self, extents: Extents) -> Encoded:
         paths = [extents.files[number] for number in extents.file_numbers]
-        lengths = np.array(list(self._pool.map(_length, paths, extents.lengths.tolist())))
-        chosen = smallest_within(lengths, self._capacity) & (lengths > 0)
+        files = Encoded(len(paths))
+        files.lengths[:] = list(self._pool.map(_length, paths, extents.lengths.tolist()))
 
-        def read_one(row: int) -> np.ndarray | None:
+        def read_one(row: int) -> None:
             with contextlib.suppress(OSError, ValueError):
-                if chosen[row]:
-                    data = read_extent(paths[row], int(extents.offsets[row]), int(lengths[row]))
-                    return np.frombuffer(data, np.uint8)
-            return None
+                data = read_extent(paths[row], int(extents.offsets[row]), int(files.lengths[row]))
+                files.memory.append(data)
+                files.addresses[row] = np.frombuffer(data, np.uint8).ctypes.data
 
-        files = list(self._pool.map(read_one, range(len(paths))))
-        return files, np.array([(0, 0) if data is None else self.probe(data) for data in files])
+        chosen = smallest_within(files.lengths, self._capacity) & (files.lengths > 0)
+        list(self._pool.map(read_one, np.flatnonzero(chosen).tolist()))
+        self.check_headers(files)
+        return files
+
+    def close(self) -> None:
+        self._pool.shutdown(cancel_futures=True)
 
 
 def smallest_within(amounts: np.ndarray, budget: int) -> np.ndarray:

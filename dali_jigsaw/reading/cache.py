@@ -54,14 +54,15 @@ class MemoryCache:
     def used(self) -> int:
         return int(self._words[_USED])
 
-    def get(self, indices: np.ndarray) -> list[np.ndarray | None]:
+    def locate(self, indices: np.ndarray) -> tuple[np.ndarray, np.ndarray, object]:
+        """Each image's address (0 if it is not held) and its size, and what owns the addresses."""
         with self._locked():
-            rows = self._table[indices].tolist()
-        memory = self._memory
-        return [
-            np.ndarray((height, width, 3), np.uint8, memory, offset) if offset else None
-            for offset, height, width in rows
-        ]
+            rows, words = self._table[indices], self._words
+        return np.where(rows[:, 0], rows[:, 0] + words.ctypes.data, 0), rows[:, 1:], words
+
+    def holds_all(self, indices: range) -> bool:
+        with self._locked():
+            return bool(self._table[indices.start : indices.stop, 0].all())
 
     def put(self, index: int, pixels: np.ndarray) -> None:
         with self._locked():

@@ -7,12 +7,9 @@ from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
-import numpy as np
-
 from ..sources.base import Source
 from ..sources.sample import Sample
-from ..sources.shards import ShardSource
-from .window import ShardWindow
+from .fetcher import Fetcher, ReadRequest
 
 _Result = TypeVar("_Result")
 
@@ -21,30 +18,18 @@ def sweep(
     source: Source, indices: Sequence[int], visit: Callable[[Sample], _Result], threads: int
 ) -> Generator[tuple[int, _Result | Exception], None, None]:
     """Yield (index, what `visit` returned or what went wrong)."""
-    shards = source if isinstance(source, ShardSource) and source.windowed else None
-    window = ShardWindow(shards, threads) if shards else None
-    pool = ThreadPoolExecutor(threads)
+    fetcher, pool = Fetcher(source, threads), ThreadPoolExecutor(threads)
     pending: deque[tuple[int, Future[_Result | Exception]]] = deque()
 
-    def attempt(read: Callable[[], Sample | Exception]) -> _Result | Exception:
+    def attempt(request: ReadRequest) -> _Result | Exception:
         try:
-            sample = read()
-            return sample if isinstance(sample, Exception) else visit(sample)
+            return visit(fetcher.fetch(request, 0))
         except Exception as error:
             return error.with_traceback(None)
 
-    def reader(index: int) -> Callable[[], Sample | Exception]:
-        if not (shards and window):
-            return lambda: source.read(index)
-        first = int(shards.shards_of(index))
-        fetch = window.request(
-            np.array([index]), range(first, min(first + 2, len(shards.bounds) - 1))
-        )
-        return lambda: fetch()[0]
-
     try:
         for index in indices:
-            pending.append((index, pool.submit(attempt, reader(index))))
+            pending.append((index, pool.submit(attempt, fetcher.request_in_order(index))))
             if len(pending) > 4 * threads:
                 done, future = pending.popleft()
                 yield done, future.result()
@@ -52,5 +37,4 @@ def sweep(
             yield done, future.result()
     finally:
         pool.shutdown(cancel_futures=True)
-        if window:
-            window.close()
+        fetcher.close()

@@ -78,6 +78,11 @@ class Source(ABC):
         """Images that were left out because Pillow lacks their format."""
         return ()
 
+    @property
+    def windowed(self) -> bool:
+        """Whether shards have to be read whole, which rules out a global shuffle."""
+        return False
+
     def extents(self, indices: np.ndarray) -> Extents | None:
         """For samples that are runs of bytes in files, where to read them in bulk."""
         return None

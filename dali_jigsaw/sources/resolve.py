@@ -11,6 +11,7 @@ from typing import Any
 
 from torch.utils.data import IterableDataset
 
+from ..errors import whole_number
 from .base import Source
 from .datasets import open_dataset
 from .files import FileSource
@@ -25,6 +26,7 @@ DEFAULT_SHARD_BYTES = 2**31
 
 
 def open_source(source: Any, max_shard_bytes: int = DEFAULT_SHARD_BYTES) -> Source:
+    whole_number("max_shard_bytes", max_shard_bytes, 1)
     if isinstance(source, Source):
         return source
     if isinstance(source, str | os.PathLike):

@@ -7,7 +7,7 @@ import hashlib
 import itertools
 import os
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,17 +18,15 @@ import numpy as np
 from .._system.machine import usable_cores
 from .._system.progress import Progress
 from . import inflate, tensor_shard
-from .arrays import to_pixels
 from .base import Extents, Source, number_classes, spread
 from .files import checksum, read_extent
+from .loaded_shard import LoadedShard, LoadedTar, LoadedTensors
 from .manifest import read_manifest
 from .names import Names
 from .sample import Sample
 from .shard_index import ShardIndex, holds_tensors, index_shard
 
 _MOST_INDEXING_THREADS = 8  # each holds a whole shard
-
-OpenShard = Callable[[int], Sample]
 
 
 @dataclass(frozen=True)
@@ -60,7 +58,7 @@ class ShardSource(Source):
         self._paths = Names.pack(paths)
         self._limit = limit
         self._folder = folder
-        self._latest: tuple[int, OpenShard] | None = None
+        self._latest: tuple[int, LoadedShard] | None = None
         homes = {Path(path).parent for path in paths}
         self._manifest = read_manifest(*homes) if len(homes) == 1 else None
         if self._manifest and not self._manifest["complete"]:
@@ -86,7 +84,6 @@ class ShardSource(Source):
 
     @property
     def windowed(self) -> bool:
-        """Whether a shard has to be read whole, which rules out a global shuffle."""
         return self._table.windowed
 
     def shards_of(self, indices: np.ndarray | int) -> np.ndarray:
@@ -103,8 +100,8 @@ class ShardSource(Source):
             return read_extent(self._paths[shard], offset, length)
         latest = self._latest
         if latest is None or latest[0] != shard:
-            latest = self._latest = shard, self.open_shard(shard)
-        return latest[1](index)
+            latest = self._latest = shard, self.load_shard(shard)
+        return latest[1].read(index)
 
     def extents(self, indices: np.ndarray) -> Extents | None:
         if self.windowed:
@@ -112,8 +109,7 @@ class ShardSource(Source):
         offsets, lengths = self._table.offsets[indices], self._table.lengths[indices]
         return Extents(self._paths, self.shards_of(indices), offsets, lengths)
 
-    def open_shard(self, shard: int) -> OpenShard:
-        """Bring a whole shard into memory. Its samples are copies, which do not keep it there."""
+    def load_shard(self, shard: int) -> LoadedShard:
         path, table = self._paths[shard], self._table
         if os.path.getsize(path) != table.stamps[shard, 0]:
             raise ValueError("its shard has changed since the loader counted it")
@@ -124,15 +120,8 @@ class ShardSource(Source):
             images: Any = tensor_shard.unpack(content, self._limit)[0]
             if not isinstance(images, list | tuple):
                 images = images.numpy()  # whose rows are several times quicker to take
-            return lambda index: to_pixels(images[table.offsets[index]])
-
-        def member(index: int) -> bytes:
-            data = content[table.offsets[index] :][: table.lengths[index]]
-            if len(data) < table.lengths[index]:
-                raise ValueError("its shard ends before this sample does")
-            return data.tobytes()
-
-        return member
+            return LoadedTensors(images, table.offsets)
+        return LoadedTar(content, table.offsets, table.lengths)
 
     def resume_fingerprint(self) -> dict[str, Any]:
         names = hashlib.sha256(self.bounds.astype("<i8").tobytes())

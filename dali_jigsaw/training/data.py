@@ -10,9 +10,9 @@ from typing import Any
 
 import torch
 
-from ..backends import DecoderOptions
 from ..errors import UnreadableError
 from ..loader import JigsawLoader
+from ..loader.options import from_flags
 from ..permutations import Permutations
 from ..sources import DEFAULT_SHARD_BYTES, open_source
 from ..sources.synthetic import write_scenes
@@ -26,27 +26,15 @@ def open_loaders(
     settings: Settings, permutations: Permutations, dist: DistContext, dtype: torch.dtype
 ) -> Iterator[tuple[JigsawLoader, JigsawLoader | None]]:
     """The training loader, and the validation loader if there is data for one."""
-    limit = settings.max_shard_bytes or DEFAULT_SHARD_BYTES
     common: dict[str, Any] = {
-        "backend": settings.loader,
-        "tiler": settings.tiler,
+        **from_flags(settings.loading),
         "puzzle": settings.puzzle,
         "permutations": permutations,
         "seed": settings.seed,
         "device": dist.device,
         "dtype": dtype,
-        "num_workers": settings.workers,
-        "cache": settings.cache,
-        "cache_bytes": settings.cache_bytes,
-        "on_error": settings.on_error,
-        "max_bad_share": settings.max_bad_share,
-        "shard_window": settings.shard_window,
-        "decoder": DecoderOptions(
-            prefetch=settings.prefetch,
-            hw_decoder_load=settings.hw_decoder_load,
-            preallocate=settings.preallocate,
-        ),
     }
+    limit = common.get("max_shard_bytes", DEFAULT_SHARD_BYTES)
     with contextlib.ExitStack() as stack:
         data: Any = settings.data
         held_out: Any = settings.val

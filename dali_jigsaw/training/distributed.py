@@ -49,7 +49,7 @@ class DistContext:
         return box[0]
 
     def broadcast_buffers(self, model: torch.nn.Module) -> None:
-        """Give every rank the main rank's batch norm statistics, which are the ones that are saved."""
+        """Give every rank the main rank's batch norm statistics, which are the ones saved."""
         if self.world_size > 1:
             for buffer in model.buffers():
                 dist.broadcast(buffer, src=0)

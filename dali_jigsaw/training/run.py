@@ -231,7 +231,7 @@ def _slow_loader_advice(loader: JigsawLoader, settings: Settings, wait: float) -
     remedies = {
         "--loader dali": loader.backend == "torch",
         "the native tiler (see `dali-jigsaw doctor`)": loader.tiler == "python",
-        "--cache memory": settings.cache is None,
+        "--cache memory": settings.loading["cache"] is None,
         "more --workers": True,
         "`dali-jigsaw pack --resize`": True,
     }

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ..errors import one_of, whole_number
+from ..loader.options import FLAGGED
 from ..puzzle import Puzzle
 
 OPTIMIZERS = ("adamw", "sgd")
@@ -71,19 +72,9 @@ class Settings:
     precision: str = "auto"
     compile: bool = False
 
-    loader: str = "auto"
-    tiler: str = "auto"
-    device: str | None = None
-    workers: int | None = None
-    cache: str | None = None
-    cache_bytes: int | None = None
-    on_error: str = "raise"
-    max_bad_share: float | None = None
-    shard_window: int = 4
-    max_shard_bytes: int | None = None
-    prefetch: int = 2
-    hw_decoder_load: float = 0.65
-    preallocate: tuple[int, int] = (0, 0)
+    loading: dict[str, Any] = field(
+        default_factory=dict
+    )  # the loader's flags; saved among the rest
 
     log_every: int = 20
     val_every: int | None = None
@@ -120,7 +111,9 @@ class Settings:
         if not saved and given.get("optimizer", base.get("optimizer")) != base.get("optimizer"):
             base.update(lr=None, weight_decay=None)  # the recipe's were for another optimiser
         puzzle = Puzzle(**{**base.get("puzzle", {}), **given.get("puzzle", {})})
-        settings = cls(**{**base, **given, "puzzle": puzzle})
+        values = {**base, **given, "puzzle": puzzle}
+        loading = {name: values.pop(name, option.default) for name, option in FLAGGED.items()}
+        settings = cls(**values, loading=loading)
         now = settings.as_dict()
         changed = [name for name in FIXED_ON_RESUME if saved and saved[name] != now[name]]
         if saved and changed:
@@ -132,4 +125,6 @@ class Settings:
         return settings
 
     def as_dict(self) -> dict[str, Any]:
-        return dataclasses.asdict(self)
+        values = dataclasses.asdict(self)
+        loading = values.pop("loading")
+        return values | loading

@@ -67,7 +67,7 @@ def probe(
     # another stride, and the random one has none.
     shuffled = torch.randperm(len(train.indices))[:_CALIBRATION_IMAGES].tolist()
     some = _Split(train.source, [train.indices[at] for at in shuffled], train.classes)
-    if getattr(train.source, "windowed", False):
+    if train.source.windowed:
         some.indices.sort()
     _calibrate(list(trunks.values()), batches(some))
     (train_x, train_y), (val_x, val_y) = (_features(trunks, batches(s)) for s in (train, held_out))

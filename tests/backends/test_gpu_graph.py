@@ -1,47 +1,47 @@
 """As much of the GPU path as can be checked without a GPU."""
 
-import contextlib
-import functools
+import dataclasses
+import warnings
 from unittest import mock
 
+import numpy as np
 import pytest
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
 
-from dali_jigsaw import DecoderOptions, OperatorError
+import dali_jigsaw
+from dali_jigsaw import DecoderOptions, Permutations
 from dali_jigsaw.loader import placement
+from dali_jigsaw.native import launcher
+from dali_jigsaw.puzzle.plan import Planner
 
-from ..support import SMALL, puzzles
+from ..support import SMALL, WAYS, assert_same, puzzles
 
 dali = pytest.importorskip("nvidia.dali")
 
-from dali_jigsaw.backends.dali import backend, graph, libraries
+from dali_jigsaw.backends.dali import backend, libraries, native_graph, operator, stock_graph
+
+CPU, CARD = torch.device("cpu"), torch.device("cuda", 0)
+OPTIONS = DecoderOptions(hw_decoder_load=0.8, preallocate=(1200, 1600))
 
 
-@pytest.fixture(scope="module")
-def cuda_operator():
-    try:
-        libraries.load("gpu", libraries.build_gpu_operator([80, 90]))
-    except OperatorError as error:
-        if "nvcc was not found" in str(error):
-            pytest.skip(str(error))
-        raise
+@pytest.fixture(autouse=True)
+def operators(monkeypatch):
+    libraries.load(libraries.build_operators())
+    if not torch.cuda.is_available():
+        monkeypatch.setattr(launcher, "kernel", lambda device, dtype: 2**40)
 
 
-@pytest.fixture
-def streams(monkeypatch):
-    """torch_python_function makes a CUDA stream, and needs nothing else of a GPU."""
-    monkeypatch.setattr(torch.cuda, "Stream", mock.Mock())
-    monkeypatch.setattr(torch.cuda, "stream", lambda stream: contextlib.nullcontext())
+def define(graph):
+    pipeline = graph.pipeline(None, batch_size=8, num_threads=2, device_id=None)
+    assert pipeline.serialize()
+    return pipeline._graph_out[0]
 
 
-def define(dtype, native):
-    options = DecoderOptions(hw_decoder_load=0.8, preallocate=(1200, 1600))
-    pipeline = dali.Pipeline(8, 2, None)
-    with pipeline:
-        tiles = graph.whole_graph(None, SMALL, dtype, gpu=True, native=native, options=options)
-        pipeline.set_outputs(tiles)
-    assert tiles.device == "gpu"
-    return pipeline
+def decoder_behind(node):
+    if node.source._op.schema.Name() == "decoders__Image":
+        return node.source
+    return next(filter(None, map(decoder_behind, node.source.inputs)), None)
 
 
 def operators_behind(node):
@@ -62,67 +62,95 @@ def assert_registered(operators):
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
-def test_the_gpu_graph_serializes_and_each_operator_has_its_device(cuda_operator, dtype):
-    pipeline = define(dtype, native=True)
-    serialized = pipeline.serialize()
-    assert all(word in serialized for word in (b"hw_decoder_load", b"jpeg_fancy_upsampling"))
-    operators = operators_behind(pipeline._graph_out[0])
+def test_the_gpus_graph_is_the_cpus_but_for_two_devices(dtype):
+    on_gpu, on_cpu = (
+        operators_behind(define(native_graph.NativeGraph(SMALL, dtype, device, OPTIONS, False)))
+        for device in (CARD, CPU)
+    )
+    assert_registered(on_gpu)
+    assert on_gpu - on_cpu == {("decoders__Image", "mixed"), ("dali_jigsaw__Cut", "gpu")}
+    assert {name for name, _ in on_gpu} == {name for name, _ in on_cpu}
+
+
+def test_the_fallback_has_stock_operators_alone():
+    output = define(stock_graph.StockGraph(SMALL, torch.float32, CARD, OPTIONS))
+    operators = operators_behind(output)
     assert_registered(operators)
-    assert {
-        ("decoders__Image", "mixed"),
-        ("Resize", "gpu"),
-        ("dali_jigsaw__CutGpu", "gpu"),
-    } <= operators
+    assert output.device == "gpu" and {("decoders__Image", "mixed"), ("Resize", "gpu")} <= operators
+    assert not [name for name, _ in operators if "jigsaw" in name or "Python" in name]
 
 
-def test_the_python_tiler_stays_on_the_gpu(streams):
-    operators = operators_behind(define(torch.float32, native=False)._graph_out[0])
-    assert_registered(operators)
-    assert ("DLTensorPythonFunctionImpl", "gpu") in operators
-
-
-def test_the_twin_of_the_gpu_graph_passes_parity(make_loader, monkeypatch):
-    expected, in_python = (
-        puzzles(make_loader()),
-        puzzles(make_loader(backend="dali", tiler="python")),
+@pytest.mark.parametrize("fancy", [True, False])
+def test_the_knobs_reach_the_decoder(fancy):
+    options = DecoderOptions(fancy_upsampling=fancy, hw_decoder_load=0.25)
+    graph = native_graph.NativeGraph(SMALL, torch.float32, CARD, options, False)
+    spec = repr(decoder_behind(define(graph)).spec)
+    assert f"jpeg_fancy_upsampling: {str(fancy).lower()}" in spec.lower() or (
+        f"jpeg_fancy_upsampling: {int(fancy)}" in spec
     )
-    monkeypatch.setattr(backend, "DaliBackend", functools.partial(backend.DaliBackend, whole=True))
-    found = puzzles(make_loader(backend="dali", tiler="native"))
-    assert all(
-        found[i][1] == expected[i][1] and torch.equal(found[i][0], in_python[i][0])
-        for i in expected
-    )
-    assert 0 < torch.stack([(found[i][0] - expected[i][0]).abs() for i in expected]).mean() < 0.5
+    assert "hw_decoder_load: 0.25" in spec
 
 
-def test_the_python_tiler_works_through_torch_python_function(make_loader, streams, monkeypatch):
-    options = {"backend": "dali", "tiler": "python", "dtype": torch.bfloat16}
-    expected = make_loader(**options).peek()[0]
-    monkeypatch.setattr(graph.fn, "python_function", graph.torch_fn.torch_python_function)
-    monkeypatch.setattr(graph, "_cut_arrays", graph._cut_tensors)
-    assert torch.equal(make_loader(**options).peek()[0], expected)
+@pytest.mark.parametrize("cache", [None, "memory"])
+def test_the_gpus_graph_is_exact_on_the_cpu(make_loader, monkeypatch, cache):
+    monkeypatch.setattr(native_graph, "DECODES_REGIONS", ())
+    monkeypatch.setattr(native_graph.fn.decoders, "image_slice", None)
+    loader, reference = make_loader(cache=cache, **WAYS["native"]), make_loader()
+    for _ in range(2):
+        assert_same(puzzles(loader), puzzles(reference))
 
 
-def test_dalis_batch_is_held_until_the_gpu_has_copied_it(monkeypatch):
-    events = []
-    monkeypatch.setattr(torch.cuda, "current_stream", mock.Mock())
-    monkeypatch.setattr(
-        torch.cuda,
-        "Event",
-        lambda: events.append(mock.Mock(**{"query.return_value": False})) or events[-1],
-    )
-    adapter = backend.DaliBackend(
-        mock.MagicMock(batch_size=1, workers=1, device=torch.device("cpu")),
-        "native",
-        DecoderOptions(),
-    )
-    batches = [mock.Mock(is_cuda=True) for _ in range(6)]
-    for batch in batches:
-        assert adapter._adopt(batch) is batch.clone.return_value.view.return_value
-    assert [held for held, _ in adapter._copying] == batches[2:]
-    assert [event.synchronize.called for event in events] == [True] * 2 + [False] * 4
-    adapter.close()
-    assert all(event.synchronize.called for event in events)
+@pytest.mark.parametrize("how", ["tile", "imagenet"])
+def test_the_python_tiler_never_needs_a_value_from_the_device(how):
+    """A meta tensor has no values, so anything that would wait for one raises."""
+    puzzle, seen = dataclasses.replace(SMALL, normalize=how), set()
+
+    class Noting(TorchDispatchMode):
+        def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+            seen.add(function.__name__.partition(".")[0])
+            return function(*args, **kwargs or {})
+
+    plan = Planner(puzzle, np.asarray(Permutations.generate(5)), 0).draw(0, np.arange(4))
+    crops = torch.empty(4, 49, 49, 3, dtype=torch.uint8, device="meta")
+    with Noting():
+        tiles = stock_graph.StockGraph(puzzle, torch.float16, CARD, OPTIONS).tiles(crops, plan)
+    assert (tiles.shape, tiles.dtype) == ((4, 9, 3, 12, 12), torch.float16)
+    assert "where" in seen and not seen & {"nonzero", "_local_scalar_dense", "index_put_"}
+
+
+def test_the_python_tilers_gpu_branches_give_the_same_bits(make_loader, monkeypatch):
+    options = {"puzzle": dataclasses.replace(SMALL, normalize="tile"), **WAYS["python"]}
+    expected = puzzles(make_loader(**options))
+    monkeypatch.setattr(torch.Tensor, "is_cpu", False)
+    assert_same(puzzles(make_loader(**options)), expected)
+
+
+@pytest.mark.parametrize("tiler", ["native", "python"])
+def test_in_a_users_pipeline_nothing_synchronises_under_the_gil(monkeypatch, tiler):
+    monkeypatch.setattr(operator, "choose_tiler", lambda asked, device: asked)
+    monkeypatch.setattr(torch.cuda, "current_device", lambda: 0)
+    with dali.Pipeline(8, 2, None):
+        jpegs, indices = (dali.fn.external_source(name=name) for name in "ab")
+        images = dali.fn.decoders.image(jpegs, device="mixed")
+        tiles, _ = dali_jigsaw.jigsaw(images, indices, 0, puzzle=SMALL, tiler=tiler)
+    assert tiles.device == "gpu"
+    assert_registered(operators_behind(tiles))
+    assert ("synchronize_stream: false" in repr(tiles.source.spec).lower()) == (tiler == "python")
+
+
+def test_only_the_false_warnings_about_cufft_and_npp_are_silenced(monkeypatch):
+    def said():
+        monkeypatch.setattr(dali.backend, "cuda_checked", False)
+        dali.backend.check_cuda_runtime()
+
+    for name in ("GetCudaVersion", "GetCufftVersion", "GetNppVersion"):
+        monkeypatch.setattr(dali.backend, name, lambda: -1)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        said()
+        with backend.without_false_warnings():
+            said()
+    assert [str(warning.message)[:3] for warning in caught] == ["GPU", "nvi", "nvi", "GPU"]
 
 
 @pytest.mark.parametrize(

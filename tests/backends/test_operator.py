@@ -33,7 +33,7 @@ def test_it_makes_the_loaders_puzzles(make_loader, photos, device, tiler, epoch_
 
 
 @pytest.mark.parametrize(
-    ("images", "window", "message"),
+    ("images", "corner", "message"),
     [
         (np.zeros((1, 49, 49, 3), np.uint8), 38, "points outside the image"),
         (np.zeros((1, 20, 49, 3), np.uint8), 30, "points outside the image"),
@@ -41,12 +41,21 @@ def test_it_makes_the_loaders_puzzles(make_loader, photos, device, tiler, epoch_
         (np.zeros((1, 49, 49, 3), np.float32), 0, "uint8 RGB"),
     ],
 )
-def test_the_operator_checks_its_inputs(make_loader, device, images, window, message):
-    from dali_jigsaw.backends.dali import layout, self_check
+def test_the_operator_checks_its_inputs(make_loader, device, images, corner, message):
+    from dali_jigsaw.backends.dali import native_graph
+    from dali_jigsaw.native import layout
+    from dali_jigsaw.puzzle.plan import place_crops
 
     loader = make_loader(backend="dali", tiler="native", device=device)
     assert loader.tiler == "native"
-    rows = layout.rows_for_crops(SMALL, loader._planner.draw(0, np.arange(1)), np.zeros(1, bool))
-    rows[:, layout.WINDOWS] = window
+    plan = loader._planner.draw(0, np.arange(1))
+    placement = place_crops(SMALL, plan, np.array([[49, 49]]), is_crop=np.array([True]))
+    rows = layout.plan_rows(plan, placement, np.arange(1))
+    rows[:, layout.CORNERS] = corner
+    pipeline = dali.Pipeline(1, 1, loader.device.index, prefetch_queue_depth=1)
+    with pipeline:
+        plans, decoded = dali.fn.external_source(lambda: (rows, images), 2)
+        inputs = [plans, decoded.gpu() if device == "cuda" else decoded]
+        pipeline.set_outputs(native_graph.cut(inputs, SMALL, torch.float32, loader.device))
     with pytest.raises((RuntimeError, ValueError), match=message):
-        self_check._run_operator(images, rows, SMALL, torch.float32, loader.device)
+        pipeline.run()

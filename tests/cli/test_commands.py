@@ -3,6 +3,7 @@ import tarfile
 
 import numpy as np
 import pytest
+import torch
 
 from dali_jigsaw import Permutations
 from dali_jigsaw.cli import main
@@ -162,11 +163,25 @@ QUICK_RACE = [
 @NEEDS_DALI
 def test_compare_reports_speed_parity_and_advice(photos, tmp_path, capsys):
     assert (
-        run("compare", photos, "--out", tmp_path, *QUICK_RACE, "--prefetch", 3, "--device", "cpu")
+        run(
+            "compare",
+            photos,
+            "--out",
+            tmp_path,
+            *QUICK_RACE,
+            "--prefetch",
+            3,
+            "--fancy-upsampling",
+            "off",
+            "--device",
+            "cpu",
+        )
         == 0
     )
     report = json.loads((tmp_path / "compare.json").read_text())
-    assert len(report["loading"]) == 3 and list(report["knobs"]) == ["prefetch=3"]
+    assert len(report["loading"]) == 3 and list(report["knobs"]) == [
+        "prefetch=3 fancy_upsampling=False"
+    ]
     for row in report["loading"].values():
         assert len(row["images_per_s_rounds"]) == 2
         assert min(row["images_per_s"], row["first_batch_s"], row["peak_memory_mb"]) > 0
@@ -178,14 +193,21 @@ def test_compare_reports_speed_parity_and_advice(photos, tmp_path, capsys):
 
 @NEEDS_DALI
 def test_compare_fails_where_parity_does(photos, tmp_path, monkeypatch, capsys):
-    from dali_jigsaw.backends.dali.backend import DaliBackend
+    from dali_jigsaw.backends.dali import native_graph, stock_graph
     from dali_jigsaw.cli.compare import comparison, timing
 
     def race(contenders, **_):
         return {name: timing.Timing([9 if "DALI" in name else 1], [1], [0]) for name in contenders}
 
     monkeypatch.setattr(comparison, "race", race)
-    monkeypatch.setattr(DaliBackend, "_adopt", lambda self, tiles: tiles + 2)
+    for graph in (native_graph.NativeGraph, stock_graph.StockGraph):
+        # One puzzle in 23 is a little off, which a mean over all of them would hide.
+        def tiles(self, output, plan, right=graph.tiles):
+            return right(self, output, plan) + 2 * (len(plan.labels) < 4) * torch.eye(
+                len(plan.labels)
+            )[0].view(-1, 1, 1, 1, 1)
+
+        monkeypatch.setattr(graph, "tiles", tiles)
     assert run("compare", photos, "--out", tmp_path, *QUICK_RACE, "--device", "cpu") == 1
     output = capsys.readouterr().out
     assert output.count("FAILED") == 2 and "Use torch DataLoader" in output

@@ -1,3 +1,4 @@
+import ctypes
 import os
 import shutil
 import subprocess
@@ -78,6 +79,7 @@ def test_an_entry_is_never_replaced():
     cache = MemoryCache(f"test {os.getpid()}", 2, 1000)
     for value in (1, 2):
         cache.put(1, np.full((2, 3, 3), value, np.uint8))
-    missing, held = cache.get(np.arange(2))
-    assert (missing, held.shape, held.max(), cache.used) == (None, (2, 3, 3), 1, 18)
+    (missing, held), sizes, _ = cache.locate(np.arange(2))
+    assert (missing, sizes[1].tolist(), cache.used) == (0, [2, 3], 18)
+    assert ctypes.string_at(int(held), 18) == b"\1" * 18
     cache.close()

@@ -1,6 +1,7 @@
 """Promise 6, and that nothing hangs or is left behind."""
 
 import gc
+import multiprocessing
 import os
 import pickle
 import signal
@@ -102,10 +103,10 @@ def test_a_killed_worker_is_an_error_and_the_next_epoch_works(make_loader, tmp_p
     # Samples from shards go to the workers through a pipe, which the dead one leaves full.
     torch.save(torch.from_numpy(np.zeros((60, 128, 128, 3), np.uint8)), tmp_path / "a.pt")
     loader = make_loader(tmp_path / "a.pt", num_workers=2)
-    batches = iter(loader)
+    before, batches = set(multiprocessing.active_children()), iter(loader)
     next(batches)
     with pytest.raises(RuntimeError, match="worker"):
-        os.kill(loader._stream._backend._replies._workers[0].pid, signal.SIGKILL)
+        os.kill((set(multiprocessing.active_children()) - before).pop().pid, signal.SIGKILL)
         list(batches)
     loader.close()
     assert len(order(loader)) == 60

@@ -10,10 +10,10 @@
 #define __global__
 #define __device__
 #define __shared__ static
-#define __launch_bounds__(threads)
+#define __launch_bounds__(threads, blocks)
 
 struct Index {
-  unsigned x, y;
+  unsigned x;
 };
 
 inline thread_local Index threadIdx, blockIdx;
@@ -22,15 +22,15 @@ inline pthread_barrier_t block_barrier;
 inline void __syncthreads() { pthread_barrier_wait(&block_barrier); }
 
 template <typename Kernel>
-void Launch(unsigned blocks, unsigned width, unsigned height, Kernel kernel) {
+void Launch(unsigned blocks, unsigned block_size, Kernel kernel) {
   pthread_barrier_t between_blocks;
-  pthread_barrier_init(&block_barrier, nullptr, width * height);
-  pthread_barrier_init(&between_blocks, nullptr, width * height);
+  pthread_barrier_init(&block_barrier, nullptr, block_size);
+  pthread_barrier_init(&between_blocks, nullptr, block_size);
   std::vector<std::thread> threads;
-  for (unsigned thread = 0; thread < width * height; thread++) {
+  for (unsigned thread = 0; thread < block_size; thread++) {
     threads.emplace_back([&, thread] {
-      threadIdx = {thread % width, thread / width};
-      for (blockIdx = {0, 0}; blockIdx.x < blocks; blockIdx.x++) {
+      threadIdx = {thread};
+      for (blockIdx = {0}; blockIdx.x < blocks; blockIdx.x++) {
         kernel();
         pthread_barrier_wait(&between_blocks);
       }

@@ -1,6 +1,4 @@
 import numpy as np
-from hypothesis import given
-from hypothesis import strategies as st
 from PIL import Image
 from torchvision.transforms import functional as TF
 
@@ -8,7 +6,7 @@ from dali_jigsaw import Puzzle
 from dali_jigsaw.puzzle.plan import crop_corners
 from dali_jigsaw.reading.resize import resize_whole, resized_crop
 
-from ..support import QUICK
+from ..properties import QUICK, given, st
 
 WORD = st.sampled_from([0, 2**31, 2**32 - 1]) | st.integers(0, 2**32 - 1)
 

@@ -2,12 +2,11 @@ import csv
 import io
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from dali_jigsaw.sources import open_source
 
-from ..support import QUICK, assert_same, puzzles
+from ..properties import QUICK, given, st
+from ..support import assert_same, puzzles
 
 NAMES = [
     "a.jpg",

@@ -6,14 +6,12 @@ import os
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
 
 from dali_jigsaw import UnreadableError
+from dali_jigsaw.reading.window import ShardWindow
 from dali_jigsaw.sources import inflate, open_source, shard_index
-from dali_jigsaw.sources.tar import find_samples
 
-from ..support import QUICK, assert_same, order, picture, puzzles, snapshot, write_tar
+from ..support import assert_same, order, picture, puzzles, snapshot, write_tar
 
 RUNS = [range(0, 6), range(6, 7), range(7, 12), range(12, 15), range(15, 19), range(19, 23)]
 IMAGES = torch.from_numpy(np.stack([picture(seed, 20, 24) for seed in range(23)]))
@@ -102,10 +100,32 @@ def test_each_shard_is_inflated_about_once_an_epoch(tmp_path, make_loader, way, 
     monkeypatch.setattr(
         inflate, "load", lambda path, *rest: loads.update([path]) or load(path, *rest)
     )
+    holdings, hold = [], ShardWindow.hold
+    monkeypatch.setattr(
+        ShardWindow, "hold", lambda *given: holdings.append(hold(*given)) or holdings[-1]
+    )
     for loader in loaders:
         for _ in range(3):
-            assert max(len(loader._stream._window._held) for _ in loader) <= 6
+            assert max(len(held) for _ in loader for held in holdings) <= 6
     assert 40 <= loads.total() <= 3 * 20 + 2 * 10  # and what two ranks read ahead
+
+
+@pytest.mark.parametrize("suffix", [".tar.gz", ".pt.gz"])
+def test_with_a_warm_cache_no_shard_is_inflated(
+    photos, tmp_path, make_loader, way, monkeypatch, suffix
+):
+    if suffix == ".tar.gz":
+        tar_shards(photos, tmp_path, suffix)
+    for number, run in enumerate(RUNS if suffix == ".pt.gz" else ()):
+        save(tmp_path / f"{number}.pt.gz", IMAGES[list(run)])
+    filler, options = make_loader(tmp_path, cache="memory"), {"shard_window": 1, "cache": "memory"}
+    expected = [puzzles(filler) for _ in range(3)]
+    loads = []
+    monkeypatch.setattr(inflate, "load", lambda path, *rest: loads.append(path))
+    loader = make_loader(tmp_path, **options, **way)
+    for epoch in expected:
+        assert_same(puzzles(loader), epoch, loader)
+    assert loads == []
 
 
 def test_compressed_shards_resume_and_refuse_another_world_size(photos, tmp_path, make_loader, way):
@@ -197,26 +217,6 @@ def test_a_tensor_shard_is_never_unpickled(tmp_path, make_loader):
     save(tmp_path / "a.pt", IMAGES.float())
     with pytest.raises(UnreadableError, match=r"a\.pt: .*float32.*must be uint8"):
         len(make_loader(tmp_path))
-
-
-@pytest.fixture(scope="module")
-def small_tar(tmp_path_factory):
-    members = {
-        f"{'long/' * 30 * (n % 2)}{n}.jpg": bytes([65 + n]) * (300 * n + 1) for n in range(5)
-    }
-    return members, write_tar(tmp_path_factory.mktemp("tar") / "a.tar", members).read_bytes()
-
-
-@QUICK
-@given(at=st.integers(0, 10_000), junk=st.binary(min_size=1, max_size=40), cut=st.booleans())
-def test_damage_to_a_tar_never_loses_a_sample_silently(small_tar, at, junk, cut):
-    members, whole = small_tar
-    damaged = whole[:at] if cut else whole[:at] + junk + whole[at + len(junk) :]
-    samples, damage = find_samples(io.BytesIO(damaged))
-    offsets = {whole.index(content + b"\0", 512) for content in members.values()}
-    assert {sample.offset for sample in samples} <= offsets
-    assert damage or len(samples) == 5
-    assert cut or len(samples) >= 3
 
 
 @pytest.mark.parametrize(

@@ -27,7 +27,7 @@ loader = JigsawLoader(sys.argv[1], batch_size=5, return_indices=True, cache="mem
 dist.init_process_group("gloo")
 seen = [batch[2].tolist() for batch in loader]
 dist.barrier()
-cached = sum(image is not None for image in loader._stream._config.cache.get(range(23)))
+cached = int((loader._stream._config.cache.locate(range(23))[0] > 0).sum())
 try:
     error = JigsawLoader(sys.argv[1], batch_size=5, seed=dist.get_rank()).peek() and None
 except ValueError as caught:

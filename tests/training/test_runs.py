@@ -65,6 +65,19 @@ def test_with_no_data_it_learns_on_synthetic_scenes(tmp_path, device, capsys):
     assert metrics(tmp_path)[-1]["val_accuracy"] > 0.3
 
 
+@pytest.mark.parametrize("precision", ["auto", "float16"])
+def test_a_run_resumes_on_its_device(photos, tmp_path, device, precision):
+    def train(out, steps):
+        more = "--device", device, "--precision", precision, "--loader", "torch", "--resume"
+        assert main(arguments(photos, tmp_path / out, "--steps", steps, *more)) == 0
+        return load(tmp_path / out), [m["loss"] for m in metrics(tmp_path / out) if "loss" in m]
+
+    train("parts", 3)
+    (parts, losses), (whole, expected) = train("parts", 6), train("whole", 6)
+    assert (parts["step"], parts["loader"]) == (6, whole["loader"])
+    assert losses == pytest.approx(expected, rel=0.02 if device == "cuda" else 0)
+
+
 def test_what_a_run_leaves(photos, tmp_path):
     assert (
         main(arguments(photos, tmp_path, "--epochs", 2, "--permutations", 12, "--lr", 0.003)) == 0

@@ -1,4 +1,4 @@
 """The DALI backend.
 
-reader ► feed ► external_source ► decoder ► jigsaw operator ► DALIGenericIterator
+read stage ► prefetcher ► external_source ► decoder ► our operator ► DALIGenericIterator
 """

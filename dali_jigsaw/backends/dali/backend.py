@@ -1,147 +1,70 @@
-"""The adapter around DALIGenericIterator.
-
-The pipeline never sees an epoch end: it is fed without end, and the loader counts the batches.
-"""
+"""The DALI backend as the loader sees it."""
 
 from __future__ import annotations
 
-import functools
-import re
-from collections import deque
-from collections.abc import Iterator, Sequence
-from typing import Any
+import contextlib
+import warnings
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 
 import torch
-from nvidia.dali import Pipeline
-from nvidia.dali.plugin.pytorch import DALIGenericIterator
 
-from ..base import BackendConfig, Batch, DecoderOptions, ReadRequest
-from . import graph
-from .feed import Feed, Prepared
-
-_MOST_COPYING = 4  # how many batches the caller may run ahead of its GPU
+from ...schedule import Job
+from ..base import BackendConfig, Batch, DecoderOptions
+from . import native_graph
+from .budget import decode_budget
+from .graph import Graph
+from .runner import Output, PipelineRunner
+from .stock_graph import StockGraph
 
 
 class DaliBackend:
-    """`whole` runs the GPU's graph on the CPU, where the native tiler has a quicker one."""
+    """A thread of its own drives the pipeline, one batch ahead, since DALI's iterator takes about a
+    millisecond a batch that the training thread needs for launching its step."""
 
-    def __init__(
-        self, config: BackendConfig, tiler: str, options: DecoderOptions, whole: bool = False
-    ) -> None:
-        self._config, self._options, self._native = config, options, tiler == "native"
-        self._windowed = self._native and config.device.type == "cpu" and not whole
-        self._feed = Feed(config, operator_resizes=self._windowed)
-        self._in_flight: deque[Prepared] = deque()  # fed to the pipeline, and not yet out
-        self._again: deque[Prepared] = deque()  # were in flight when the pipeline failed
-        self._stale = 0  # how many of those in flight belong to work that was dropped
-        self._copying: deque[tuple[torch.Tensor, torch.cuda.Event]] = deque()
-        self._pipeline: Any = None
-        self._iterator: Any = None
+    def __init__(self, config: BackendConfig, tiler: str, options: DecoderOptions) -> None:
+        device = config.device
+        common = config.planner.puzzle, config.dtype, device, options
+        regions = device.type in native_graph.DECODES_REGIONS
+        self._graph: Graph = (
+            native_graph.NativeGraph(*common, regions) if tiler == "native" else StockGraph(*common)
+        )
+        reader = config.make_reader(decode_budget(config.batch_size, device, options.prefetch))
+        with without_false_warnings():
+            self.runner = PipelineRunner(config, self._graph, reader, options.prefetch)
+        self._thread = ThreadPoolExecutor(1, "dali_jigsaw-pipeline", _take_device, (device,))
+        self._coming: Future[Output] = Future()
 
-    def start(self, work: Iterator[ReadRequest]) -> None:
-        self._feed.start(work)
-        self._again.clear()
-        self._stale = len(self._in_flight)
+    def start(self, jobs: Iterator[Job]) -> None:
+        self._coming.cancel()
+        self._coming = self._thread.submit(_first_output, self.runner, jobs)
 
     def next(self) -> Batch:
-        retried = False
-        while True:
-            if self._iterator is None:
-                self._build()
-            try:
-                tiles = next(self._iterator)[0]["tiles"]
-            except RuntimeError as error:
-                if retried or not self._in_flight:
-                    raise
-                retried = self._recover(error)
-                continue
-            prepared = self._in_flight.popleft()
-            if self._stale == 0:
-                labels = torch.from_numpy(prepared.labels)
-                return Batch(prepared.work.job, self._adopt(tiles), labels, prepared.failures)
-            self._stale -= 1
+        job, plan, output, failures = self._coming.result()
+        self._coming = self._thread.submit(self.runner.next)
+        return Batch(job, self._graph.tiles(output, plan), torch.from_numpy(plan.labels), failures)
 
     def close(self) -> None:
-        self._release_copied(keep=0)
-        self._stop_pipeline()
-        self._feed.close()
-        self._in_flight.clear()
-        self._again.clear()
+        self._thread.shutdown(cancel_futures=True)
+        self._coming = Future()
+        self.runner.close()
 
-    def _build(self) -> None:
-        config, puzzle = self._config, self._config.planner.puzzle
-        # The callback must not refer to this object, or the pipeline would keep itself alive.
-        inputs = functools.partial(_next_inputs, self._feed, self._again, self._in_flight)
-        pipeline = Pipeline(
-            batch_size=config.batch_size,
-            num_threads=max(1, config.workers),
-            device_id=config.device.index,  # None on a CPU
-            seed=0,  # unused, but DALI would otherwise draw one
-            prefetch_queue_depth=self._options.prefetch,
+
+@contextlib.contextmanager
+def without_false_warnings() -> Iterator[None]:
+    """A process's first GPU pipeline warns that cuFFT and NPP are missing. We use neither."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings(
+            "ignore", r".* shipped with CUDA runtime.* (cuFFT|NPP) is typically"
         )
-        with pipeline:
-            if self._windowed:
-                tiles = graph.windowed_graph(lambda: inputs(), puzzle, config.dtype)
-            else:
-                tiles = graph.whole_graph(
-                    lambda: inputs(),
-                    puzzle,
-                    config.dtype,
-                    gpu=config.device.type == "cuda",
-                    native=self._native,
-                    options=self._options,
-                )
-            # Labels and indices stay out of the graph, where a GPU pipeline would pin them.
-            pipeline.set_outputs(tiles)
-        self._pipeline = pipeline
-        self._iterator = DALIGenericIterator(pipeline, ["tiles"], prepare_first_batch=False)
-
-    def _adopt(self, tiles: torch.Tensor) -> torch.Tensor:
-        """On a GPU, copy the tiles into torch's memory.
-
-        DALI may reuse a batch as soon as its last holder lets go, and knows nothing of the kernels
-        that torch has yet to run on it. So the batch is held until the copy has run.
-        """
-        if tiles.is_cuda:
-            copy, done = tiles.clone(), torch.cuda.Event()
-            done.record(torch.cuda.current_stream(tiles.device))
-            self._copying.append((tiles, done))
-            self._release_copied(keep=_MOST_COPYING)
-            tiles = copy
-        return tiles.view(self._config.dtype)
-
-    def _release_copied(self, keep: int) -> None:
-        while self._copying and (len(self._copying) > keep or self._copying[0][1].query()):
-            self._copying[0][1].synchronize()
-            self._copying.popleft()
-
-    def _recover(self, error: RuntimeError) -> bool:
-        """Redo the failed batch with Pillow, which reads what DALI refuses or names the file.
-
-        DALI drops a prefetch slot on each error, so the pipeline is rebuilt. Returns whether the
-        batch was one that is still wanted.
-        """
-        self._stop_pipeline()
-        wanted = list(self._in_flight)[self._stale :]
-        was_wanted, self._stale = self._stale == 0, 0
-        self._in_flight.clear()
-        if was_wanted:
-            work = wanted[0].work
-            wanted[0] = self._feed.prepare(work, pillow_only=True)
-            blamed = map(int, re.findall(r"decode sample #(\d+)", str(error)))
-            rows = [row for row in (*blamed, *wanted[0].failures) if row < len(work.job.indices)]
-            self._feed.refused.update(work.job.indices[rows].tolist())
-        self._again.extendleft(reversed(wanted))
-        return was_wanted
-
-    def _stop_pipeline(self) -> None:
-        pipeline, self._pipeline, self._iterator = self._pipeline, None, None
-        if pipeline is not None:
-            # The graph refers to itself, so left alone its threads would wait for the collector,
-            # and go on reading inputs that we have freed.
-            pipeline._shutdown()
+        yield
 
 
-def _next_inputs(feed: Feed, again: deque[Prepared], in_flight: deque[Prepared]) -> Sequence[Any]:
-    in_flight.append(again.popleft() if again else feed.next())
-    return in_flight[-1].inputs
+def _first_output(runner: PipelineRunner, jobs: Iterator[Job]) -> Output:
+    runner.start(jobs)
+    return runner.next()
+
+
+def _take_device(device: torch.device) -> None:
+    if device.type == "cuda":  # a new thread starts on card 0, and must make no context there
+        torch.cuda.set_device(device)

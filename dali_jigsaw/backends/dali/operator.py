@@ -2,21 +2,24 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from typing import Any
 
 import numpy as np
 import torch
-from nvidia.dali import Pipeline, fn, types
+from nvidia.dali import Pipeline, fn, ops, types
+from torch.utils.dlpack import from_dlpack, to_dlpack
 
 from ..._system.storage import PathLike
 from ...errors import one_of, whole_number
+from ...native import layout
 from ...permutations import Permutations, resolve_permutations
 from ...puzzle import Puzzle
 from ...puzzle.philox import MAX_EPOCH, MAX_SEED
-from ...puzzle.plan import Planner, crop_corners, resized_sizes
-from ...puzzle.tiler import DTYPES
-from . import graph, layout
+from ...puzzle.plan import Planner, place_crops
+from ...puzzle.tiler import DTYPES, cut, normalize
+from . import native_graph, stock_graph
 from .tiler_choice import choose_tiler
 
 
@@ -59,26 +62,47 @@ def jigsaw(
         index = Pipeline.current().device_id
         device = torch.device("cuda", torch.cuda.current_device() if index is None else index)
     native = choose_tiler(tiler, device) == "native"
-    operator_resizes = native and not on_gpu
     labels, plans, *box = fn.python_function(
         images.shape(device="cpu"),
         indices,
         epoch,
-        function=functools.partial(_plan_batch, planner, operator_resizes),
-        num_outputs=2 if operator_resizes else 5,
+        function=functools.partial(_plan_batch, planner, native),
+        num_outputs=2 if native else 5,
         batch_processing=True,
     )
-    if not operator_resizes:
-        images = graph.resize(images, *box)
-    tiles = (graph.cut_natively if native else graph.cut_in_python)(
-        images, images, plans, puzzle, dtype
-    )
+    if native:
+        tiles = native_graph.cut([plans, images], puzzle, dtype, device)
+    else:
+        tiles = fn.dl_tensor_python_function(
+            stock_graph.resize(images, *box),
+            plans.gpu() if on_gpu else plans,
+            function=functools.partial(_cut_batch, puzzle, dtype, device),
+            device=images.device,
+            synchronize_stream=False,  # it would wait with the GIL held
+            batch_processing=True,
+            output_layouts="FCHW",
+        )
     # A CPU node that feeds the GPU is pinned, and torch refuses pinned outputs.
     return tiles, labels.gpu() if on_gpu else labels
 
 
+def _cut_batch(
+    puzzle: Puzzle, dtype: torch.dtype, device: torch.device, *inputs: list[Any]
+) -> list[Any]:
+    """DLPack in and out. On a GPU the work is queued on DALI's own stream, which orders it."""
+    stream = None
+    if device.type == "cuda":
+        stream = torch.cuda.ExternalStream(ops.PythonFunction.current_stream().ptr, device)
+    with torch.cuda.stream(stream) if stream else contextlib.nullcontext():
+        crops, rows = (torch.stack(list(map(from_dlpack, batch))) for batch in inputs)
+        corners = rows[:, layout.CORNERS].reshape(len(rows), puzzle.slots, 3, 2)
+        tiles = cut(crops, corners, rows[:, layout.FLIP], rows[:, layout.GREY], puzzle.tile)
+        tiles = normalize(tiles, puzzle.normalize, dtype)
+        return list(map(to_dlpack, tiles.view(torch.int16) if dtype == torch.bfloat16 else tiles))
+
+
 def _plan_batch(
-    planner: Planner, operator_resizes: bool, *inputs: list[np.ndarray]
+    planner: Planner, native: bool, *inputs: list[np.ndarray]
 ) -> tuple[list[np.ndarray], ...]:
     shapes, indices, epochs = (np.stack(batch) for batch in inputs)
     if shapes.shape[1] != 3 or (shapes[:, 2] != 3).any():
@@ -88,12 +112,7 @@ def _plan_batch(
             raise ValueError(f"jigsaw() needs one whole number from 0 up a sample in `{name}`.")
     puzzle, sizes = planner.puzzle, shapes[:, :2]
     plan = planner.draw(epochs.reshape(-1, 1), indices.ravel())
-    resized = resized_sizes(puzzle, sizes)
-    corners = crop_corners(puzzle, plan.crop_random_bits, resized)
-    rows = layout.rows_for_crops(puzzle, plan, np.zeros(len(sizes), bool))
-    box: tuple[np.ndarray, ...] = ()
-    if operator_resizes:
-        layout.add_resize(rows, sizes, resized, corners)
-    else:
-        box = layout.resize_arguments(puzzle, sizes, resized, corners, np.ones(len(sizes), bool))
+    placement = place_crops(puzzle, plan, sizes)
+    rows = layout.plan_rows(plan, placement, np.arange(len(sizes)))
+    box = () if native else stock_graph.resize_arguments(puzzle, placement)
     return tuple([np.array(row) for row in output] for output in (plan.labels, rows, *box))

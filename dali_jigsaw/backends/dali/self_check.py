@@ -1,6 +1,6 @@
-"""Try a freshly built operator against the reference before training relies on it.
+"""Run the real graph against the reference, before training on a GPU relies on it.
 
-The trial runs in a process of its own: a failed launch spoils its CUDA context for good.
+The trial has a process of its own where it can: a failed launch spoils its CUDA context for good.
 """
 
 from __future__ import annotations
@@ -8,31 +8,66 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import hashlib
+import itertools
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import numpy as np
 import torch
-from nvidia.dali import Pipeline, fn
+from filelock import FileLock
+from PIL import Image
 
 from ..._system.machine import child_environment
-from ...errors import OperatorError
-from ...native.toolchain import driver_version
+from ...errors import OperatorError, describe
+from ...native import driver
 from ...permutations import Permutations
-from ...puzzle import NORMALIZATIONS, Puzzle, tiler
+from ...puzzle import Puzzle
 from ...puzzle.plan import Planner
-from . import graph, layout, libraries
+from ...puzzle.tiler import DTYPES
+from ...schedule import Job
+from ...sources import open_source
+from ..base import BackendConfig, Batch, DecoderOptions
+from ..torch_backend import reference_batch
+from . import libraries
+from .backend import DaliBackend
 
 _SECONDS = 300
+_PUZZLE = Puzzle(resize=131, crop=125, tile=37, grayscale=0.5, flip=0.5)
+_SIZES = [(131, 150), (50, 41), (333, 500), (700, 523), (131, 131), (9, 300)]  # the last is a strip
+# The files alternate between PNGs, which must come out exact, and JPEGs. The batches are mixed,
+# then without JPEGs, then short and all JPEGs.
+_BATCHES = [range(12), range(0, 12, 2), range(1, 9, 2)]
+_MOST_JPEG_GAP = 4  # grey levels on average in a puzzle; a wrong puzzle is about 60 off
 
 
-def require_pass(library: Path, device: torch.device, card: str) -> None:
-    """A pass is remembered beside the library, for this kind of card and this driver."""
-    key = hashlib.sha256(f"{card} {driver_version()}".encode()).hexdigest()[:12]
+def require_pass(library: Path, device: torch.device, card: str, kernels: str) -> None:
+    """A pass is remembered beside the library, for these kernels, kind of card and driver."""
+    key = hashlib.sha256(f"{kernels} {card} {driver.version()}".encode()).hexdigest()[:12]
     passed = library.with_suffix(f".passed-{key}")
     if passed.exists():
         return
+    with contextlib.ExitStack() as stack:
+        with contextlib.suppress(OSError, NotImplementedError):
+            stack.enter_context(FileLock(library.with_suffix(f".lock-{key}")))
+        if passed.exists():  # another rank ran it while this one waited
+            return
+        # In exclusive-process mode no child can make a context once this process has one.
+        if device.type == "cuda" and driver.is_exclusive(device.index):
+            fault = _try_here(library, device, library.with_suffix(f".failed-{key}"))
+        else:
+            fault = _try_in_a_child(library, device)
+        if fault:
+            raise OperatorError(
+                f"it failed its self-check on {card} ({fault}). `dali-jigsaw doctor` shows the "
+                "versions in use"
+            )
+        with contextlib.suppress(OSError):
+            passed.touch()
+
+
+def _try_in_a_child(library: Path, device: torch.device) -> str | None:
     try:
         done = subprocess.run(
             [sys.executable, "-m", __name__, str(library), str(device)],
@@ -42,56 +77,72 @@ def require_pass(library: Path, device: torch.device, card: str) -> None:
             errors="replace",
             timeout=_SECONDS,
         )
-        lines = [line for line in done.stderr.splitlines() if "Error" in line or "error" in line]
-        fault = done.returncode and (lines[-1][:300] if lines else f"exit status {done.returncode}")
     except subprocess.TimeoutExpired:
-        fault = f"no answer in {_SECONDS} s"
-    if fault:
-        raise OperatorError(
-            f"it failed its self-check on {card} ({fault}). `dali-jigsaw doctor` shows the "
-            "compilers and the driver, which must match"
-        )
+        return f"no answer in {_SECONDS} s"
+    if done.returncode == 0:
+        return None
+    lines = [line for line in done.stderr.splitlines() if "error" in line.lower()]
+    return lines[-1][:300] if lines else f"exit status {done.returncode}"
+
+
+def _try_here(library: Path, device: torch.device, marker: Path) -> str | None:
+    """A failure may take this process with it, so the next start must not try again."""
+    if marker.exists():
+        return f"in an earlier start; delete {marker} to try again"
     with contextlib.suppress(OSError):
-        passed.touch()
+        marker.touch()
+    try:
+        libraries.load(library)
+        compare_with_reference(device)
+    except Exception as error:
+        return describe(error)[:300]
+    except KeyboardInterrupt:
+        marker.unlink(missing_ok=True)
+        raise
+    marker.unlink(missing_ok=True)
+    return None
 
 
 def compare_with_reference(device: torch.device) -> None:
-    """Raise unless the loaded operator cuts generated images as the reference tiler does."""
-    odd = Puzzle(grid=3, resize=131, crop=131, tile=37, grayscale=0.5, flip=0.5)
-    crops = np.random.default_rng(0).integers(0, 256, (8, odd.crop, odd.crop, 3), np.uint8)
-    for how in NORMALIZATIONS:
-        puzzle = dataclasses.replace(odd, normalize=how)
-        plan = Planner(puzzle, np.asarray(Permutations.generate(8)), 0).draw(0, np.arange(8))
-        rows = layout.rows_for_crops(puzzle, plan, np.zeros(8, bool))
-        pixels, tile_corners, flip, grey = map(
-            torch.from_numpy, (crops, plan.tile_corners, plan.flip, plan.grey)
+    """Raise unless the loaded operators make the reference's puzzles of generated files."""
+    table = np.asarray(Permutations.generate(8))
+    jobs = [Job(0, 0, 0, False, np.array(indices)) for indices in _BATCHES]
+    with tempfile.TemporaryDirectory(prefix="dali_jigsaw-") as folder:
+        source = open_source(_write_files(Path(folder)))
+        for how, dtype in zip(("tile", "none", "imagenet"), DTYPES.values(), strict=True):
+            planner = Planner(dataclasses.replace(_PUZZLE, normalize=how), table, 0)
+            config = BackendConfig(source, planner, len(source), device, dtype, workers=2)
+            on_cpu = dataclasses.replace(config, device=torch.device("cpu"))
+            with contextlib.closing(DaliBackend(config, "native", DecoderOptions())) as backend:
+                backend.start(itertools.cycle(jobs))
+                for job in jobs:
+                    _compare(backend.next(), reference_batch(on_cpu, job), how)
+                if backend.runner.rebuilds:  # Pillow has then covered for the graph
+                    raise OperatorError("DALI's decoder failed on sound JPEGs")
+
+
+def _compare(found: Batch, expected: Batch, how: str) -> None:
+    gaps = (found.tiles.cpu().float() - expected.tiles.float()).abs().flatten(1).mean(1)
+    level = 1 if how == "none" else 1 / 30  # tiles deviate by about 30 levels or more
+    allowed = torch.from_numpy(found.job.indices % 2) * _MOST_JPEG_GAP * level
+    if found.failures or not (gaps <= allowed).all():
+        raise OperatorError(
+            f"its {found.tiles.dtype} tiles at normalize={how!r} are not the reference's"
         )
-        cut = tiler.cut(pixels, tile_corners, flip, grey, puzzle.tile)
-        for dtype in tiler.DTYPES.values():
-            expected = tiler.normalize(cut, how, dtype)
-            found = _run_operator(crops, rows, puzzle, dtype, device)
-            if not torch.allclose(
-                found.float(), expected.float(), atol=1e-4, rtol=torch.finfo(dtype).eps
-            ):
-                raise OperatorError(
-                    f"its {dtype} tiles at normalize={how!r} are not the reference's"
-                )
 
 
-def _run_operator(
-    crops: np.ndarray, rows: np.ndarray, puzzle: Puzzle, dtype: torch.dtype, device: torch.device
-) -> torch.Tensor:
-    pipeline = Pipeline(len(crops), 1, device.index, prefetch_queue_depth=1)
-    with pipeline:
-        images = fn.external_source(lambda: crops, layout="HWC")
-        images = images.gpu() if device.type == "cuda" else images
-        plans = fn.external_source(lambda: rows)
-        pipeline.set_outputs(graph.cut_natively(images, images, plans, puzzle, dtype))
-    tiles = pipeline.run()[0].as_cpu().as_tensor()
-    return torch.from_numpy(np.array(tiles)).view(dtype)
+def _write_files(folder: Path) -> Path:
+    random = np.random.default_rng(0)
+    for number, (height, width) in enumerate(_SIZES):
+        noise = random.integers(0, 256, (height, width, 3), np.uint8)
+        Image.fromarray(noise).save(folder / f"{number}a.png")
+        blobs = Image.fromarray(random.integers(0, 256, (12, 12, 3), np.uint8))
+        blobs = blobs.resize((width + 40, height + 40)).convert("L" if number == 4 else "RGB")
+        options = {"quality": 95, "subsampling": number % 3, "progressive": number == 3}
+        blobs.save(folder / f"{number}b.jpg", "JPEG", **options)
+    return folder
 
 
 if __name__ == "__main__":
-    on = torch.device(sys.argv[2])
-    libraries.load("gpu" if on.type == "cuda" else "cpu", Path(sys.argv[1]))
-    compare_with_reference(on)
+    libraries.load(Path(sys.argv[1]))
+    compare_with_reference(torch.device(sys.argv[2]))

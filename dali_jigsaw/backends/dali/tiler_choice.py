@@ -7,6 +7,7 @@ import warnings
 import torch
 
 from ...errors import OperatorError
+from ...native import launcher, nvrtc
 from . import libraries, self_check
 
 _ready: set[torch.device] = set()
@@ -35,10 +36,10 @@ def choose_tiler(asked: str, device: torch.device) -> str:
 
 
 def _prepare(device: torch.device) -> None:
-    if device.type == "cpu":
-        libraries.load("cpu", libraries.build_cpu_operator())
-        return
-    present = map(torch.cuda.get_device_capability, range(torch.cuda.device_count()))
-    library = libraries.build_gpu_operator(sorted({10 * major + minor for major, minor in present}))
-    self_check.require_pass(library, device, torch.cuda.get_device_name(device))
-    libraries.load("gpu", library)
+    library = libraries.build_operators()
+    if device.type == "cuda":
+        major, minor = torch.cuda.get_device_capability(device)
+        kernels = nvrtc.build_kernels(10 * major + minor)
+        self_check.require_pass(library, device, torch.cuda.get_device_name(device), kernels.name)
+        launcher.kernel(device, torch.float32)  # so that a module that will not load fails here
+    libraries.load(library)

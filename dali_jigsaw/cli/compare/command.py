@@ -1,6 +1,7 @@
 """Compare DALI with a torch DataLoader on your own data: speed, memory and parity.
 
-Exits with 1 where a loader fails, or does not give the reference's puzzles.
+Exits with 1 where a loader fails, or does not give the reference's puzzles. A cache is timed once
+it is warm.
 """
 
 from __future__ import annotations
@@ -10,23 +11,27 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from ..._system.options import flagged
 from ..._system.storage import refuse_inside
 from ...backends import DecoderOptions
+from ...loader.options import from_flags
 from ...permutations import count_or_file
 from ...puzzle import Puzzle
 from ...puzzle.tiler import DTYPES
 from ..flags import (
     DATA_HELP,
+    add_loader_flags,
     add_puzzle_flags,
     data_or_scenes,
     given_puzzle,
-    height_by_width,
     positive,
 )
 from ..output import printable, table, write_json
 from .chart import draw_chart
 from .comparison import compare
 from .parity import Parity
+
+_LOADER_FLAGS = ("workers", "device", "cache", "on_error")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -40,11 +45,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="for compare.json and compare.png (default reports)",
     )
     add("--batch-size", type=positive, default=64, metavar="N", help="(default 64)")
-    add("--workers", type=positive, metavar="N", help="threads or workers (default: the cores)")
-    add("--device", help="cpu, cuda or cuda:N (default: the GPU, if there is one)")
     add("--dtype", choices=DTYPES, default="float32", help="(default float32)")
-    add("--cache", choices=["memory"], help="time with a warm cache")
-    add("--on-error", choices=["raise", "skip"], default="raise", help="(default raise)")
+    add_loader_flags(parser, _LOADER_FLAGS)
     add("--rounds", type=positive, default=5, metavar="N", help="turns for each loader (default 5)")
     add(
         "--seconds", type=float, default=1.5, metavar="X", help="the length of a turn (default 1.5)"
@@ -53,27 +55,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     sweep = parser.add_argument_group(
         "DALI's knobs; every combination of the values given is timed"
     )
-    sweep.add_argument("--prefetch", type=positive, nargs="+", metavar="N")
-    sweep.add_argument("--hw-decoder-load", type=float, nargs="+", metavar="X")
-    sweep.add_argument("--preallocate", type=height_by_width, nargs="+", metavar="HxW")
+    add_loader_flags(sweep, flagged(DecoderOptions), nargs="+")
     add_puzzle_flags(parser)
 
 
 def run(options: argparse.Namespace) -> int:
     if not 0 < options.seconds < 3600:
         raise ValueError(f"--seconds {options.seconds} must lie between 0 and 3600.")
-    names = ("prefetch", "hw_decoder_load", "preallocate")
-    knobs = {name: values for name in names if (values := getattr(options, name))}
+    knobs = {name: values for name in flagged(DecoderOptions) if (values := getattr(options, name))}
     for name, values in knobs.items():
         for value in values:
             DecoderOptions(**{name: value})
     loader_options = {
         "batch_size": options.batch_size,
-        "num_workers": options.workers,
-        "device": options.device,
+        **from_flags({name: getattr(options, name) for name in _LOADER_FLAGS}),
         "dtype": DTYPES[options.dtype],
-        "cache": options.cache,
-        "on_error": options.on_error,
         "puzzle": Puzzle(**given_puzzle(options)),
         "permutations": count_or_file(options.permutations),
     }

@@ -11,9 +11,9 @@ import torch
 from ...loader import JigsawLoader
 from ...puzzle import Puzzle
 
-# (largest, mean) gap in grey levels. nvJPEG rounds otherwise than libjpeg and has its own chroma
-# upsampling, so the GPU's bound is looser. It is a limit that we set, and not a measurement.
-_BOUNDS = {"exact": (1.0, 0.5), "resized by DALI": (255.0, 0.5), "decoded on a GPU": (255.0, 1.5)}
+# In grey levels: the gap in any value, on average in any one puzzle, and on average over all.
+# nvJPEG rounds otherwise than libjpeg, so the GPU's are looser: limits that we set, not measured.
+_EXACT, _RESIZED_BY_DALI, _DECODED_ON_A_GPU = (0, 0, 0), (48, 1, 0.5), (96, 4, 1.5)
 
 
 @dataclass(frozen=True)
@@ -21,21 +21,22 @@ class Parity:
     images: int
     labels_equal: bool
     largest_gap: float
+    worst_puzzle_gap: float
     mean_gap: float
     holds: bool
 
     def __str__(self) -> str:
         return (
             f"labels {'equal' if self.labels_equal else 'DIFFER'}, pixel gap at most "
-            f"{self.largest_gap:g} and {self.mean_gap:.3f} on average, over {self.images} puzzles"
+            f"{self.largest_gap:g}, and on average {self.mean_gap:.3f} over {self.images} puzzles "
+            f"({self.worst_puzzle_gap:.3f} in the worst)"
         )
 
 
-def pixel_bounds(loader: JigsawLoader) -> tuple[float, float]:
-    """The largest and the mean gap from the reference that this loader may have."""
+def _pixel_bounds(loader: JigsawLoader) -> tuple[float, float, float]:
     if loader.backend == "dali" and loader.device.type == "cuda":
-        return _BOUNDS["decoded on a GPU"]
-    return _BOUNDS["resized by DALI" if loader.tiler == "python" else "exact"]
+        return _DECODED_ON_A_GPU
+    return _RESIZED_BY_DALI if loader.tiler == "python" else _EXACT
 
 
 def measure_parity(source: Any, images: int, **options: Any) -> Parity:
@@ -55,7 +56,7 @@ def measure_parity(source: Any, images: int, **options: Any) -> Parity:
         "num_workers": 0,
         "cache": None,
     }
-    seen, equal, largest, total = 0, True, 0.0, 0.0
+    equal, largest, means = True, 0.0, list[float]()
     with JigsawLoader(source, **options) as loader, JigsawLoader(source, **plain) as reference:
         for ours, theirs in zip(loader, reference, strict=False):
             tiles, labels, indices = (item.cpu() for item in ours)
@@ -63,15 +64,11 @@ def measure_parity(source: Any, images: int, **options: Any) -> Parity:
             if not equal:
                 break
             gaps = (tiles - theirs[0]).abs().nan_to_num(255).flatten(1)
-            largest, total = max(largest, gaps.max().item()), total + gaps.mean(1).sum().item()
-            if (seen := seen + len(labels)) >= images:
+            largest = max(largest, gaps.max().item())
+            means += gaps.mean(1).tolist()
+            if len(means) >= images:
                 break
-        most, most_on_average = pixel_bounds(loader)
-    mean = total / max(1, seen)
-    return Parity(
-        seen,
-        equal,
-        largest,
-        mean,
-        equal and seen > 0 and largest <= most and mean <= most_on_average,
-    )
+        bounds = _pixel_bounds(loader)
+    found = largest, max(means, default=0.0), sum(means) / max(1, len(means))
+    within = all(gap <= bound for gap, bound in zip(found, bounds, strict=True))
+    return Parity(len(means), equal, *found, equal and bool(means) and within)

@@ -48,6 +48,7 @@ class Timing:
     rates: list[float] = field(default_factory=list)  # images/s, for each round
     cpu_ms: list[float] = field(default_factory=list)
     waits: list[float] = field(default_factory=list)
+    caller_ms: list[float] = field(default_factory=list)  # of cpu_ms, on the calling thread
     first_batch_s: float = 0.0
     peak_memory: int = 0
     peak_gpu_memory: int | None = None
@@ -114,6 +115,7 @@ class _Lane:
         else:
             timing.rates.append(reply["images"] / reply["seconds"])
             timing.cpu_ms.append(1000 * reply["cpu"] / reply["images"])
+            timing.caller_ms.append(1000 * reply["caller"] / reply["images"])
             timing.waits.append(reply["waited"] / reply["seconds"])
 
     def __enter__(self) -> _Lane:
@@ -166,12 +168,13 @@ def _timed(batches: Batches, seconds: float, contender: Contender) -> dict[str, 
     for _ in range(prefetched + workers):
         next(batches)
     finish_queued_work()
-    taken, cpu, start = [], tree_cpu(), time.perf_counter()
+    taken, cpu, caller, start = [], tree_cpu(), time.thread_time(), time.perf_counter()
     while time.perf_counter() - start < seconds:
         taken += [next(batches) for _ in range(workers)]
     finish_queued_work()
     return {
         "seconds": time.perf_counter() - start,
+        "caller": time.thread_time() - caller,
         "cpu": tree_cpu() - cpu,
         "images": sum(images for images, _ in taken),
         "waited": sum(wait for _, wait in taken),

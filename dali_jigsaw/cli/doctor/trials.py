@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import importlib.metadata
 import json
-import os
 import platform
 import subprocess
 import sys
@@ -19,7 +18,7 @@ from ..._system.machine import child_environment, free_memory, processor_name, u
 from ..._system.storage import cache_folder
 from ...backends import GET_DALI, why_no_dali
 from ...errors import OperatorError, describe
-from ...native import toolchain
+from ...native import driver, kernel_check, nvrtc, toolchain
 from ...sources.synthetic import write_scenes
 from ..compare.parity import measure_parity
 
@@ -42,7 +41,7 @@ def describe_machine() -> dict[str, str]:
     dali = [
         f"{name} {version}" for name, version in versions.items() if name.startswith("nvidia-dali")
     ]
-    driver = toolchain.driver_version()
+    release = driver.version()
     cards = [torch.cuda.get_device_properties(i) for i in range(_gpu_count())]
     facts = {
         "dali_jigsaw": versions.get("dali-jigsaw", "a checkout that is not installed"),
@@ -54,7 +53,7 @@ def describe_machine() -> dict[str, str]:
         "DALI": ", ".join(dali) + " (keep only one)" * (len(dali) > 1) or "not installed",
         "processor": f"{processor_name()}, {usable_cores()} cores",
         "free memory": f"{free_memory() / 2**30:.0f} GiB",
-        "driver": f"runs CUDA up to {driver[0]}.{driver[1]}" if driver else "none",
+        "driver": f"runs CUDA up to {release[0]}.{release[1]}" if release else "none",
         "cards": ", ".join(f"{card.name} (sm_{card.major}{card.minor})" for card in cards)
         or "none",
     }
@@ -64,10 +63,9 @@ def describe_machine() -> dict[str, str]:
     except OperatorError as error:
         facts["C++ compiler"] = str(error)
     try:
-        nvcc = toolchain.find_nvcc([10 * card.major + card.minor for card in cards] or [90], driver)
-        facts["nvcc"] = f"CUDA {nvcc.release[0]}.{nvcc.release[1]}, {nvcc.command[0]}"
+        facts["NVRTC"] = f"{nvrtc.version()}, for sm_{min(nvrtc.architectures())} and newer"
     except OperatorError as error:
-        facts["nvcc"] = str(error)
+        facts["NVRTC"] = str(error)
     return {**facts, "cache folder": str(cache_folder())}
 
 
@@ -77,6 +75,8 @@ def try_paths() -> Iterator[Finding]:
     with tempfile.TemporaryDirectory(prefix="dali_jigsaw-") as folder:
         write_scenes(Path(folder), range(8), (500, 375))
         for device in ["cpu"] + ["cuda"] * bool(_gpu_count()):
+            if device == "cuda":
+                yield Finding("cuda: the kernels alone", *_try_path(folder, "kernels", "", device))
             for backend, tiler in _PATHS:
                 path = f"{device}: {backend}" + f", {tiler} tiler" * (backend == "dali")
                 if backend == "dali" and no_dali:
@@ -84,7 +84,7 @@ def try_paths() -> Iterator[Finding]:
                 else:
                     yield Finding(path, *_try_path(folder, backend, tiler, device))
     if not _gpu_count():
-        yield Finding("cuda", False, _why_no_gpu())
+        yield Finding("cuda", False, f"not tried, since {driver.why_torch_has_no_gpu()}")
 
 
 def _try_path(*arguments: str) -> tuple[bool, str]:
@@ -111,25 +111,11 @@ def _gpu_count() -> int:
     return torch.cuda.device_count() if torch.cuda.is_available() else 0
 
 
-def _why_no_gpu() -> str:
-    driver = toolchain.driver_version()
-    if driver is None:
-        return (
-            "not tried, since there is no NVIDIA driver; in a container, start it with --gpus all"
-        )
-    if torch.version.cuda is None:
-        return "this torch is a CPU build; install one built for CUDA"
-    if int(torch.version.cuda.partition(".")[0]) > driver[0]:
-        return (
-            f"torch needs a CUDA {torch.version.cuda} driver; update the driver, "
-            "or install a torch built for an older CUDA"
-        )
-    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-    return f"torch sees no card; check CUDA_VISIBLE_DEVICES, which is {visible!r}"
-
-
 def _run_path(folder: str, backend: str, tiler: str, device: str) -> tuple[bool, str]:
     try:
+        if backend == "kernels":
+            launches = kernel_check.check_kernels(torch.device(device, 0))
+            return True, f"equal to the reference to the bit, in {launches} launches"
         parity = measure_parity(
             folder, 8, batch_size=4, backend=backend, tiler=tiler, device=device, num_workers=1
         )

@@ -9,7 +9,7 @@ import argparse
 from pathlib import Path
 
 from ...sources import open_source
-from ..flags import DATA_HELP, add_reading_flags, positive
+from ..flags import DATA_HELP, add_loader_flags, add_reading_flags, positive
 from .packing import PackOptions, pack
 
 
@@ -37,7 +37,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="for resized images; png loses nothing (default jpeg)",
     )
     add("--quality", type=positive, default=95, metavar="N", help="for resized JPEGs (default 95)")
-    add("--on-error", choices=["raise", "skip"], default="raise", help="(default raise)")
+    add_loader_flags(parser, ["on_error"], default="raise")
     add_reading_flags(parser)
 
 

@@ -59,8 +59,7 @@ def _row(
         raise UnreadableError(
             f"Cannot read {source.name(index)}: {describe(error)}. Choose others with --indices."
         ) from error
-    windows, flip, grey = map(torch.from_numpy, (plan.tile_corners, plan.flip, plan.grey))
-    tiles = tiler.cut(torch.from_numpy(crop[None]), windows, flip, grey, puzzle.tile)
+    tiles = tiler.cut_by_plan(torch.from_numpy(crop[None]), plan, puzzle.tile)
     label = int(plan.labels[0])
     order = planner.table[label]
     notes = ", mirrored" * bool(plan.flip[0]) + ", grey" * bool(plan.grey[0])

@@ -1,0 +1,73 @@
+"""Turn jobs into the graph's inputs, a few batches ahead."""
+
+from __future__ import annotations
+
+import itertools
+from collections import deque
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ...puzzle.plan import Plan, Planner
+from ...reading import Reader, ReadRequest, Samples
+from ...schedule import Job
+from .graph import Graph
+
+AHEAD = 3  # batches being read
+_PLANNED_AT_ONCE = 1024  # samples, to spread NumPy's cost for a call
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """DALI does not copy its inputs, so this must outlive the batch's way through the pipeline."""
+
+    request: ReadRequest
+    plan: Plan
+    samples: Samples
+    inputs: Sequence[Any]
+
+
+class Prefetcher:
+    def __init__(self, planner: Planner, reader: Reader, graph: Graph) -> None:
+        self._planner, self._reader, self._graph = planner, reader, graph
+        self._reading = ThreadPoolExecutor(AHEAD, "dali_jigsaw-prefetch")
+        self._jobs: Iterator[tuple[Job, Plan]] = iter(())
+        self._coming: deque[Future[Prepared]] = deque()
+
+    def start(self, jobs: Iterator[Job]) -> None:
+        for future in self._coming:
+            future.cancel()
+        self._jobs = _with_plans(self._planner, jobs)
+        self._coming = deque(self._submit() for _ in range(AHEAD))
+
+    def next(self) -> Prepared:
+        prepared = self._coming.popleft().result()
+        self._coming.append(self._submit())
+        return prepared
+
+    def prepare(self, request: ReadRequest, plan: Plan, pillow_only: bool = False) -> Prepared:
+        samples = self._reader.read(request, plan.crop_random_bits, pillow_only)
+        return Prepared(request, plan, samples, self._graph.inputs(plan, samples))
+
+    def close(self) -> None:
+        self._reading.shutdown(wait=False, cancel_futures=True)
+        self._reader.close()
+        self._reading.shutdown()
+        self._coming.clear()
+
+    def _submit(self) -> Future[Prepared]:
+        job, plan = next(self._jobs)
+        return self._reading.submit(self.prepare, self._reader.request(job), plan)
+
+
+def _with_plans(planner: Planner, jobs: Iterator[Job]) -> Iterator[tuple[Job, Plan]]:
+    for first in jobs:
+        group = [first, *itertools.islice(jobs, _PLANNED_AT_ONCE // len(first.indices))]
+        counts = [len(job.indices) for job in group]
+        epochs = np.repeat([job.epoch for job in group], counts)[:, None]
+        plan = planner.draw(epochs, np.concatenate([job.indices for job in group]))
+        for job, end in zip(group, itertools.accumulate(counts), strict=True):
+            yield job, plan[end - len(job.indices) : end]

@@ -1,0 +1,106 @@
+"""The adapter around DALIGenericIterator.
+
+The pipeline never sees an epoch end: it is fed without end, and the loader counts the batches.
+"""
+
+from __future__ import annotations
+
+import functools
+import re
+import traceback
+from collections import deque
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from nvidia.dali.plugin.pytorch import DALIGenericIterator
+
+from ...puzzle.plan import Plan
+from ...reading import Reader
+from ...schedule import Job
+from ..base import BackendConfig
+from .graph import Graph
+from .prefetcher import Prefetcher, Prepared
+
+Output = tuple[Job, Plan, torch.Tensor, dict[int, str]]  # the last is each failed row's cause
+
+
+class PipelineRunner:
+    """For one thread at a time."""
+
+    def __init__(self, config: BackendConfig, graph: Graph, reader: Reader, prefetch: int) -> None:
+        self._config, self._graph, self._reader, self._prefetch = config, graph, reader, prefetch
+        self._prefetcher = Prefetcher(config.planner, reader, graph)
+        self._in_flight: deque[Prepared] = deque()  # fed to the pipeline, and not yet out
+        self._again: deque[Prepared] = deque()  # were in flight when the pipeline failed
+        self._stale = 0  # how many of those in flight belong to work that was dropped
+        self._iterator: Any = self._build()
+        self.rebuilds = 0
+
+    def start(self, jobs: Iterator[Job]) -> None:
+        self._prefetcher.start(jobs)
+        self._again.clear()
+        self._stale = len(self._in_flight)
+
+    def next(self) -> Output:
+        retried = False
+        while True:
+            if self._iterator is None:
+                self._iterator = self._build()
+                self.rebuilds += 1
+            try:
+                output = next(self._iterator)[0]["output"]
+            except Exception as error:
+                traceback.clear_frames(error.__traceback__)  # they would keep the pipeline alive
+                wanted, was_wanted = list(self._in_flight)[self._stale :], self._stale == 0
+                self._drop_pipeline()  # DALI loses a prefetch slot on each error
+                if retried or not isinstance(error, RuntimeError) or (was_wanted and not wanted):
+                    raise
+                if retried := was_wanted:
+                    wanted[0] = self._redo_with_pillow(wanted[0], str(error))
+                self._again.extendleft(reversed(wanted))
+                continue
+            prepared = self._in_flight.popleft()
+            if self._stale == 0:
+                return prepared.request.job, prepared.plan, output, prepared.samples.failures
+            self._stale -= 1
+
+    def close(self) -> None:
+        self._drop_pipeline()
+        self._prefetcher.close()
+        self._again.clear()
+
+    def _build(self) -> Any:
+        # The callback must not refer to this object, or the pipeline would keep itself alive.
+        inputs = functools.partial(_next_inputs, self._prefetcher, self._again, self._in_flight)
+        pipeline = self._graph.pipeline(
+            inputs,
+            batch_size=self._config.batch_size,
+            num_threads=max(1, self._config.workers),
+            device_id=self._config.device.index,  # None on a CPU
+            seed=0,  # unused, but DALI would otherwise draw one
+            prefetch_queue_depth=self._prefetch,
+        )
+        return DALIGenericIterator(pipeline, ["output"], prepare_first_batch=False)
+
+    def _redo_with_pillow(self, failed: Prepared, message: str) -> Prepared:
+        """Pillow reads what DALI refuses, or names the file."""
+        redone = self._prefetcher.prepare(failed.request, failed.plan, pillow_only=True)
+        jpeg_rows = np.flatnonzero(failed.samples.jpeg_bytes)  # DALI's message counts these alone
+        blamed = [jpeg_rows[int(at)] for at in re.findall(r"decode sample #(\d+)", message)]
+        rows = [*blamed, *redone.samples.failures]
+        self._reader.refused.update(failed.request.job.indices[rows].tolist())
+        return redone
+
+    def _drop_pipeline(self) -> None:
+        """A pipeline stops with its last reference. Its callback keeps the old batches in flight,
+        so their memory is safe for as long as its threads may run."""
+        self._iterator, self._in_flight, self._stale = None, deque(), 0
+
+
+def _next_inputs(
+    prefetcher: Prefetcher, again: deque[Prepared], in_flight: deque[Prepared]
+) -> Sequence[Any]:
+    in_flight.append(again.popleft() if again else prefetcher.next())
+    return in_flight[-1].inputs

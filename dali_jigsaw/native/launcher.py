@@ -1,0 +1,117 @@
+"""Launch the CUDA kernels on torch tensors, with no DALI and no C++ compiler.
+
+plugins/launch.h does the same inside the DALI operator, and plugins/kernel_arguments.h declares
+what both of them pack.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from .._system.devices import send
+from ..puzzle import Puzzle
+from ..puzzle.tiler import DTYPES, dtype_name
+from . import driver, layout, nvrtc
+
+BLOCK_SIZE = 256
+_NORMALIZE = ("none", "tile", "imagenet")
+_PATCH = np.dtype([("data", "u8"), ("origin", "i4", 2), ("size", "i4", 2)])
+
+
+class CutArguments(ctypes.Structure):
+    _fields_ = (
+        *((name, ctypes.c_void_p) for name in ("plans", "sources", "scratch", "out")),
+        ("scratch_words", ctypes.c_int64),
+        *((name, ctypes.c_int32) for name in ("slots", "tile", "normalize")),
+    )
+
+
+@dataclass(frozen=True)
+class Launch:
+    """A launch that is ready to run. `buffers` is all that its arguments point to."""
+
+    arguments: CutArguments
+    blocks: int
+    tiles: torch.Tensor
+    buffers: tuple[torch.Tensor, ...]
+
+    def run(self) -> torch.Tensor:
+        """Queue the kernel on torch's current stream, and return the tiles that it fills."""
+        device = self.tiles.device
+        stream = torch.cuda.current_stream(device).cuda_stream
+        function = kernel(device, self.tiles.dtype)
+        driver.launch(device.index, function, self.blocks, BLOCK_SIZE, stream, self.arguments)
+        return self.tiles
+
+
+def kernel(device: torch.device, dtype: torch.dtype) -> int:
+    """The CUfunction that writes tiles of `dtype`, compiled and loaded at first use."""
+    return _kernels(device.index)[f"cut_{dtype_name(dtype)}"]
+
+
+def pack_launch(
+    images: Sequence[torch.Tensor], plans: np.ndarray, puzzle: Puzzle, dtype: torch.dtype
+) -> Launch:
+    """`images` are whole, uint8 [H, W, 3] and on one device; `plans` are layout.plan_rows."""
+    _check(images, plans, puzzle)
+    device, blocks = images[0].device, len(plans) * puzzle.slots
+    patches = np.zeros(len(images), _PATCH)
+    patches["data"] = [image.data_ptr() for image in images]
+    patches["size"] = [image.shape[:2] for image in images]
+    table = patches[plans[:, layout.IMAGE].repeat(puzzle.slots)].view(np.uint8)
+    words = _scratch_words(plans, puzzle)
+    rows, sources = (send(torch.tensor(array), device) for array in (plans, table))
+    scratch = torch.empty(blocks * words, dtype=torch.int32, device=device)
+    shape = len(plans), puzzle.slots, 3, puzzle.tile, puzzle.tile
+    tiles = torch.empty(shape, dtype=dtype, device=device)
+    pointers = (buffer.data_ptr() for buffer in (rows, sources, scratch, tiles))
+    geometry = puzzle.slots, puzzle.tile, _NORMALIZE.index(puzzle.normalize)
+    arguments = CutArguments(*pointers, words, *geometry)
+    return Launch(arguments, blocks, tiles, (tiles, rows, sources, scratch, *images))
+
+
+def _scratch_words(plans: np.ndarray, puzzle: Puzzle) -> int:
+    sizes, resized = plans[:, layout.SIZE].astype(np.int64), plans[:, layout.RESIZED]
+    boxes = np.ptp(_corners(plans), axis=2) + puzzle.tile
+    filter_pitches = 3 + 2 * -(-sizes // resized)
+    words = (boxes * filter_pitches[:, None]).sum(-1) + (3 * boxes.prod(-1) + 3) // 4
+    return int(words[(sizes != resized).any(1)].max(initial=0))
+
+
+def _corners(plans: np.ndarray) -> np.ndarray:
+    """[rows, slots, 3, 2], in the resized image."""
+    corners = plans[:, layout.CORNERS].reshape(len(plans), -1, 3, 2).astype(np.int64)
+    return corners + plans[:, None, None, layout.CROP]
+
+
+def _check(images: Sequence[torch.Tensor], plans: np.ndarray, puzzle: Puzzle) -> None:
+    """The kernel checks nothing, so a wrong plan would read other memory."""
+    for image in images:
+        is_rgb = image.dtype == torch.uint8 and image.ndim == 3 and image.shape[2] == 3
+        if not (is_rgb and image.is_contiguous() and image.device == images[0].device):
+            raise ValueError("Images must be contiguous uint8 [H, W, 3], all on one device.")
+    if plans.dtype != np.int32 or plans.shape[1:] != (layout.CORNERS.start + 6 * puzzle.slots,):
+        raise ValueError(f"The plans are not rows of int32 for {puzzle.slots} slots.")
+    numbers, sizes = plans[:, layout.IMAGE], np.array([image.shape[:2] for image in images])
+    ends = _corners(plans) + puzzle.tile
+    if not (
+        np.isin(numbers, range(len(images))).all()
+        and (sizes[numbers] == plans[:, layout.SIZE]).all()
+        and sizes.min() > 0
+        and (ends >= puzzle.tile).all()
+        and (ends <= plans[:, None, None, layout.RESIZED]).all()
+    ):
+        raise ValueError("A plan points outside its image.")
+
+
+@functools.cache
+def _kernels(card: int) -> dict[str, int]:
+    major, minor = torch.cuda.get_device_capability(card)
+    module = nvrtc.build_kernels(10 * major + minor).read_bytes()
+    return driver.load_functions(card, module, [f"cut_{name}" for name in DTYPES])

@@ -1,0 +1,97 @@
+"""Get samples out of a source, undecoded. All that knows how a source is stored is here."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import cast
+
+import numpy as np
+
+from ..schedule import Job
+from ..sources import ShardSource, Source
+from ..sources.sample import Sample
+from .bulk import NativeBulkReader, PythonBulkReader
+from .samples import Encoded
+from .window import HeldShards, ShardWindow
+
+PrefetchedSample = Sample | Exception
+
+
+@dataclass(frozen=True)
+class ReadRequest:
+    """A job, with what reading it needs from the loader's own process.
+
+    Attributes:
+        shards: The compressed shards that hold its samples, perhaps still being inflated.
+        samples: In their place, for a worker process: the samples taken out of them, by row.
+    """
+
+    job: Job
+    shards: HeldShards = field(default_factory=dict)
+    samples: dict[int, PrefetchedSample] = field(default_factory=dict)
+
+
+class Fetcher:
+    def __init__(self, source: Source, threads: int) -> None:
+        self._source = source
+        self._shards = cast(ShardSource, source)  # only for jobs that name shards
+        self._window = ShardWindow(
+            lambda shard: cast(ShardSource, source).load_shard(shard), threads
+        )
+
+    def request(self, job: Job, needless: Callable[[range], bool] | None = None) -> ReadRequest:
+        """Call this in the jobs' order. A shard whose samples are `needless` is not inflated."""
+        if not job.shards:
+            return ReadRequest(job)
+        bounds = self._shards.bounds
+        wanted = [s for s in job.shards if not (needless and needless(range(*bounds[s : s + 2])))]
+        return ReadRequest(job, self._window.hold(wanted))
+
+    def request_in_order(self, index: int) -> ReadRequest:
+        """For one of a run of rising indices."""
+        shards: Sequence[int] = ()
+        if self._source.windowed:
+            shards = range(len(self._shards.bounds) - 1)[int(self._shards.shards_of(index)) :][:2]
+        return self.request(Job(0, index, index + 1, False, np.array([index]), tuple(shards)))
+
+    def detach(self, request: ReadRequest, rows: np.ndarray) -> ReadRequest:
+        """The request for these rows, in a form that can be sent to another process."""
+        samples: dict[int, PrefetchedSample] = {}
+        for row in rows.tolist() if request.shards else ():
+            try:
+                samples[row] = self.fetch(request, row)
+            except Exception as error:
+                samples[row] = error.with_traceback(None)
+        return ReadRequest(request.job, samples=samples)
+
+    def fetch(self, request: ReadRequest, row: int) -> Sample:
+        """One sample. This raises what is wrong with it."""
+        index = int(request.job.indices[row])
+        if isinstance(sample := request.samples.get(row), Exception):
+            raise sample
+        if sample is not None:
+            return sample
+        if request.shards:
+            return request.shards[int(self._shards.shards_of(index))].result().read(index)
+        return self._source.read(index)
+
+    def fetch_in_bulk(
+        self, request: ReadRequest, rows: np.ndarray, bulk: NativeBulkReader | PythonBulkReader
+    ) -> Encoded:
+        """Those of `rows` that are plain runs of bytes. Failures are left for `fetch` to name."""
+        indices, files = request.job.indices[rows], Encoded(len(rows))
+        if not request.shards:
+            extents = self._source.extents(indices)
+            return bulk.read(extents) if extents else files
+        homes = self._shards.shards_of(indices)
+        for shard in np.unique(homes).tolist():
+            if request.shards[shard].exception() is None:
+                loaded, inside = request.shards[shard].result(), homes == shard
+                files.addresses[inside], files.lengths[inside] = loaded.locate(indices[inside])
+                files.memory.append(loaded)
+        bulk.check_headers(files)
+        return files
+
+    def close(self) -> None:
+        self._window.close()

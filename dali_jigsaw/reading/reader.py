@@ -1,0 +1,157 @@
+"""The read stage: the cache first, then the source, and Pillow for what DALI must not get."""
+
+from __future__ import annotations
+
+import functools
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..errors import describe
+from ..puzzle import Puzzle
+from ..schedule import Job
+from ..sources import Source
+from ..sources.sample import Sample
+from .bulk import NativeBulkReader, PythonBulkReader, native_library, smallest_within
+from .cache import MemoryCache
+from .decode import decoded
+from .fetcher import Fetcher, ReadRequest
+from .resize import is_strip, resize_whole, resized_crop
+from .samples import Encoded, Samples
+
+_MOST_RAW_PIXELS = 2**18  # pixels up to this size are resized in the graph, larger ones by Pillow
+_BULK_BYTES_WITHOUT_DALI = 2**26
+
+
+@dataclass(frozen=True)
+class DecodeBudget:
+    """DALI decodes a whole batch at once, so it gets only as many of the smallest JPEGs as fit
+    these totals. Pillow reduces the others one at a time."""
+
+    pixels: int
+    jpeg_bytes: int
+
+
+class Reader:
+    """With no `budget` there is no DALI: every row comes as resized pixels, decoded on the calling
+    thread. A pickled copy, as in a DataLoader worker, starts its own threads."""
+
+    def __init__(
+        self,
+        source: Source,
+        puzzle: Puzzle,
+        cache: MemoryCache | None,
+        threads: int,
+        budget: DecodeBudget | None = None,
+    ) -> None:
+        self._arguments = source, puzzle, cache, threads, budget
+        self._puzzle, self._cache, self._budget = puzzle, cache, budget
+        self._fetcher = Fetcher(source, threads)
+        self._pillow = ThreadPoolExecutor(max(1, threads), "dali_jigsaw-pillow")
+        capacity = budget.jpeg_bytes if budget else _BULK_BYTES_WITHOUT_DALI
+        self._bulk = (
+            NativeBulkReader(library, capacity)
+            if budget and (library := native_library())
+            else PythonBulkReader(capacity, for_dali=budget is not None)
+        )
+        self.refused: set[int] = set()  # samples that looked fine, but that DALI failed on
+
+    def request(self, job: Job) -> ReadRequest:
+        """Start on the shards that a job needs. Call this in the jobs' order, from one thread."""
+        return self._fetcher.request(job, self._cache.holds_all if self._cache else None)
+
+    def detach(self, request: ReadRequest) -> ReadRequest:
+        """The request, in a form that can be sent to a copy of this reader in another process."""
+        return self._fetcher.detach(request, self._from_cache(request)[1])
+
+    def read(
+        self, request: ReadRequest, crop_random_bits: np.ndarray, pillow_only: bool = False
+    ) -> Samples:
+        samples, missing = self._from_cache(request)
+        if len(missing) == 0:
+            return samples
+        files = self._fetcher.fetch_in_bulk(request, missing, self._bulk)
+        for_dali = self._choose_for_dali(files, request.job.indices[missing]) & (not pillow_only)
+        if for_dali.any():
+            rows = missing[for_dali]
+            samples.addresses[rows] = files.addresses[for_dali]
+            samples.jpeg_bytes[rows] = files.lengths[for_dali]
+            samples.sizes[rows] = files.sizes[for_dali]
+            samples.memory.append(files.memory)
+
+        def load(at: int) -> None:
+            row = int(missing[at])
+            try:
+                sample = (
+                    files.view(at).data
+                    if files.addresses[at]
+                    else self._fetcher.fetch(request, row)
+                )
+                index = int(request.job.indices[row])
+                samples.put_pixels(row, *self._decode(index, sample, crop_random_bits[row]))
+            except Exception as error:
+                samples.failures[row] = describe(error)
+                samples.put_pixels(row, self._black, is_crop=True)
+
+        list((self._pillow.map if self._budget else map)(load, np.flatnonzero(~for_dali).tolist()))
+        return samples
+
+    def close(self) -> None:
+        self._pillow.shutdown(wait=False, cancel_futures=True)
+        self._fetcher.close()
+        self._bulk.close()
+        self._pillow.shutdown()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Reader, self._arguments
+
+    @functools.cached_property
+    def _black(self) -> np.ndarray:
+        return np.zeros((self._puzzle.crop, self._puzzle.crop, 3), np.uint8)
+
+    @property
+    def _filling(self) -> bool:
+        return self._cache is not None and not self._cache.full
+
+    def _from_cache(self, request: ReadRequest) -> tuple[Samples, np.ndarray]:
+        """The batch with its cached rows filled in, and the other rows' numbers."""
+        samples = Samples(len(request.job.indices))
+        if self._cache:
+            samples.addresses, samples.sizes, memory = self._cache.locate(request.job.indices)
+            samples.memory.append(memory)
+        return samples, np.flatnonzero(samples.addresses == 0)
+
+    def _choose_for_dali(self, files: Encoded, indices: np.ndarray) -> np.ndarray:
+        if self._budget is None or self._filling:
+            return np.zeros(len(indices), bool)
+        areas = files.sizes.prod(axis=1)
+        chosen = (
+            (areas > 0) & smallest_within(areas, self._budget.pixels) & ~is_strip(files.sizes.T)
+        )
+        if self.refused:
+            chosen &= ~np.isin(indices, list(self.refused.copy()))
+        return chosen
+
+    def _decode(self, index: int, sample: Sample, bits: np.ndarray) -> tuple[np.ndarray, bool]:
+        """The sample's pixels, and whether they are the crop already."""
+        if isinstance(sample, np.ndarray) and not self._filling and self._stays_raw(sample.shape):
+            return np.ascontiguousarray(sample), False
+        with decoded(sample) as image:
+            if self._cache and self._filling and not is_strip(image.size):
+                resized = resize_whole(image, self._puzzle)
+                self._cache.put(index, resized)
+                return resized, False
+            if self._stays_raw(image.size):
+                return np.asarray(image), False
+            crop = resized_crop(image, self._puzzle, bits)
+        if self._budget:
+            return np.asarray(crop), True
+        # Channel by channel, so that the reference tiler's planes are plain copies.
+        planes = np.frombuffer(b"".join(crop.tobytes("raw", band) for band in "RGB"), np.uint8)
+        return planes.reshape(3, *crop.size).transpose(1, 2, 0), True
+
+    def _stays_raw(self, size: tuple[int, ...]) -> bool:
+        small = size[0] * size[1] <= _MOST_RAW_PIXELS
+        return self._budget is not None and small and not is_strip(size)

@@ -1,0 +1,68 @@
+"""What the read stage gives: columns of addresses, so that a sample need cost no Python."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+
+class Encoded:
+    """Where some encoded files lie in memory.
+
+    Attributes:
+        addresses: 0 for a file that was not read.
+        sizes: (height, width) of the JPEGs that DALI may decode, and 0 for any other file.
+        memory: Whatever owns the addresses.
+    """
+
+    def __init__(self, count: int) -> None:
+        self.addresses, self.lengths = np.zeros((2, count), np.int64)
+        self.sizes = np.zeros((count, 2), np.int64)
+        self.memory: list[object] = []
+
+    def view(self, row: int) -> np.ndarray:
+        return _view(self.memory, self.addresses[row], (self.lengths[row],))
+
+
+class Samples:
+    """A batch, each row of which is a JPEG or uint8 RGB pixels.
+
+    Attributes:
+        jpeg_bytes: A JPEG's length, and 0 for pixels.
+        sizes: (height, width).
+        is_crop: Whether the pixels are the plan's crop already, and not the whole image.
+        failures: Why a row could not be read. Its pixels are black.
+        memory: Whatever owns the addresses.
+    """
+
+    def __init__(self, count: int) -> None:
+        self.addresses, self.jpeg_bytes = np.zeros((2, count), np.int64)
+        self.sizes = np.zeros((count, 2), np.int64)
+        self.is_crop = np.zeros(count, bool)
+        self.failures: dict[int, str] = {}
+        self.memory: list[object] = []
+        self._arrays: dict[int, np.ndarray] = {}
+
+    def put_pixels(self, row: int, pixels: np.ndarray, is_crop: bool) -> None:
+        """An array that is not contiguous has no address, and is reached only through `view`."""
+        self._arrays[row], self.sizes[row], self.is_crop[row] = pixels, pixels.shape[:2], is_crop
+        self.addresses[row] = pixels.ctypes.data if pixels.flags.c_contiguous else 0
+
+    def view(self, row: int) -> np.ndarray:
+        """A JPEG's bytes, or pixels as [H, W, 3]."""
+        if row in self._arrays:
+            return self._arrays[row]
+        shape = (self.jpeg_bytes[row],) if self.jpeg_bytes[row] else (*self.sizes[row], 3)
+        return _view(self.memory, self.addresses[row], shape)
+
+
+class _Borrowed:
+    def __init__(self, owner: object, interface: dict[str, Any]) -> None:
+        self.owner, self.__array_interface__ = owner, interface
+
+
+def _view(owner: object, address: Any, shape: tuple[Any, ...]) -> np.ndarray:
+    """An array at `address`, which keeps `owner` alive."""
+    interface = {"data": (int(address), False), "shape": tuple(map(int, shape)), "typestr": "|u1"}
+    return np.asarray(_Borrowed(owner, {**interface, "version": 3}))

@@ -1,0 +1,141 @@
+// fn.dali_jigsaw.cut: (plans, decoded images[, gathered patches]) -> normalised tiles.
+// Each sample of `plans` is one plan or a table of them, and its output has the same leading axes.
+#pragma once
+
+#include "buffer_pool.h"
+#include "cut_cpu.h"
+#include "dali/core/device_guard.h"
+#include "dali/kernels/dynamic_scratchpad.h"
+#include "launch.h"
+#include "operator_base.h"
+
+namespace jigsaw {
+
+template <typename Backend>
+class CutOperator : public RaggedOperator<Backend> {
+ public:
+  explicit CutOperator(const dali::OpSpec &spec) : RaggedOperator<Backend>(spec) {
+    auto normalize = spec.GetArgument<std::string>("normalize");
+    auto element = spec.GetArgument<std::string>("element");
+    Require(normalize == "none" || normalize == "tile" || normalize == "imagenet",
+            "normalize must be none, tile or imagenet.");
+    Require(element == "float32" || element == "float16" || element == "bfloat16",
+            "element must be float32, float16 or bfloat16.");
+    geometry_ = ReadGeometry(spec, normalize == "tile"       ? Normalize::kTile
+                                   : normalize == "imagenet" ? Normalize::kImageNet
+                                                             : Normalize::kNone);
+    // DALI has no bfloat16.
+    type_ = element == "float32"   ? DALI_FLOAT
+            : element == "float16" ? DALI_FLOAT16
+                                   : DALI_INT16;
+  }
+
+  // False: RunImpl supplies the output's memory.
+  bool SetupImpl(std::vector<dali::OutputDesc> &, const dali::Workspace &ws) override {
+    const auto &plans = ws.Input<dali::CPUBackend>(0);
+    ReadTable(plans, PlanLength(geometry_.slots), plans_);
+    const dali::TensorShape<> puzzle{geometry_.slots, 3, geometry_.tile, geometry_.tile};
+    shape_ = dali::TensorListShape<>(plans.num_samples(), plans.sample_dim() + 3);
+    for (int sample = 0; sample < plans.num_samples(); sample++)
+      shape_.set_tensor_shape(
+          sample, shape_cat(plans.tensor_shape(sample).first(plans.sample_dim() - 1), puzzle));
+    layout_ = plans.sample_dim() == 1 ? "FCHW" : "";
+
+    const auto &images = ws.Input<Backend>(1);
+    decoded_.clear();
+    for (int sample = 0; sample < images.num_samples(); sample++) {
+      const auto &shape = images.tensor_shape(sample);
+      Require(images.type() == DALI_UINT8 && shape.size() == 3 && shape[2] == 3 &&
+                  shape[0] <= kMaxSide && shape[1] <= kMaxSide,
+              "Images must be uint8 RGB in HWC layout, as fn.decoders.image gives them.");
+      decoded_.push_back({images.template tensor<uint8_t>(sample),
+                          {0, 0, static_cast<int>(shape[0]), static_cast<int>(shape[1])}});
+    }
+    if (ws.NumInput() > 2) {
+      const auto &gathered = ws.Input<dali::CPUBackend>(2);
+      Require(gathered.num_samples() == 1, "The gathered patches must be one sample.");
+      gathered_ = gathered.template tensor<uint8_t>(0);
+      gathered_bytes_ = gathered.shape().num_elements();
+    }
+    return false;
+  }
+
+ protected:
+  Geometry geometry_;
+  daliDataType_t type_;
+  dali::TensorListShape<> shape_;
+  dali::TensorLayout layout_;
+  std::vector<int32_t> plans_;
+  std::vector<Patch> decoded_;
+  const uint8_t *gathered_ = nullptr;
+  int64_t gathered_bytes_ = 0;
+};
+
+class CutCpu : public CutOperator<dali::CPUBackend> {
+ public:
+  using CutOperator::CutOperator;
+
+  void RunImpl(dali::Workspace &ws) override {
+    auto &output = ws.Output<dali::CPUBackend>(0);
+    const size_t bytes = shape_.num_elements() * dali::TypeTable::GetTypeInfo(type_).size();
+    if (output.is_pinned()) {  // on its way to a GPU, so DALI's page-locked pool should hold it
+      output.Resize(shape_, type_, dali::BatchContiguity::Contiguous);
+    } else {
+      if (!buffers_ || buffers_->bytes() < bytes) buffers_ = std::make_shared<BufferPool>(bytes);
+      output.ShareData(buffers_->Take(), bytes, false, shape_, type_, output.device_id(),
+                       output.order());
+    }
+    output.SetLayout(layout_);
+    void *data = output.raw_mutable_tensor(0);
+    if (type_ == DALI_FLOAT)
+      Cut(ws, static_cast<float *>(data));
+    else if (type_ == DALI_FLOAT16)
+      Cut(ws, static_cast<Float16 *>(data));
+    else
+      Cut(ws, static_cast<BFloat16 *>(data));
+  }
+
+ private:
+  template <typename Out>
+  void Cut(dali::Workspace &ws, Out *out) {
+    const size_t slots = geometry_.slots, length = PlanLength(slots), rows = plans_.size() / length;
+    const size_t each = slots * 3 * geometry_.tile * geometry_.tile;
+    ListSources(plans_.data(), rows, geometry_, decoded_, gathered_, gathered_bytes_, sources_);
+    cutters_.resize(ws.GetThreadPool().NumThreads());
+    InParallel(ws, rows, 1, [&](size_t row, int thread) {
+      cutters_[thread].Cut(&plans_[row * length], geometry_, &sources_[row * slots], out + row * each);
+    });
+  }
+
+  std::shared_ptr<BufferPool> buffers_;
+  std::vector<Patch> sources_;
+  std::vector<CpuCutter> cutters_;
+};
+
+class CutGpu : public CutOperator<dali::GPUBackend> {
+ public:
+  explicit CutGpu(const dali::OpSpec &spec)
+      : CutOperator(spec),
+        kernel_(reinterpret_cast<CUfunction>(spec.GetArgument<int64_t>("kernel"))),
+        driver_(Driver::Load()) {
+    Require(kernel_, "On a GPU the operator needs its kernel; use dali_jigsaw.jigsaw.");
+  }
+
+  void RunImpl(dali::Workspace &ws) override {
+    auto &output = ws.Output<dali::GPUBackend>(0);
+    output.Resize(shape_, type_, dali::BatchContiguity::Contiguous);
+    output.SetLayout(layout_);
+    dali::DeviceGuard guard(output.device_id());  // the driver needs the context to be current
+    // The scratchpad frees in stream order, after the kernel. So does the executor for the pinned
+    // patches, which it hands over to the stream of their one consumer.
+    dali::kernels::DynamicScratchpad scratchpad(ws.stream());
+    LaunchCut(driver_, kernel_, ws.stream(), scratchpad, plans_, geometry_, decoded_, gathered_,
+              gathered_bytes_, output.raw_mutable_tensor(0));
+  }
+
+ private:
+  const CUfunction kernel_;
+  const Driver driver_;
+};
+
+}  // namespace jigsaw

@@ -1,0 +1,88 @@
+// The two operators that bring the read stage's memory into the graph, with no Python for each
+// sample. Their outputs are DALI's own buffers, which it pins when a GPU is to read them.
+#pragma once
+
+#include "operator_base.h"
+
+namespace jigsaw {
+
+// The image table has a row of int64 for each image, the JPEGs first. Whoever feeds it keeps the
+// memory at its addresses alive until the batch is out. dali_jigsaw/native/layout.py writes it.
+enum ImageField {
+  kAddress,
+  kJpegBytes,  // 0 for pixels
+  kTop,        // for a JPEG, the region to decode; for pixels, 0, 0, height and width
+  kLeft,
+  kBottom,
+  kRight,
+  kImageFields,
+};
+
+// image table -> a sample for each JPEG: its bytes, and where its region starts and ends.
+// With no JPEG these are empty batches, for which DALI skips the decoder.
+class GatherJpegs : public RaggedOperator<dali::CPUBackend> {
+ public:
+  using RaggedOperator::RaggedOperator;
+
+  bool SetupImpl(std::vector<dali::OutputDesc> &outputs, const dali::Workspace &ws) override {
+    ReadTable(ws.Input<dali::CPUBackend>(0), kImageFields, table_);
+    std::vector<dali::TensorShape<>> lengths;
+    for (size_t at = 0; at < table_.size() && table_[at + kJpegBytes] > 0; at += kImageFields)
+      lengths.push_back({table_[at + kJpegBytes]});
+    const auto pairs = dali::uniform_list_shape(lengths.size(), dali::TensorShape<>{2});
+    outputs = {{lengths.empty() ? pairs : dali::TensorListShape<>(lengths), DALI_UINT8},
+               {pairs, DALI_INT32},
+               {pairs, DALI_INT32}};
+    return true;
+  }
+
+  void RunImpl(dali::Workspace &ws) override {
+    auto &jpegs = ws.Output<dali::CPUBackend>(0);
+    InParallel(ws, jpegs.num_samples(), 8, [&](size_t image, int) {
+      const int64_t *row = &table_[image * kImageFields];
+      memcpy(jpegs.raw_mutable_tensor(image), reinterpret_cast<const void *>(row[kAddress]),
+             row[kJpegBytes]);
+      std::copy_n(row + kTop, 2, ws.Output<dali::CPUBackend>(1).mutable_tensor<int32_t>(image));
+      std::copy_n(row + kBottom, 2, ws.Output<dali::CPUBackend>(2).mutable_tensor<int32_t>(image));
+    });
+  }
+
+ private:
+  std::vector<int64_t> table_;
+};
+
+// (plans, image table) -> one sample: of the images that are pixels, only what the tiles need.
+class GatherPatches : public RaggedOperator<dali::CPUBackend> {
+ public:
+  explicit GatherPatches(const dali::OpSpec &spec)
+      : RaggedOperator(spec), geometry_(ReadGeometry(spec)) {}
+
+  bool SetupImpl(std::vector<dali::OutputDesc> &outputs, const dali::Workspace &ws) override {
+    const int length = PlanLength(geometry_.slots);
+    ReadTable(ws.Input<dali::CPUBackend>(0), length, plans_);
+    ReadTable(ws.Input<dali::CPUBackend>(1), kImageFields, table_);
+    images_.clear();
+    for (size_t at = 0; at < table_.size(); at += kImageFields) {
+      const int64_t *row = &table_[at];
+      images_.push_back({row[kJpegBytes] ? nullptr : reinterpret_cast<const uint8_t *>(row[kAddress]),
+                         {0, 0, static_cast<int>(row[kBottom]), static_cast<int>(row[kRight])}});
+    }
+    const int64_t bytes = ListCopies(plans_.data(), plans_.size() / length, geometry_, images_, copies_);
+    outputs = {{dali::uniform_list_shape(1, dali::TensorShape<>{bytes}), DALI_UINT8}};
+    return true;
+  }
+
+  void RunImpl(dali::Workspace &ws) override {
+    auto *gathered = ws.Output<dali::CPUBackend>(0).mutable_tensor<uint8_t>(0);
+    InParallel(ws, copies_.size(), geometry_.slots, [&](size_t at, int) { copies_[at].Run(gathered); });
+  }
+
+ private:
+  const Geometry geometry_;
+  std::vector<int32_t> plans_;
+  std::vector<int64_t> table_;
+  std::vector<Patch> images_;
+  std::vector<PatchCopy> copies_;
+};
+
+}  // namespace jigsaw

@@ -1,0 +1,61 @@
+// What our DALI operators share.
+#pragma once
+
+#include <atomic>
+
+#include "dali/pipeline/operator/checkpointing/stateless_operator.h"
+#include "dali/pipeline/operator/operator.h"
+#include "patches.h"
+
+namespace jigsaw {
+
+// DALI's own Setup and Run insist that all inputs and outputs have one batch size. Ours differ on
+// purpose: the decoder's batch is only the JPEGs, as in a conditional branch, and a table is one
+// sample for the whole batch, since DALI spends microseconds on each sample of each input.
+template <typename Backend>
+class RaggedOperator : public dali::StatelessOperator<Backend> {
+ public:
+  explicit RaggedOperator(const dali::OpSpec &spec) : dali::StatelessOperator<Backend>(spec) {}
+
+  bool Setup(std::vector<dali::OutputDesc> &outputs, const dali::Workspace &ws, bool) override {
+    return this->SetupImpl(outputs, ws);
+  }
+
+  void Run(dali::Workspace &ws, bool) override { this->RunImpl(ws); }
+};
+
+inline Geometry ReadGeometry(const dali::OpSpec &spec, Normalize normalize = Normalize::kNone) {
+  const Geometry geometry{spec.GetArgument<int>("slots"), spec.GetArgument<int>("tile"), normalize};
+  Require(geometry.slots > 0 && geometry.slots <= 4096, "slots must lie between 1 and 4096.");
+  Require(geometry.tile > 0 && geometry.tile <= kMaxTile, "tile must lie between 1 and 4096.");
+  return geometry;
+}
+
+// Copies the rows of every sample of `input` into `rows`.
+template <typename T>
+void ReadTable(const dali::TensorList<dali::CPUBackend> &input, int columns, std::vector<T> &rows) {
+  rows.clear();
+  for (int sample = 0; sample < input.num_samples(); sample++) {
+    const auto &shape = input.tensor_shape(sample);
+    Require(input.type() == dali::type2id<T>::value && shape.size() > 0 &&
+                shape[shape.size() - 1] == columns,
+            "A plan or an image table has the wrong type or length.");
+    rows.insert(rows.end(), input.tensor<T>(sample), input.tensor<T>(sample) + volume(shape));
+  }
+}
+
+// Calls `work(item, thread)` for each item, `run` neighbouring items at a time. It makes one task
+// for each thread, since a task costs more than a small item.
+template <typename Work>
+void InParallel(dali::Workspace &ws, size_t items, size_t run, Work work) {
+  auto &threads = ws.GetThreadPool();
+  std::atomic<size_t> next{0};
+  for (size_t task = 0; task < std::min<size_t>(threads.NumThreads(), (items + run - 1) / run); task++)
+    threads.AddWork([&](int thread) {
+      for (size_t first; (first = next.fetch_add(run)) < items;)
+        for (size_t item = first; item < std::min(items, first + run); item++) work(item, thread);
+    });
+  threads.RunAll();
+}
+
+}  // namespace jigsaw

@@ -1,0 +1,37 @@
+// Each request starts with an int32: 0 for the CPU operator's core, 1 for it without vector
+// instructions (both followed by a batch), or 2 for the JPEG header check (int32 size, then bytes).
+#include "cases.h"
+#include "cut_cpu.h"
+#include "jpeg_header.h"
+
+template <typename Out>
+void Cut(Case &batch, bool portable) {
+  const Geometry geometry = batch.geometry;
+  std::vector<Patch> sources;
+  ListSources(batch.plans.data(), batch.rows, geometry, batch.decoded, batch.gathered.data(),
+              batch.gathered.size(), sources);
+  for (int row = 0; row < batch.rows; row++) {
+    CpuCutter cutter;  // a new one, whose buffers are no larger than this row needs
+    const int32_t *plan = &batch.plans[row * PlanLength(geometry.slots)];
+    Out *out = reinterpret_cast<Out *>(&batch.out[batch.out.size() / batch.rows * row]);
+    if (portable)
+      cutter.CutWith<PortableLoops>(plan, geometry, &sources[row * geometry.slots], out);
+    else
+      cutter.Cut(plan, geometry, &sources[row * geometry.slots], out);
+  }
+}
+
+int main() {
+  while (true) {
+    const int engine = Read<int32_t>(1)[0];
+    if (engine == 2) {
+      auto file = Read<uint8_t>(Read<int32_t>(1)[0]);
+      const Size size = CheckJpeg(file.data(), file.size());
+      fwrite(&size, sizeof size, 1, stdout);
+      continue;
+    }
+    Case batch;
+    auto cut = batch.element == 0 ? Cut<float> : batch.element == 1 ? Cut<Float16> : Cut<BFloat16>;
+    batch.Run([&] { cut(batch, engine); });
+  }
+}

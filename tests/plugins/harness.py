@@ -1,0 +1,119 @@
+"""Build and drive the C++ harnesses, and make the cases that they run."""
+
+import os
+import shutil
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import Image
+
+from dali_jigsaw import Permutations, Puzzle
+from dali_jigsaw.native import layout, toolchain
+from dali_jigsaw.puzzle import tiler
+from dali_jigsaw.puzzle.plan import Planner, place_crops
+
+from ..support import ROOT
+
+DTYPES, MODES = [torch.float32, torch.float16, torch.bfloat16], ["none", "tile", "imagenet"]
+GAPLESS = Puzzle(2, 66, 66, 33, 0, grayscale=0.5, flip=0.5)
+TINY_TILES = Puzzle(2, 13, 11, 3, 2, 0.5, 0.5)
+GEOMETRIES = [GAPLESS, Puzzle(grayscale=0.5, flip=0.5), TINY_TILES]
+
+
+def compile_cxx(source, out, *flags, plugins=ROOT / "plugins"):
+    common = ["-std=c++20", "-O1", "-ffp-contract=off", "-Wall", "-Werror", "-pthread"]
+    headers = [f"-I{plugins}", *toolchain.cuda_include_flags()]
+    subprocess.run(
+        ["g++", *common, *headers, *flags, Path(__file__).with_name(source), "-o", out], check=True
+    )
+    return out
+
+
+def sanitized(source, folder, sanitizer, **options):
+    flags = f"-fsanitize={sanitizer}", "-fno-sanitize-recover=all"
+    return compile_cxx(source, folder / "harness", *flags, **options)
+
+
+def run(harness, data, **more):
+    # Older sanitizers cannot start under the address randomisation of newer kernels.
+    fixed = ["setarch", "-R"]
+    usable = shutil.which("setarch") and subprocess.run([*fixed, "true"]).returncode == 0
+    environment = {**os.environ, "TSAN_OPTIONS": "halt_on_error=1", **more}
+    command = [*(fixed if usable else []), harness]
+    done = subprocess.run(command, input=data, capture_output=True, env=environment, timeout=300)
+    assert done.returncode == 0, done.stderr.decode()[:3000]
+    return done.stdout
+
+
+@dataclass
+class Case:
+    puzzle: Puzzle
+    images: list
+    plans: np.ndarray
+    jpegs: int
+    tiles: torch.Tensor
+
+    def request(self, engine, dtype, plans=None):
+        """As cases.h reads it."""
+        puzzle, plans = self.puzzle, self.plans if plans is None else plans
+        header = [engine, DTYPES.index(dtype), MODES.index(puzzle.normalize), puzzle.slots]
+        header += [puzzle.tile, len(plans), self.jpegs, len(self.images)]
+        parts = [np.array(header, np.int32), plans]
+        for image in self.images:
+            parts += [np.array(image.shape[:2], np.int32), image]
+        return b"".join(part.tobytes() for part in parts)
+
+    def check(self, answer, dtype):
+        expected = tiler.normalize(self.tiles, self.puzzle.normalize, dtype)
+        same = answer == bytes(4) + expected.view(torch.uint8).numpy().tobytes()
+        assert same, "the tiles are not the reference's"
+
+
+def make_case(puzzle, sizes, jpegs=0, regions=False):
+    """Noise images, their plans, and the tiles that Pillow and the reference make of them.
+
+    The plans name the images in reverse. Unless only `regions` are decoded, one is named twice.
+    """
+    numbers = np.array([*range(len(sizes))[::-1], *[0] * (not regions)])
+    table = np.asarray(Permutations.generate(20, puzzle.slots))
+    plan = Planner(puzzle, table, 1).draw(0, np.arange(len(numbers)))
+    plan.flip[:2], plan.grey[:2] = (False, True), (False, True)
+    rng = np.random.default_rng(0)
+    images = [rng.integers(0, 256, (*size, 3), np.uint8) for size in sizes]
+    placement = place_crops(puzzle, plan, np.array(sizes)[numbers])
+    crops = []
+    for number, (height, width), (y, x) in zip(numbers, *placement[1:], strict=True):
+        image = Image.fromarray(images[number])
+        image = image.resize((width, image.height), 2).resize((width, height), 2)
+        crops.append(np.asarray(image)[y : y + puzzle.crop, x : x + puzzle.crop])
+    plans = layout.plan_rows(plan, placement, numbers)
+    if regions:
+        for row, start, end in zip(
+            plans, *layout.decode_regions(puzzle, plan, placement), strict=True
+        ):
+            if (number := row[layout.IMAGE]) < jpegs:
+                row[layout.ORIGIN] = start
+                images[number] = images[number][start[0] : end[0], start[1] : end[1]]
+    tiles = tiler.cut_by_plan(torch.from_numpy(np.stack(crops)), plan, puzzle.tile)
+    return Case(puzzle, images, plans, jpegs, tiles)
+
+
+def assert_wild_plans_are_refused(harness, engine):
+    """Or else they run, but in no case is there a stray read."""
+    values, fields = [-(2**31), -1, 0, 12, 99, 2**31 - 1], [*range(9), 11, 12, 33, 34]
+    for jpegs in (0, 2):
+        case = make_case(TINY_TILES, [(13, 20), (31, 40)], jpegs, regions=True)
+        changes, requests = [(field, value) for field in fields for value in values], []
+        for field, value in changes:
+            wild = case.plans[:1].copy()
+            wild[0, field] = value
+            requests.append(case.request(engine, torch.float32, wild))
+        refused = np.frombuffer(run(harness, b"".join(requests)), np.int32)
+        refused = refused[:: 1 + case.tiles[0].numel()]
+        for (field, value), was_refused in zip(changes, refused, strict=True):
+            unused = jpegs == 0 and field in (7, 8)  # only a decoded region has an origin
+            if (value == -(2**31) or (value == 99 and field not in range(1, 5))) and not unused:
+                assert was_refused, (field, value)

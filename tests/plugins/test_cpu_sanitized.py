@@ -1,0 +1,90 @@
+"""The CPU operator's core and the JPEG header check, under sanitizers."""
+
+import dataclasses
+import io
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from dali_jigsaw import Puzzle
+from dali_jigsaw.reading.decode import orientation
+
+from ..reading.test_odd_files import odd_files
+from ..support import NEEDS_CXX, encode, picture
+from .harness import (
+    DTYPES,
+    GEOMETRIES,
+    MODES,
+    assert_wild_plans_are_refused,
+    make_case,
+    run,
+    sanitized,
+)
+
+# One group, so that the harness is compiled once.
+pytestmark = [NEEDS_CXX, pytest.mark.xdist_group("cpu harness")]
+
+VECTOR, PORTABLE, HEADER = range(3)
+SIZES = [(1, 1), (2, 7), (66, 66), (256, 300), (375, 500), (501, 333), (900, 1300), (5, 70)]
+
+
+@pytest.fixture(scope="module")
+def address(tmp_path_factory):
+    return sanitized("cpu_harness.cc", tmp_path_factory.mktemp("address"), "address,undefined")
+
+
+@pytest.mark.parametrize("engine", [VECTOR, PORTABLE])
+@pytest.mark.parametrize(("jpegs", "regions"), [(0, False), (8, False), (8, True), (4, True)])
+def test_the_cpu_core_equals_pillow_and_the_reference_to_the_bit(address, engine, jpegs, regions):
+    for puzzle, dtype, mode in zip(GEOMETRIES * 3, DTYPES * 3, sorted(MODES * 3), strict=True):
+        case = make_case(dataclasses.replace(puzzle, normalize=mode), SIZES, jpegs, regions)
+        case.check(run(address, case.request(engine, dtype)), dtype)
+
+
+def test_it_is_right_at_random_sizes(address):
+    rng = np.random.default_rng(0)
+    for _ in range(40):
+        tile, shift, slack = rng.integers([1, 0, 0], [40, 4, 9])
+        side = 2 * (tile + shift) + slack
+        puzzle = Puzzle(2, side + slack, side, tile, shift, 0.5, 0.5)
+        case = make_case(puzzle, rng.integers(8, 6 * side + 9, (4, 2)).tolist(), 2, regions=True)
+        case.check(run(address, case.request(VECTOR, DTYPES[0])), DTYPES[0])
+
+
+def test_the_sums_of_a_large_white_tile_do_not_overflow(address):
+    case = make_case(Puzzle(2, 1600, 1600, 800, 0), [(1600, 1600)])
+    case.images[0][:], case.tiles[:] = 255, 255
+    case.check(run(address, case.request(VECTOR, DTYPES[0])), DTYPES[0])
+
+
+def test_a_wild_plan_is_an_error_and_never_a_stray_read(address):
+    assert_wild_plans_are_refused(address, VECTOR)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_the_header_check_accepts_only_what_pillow_sees_as_upright_and_that_size(address):
+    rng = np.random.default_rng(0)
+    ordinary = [encode(picture(0)), encode(picture(0).convert("L"), progressive=True)]
+    odd = odd_files()
+    ordinary += [odd[name] for name in ("JPEG0", "JPEG1", "upright xmp", "trailer", "restarts")]
+    files = ordinary + list(odd.values()) + [odd["JPEG1"][:cut] for cut in range(len(odd["JPEG1"]))]
+    for _ in range(3000):
+        changed = np.frombuffer(odd[f"JPEG{rng.choice([1, 6])}"], np.uint8).copy()
+        changed[rng.integers(0, 250, 2)] = rng.choice([0, 1, 6, 255, rng.integers(256)], 2)
+        files.append(changed.tobytes())
+    data = b"".join(np.array([HEADER, len(file)], np.int32).tobytes() + file for file in files)
+    sizes = np.frombuffer(run(address, data), np.int32).reshape(-1, 2).tolist()
+    assert sizes[: len(ordinary)] == [[70, 90]] * len(ordinary)
+    for file, (height, width) in zip(files, sizes, strict=True):
+        if height:
+            assert b"\xff\xd9" in file
+            try:
+                image = Image.open(io.BytesIO(file))
+            except (OSError, Image.DecompressionBombError):
+                continue  # DALI then fails on it too, and its batch is redone
+            assert (image.size, orientation(image), image.mode != "CMYK") == (
+                (width, height),
+                1,
+                True,
+            )

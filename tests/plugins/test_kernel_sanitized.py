@@ -1,0 +1,130 @@
+"""The CUDA kernel's own source, run on the host under sanitizers with the launchers' arguments."""
+
+import dataclasses
+import itertools
+import shutil
+
+import numpy as np
+import pytest
+import torch
+
+from dali_jigsaw.native import launcher
+
+from ..support import NEEDS_CXX, ROOT
+from .harness import (
+    DTYPES,
+    GAPLESS,
+    GEOMETRIES,
+    MODES,
+    TINY_TILES,
+    assert_wild_plans_are_refused,
+    make_case,
+    run,
+    sanitized,
+)
+
+# One group, so that each harness is compiled once.
+pytestmark = [NEEDS_CXX, pytest.mark.xdist_group("kernel harness")]
+
+OPERATOR, LAUNCHER = range(2)
+# Up, down, far down, odd sizes, a single pixel, and a strip each way.
+SIZES = [(31, 50), (375, 500), (701, 467), (1, 1), (5, 90), (400, 30)]
+SYNC = "__syncthreads();"
+WRONG, STRAY, RACE = "not the reference", "AddressSanitizer|runtime error", "ThreadSanitizer"
+FAULTS = {  # the sanitizer, the text, what replaces it, and the symptom
+    "mirror off by one": ("address", "box.width - 1 - x", "box.width - x", f"{STRAY}|{WRONG}"),
+    "a tap too many": ("address", "x < columns", "x <= columns", f"{STRAY}|{WRONG}"),
+    "a row too many": (
+        "address",
+        "at < box.height * box.width",
+        "at < (box.height + 1) * box.width",
+        STRAY,
+    ),
+    "no rounding between the passes": (
+        "address",
+        "(sum[c] >> kWeightBits)",
+        "((sum[c] - kOneHalf) >> kWeightBits)",
+        WRONG,
+    ),
+    "no barrier after the filters": ("thread", f"{SYNC}  // the filters", "", RACE),
+    "no barrier after resampling": ("thread", f"{SYNC}  // the pixels", "", RACE),
+    "no barrier after the sums": ("thread", f"{SYNC}  // the partial", "", RACE),
+    "no barrier after the affines": ("thread", f"{SYNC}  // the affines", "", RACE),
+}
+
+
+@pytest.fixture(scope="module")
+def harnesses(tmp_path_factory):
+    """By sanitizer and by whether faults are planted, each of which $PLANTED switches on."""
+    faulty = shutil.copytree(ROOT / "plugins", tmp_path_factory.mktemp("faulty") / "plugins")
+    kernel = (faulty / "kernel.cuh").read_text()
+    for number, (_, right, wrong, _) in enumerate(FAULTS.values()):
+        assert kernel.count(right) == 1
+        planted = f"(Planted({number}) ? {wrong} : {right})"
+        kernel = kernel.replace(right, planted if wrong else f"if (!Planted({number})) {right}")
+    assert kernel.count(SYNC) == kernel.count(f")) {SYNC}")  # every barrier has its fault
+    (faulty / "kernel.cuh").write_text(kernel)
+    return {
+        (name, plugins == faulty): sanitized(
+            "kernel_harness.cc", tmp_path_factory.mktemp(name), flags, plugins=plugins
+        )
+        for name, flags in {"address": "address,undefined", "thread": "thread"}.items()
+        for plugins in (ROOT / "plugins", faulty)
+    }
+
+
+def from_the_launcher(case, dtype):
+    images = list(map(torch.from_numpy, case.images))
+    launch = launcher.pack_launch(images, case.plans, case.puzzle, dtype)
+    for unwritten in (launch.tiles, launch.buffers[3]):  # stale bytes might pass for addresses
+        unwritten.view(torch.uint8).fill_(0x55)
+    buffers = [(0, bytes(launch.arguments))]
+    buffers += [(b.data_ptr(), b.view(torch.uint8).numpy().tobytes()) for b in launch.buffers]
+    header = [DTYPES.index(dtype), launch.blocks, launcher.BLOCK_SIZE, len(buffers)]
+    parts = [np.int32(LAUNCHER).tobytes(), np.array(header, np.int64).tobytes()]
+    for address, content in buffers:
+        parts += [np.array([address, len(content)], np.int64).tobytes(), content]
+    return b"".join(parts)
+
+
+def check_kernel(harness, packer, puzzle, dtype, sizes, **environment):
+    case = make_case(puzzle, sizes, jpegs=len(sizes) // 2)
+    request = from_the_launcher(case, dtype) if packer == LAUNCHER else case.request(packer, dtype)
+    case.check(run(harness, request, **environment), dtype)
+
+
+@pytest.mark.parametrize("packer", [OPERATOR, LAUNCHER], ids=["launch.h", "launcher.py"])
+@pytest.mark.parametrize("sanitizer", ["address", "thread"])
+@pytest.mark.parametrize("puzzle", GEOMETRIES, ids=lambda puzzle: f"tile {puzzle.tile}")
+def test_the_kernel_resamples_as_pillow_does_to_the_bit(harnesses, sanitizer, packer, puzzle):
+    sizes = [*SIZES, (puzzle.resize, puzzle.resize + 7)]
+    check_kernel(harnesses[sanitizer, False], packer, puzzle, torch.float32, sizes)
+
+
+@pytest.mark.parametrize("sanitizer", ["address", "thread"])
+@pytest.mark.parametrize("puzzle", GEOMETRIES, ids=lambda puzzle: f"tile {puzzle.tile}")
+def test_the_kernel_equals_the_reference_in_each_dtype_and_mode(harnesses, sanitizer, puzzle):
+    for dtype, mode in itertools.product(DTYPES, MODES):
+        changed, sizes = dataclasses.replace(puzzle, normalize=mode), [(puzzle.resize,) * 2]
+        check_kernel(harnesses[sanitizer, False], LAUNCHER, changed, dtype, sizes)
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_a_planted_fault_is_caught(harnesses, fault):
+    sanitizer, *_, symptom = FAULTS[fault]
+    arguments = harnesses[sanitizer, True], LAUNCHER, GAPLESS, torch.float32, [(100, 100)]
+    check_kernel(*arguments)
+    with pytest.raises(AssertionError, match=symptom):
+        check_kernel(*arguments, PLANTED=str(list(FAULTS).index(fault)))
+
+
+def test_a_wild_plan_never_reaches_the_kernel(harnesses):
+    assert_wild_plans_are_refused(harnesses["address", False], OPERATOR)
+
+
+@pytest.mark.parametrize(("field", "value"), [(0, 2), (0, -1), (1, 99), (3, 5), (5, -9), (11, 99)])
+def test_the_launcher_refuses_a_wild_plan(field, value):
+    case = make_case(TINY_TILES, [(13, 20), (31, 40)])
+    case.plans[0, field] = value
+    with pytest.raises(ValueError, match="outside its image"):
+        from_the_launcher(case, torch.float32)
