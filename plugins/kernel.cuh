@@ -110,9 +110,9 @@ __device__ inline void CutTile(const CutArguments &arguments) {
 
 }  // namespace jigsaw
 
-// Four blocks to a multiprocessor allow 64 registers. Left to aim at eight, the assembler spills.
+// It needs about 80 registers. Left to aim at more blocks to a multiprocessor, the assembler spills.
 #define JIGSAW_KERNEL(name, Out)                                      \
-  extern "C" __global__ void __launch_bounds__(jigsaw::kBlockSize, 4) \
+  extern "C" __global__ void __launch_bounds__(jigsaw::kBlockSize, 2) \
       name(const jigsaw::CutArguments arguments) {                    \
     jigsaw::CutTile<Out>(arguments);                                  \
   }

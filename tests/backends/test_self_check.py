@@ -70,7 +70,9 @@ def exclusive(monkeypatch):
     check = self_check.compare_with_reference
     monkeypatch.setattr(driver, "is_exclusive", lambda card: True)
     monkeypatch.setattr(subprocess, "run", None)
-    monkeypatch.setattr(self_check, "compare_with_reference", lambda device: check(CPU))
+    monkeypatch.setattr(
+        self_check, "compare_with_reference", lambda device, tiler: check(CPU, tiler)
+    )
 
 
 def test_in_exclusive_process_mode_it_runs_in_this_process(library, exclusive):
@@ -96,6 +98,12 @@ def test_a_crash_makes_auto_fall_back_and_native_raise(tmp_path, monkeypatch):
     monkeypatch.setattr(driver, "is_exclusive", lambda card: False)
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: (9, 0))
     monkeypatch.setattr(torch.cuda, "get_device_name", lambda device: "a card")
+    with pytest.raises(OperatorError, match=r'Nor is the python tiler.*backend="torch"'):
+        tiler_choice.choose_tiler("auto", CARD)  # there is no such card, so its decoder fails too
+    child = self_check._try_in_a_child
+    monkeypatch.setattr(
+        self_check, "_try_in_a_child", lambda path, _, tiler: child(path, CPU, tiler)
+    )
     with pytest.warns(UserWarning, match=r"self-check on a card \(exit status -6\).*python"):
         assert tiler_choice.choose_tiler("auto", CARD) == "python"
     with pytest.raises(OperatorError, match="self-check"):

@@ -8,6 +8,7 @@ from __future__ import annotations
 import functools
 import re
 import traceback
+import weakref
 from collections import deque
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -82,6 +83,7 @@ class PipelineRunner:
             seed=0,  # unused, but DALI would otherwise draw one
             prefetch_queue_depth=self._prefetch,
         )
+        self._pipeline = weakref.ref(pipeline)
         return DALIGenericIterator(pipeline, ["output"], prepare_first_batch=False)
 
     def _redo_with_pillow(self, failed: Prepared, message: str) -> Prepared:
@@ -94,9 +96,12 @@ class PipelineRunner:
         return redone
 
     def _drop_pipeline(self) -> None:
-        """A pipeline stops with its last reference. Its callback keeps the old batches in flight,
-        so their memory is safe for as long as its threads may run."""
-        self._iterator, self._in_flight, self._stale = None, deque(), 0
+        """A pipeline stops with its last reference. Should another remain, its callback keeps the
+        batches in flight, whose memory its threads may still read."""
+        self._iterator = None
+        if self._pipeline() is None:
+            self._in_flight.clear()
+        self._in_flight, self._stale = deque(), 0
 
 
 def _next_inputs(

@@ -36,15 +36,21 @@ from .backend import DaliBackend
 _SECONDS = 300
 _PUZZLE = Puzzle(resize=131, crop=125, tile=37, grayscale=0.5, flip=0.5)
 _SIZES = [(131, 150), (50, 41), (333, 500), (700, 523), (131, 131), (9, 300)]  # the last is a strip
-# The files alternate between PNGs, which must come out exact, and JPEGs. The batches are mixed,
-# then without JPEGs, then short and all JPEGs.
+# The files alternate between PNGs, which the native operator must match exactly, and JPEGs.
+# The batches are mixed, then without JPEGs, then short and all JPEGs.
 _BATCHES = [range(12), range(0, 12, 2), range(1, 9, 2)]
-_MOST_JPEG_GAP = 4  # grey levels on average in a puzzle; a wrong puzzle is about 60 off
+_MOST_GAP = 4  # grey levels on average in a puzzle; a wrong puzzle is about 60 off
 
 
-def require_pass(library: Path, device: torch.device, card: str, kernels: str) -> None:
+class SelfCheckError(OperatorError):
+    pass
+
+
+def require_pass(
+    library: Path, device: torch.device, card: str, kernels: str, tiler: str = "native"
+) -> None:
     """A pass is remembered beside the library, for these kernels, kind of card and driver."""
-    key = hashlib.sha256(f"{kernels} {card} {driver.version()}".encode()).hexdigest()[:12]
+    key = hashlib.sha256(f"{tiler} {kernels} {card} {driver.version()}".encode()).hexdigest()[:12]
     passed = library.with_suffix(f".passed-{key}")
     if passed.exists():
         return
@@ -55,11 +61,14 @@ def require_pass(library: Path, device: torch.device, card: str, kernels: str) -
             return
         # In exclusive-process mode no child can make a context once this process has one.
         if device.type == "cuda" and driver.is_exclusive(device.index):
-            fault = _try_here(library, device, library.with_suffix(f".failed-{key}"))
+            marker = library.with_suffix(f".failed-{key}")
+            if tiler == "python":  # with nothing to fall back on, it is always worth trying
+                marker.unlink(missing_ok=True)
+            fault = _try_here(library, device, tiler, marker)
         else:
-            fault = _try_in_a_child(library, device)
+            fault = _try_in_a_child(library, device, tiler)
         if fault:
-            raise OperatorError(
+            raise SelfCheckError(
                 f"it failed its self-check on {card} ({fault}). `dali-jigsaw doctor` shows the "
                 "versions in use"
             )
@@ -67,10 +76,10 @@ def require_pass(library: Path, device: torch.device, card: str, kernels: str) -
             passed.touch()
 
 
-def _try_in_a_child(library: Path, device: torch.device) -> str | None:
+def _try_in_a_child(library: Path, device: torch.device, tiler: str) -> str | None:
     try:
         done = subprocess.run(
-            [sys.executable, "-m", __name__, str(library), str(device)],
+            [sys.executable, "-m", __name__, str(library), str(device), tiler],
             env=child_environment(),
             capture_output=True,
             text=True,
@@ -85,15 +94,14 @@ def _try_in_a_child(library: Path, device: torch.device) -> str | None:
     return lines[-1][:300] if lines else f"exit status {done.returncode}"
 
 
-def _try_here(library: Path, device: torch.device, marker: Path) -> str | None:
+def _try_here(library: Path, device: torch.device, tiler: str, marker: Path) -> str | None:
     """A failure may take this process with it, so the next start must not try again."""
     if marker.exists():
         return f"in an earlier start; delete {marker} to try again"
     with contextlib.suppress(OSError):
         marker.touch()
     try:
-        libraries.load(library)
-        compare_with_reference(device)
+        _try(library, device, tiler)
     except Exception as error:
         return describe(error)[:300]
     except KeyboardInterrupt:
@@ -103,8 +111,14 @@ def _try_here(library: Path, device: torch.device, marker: Path) -> str | None:
     return None
 
 
-def compare_with_reference(device: torch.device) -> None:
-    """Raise unless the loaded operators make the reference's puzzles of generated files."""
+def _try(library: Path, device: torch.device, tiler: str) -> None:
+    if tiler == "native":
+        libraries.load(library)
+    compare_with_reference(device, tiler)
+
+
+def compare_with_reference(device: torch.device, tiler: str = "native") -> None:
+    """Raise unless the tiler's graph makes the reference's puzzles of generated files."""
     table = np.asarray(Permutations.generate(8))
     jobs = [Job(0, 0, 0, False, np.array(indices)) for indices in _BATCHES]
     with tempfile.TemporaryDirectory(prefix="dali_jigsaw-") as folder:
@@ -113,18 +127,18 @@ def compare_with_reference(device: torch.device) -> None:
             planner = Planner(dataclasses.replace(_PUZZLE, normalize=how), table, 0)
             config = BackendConfig(source, planner, len(source), device, dtype, workers=2)
             on_cpu = dataclasses.replace(config, device=torch.device("cpu"))
-            with contextlib.closing(DaliBackend(config, "native", DecoderOptions())) as backend:
+            with contextlib.closing(DaliBackend(config, tiler, DecoderOptions())) as backend:
                 backend.start(itertools.cycle(jobs))
                 for job in jobs:
-                    _compare(backend.next(), reference_batch(on_cpu, job), how)
+                    _compare(backend.next(), reference_batch(on_cpu, job), how, tiler)
                 if backend.runner.rebuilds:  # Pillow has then covered for the graph
                     raise OperatorError("DALI's decoder failed on sound JPEGs")
 
 
-def _compare(found: Batch, expected: Batch, how: str) -> None:
+def _compare(found: Batch, expected: Batch, how: str, tiler: str) -> None:
     gaps = (found.tiles.cpu().float() - expected.tiles.float()).abs().flatten(1).mean(1)
     level = 1 if how == "none" else 1 / 30  # tiles deviate by about 30 levels or more
-    allowed = torch.from_numpy(found.job.indices % 2) * _MOST_JPEG_GAP * level
+    allowed = torch.from_numpy(found.job.indices % 2 | (tiler == "python")) * _MOST_GAP * level
     if found.failures or not (gaps <= allowed).all():
         raise OperatorError(
             f"its {found.tiles.dtype} tiles at normalize={how!r} are not the reference's"
@@ -144,5 +158,4 @@ def _write_files(folder: Path) -> Path:
 
 
 if __name__ == "__main__":
-    libraries.load(Path(sys.argv[1]))
-    compare_with_reference(torch.device(sys.argv[2]))
+    _try(Path(sys.argv[1]), torch.device(sys.argv[2]), sys.argv[3])
