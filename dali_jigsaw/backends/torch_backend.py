@@ -19,7 +19,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import psutil
 import torch
-from torch.utils.data import DataLoader, Dataset
+from torch.utils.data import DataLoader, Dataset, get_worker_info
 
 from .._system.devices import send
 from ..puzzle import tiler
@@ -27,8 +27,6 @@ from ..puzzle.plan import place_crops
 from ..reading import Reader, ReadRequest
 from ..schedule import Job
 from .base import BackendConfig, Batch
-
-_GROUP = 16  # crops cut at a time, so that they are still in the processor's cache
 
 
 class _Reply(NamedTuple):
@@ -50,17 +48,14 @@ class _TileMaker(Dataset[_Reply]):
         puzzle, count = self._planner.puzzle, len(request.job.indices)
         plan = self._planner.draw(request.job.epoch, request.job.indices)
         samples = self._reader.read(request, plan.crop_random_bits)
-        corners = place_crops(puzzle, plan, samples.sizes, samples.is_crop).corners.tolist()
+        crops = place_crops(puzzle, plan, samples.sizes, samples.is_crop).corners
+        corners = plan.tile_corners + crops[:, None, None]
         shape = count, puzzle.slots, 3, puzzle.tile, puzzle.tile
         tiles = torch.empty(shape, dtype=torch.uint8, device="cpu")
-        planes = np.empty((min(_GROUP, count), 3, puzzle.crop, puzzle.crop), np.uint8)
-        for first in range(0, count, _GROUP):
-            rows = slice(first, min(first + _GROUP, count))
-            crops = planes[: rows.stop - first].transpose(0, 2, 3, 1)
-            for row, crop in enumerate(crops, first):
-                y, x = corners[row]
-                crop[:] = samples.view(row)[y : y + puzzle.crop, x : x + puzzle.crop]
-            tiles[rows] = tiler.cut_by_plan(torch.from_numpy(crops), plan[rows], puzzle.tile)
+        if get_worker_info():  # left to the queue's thread, a lack of room would be a silent hang
+            tiles.share_memory_()
+        for row, out in enumerate(tiles.numpy()):
+            tiler.cut_one(samples.view(row), corners[row], plan.flip[row], plan.grey[row], out)
         affine = tiler.choose_affine(tiles, puzzle.normalize).contiguous().numpy()
         return _Reply(tiles, affine, plan.labels, samples.failures)
 

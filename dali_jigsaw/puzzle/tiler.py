@@ -1,14 +1,17 @@
-"""The reference tiler: batched torch operations on either device, which never make the host wait.
+"""The reference tiler: cut, grey, mirror and normalise.
 
-plugins/tile_math.h is its twin in C++. Sums are kept exact, so the two agree to the bit.
+On a CPU it works a puzzle at a time in NumPy, since torch's threads would spin on the cores that
+the decoders need. Elsewhere it is batched torch operations, which never make the host wait.
+plugins/tile_math.h is its twin in C++. Sums are kept exact, so all three agree to the bit.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import torch
+from numpy.lib.stride_tricks import sliding_window_view
 
 from .._system.devices import send
 from .definition import IMAGENET_MEAN, IMAGENET_STD
@@ -16,38 +19,51 @@ from .plan import Plan
 
 DTYPES = {"float32": torch.float32, "float16": torch.float16, "bfloat16": torch.bfloat16}
 
-# On a CPU, this many values at a time stay in the cache from one operation to the next.
-_CPU_CHUNK = 2**19
+_CHANNELS = np.arange(3)
 
 
 def dtype_name(dtype: torch.dtype) -> str:
     return str(dtype).removeprefix("torch.")
 
 
+def cut_one(
+    image: np.ndarray, corners: np.ndarray, flip: bool, grey: bool, out: np.ndarray
+) -> None:
+    """Cut uint8 [H, W, 3] into `out`, uint8 [slots, 3, tile, tile]."""
+    squares = sliding_window_view(image, out.shape[2:], axis=(0, 1))
+    tiles = squares[corners[..., 0], corners[..., 1], _CHANNELS]
+    if grey:
+        tiles = _grey(*tiles.astype(np.int32).swapaxes(0, 1))[:, None]
+    out[:] = tiles[..., ::-1] if flip else tiles
+
+
 def cut(
-    crops: torch.Tensor,
-    tile_corners: torch.Tensor,
-    flip: torch.Tensor,
-    grey: torch.Tensor,
-    tile: int,
+    crops: torch.Tensor, corners: torch.Tensor, flip: torch.Tensor, grey: torch.Tensor, tile: int
 ) -> torch.Tensor:
     """Cut uint8 crops [B, H, W, 3] into uint8 tiles [B, slots, 3, tile, tile]."""
     count, height, width, _ = crops.shape
+    if crops.is_cpu:
+        out = np.empty((*corners.shape[:3], tile, tile), np.uint8)
+        for row in zip(*(part.numpy() for part in (crops, corners, flip, grey)), out, strict=True):
+            cut_one(*row)
+        return torch.from_numpy(out)
+
     planes = crops.permute(0, 3, 1, 2).contiguous().view(-1)
     plane = torch.arange(count * 3, device=crops.device).view(count, 1, 3)
-    corners = (plane * height + tile_corners[..., 0]) * width + tile_corners[..., 1]
-    row_starts = corners[..., None] + torch.arange(tile, device=crops.device) * width
+    starts = (plane * height + corners[..., 0]) * width + corners[..., 1]
+    row_starts = starts[..., None] + torch.arange(tile, device=crops.device) * width
     # Every run of `tile` values is a row of this view, so one lookup copies whole rows.
     tiles = planes.unfold(0, tile, 1).index_select(0, row_starts.flatten())
     tiles = tiles.view(count, -1, 3, tile, tile)
-
-    tiles = _change_rows(tiles, grey, _to_grey)
-    return _change_rows(tiles, flip, lambda rows: rows.flip(-1))
+    # Every row is computed both ways: finding the chosen ones would make the host wait.
+    levels = _grey(*tiles.int().unbind(2)).to(torch.uint8).unsqueeze(2)
+    tiles = torch.where(grey.bool().view(-1, 1, 1, 1, 1), levels, tiles)
+    return torch.where(flip.bool().view(-1, 1, 1, 1, 1), tiles.flip(-1), tiles)
 
 
 def cut_by_plan(crops: torch.Tensor, plan: Plan, tile: int) -> torch.Tensor:
-    choices = (torch.from_numpy(array) for array in (plan.tile_corners, plan.flip, plan.grey))
-    corners, flip, grey = (send(choice, crops.device) for choice in choices)
+    choices = plan.tile_corners, plan.flip, plan.grey
+    corners, flip, grey = (send(torch.from_numpy(choice), crops.device) for choice in choices)
     return cut(crops, corners, flip, grey, tile)
 
 
@@ -59,7 +75,11 @@ def normalize(tiles: torch.Tensor, how: str, dtype: torch.dtype) -> torch.Tensor
 def choose_affine(tiles: torch.Tensor, how: str) -> torch.Tensor:
     """float32 [B, slots, 3, 2]: the mean to take from each tile's channel, and then its scale."""
     if how == "tile":
-        return torch.cat([_tile_affine(part) for part in _chunks(tiles, tiles)])
+        # A tensor: CUDA turns division by a number into a multiplication that rounds otherwise.
+        area = torch.full((), tiles[0, 0, 0].numel(), dtype=torch.float64, device=tiles.device)
+        mean, squares = (total / area for total in _sums(tiles))
+        scale = (squares - mean * mean).clamp_(min=1).sqrt_().reciprocal_()
+        return torch.stack([mean, scale], dim=-1).float()
     pairs = [(0.0, 1.0)] * 3
     if how == "imagenet":
         pairs = [(m * 255, 1 / (d * 255)) for m, d in zip(IMAGENET_MEAN, IMAGENET_STD, strict=True)]
@@ -71,7 +91,6 @@ def apply_affine(tiles: torch.Tensor, affine: torch.Tensor, dtype: torch.dtype) 
     mean, scale = affine[..., None, None].unbind(3)
     if not tiles.is_cpu:
         return (tiles - mean).mul_(scale).to(dtype)
-    # In NumPy, since torch's threads would spin on the cores that the decoders need.
     out = np.empty(tiles.shape, np.float32)
     levels, means, scales = tiles.numpy(), mean.numpy(), scale.numpy()
     for row, values in enumerate(out):
@@ -81,35 +100,21 @@ def apply_affine(tiles: torch.Tensor, affine: torch.Tensor, dtype: torch.dtype) 
     return torch.from_numpy(out).to(dtype)
 
 
-def _change_rows(
-    tiles: torch.Tensor, chosen: torch.Tensor, change: Callable[[torch.Tensor], torch.Tensor]
-) -> torch.Tensor:
-    if not tiles.is_cpu:  # finding the chosen rows would make the host wait for the device
-        return torch.where(chosen.bool().view(-1, 1, 1, 1, 1), change(tiles), tiles)
-    for rows in _chunks(torch.from_numpy(np.flatnonzero(chosen.numpy())), tiles):
-        tiles[rows] = change(tiles[rows])
-    return tiles
+def _grey(red: Any, green: Any, blue: Any) -> Any:
+    """BT.601 as Pillow rounds it, on 32-bit arrays or tensors."""
+    return (red * 19595 + green * 38470 + blue * 7471 + 32768) >> 16
 
 
-def _to_grey(tiles: torch.Tensor) -> torch.Tensor:
-    red, green, blue = tiles.int().unbind(2)
-    level = (red * 19595).add_(green, alpha=38470).add_(blue, alpha=7471).add_(32768) >> 16
-    return level.to(torch.uint8).unsqueeze(2)
-
-
-def _tile_affine(tiles: torch.Tensor) -> torch.Tensor:
+def _sums(tiles: torch.Tensor) -> torch.Tensor:
+    """float64 [2, B, slots, 3]: each tile channel's sum, and its sum of squares."""
     # A column's sum of squares is exact in float32 while it stays below 2**24.
-    values = tiles.to(torch.float32 if tiles.shape[-2] <= 256 else torch.float64)
-    # A tensor, since CUDA turns division by a number into a multiplication that rounds otherwise.
-    area = torch.full(
-        (), tiles.shape[-2] * tiles.shape[-1], dtype=torch.float64, device=tiles.device
-    )
-    mean = values.sum(-2).double().sum(-1) / area
-    variance = values.mul_(values).sum(-2).double().sum(-1) / area - mean * mean
-    return torch.stack([mean, variance.clamp_(min=1).sqrt_().reciprocal_()], dim=-1).float()
-
-
-def _chunks(rows: torch.Tensor, tiles: torch.Tensor) -> tuple[torch.Tensor, ...]:
-    if len(rows) == 0:
-        return ()
-    return rows.split(max(1, _CPU_CHUNK // tiles[0].numel())) if tiles.is_cpu else (rows,)
+    narrow = tiles.shape[-2] <= 256
+    if not tiles.is_cpu:
+        values = tiles.to(torch.float32 if narrow else torch.float64)
+        return torch.stack([values.sum(-2), values.square().sum(-2)]).double().sum(-1)
+    columns = np.empty((2, *tiles.shape[:3], tiles.shape[-1]))
+    for row, levels in enumerate(tiles.numpy()):
+        floats = levels.astype(np.float32 if narrow else np.float64)
+        columns[0, row] = np.einsum("scyx->scx", floats)
+        columns[1, row] = np.einsum("scyx,scyx->scx", floats, floats)
+    return torch.from_numpy(columns.sum(-1))

@@ -7,8 +7,10 @@ import ctypes
 import functools
 import mmap
 import os
+import time
 import warnings
 import weakref
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -21,7 +23,8 @@ from ..sources.files import read_extent
 from .decode import open_image, orientation
 from .samples import Encoded
 
-READ_THREADS = 32  # files in flight for a batch
+READ_THREADS = 32  # files in flight for a batch, once reads prove slow
+_SLOW = 5e-4  # seconds
 
 
 @functools.cache
@@ -101,7 +104,7 @@ class NativeBulkReader:
 
 
 class PythonBulkReader:
-    """A thread a file, for the torch backend and for machines with no compiler."""
+    """For the torch backend and for machines with no compiler."""
 
     def __init__(self, capacity: int, for_dali: bool) -> None:
         self._capacity, self._for_dali = capacity, for_dali
@@ -119,7 +122,10 @@ class PythonBulkReader:
     def read(self, extents: Extents) -> Encoded:
         paths = [extents.files[number] for number in extents.file_numbers]
         files = Encoded(len(paths))
-        files.lengths[:] = list(self._pool.map(_length, paths, extents.lengths.tolist()))
+
+        def measure(row: int) -> None:
+            with contextlib.suppress(OSError):
+                files.lengths[row] = os.path.getsize(paths[row])
 
         def read_one(row: int) -> None:
             with contextlib.suppress(OSError, ValueError):
@@ -127,13 +133,31 @@ class PythonBulkReader:
                 files.memory.append(data)
                 files.addresses[row] = np.frombuffer(data, np.uint8).ctypes.data
 
+        files.lengths[:] = extents.lengths.clip(0)
+        self._for_each(measure, np.flatnonzero(extents.lengths < 0))
         chosen = smallest_within(files.lengths, self._capacity) & (files.lengths > 0)
-        list(self._pool.map(read_one, np.flatnonzero(chosen).tolist()))
+        self._for_each(read_one, np.flatnonzero(chosen))
         self.check_headers(files)
         return files
 
     def close(self) -> None:
         self._pool.shutdown(cancel_futures=True)
+
+    def _for_each(self, work: Callable[[int], None], rows: np.ndarray) -> None:
+        """Reads from the page cache are quickest on one thread, so more join only if it is slow."""
+        left = iter(rows.tolist())
+
+        def while_quick() -> None:
+            slow_in_a_row = 0
+            for row in left:
+                start = time.perf_counter()
+                work(row)
+                slow_in_a_row = slow_in_a_row + 1 if time.perf_counter() - start > _SLOW else 0
+                if slow_in_a_row == 2:
+                    return
+
+        self._pool.submit(while_quick).result()
+        list(self._pool.map(work, left))
 
 
 def smallest_within(amounts: np.ndarray, budget: int) -> np.ndarray:
@@ -142,9 +166,3 @@ def smallest_within(amounts: np.ndarray, budget: int) -> np.ndarray:
     mask = np.empty(len(amounts), bool)
     mask[order] = np.cumsum(amounts[order]) <= budget
     return mask
-
-
-def _length(path: str, length: int) -> int:
-    with contextlib.suppress(OSError):
-        return length if length >= 0 else os.path.getsize(path)
-    return 0

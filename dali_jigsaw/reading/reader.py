@@ -137,7 +137,7 @@ class Reader:
     def _decode(self, index: int, sample: Sample, bits: np.ndarray) -> tuple[np.ndarray, bool]:
         """The sample's pixels, and whether they are the crop already."""
         if isinstance(sample, np.ndarray) and not self._filling and self._stays_raw(sample.shape):
-            return np.ascontiguousarray(sample), False
+            return sample, False
         with decoded(sample) as image:
             if self._cache and self._filling and not is_strip(image.size):
                 resized = resize_whole(image, self._puzzle)
@@ -145,12 +145,7 @@ class Reader:
                 return resized, False
             if self._stays_raw(image.size):
                 return np.asarray(image), False
-            crop = resized_crop(image, self._puzzle, bits)
-        if self._budget:
-            return np.asarray(crop), True
-        # Channel by channel, so that the reference tiler's planes are plain copies.
-        planes = np.frombuffer(b"".join(crop.tobytes("raw", band) for band in "RGB"), np.uint8)
-        return planes.reshape(3, *crop.size).transpose(1, 2, 0), True
+            return np.asarray(resized_crop(image, self._puzzle, bits)), True
 
     def _stays_raw(self, size: tuple[int, ...]) -> bool:
         small = size[0] * size[1] <= _MOST_RAW_PIXELS

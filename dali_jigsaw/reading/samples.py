@@ -42,17 +42,14 @@ class Samples:
         self.is_crop = np.zeros(count, bool)
         self.failures: dict[int, str] = {}
         self.memory: list[object] = []
-        self._arrays: dict[int, np.ndarray] = {}
 
     def put_pixels(self, row: int, pixels: np.ndarray, is_crop: bool) -> None:
-        """An array that is not contiguous has no address, and is reached only through `view`."""
-        self._arrays[row], self.sizes[row], self.is_crop[row] = pixels, pixels.shape[:2], is_crop
-        self.addresses[row] = pixels.ctypes.data if pixels.flags.c_contiguous else 0
+        self.memory.append(pixels := np.ascontiguousarray(pixels))
+        self.addresses[row], self.sizes[row] = pixels.ctypes.data, pixels.shape[:2]
+        self.is_crop[row] = is_crop
 
     def view(self, row: int) -> np.ndarray:
         """A JPEG's bytes, or pixels as [H, W, 3]."""
-        if row in self._arrays:
-            return self._arrays[row]
         shape = (self.jpeg_bytes[row],) if self.jpeg_bytes[row] else (*self.sizes[row], 3)
         return _view(self.memory, self.addresses[row], shape)
 

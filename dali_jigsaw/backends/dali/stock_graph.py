@@ -49,7 +49,7 @@ class StockGraph:
             sizes[row], resized[row], corners[row] = side, side, 0
         no_jpeg = TensorCPU(np.empty(0, np.uint8))
         no_pixels = TensorCPU(np.empty((0, 0, 3), np.uint8), "HWC")
-        samples.memory.append(arrays)
+        samples.memory.append([array for array in arrays if array.base is None])  # the new crops
         jpegs = [TensorCPU(array) if array.ndim == 1 else no_jpeg for array in arrays]
         pixels = [TensorCPU(array, "HWC") if array.ndim == 3 else no_pixels for array in arrays]
         return (
