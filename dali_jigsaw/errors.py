@@ -11,6 +11,10 @@ class UnreadableError(OSError):
     """A sample or shard cannot be read or decoded, or too many of them cannot."""
 
 
+class FatalReadError(UnreadableError):
+    """Reading cannot go on, and no sample is to blame, so skipping is no answer."""
+
+
 class OperatorError(RuntimeError):
     """The native operator cannot be built, or fails its check."""
 

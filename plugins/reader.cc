@@ -17,6 +17,7 @@ namespace {
 
 struct Request {
   int64_t name, offset, length;  // a position in `names`; a length of -1 is the whole file
+  int64_t size, modified, changed;  // what the file must still have; a size of -1 for no check
 };
 
 struct Result {
@@ -38,6 +39,14 @@ bool ReadFully(int file, uint8_t *out, int64_t size, int64_t offset) {
   return true;
 }
 
+bool IsUnchanged(int file, Request request) {
+  auto nanoseconds = [](timespec time) { return time.tv_sec * int64_t{1000000000} + time.tv_nsec; };
+  struct stat now;
+  return request.size < 0 ||
+         (fstat(file, &now) == 0 && now.st_size == request.size &&
+          nanoseconds(now.st_mtim) == request.modified && nanoseconds(now.st_ctim) == request.changed);
+}
+
 // A failure is not described here: Python reads that file again and reports what it meets.
 Result ReadOne(const char *path, Request request, Arena &arena) {
   Result result{};
@@ -47,7 +56,7 @@ Result ReadOne(const char *path, Request request, Arena &arena) {
   result.size = request.length >= 0 ? request.length : fstat(file, &status) == 0 ? status.st_size : 0;
   int64_t start = arena.used.fetch_add(result.size);
   if (result.size > 0 && start + result.size <= arena.capacity &&
-      ReadFully(file, arena.data + start, result.size, request.offset)) {
+      ReadFully(file, arena.data + start, result.size, request.offset) && IsUnchanged(file, request)) {
     jigsaw::Size size = jigsaw::CheckJpeg(arena.data + start, result.size);
     result = {reinterpret_cast<int64_t>(arena.data + start), result.size, size.height, size.width};
   }
@@ -80,6 +89,7 @@ extern "C" __attribute__((visibility("default"))) void jigsaw_read(
     int64_t i = next++;
     if (i >= count) return false;
     const char *name = names + requests[i].name;
+    *static_cast<volatile int64_t *>(&results[i].size) = -1;  // the watchdog names such files
     results[i] = ReadOne((name[0] == '/' ? name : root + std::string(name)).c_str(), requests[i], arena);
     return true;
   };

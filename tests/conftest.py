@@ -16,7 +16,7 @@ def private_cache_folder(tmp_path_factory):
     base = tmp_path_factory.getbasetemp()
     with pytest.MonkeyPatch.context() as patch:
         shared = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
-        patch.setenv("XDG_CACHE_HOME", str(shared / "cache"))
+        patch.setenv("XDG_CACHE_HOME", os.environ.get("TEST_CACHE") or str(shared / "cache"))
         # Tests run side by side, and idle OpenMP threads would spin on each other's cores.
         patch.setenv("OMP_NUM_THREADS", "1")
         torch.set_num_threads(1)
@@ -64,3 +64,10 @@ def make_loader(photos):
     yield make
     for loader in made:
         loader.close()
+
+
+@pytest.fixture
+def workplace(tmp_path, monkeypatch):
+    write_photos(tmp_path / "photos" / "cat", 11)
+    monkeypatch.chdir(tmp_path)
+    return tmp_path

@@ -7,10 +7,14 @@ import ctypes
 import math
 import os
 import platform
+import sys
 from pathlib import Path
 
 import psutil
 import torch
+
+if sys.platform != "win32":
+    import resource
 
 _CGROUPS = Path("/sys/fs/cgroup")
 _MEMBERSHIP = Path("/proc/self/cgroup")
@@ -69,6 +73,24 @@ def child_environment() -> dict[str, str]:
     """For a Python child that must import this same copy of the package."""
     path = [str(Path(__file__).resolve().parents[2]), os.environ.get("PYTHONPATH", "")]
     return {**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, path))}
+
+
+def number_from_environment(*names: str, default: int) -> int:
+    """The first of these variables that holds a whole number."""
+    texts = (os.environ.get(name, "") for name in names)
+    return next((int(text) for text in texts if text.isdecimal()), default)
+
+
+def spare_descriptors() -> int:
+    """How many more files this process may have open."""
+    if sys.platform == "win32":
+        return 512
+    limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+    if limit == resource.RLIM_INFINITY:
+        return sys.maxsize
+    with contextlib.suppress(OSError):  # counting them takes one
+        return limit - psutil.Process().num_fds()
+    return 0
 
 
 def _cgroup_folders(controller: str) -> list[Path]:

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import contextlib
 import os
+import tempfile
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO
 
 from filelock import FileLock, Timeout
+
+from ..errors import describe
 
 PathLike = str | os.PathLike[str]
 
@@ -38,6 +41,30 @@ def write_atomically(path: PathLike) -> Iterator[IO[bytes]]:
     finally:
         with contextlib.suppress(OSError):
             partial.unlink()
+
+
+@contextlib.contextmanager
+def temporary_folder(fill: Callable[[Path], object] | None = None) -> Iterator[Path]:
+    """A new folder, with whatever `fill` writes in it."""
+    with contextlib.ExitStack() as stack:
+        with explaining_temporary_files():
+            folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="dali_jigsaw-")))
+            if fill:
+                fill(folder)
+        yield folder
+
+
+@contextlib.contextmanager
+def explaining_temporary_files() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno is None:
+            raise
+        raise OSError(
+            f"Cannot write in the temporary folder {tempfile.tempdir or ''} ({describe(error)}); "
+            "make room there, or set TMPDIR to another folder."
+        ) from error
 
 
 @contextlib.contextmanager

@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import codecs
+import io
 from collections.abc import Iterator
 from pathlib import Path
+
+from .retries import open_retrying
 
 _MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
@@ -20,10 +23,10 @@ def numbered_lines(path: Path) -> Iterator[tuple[int, str]]:
 
     Bytes that are not UTF-8 come through as surrogates, as they do in file names.
     """
-    with open(path, "rb") as file:
+    with open_retrying(path, watched=False) as file:
         encoding = _encoding(file.read(4096))
     errors = "surrogateescape" if encoding == "utf-8" else "replace"
-    with open(path, encoding=encoding, errors=errors) as text:
+    with io.TextIOWrapper(open_retrying(path, watched=False), encoding, errors) as text:
         for number, line in enumerate(text, 1):
             line = line.strip(_PADDING)
             if line.strip(' \t,;|"') and not (number == 1 and line.lstrip('"').startswith("sep=")):

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-import os
+import io
+import zipfile
 from typing import Any
 
 import torch
 
+from .retries import is_file, is_shortage, open_retrying
 from .storage import PathLike, write_atomically
 
 FORMAT_VERSIONS = {"checkpoint": 1, "export": 1}
@@ -14,6 +16,10 @@ _MADE_BY = {
     "checkpoint": "`dali-jigsaw train` writes as last.pt",
     "export": "`dali-jigsaw export` writes",
 }
+
+
+class DamagedFileError(ValueError):
+    pass
 
 
 def write_torch_file(path: PathLike, kind: str, content: dict[str, Any]) -> None:
@@ -30,14 +36,20 @@ def write_torch_file(path: PathLike, kind: str, content: dict[str, Any]) -> None
 def read_torch_file(path: PathLike, *kinds: str) -> dict[str, Any]:
     """The content of a file that is one of `kinds`."""
     wanted = f"give the file that {' or that '.join(_MADE_BY[kind] for kind in kinds)}"
-    if not os.path.isfile(path):
+    if not is_file(path):
         raise FileNotFoundError(f"There is no file {path}; {wanted}.")
+    with open_retrying(path) as stored:  # whole and first, so that a failed read is not "damage"
+        file = io.BytesIO(b"".join(iter(lambda: stored.read(2**24), b"")))
     try:
-        content = torch.load(path, map_location="cpu", weights_only=True)
-    except PermissionError:
-        raise
+        with zipfile.ZipFile(file) as archive:  # torch.load ignores the archive's checksums
+            if archive.testzip() is not None:
+                raise ValueError("a checksum is wrong")
+        file.seek(0)
+        content = torch.load(file, map_location="cpu", weights_only=True)
     except Exception as error:
-        raise ValueError(
+        if is_shortage(error):
+            raise
+        raise DamagedFileError(
             f"{path} is damaged, or holds more than tensors and plain values; {wanted}."
         ) from error
     found = str(content.get("format")) if isinstance(content, dict) else ""

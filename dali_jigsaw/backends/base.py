@@ -20,7 +20,7 @@ from .._system.options import (
 )
 from ..errors import whole_number
 from ..puzzle.plan import Planner
-from ..reading import DecodeBudget, Reader
+from ..reading import DecodeBudget, Reader, ReadReport
 from ..reading.cache import MemoryCache
 from ..schedule import Job
 from ..sources import Source
@@ -86,17 +86,17 @@ class BackendConfig:
     cache: MemoryCache | None = None
 
     def make_reader(self, budget: DecodeBudget | None = None) -> Reader:
-        return Reader(self.source, self.planner.puzzle, self.cache, self.workers, budget)
+        return Reader(self.source, self.planner, self.cache, self.workers, budget)
 
 
 @dataclass(frozen=True)
 class Batch:
-    """One row for each of the job's indices. Rows in `failures` hold filler, and it says why."""
+    """One row for each of the job's indices. Those that `report` lists as failed hold filler."""
 
     job: Job
     tiles: torch.Tensor
     labels: torch.Tensor
-    failures: dict[int, str]
+    report: ReadReport
 
 
 class Backend(Protocol):
@@ -106,3 +106,6 @@ class Backend(Protocol):
     def next(self) -> Batch: ...
 
     def close(self) -> None: ...
+
+    def disown(self) -> None:
+        """In a forked child: see that nothing here will ever touch what is the parent's."""

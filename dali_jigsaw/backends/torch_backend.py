@@ -9,6 +9,7 @@ import multiprocessing
 import os
 import signal
 import threading
+import time
 import traceback
 import warnings
 from collections import deque
@@ -22,9 +23,11 @@ import torch
 from torch.utils.data import DataLoader, Dataset, get_worker_info
 
 from .._system.devices import send
+from .._system.storage import temporary_folder
+from ..errors import describe
 from ..puzzle import tiler
 from ..puzzle.plan import place_crops
-from ..reading import Reader, ReadRequest
+from ..reading import Reader, ReadReport, ReadRequest
 from ..schedule import Job
 from .base import BackendConfig, Batch
 
@@ -35,7 +38,7 @@ class _Reply(NamedTuple):
     tiles: torch.Tensor
     affine: np.ndarray
     labels: np.ndarray
-    failures: dict[int, str]
+    report: ReadReport
 
 
 class _TileMaker(Dataset[_Reply]):
@@ -53,17 +56,27 @@ class _TileMaker(Dataset[_Reply]):
         shape = count, puzzle.slots, 3, puzzle.tile, puzzle.tile
         tiles = torch.empty(shape, dtype=torch.uint8, device="cpu")
         if get_worker_info():  # left to the queue's thread, a lack of room would be a silent hang
-            tiles.share_memory_()
+            _share(tiles)
         for row, out in enumerate(tiles.numpy()):
             tiler.cut_one(samples.view(row), corners[row], plan.flip[row], plan.grey[row], out)
         affine = tiler.choose_affine(tiles, puzzle.normalize).contiguous().numpy()
-        return _Reply(tiles, affine, plan.labels, samples.failures)
+        return _Reply(tiles, affine, plan.labels, samples.report)
+
+
+def _share(tiles: torch.Tensor) -> None:
+    try:
+        tiles.share_memory_()
+    except RuntimeError as error:
+        raise OSError(
+            f"A worker has no shared memory for its batch ({describe(error)[-100:]}); make room in "
+            "/dev/shm (docker run --shm-size), or lower num_workers or batch_size."
+        ) from None
 
 
 def _make_batch(config: BackendConfig, job: Job, reply: _Reply) -> Batch:
     tiles, affine = (send(t, config.device) for t in (reply.tiles, torch.from_numpy(reply.affine)))
     tiles = tiler.apply_affine(tiles, affine, config.dtype)
-    return Batch(job, tiles, torch.from_numpy(reply.labels), reply.failures)
+    return Batch(job, tiles, torch.from_numpy(reply.labels), reply.report)
 
 
 def reference_batch(config: BackendConfig, job: Job) -> Batch:
@@ -133,15 +146,21 @@ class TorchBackend:
 
     def close(self) -> None:
         atexit.unregister(self.close)
-        self._replies = None  # the one public way to stop a DataLoader's workers
         listener, sender = self._stop_signal
         if not sender.closed:
-            sender.send_bytes(b"")  # for those that were too busy to stop
+            sender.send_bytes(b"")  # for workers that are too busy to stop, or stuck in a read
+        self._replies = None  # the one public way to stop a DataLoader's workers
         listener.close()
         sender.close()
         self._reader.close()
 
+    def disown(self) -> None:
+        atexit.unregister(self.close)
+
     def _start_workers(self) -> Iterator[_Reply]:
+        if self._config.workers:  # each makes a socket there, and would fail in silence
+            with temporary_folder():
+                pass
         # The thread that pins memory takes the current device, which must be this rank's.
         device = self._config.device
         with torch.cuda.device(device) if device.type == "cuda" else contextlib.nullcontext():
@@ -168,5 +187,6 @@ def _exit_with_the_parent(stop_signal: Connection) -> None:
         parent = psutil.Process(getattr(multiprocessing.parent_process(), "pid", None))
         while parent.is_running() and parent.status() != psutil.STATUS_ZOMBIE:
             if stop_signal.poll(1):
+                time.sleep(1)  # time for DataLoader's own, orderly way
                 break
     os._exit(0)

@@ -5,12 +5,11 @@ from __future__ import annotations
 import argparse
 import contextlib
 import dataclasses
-import tempfile
 from collections.abc import Iterable, Iterator
-from pathlib import Path
 from typing import Any
 
 from .._system.machine import usable_cores
+from .._system.storage import temporary_folder
 from ..loader.options import FLAGGED
 from ..puzzle import NORMALIZATIONS, Puzzle
 from ..sources import DEFAULT_SHARD_BYTES, Source, open_source
@@ -58,8 +57,12 @@ def add_loader_flags(group: Any, names: Iterable[str], **more: Any) -> None:
     for name in names:
         default, flag = FLAGGED[name].default, FLAGGED[name].metadata["flag"]
         shown = default is not None and "default" not in flag.help
+        spelled = f"--{name.replace('_', '-')}"
+        if flag.type is bool:
+            group.add_argument(spelled, action="store_true", default=None, help=flag.help)
+            continue
         group.add_argument(
-            f"--{name.replace('_', '-')}",
+            spelled,
             type=flag.type,
             choices=flag.choices,
             metavar=flag.metavar or {int: "N", float: "X"}.get(flag.type),
@@ -85,5 +88,5 @@ def data_or_scenes(data: str | None, count: int, size: tuple[int, int]) -> Itera
     if data is not None:
         yield open_source(data)
         return
-    with tempfile.TemporaryDirectory(prefix="dali_jigsaw-") as folder:
-        yield open_source(write_scenes(Path(folder), range(2000, 2000 + count), size))
+    with temporary_folder(lambda at: write_scenes(at, range(2000, 2000 + count), size)) as folder:
+        yield open_source(folder)

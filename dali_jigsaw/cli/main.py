@@ -29,6 +29,7 @@ _MISTAKES = (
     ValueError,
     ImportError,
     ArithmeticError,
+    MemoryError,
     OperatorError,
     torch.OutOfMemoryError,
 )
@@ -71,7 +72,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except _MISTAKES as error:
         if os.environ.get("DALI_JIGSAW_TRACEBACK"):
             raise
-        message = str(error)
+        message = str(error) or type(error).__name__
         if isinstance(error, OSError) and error.filename and error.strerror:
             message = f"{error.filename}: {error.strerror}"
         _report(f"error: {message}")

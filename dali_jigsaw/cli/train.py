@@ -1,6 +1,6 @@
 """Pretrain the Context Free Network on jigsaw puzzles.
 
-Under torchrun it uses every process, with no further flags.
+Under torchrun it uses every process, with no further flags; under srun, pass --slurm.
 """
 
 from __future__ import annotations
@@ -42,6 +42,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--resume",
         action="store_true",
         help="continue the run in --out, or start it if there is none",
+    )
+    parser.add_argument(
+        "--slurm", action="store_true", help="under srun, train on all its tasks together"
     )
     add(
         parser,
@@ -85,5 +88,7 @@ def run(options: argparse.Namespace) -> int:
         if not given[name]:
             raise ValueError(f"The path given for {name} is empty; is a shell variable unset?")
         given[name] = os.path.abspath(os.path.expanduser(given[name]))
-    stopped_by = train({**given, "puzzle": given_puzzle(options)}, options.out, options.resume)
+    stopped_by = train(
+        {**given, "puzzle": given_puzzle(options)}, options.out, options.resume, options.slurm
+    )
     return 128 + stopped_by if stopped_by else 0

@@ -5,7 +5,7 @@ from __future__ import annotations
 import warnings
 
 from ..backends import Batch
-from ..errors import UnreadableError
+from ..errors import FatalReadError, UnreadableError
 from ..sources import Source
 
 DEFAULT_SHARE = 0.1
@@ -40,11 +40,13 @@ class BadSamples:
 
     def check(self, batch: Batch, world_size: int) -> None:
         """Raise, or note the batch's failures."""
+        if batch.report.fatal:
+            raise FatalReadError(batch.report.fatal)
         if batch.job.epoch != self._epoch:
             self._epoch, self._in_epoch = batch.job.epoch, set()
         size = len(self._source)
         allowed = self._allowed(size, world_size, _FEW_SAMPLES)
-        for row, cause in sorted(batch.failures.items()):
+        for row, cause in sorted(batch.report.failures.items()):
             index = int(batch.job.indices[row])
             self._report(self._source.name(index), cause, "Skipping")
             self._in_epoch.add(index)

@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import atexit
+import ctypes
 import dataclasses
+import os
 import threading
+import weakref
 from collections.abc import Callable
 from multiprocessing.util import Finalize
 
@@ -12,7 +15,7 @@ import numpy as np
 
 from ..backends import Backend, BackendConfig, Batch
 from ..backends.torch_backend import reference_batch
-from ..errors import UnreadableError
+from ..errors import FatalReadError, UnreadableError
 from ..schedule import Job, Schedule
 
 _MOST_STAND_IN_TRIES = 1000
@@ -32,6 +35,12 @@ class BatchStream:
         self._backend: Backend | None = None
         self._head: tuple[int, int] | None = None  # what the backend will give next
         self._held: Batch | None = None
+        self.device, self.ranks = (
+            config.device,
+            (schedule.dealing.rank, schedule.dealing.world_size),
+        )
+        self.is_parents = False  # true in a forked child, which must leave it alone
+        _streams.add(self)
 
     def take(self, epoch: int, position: int) -> Batch:
         held, self._held = self._held, None
@@ -61,7 +70,9 @@ class BatchStream:
             batch = reference_batch(
                 self._config, dataclasses.replace(job, indices=indices, shards=())
             )
-            if not batch.failures:
+            if batch.report.fatal:
+                raise FatalReadError(batch.report.fatal)
+            if not batch.report.failures:
                 return batch
         name = self._config.source.name(int(job.indices[0]))
         raise UnreadableError(
@@ -73,10 +84,30 @@ class BatchStream:
         if self._config.cache:
             self._config.cache.close()
 
+    def disown(self) -> None:
+        self.is_parents = True
+        if self._backend:
+            self._backend.disown()
+        # Its destructors would stop the parent's workers, or wait for threads that are not here.
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
+
     def _stop(self) -> None:
         backend, self._backend, self._head, self._held = self._backend, None, None, None
         if backend:
             backend.close()
+
+
+_streams: weakref.WeakSet[BatchStream] = weakref.WeakSet()
+
+
+def _disown_all() -> None:
+    for stream in list(_streams):
+        stream.disown()
+    _streams.clear()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_disown_all)
 
 
 def close_with(owner: object, stream: BatchStream) -> Callable[[], object]:

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import functools
-import os
-import uuid
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
@@ -13,7 +11,6 @@ import numpy as np
 import torch
 
 from .._system.devices import send
-from .._system.machine import free_memory
 from .._system.options import takes_fields_of
 from ..backends import GET_DALI, Backend, BackendConfig, Batch, DecoderOptions, why_no_dali
 from ..backends.torch_backend import TorchBackend
@@ -22,17 +19,29 @@ from ..permutations import resolve_permutations
 from ..puzzle import Puzzle
 from ..puzzle.philox import MAX_EPOCH
 from ..puzzle.plan import Planner
-from ..reading import cache as memory_cache
 from ..schedule import GlobalSchedule, Schedule, WindowedSchedule
 from ..schedule.dealing import Dealing
 from ..sources import ShardSource, open_source
+from ..sources.datasets import DatasetSource
 from . import placement, state
+from .agreement import check_ranks_agree
 from .bad_samples import BadSamples
 from .batches import BatchStream, close_with
+from .caching import open_cache
 from .cursor import Cursor
 from .options import BACKENDS, TILERS, LoaderOptions
 
 __all__ = ["BACKENDS", "TILERS", "JigsawLoader"]
+
+_RANDOM_ON_DALI = (
+    "The dataset is random: one index gives different images. The DALI backend cannot replay its "
+    'draws, so a seed or a resumed run will not give the same ones. Pass backend="torch", or leave '
+    "augmentation to the Puzzle."
+)
+_RANDOM_WITH_A_CACHE = (
+    'The dataset is random, so cache="memory" does not keep its images: every epoch would get the '
+    "first one's draws. Leave augmentation to the Puzzle to have them cached."
+)
 
 
 class JigsawLoader:
@@ -49,7 +58,7 @@ class JigsawLoader:
         fixed: Replay one epoch at every `iter`, whatever `set_epoch` says: for validation.
         device: By default this rank's GPU if there is one, else the CPU.
         num_workers: DALI threads or DataLoader workers; by default this rank's share of the cores.
-        rank, world_size: By default from torch.distributed or torchrun, at first use.
+        rank, world_size: By default from torch.distributed, or else from the launcher.
         tiler: For DALI: "native", "python", or "auto" for native where it can be built.
         cache: "memory" keeps resized images, once for a host, up to `cache_bytes` (by default
             half of the free memory).
@@ -73,17 +82,17 @@ class JigsawLoader:
         self.return_indices = options.return_indices
         self.repeated = 0  # samples yielded a second time, to keep this rank in step
 
-        self._device = placement.parse_device(options.device)
-        self._given_ranks = options.rank, options.world_size
-        if None not in self._given_ranks:
-            placement.resolve_ranks(*self._given_ranks)
-        self.backend = _choose_backend(options.backend, self._device)
+        device = placement.parse_device(options.device)
+        self._placement = placement.Placement(options.rank, options.world_size, device)
+        self.backend = _choose_backend(options.backend, device)
         self.dataset = open_source(source, options.max_shard_bytes)
         self.permutations = resolve_permutations(options.permutations, self.puzzle.grid)
         self._planner = Planner(self.puzzle, np.asarray(self.permutations), self.seed)
         self._bad = BadSamples(self.dataset, options.on_error, options.max_bad_share)
         self._cursor = Cursor(self.fixed)
-        self._ranks: tuple[int, int] | None = None
+        self._agreed = False  # with the other ranks, on what an epoch is
+        self._dealt_to = 1  # the world size in which the cursor reached its position
+        self._warned: set[str] = set()
         self._stream: BatchStream | None = None
         self._close: Callable[[], object] | None = None
 
@@ -93,18 +102,23 @@ class JigsawLoader:
         return self._cursor.epoch
 
     @property
+    def position(self) -> int:
+        """How many of that epoch's samples have been delivered, over all ranks."""
+        return self._cursor.position
+
+    @property
     def rank(self) -> int:
-        return (self._ranks or placement.resolve_ranks(*self._given_ranks))[0]
+        return self._placement.ranks[0]
 
     @property
     def world_size(self) -> int:
-        return (self._ranks or placement.resolve_ranks(*self._given_ranks))[1]
+        return self._placement.ranks[1]
 
-    @functools.cached_property
+    @property
     def device(self) -> torch.device:
-        return placement.resolve_device(self._device)
+        return self._placement.device
 
-    @functools.cached_property
+    @property
     def tiler(self) -> str | None:
         """The tiler in use, or None on the torch backend. Asking may compile the operator."""
         if self.backend == "torch":
@@ -129,9 +143,9 @@ class JigsawLoader:
         return self
 
     @property
-    def batch_sampler(self) -> None:
+    def batch_sampler(self) -> _NoBatchSampler:
         """Lightning asks this of whatever has a `sampler`."""
-        return None
+        return _NoBatchSampler()
 
     def __len__(self) -> int:
         """The batches in a whole epoch, which is the same on every rank."""
@@ -169,6 +183,7 @@ class JigsawLoader:
         epoch, position = state.read_position(state_dict, self._description())
         self._schedule().dealing.count(position)
         self._cursor.move_to(epoch, position)
+        self._dealt_to = self.world_size
 
     def close(self) -> None:
         """Stop all workers and threads, and leave the cache. Iterating again restarts them."""
@@ -184,8 +199,7 @@ class JigsawLoader:
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy, as sent to a spawned process, works out its own rank and device."""
-        kept = {k: v for k, v in self.__dict__.items() if k not in ("device", "tiler")}
-        return {**kept, "_ranks": None, "_stream": None, "_close": None}
+        return {**self.__dict__, "_stream": None, "_close": None}
 
     def _iterate(self) -> Iterator[tuple[torch.Tensor, ...]]:
         iterator_id, epoch, position = self._cursor.begin()
@@ -193,7 +207,10 @@ class JigsawLoader:
         if last:  # with drop_last, a state from a smaller batch size may leave no whole batch
             self._cursor.advance(iterator_id, position, last)
         while not last:
-            batch = self._running().take(epoch, position)
+            stream = self._running()
+            if position and self.dataset.windowed:
+                state.require_same("world_size", self._dealt_to, stream.ranks[1])
+            batch, self._dealt_to = stream.take(epoch, position), stream.ranks[1]
             items = self._deliver(batch, counted=True)
             position, last = batch.job.end, batch.job.last
             self._cursor.advance(iterator_id, position, last)
@@ -203,9 +220,11 @@ class JigsawLoader:
 
     def _deliver(self, batch: Batch, counted: bool) -> tuple[torch.Tensor, ...] | None:
         """The batch without its bad samples; None if it has no others and can be passed over."""
-        if batch.failures:
+        if batch.report.random and self._options.cache:
+            self._warn_once(_RANDOM_WITH_A_CACHE)
+        if batch.report.failures:
             self._bad.check(batch, self.world_size)
-        if len(batch.failures) == len(batch.labels):
+        if len(batch.report.failures) == len(batch.labels):
             if self.world_size == 1:
                 return None
             batch = self._running().stand_in(batch.job)  # or the other ranks would wait for good
@@ -213,8 +232,8 @@ class JigsawLoader:
         items = [batch.tiles, batch.labels]
         if self.return_indices:
             items.append(torch.tensor(batch.job.indices, dtype=torch.int64))
-        if batch.failures:
-            good = [row for row in range(len(batch.labels)) if row not in batch.failures]
+        if failures := batch.report.failures:
+            good = [row for row in range(len(batch.labels)) if row not in failures]
             items = [item[good] for item in items]
         return tuple(send(item, self.device) for item in items)
 
@@ -234,13 +253,41 @@ class JigsawLoader:
     def _description(self) -> dict[str, Any]:
         return state.describe_run(self._resume_fingerprint, self._planner, self._schedule())
 
+    def _description_for_ranks(self) -> dict[str, Any]:
+        source, dealing = self.dataset, self._schedule().dealing
+        # A dataset is left untouched: one that opens a file at first use must not do so before
+        # workers are forked, which would then share it.
+        is_dataset = isinstance(source, DatasetSource)
+        data = {"names": "dataset", "probes": []} if is_dataset else self._resume_fingerprint
+        settings = {
+            "seed": self.seed,
+            "batch_size": dealing.batch_size,
+            "drop_last": self.drop_last,
+        }
+        return {
+            "data": {"samples": len(source), **data},
+            "settings": settings,
+            "first": source.name(0),
+            "damage": ", ".join(list(source.damage)[:3]),
+        }
+
     def _running(self) -> BatchStream:
-        if self._stream is not None:
-            return self._stream
-        if self._ranks is None:
-            ranks = placement.resolve_ranks(*self._given_ranks)
-            placement.check_seeds_agree(*ranks, self.seed, f"{len(self.dataset)}-{self.fixed}")
-            self._ranks = ranks
+        """The stream, started anew in a forked child and after a process group has appeared."""
+        if self._placement.settle():
+            self._agreed = False
+        ranks, stream = self._placement.ranks, self._stream
+        if not self._agreed:
+            check_ranks_agree(ranks, f"{self.fixed}-{self.shuffle}", self._description_for_ranks)
+            self._agreed = True
+        if (
+            stream
+            and not stream.is_parents
+            and (stream.ranks, stream.device) == (ranks, self.device)
+        ):
+            return stream
+        self.close()
+        if self.backend == "dali" and self.dataset.is_random:
+            self._warn_once(_RANDOM_ON_DALI)
         make_backend: Callable[[BackendConfig], Backend]
         if self.tiler is None:
             make_backend = functools.partial(
@@ -252,6 +299,9 @@ class JigsawLoader:
             make_backend = functools.partial(
                 DaliBackend, tiler=self.tiler, options=self._options.decoder or DecoderOptions()
             )
+        cache = None
+        if self._options.cache:
+            cache = open_cache(self.dataset, self.puzzle.resize, self._options.cache_bytes)
         config = BackendConfig(
             source=self.dataset,
             planner=self._planner,
@@ -259,26 +309,31 @@ class JigsawLoader:
             device=self.device,
             dtype=self.dtype,
             workers=self.num_workers,
-            cache=self._open_cache(),
+            cache=cache,
         )
         self._stream = BatchStream(config, self._schedule(), make_backend)
         self._close = close_with(self, self._stream)
         return self._stream
 
-    def _open_cache(self) -> memory_cache.MemoryCache | None:
-        if self._options.cache is None:
-            return None
-        if not memory_cache.SUPPORTED:
-            warnings.warn('cache="memory" needs Linux, so every epoch will decode.', stacklevel=2)
-            return None
-        key = self.dataset.cache_key()
-        if key is None:  # only the ranks of one job are known to have the same dataset
-            key = uuid.uuid4().hex
-            if self.world_size > 1 and self._resume_fingerprint["probes"]:
-                key = repr((os.environ.get("MASTER_PORT"), os.getppid(), self._resume_fingerprint))
-        given = self._options.cache_bytes
-        budget = free_memory() // 2 if given is None else given
-        return memory_cache.MemoryCache(f"{self.puzzle.resize} {key}", len(self.dataset), budget)
+    def _warn_once(self, message: str) -> None:
+        if message not in self._warned:
+            self._warned.add(message)
+            warnings.warn(message, stacklevel=2)
+
+
+class _NoBatchSampler:
+    """accelerate's skip_first_batches would rebuild the loader as a DataLoader around this."""
+
+    def __bool__(self) -> bool:
+        return False
+
+    def __iter__(self) -> Iterator[list[int]]:
+        raise TypeError(
+            "A JigsawLoader has no batch sampler, so skip_first_batches cannot wrap it. It resumes "
+            "by itself: use accelerator.register_for_checkpointing(loader), or load_state_dict."
+        )
+
+    __len__ = __iter__
 
 
 def _choose_backend(asked: str, device: torch.device | None) -> str:

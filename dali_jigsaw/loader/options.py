@@ -66,7 +66,7 @@ class LoaderOptions:
     seed: int = option(0, whole(0, MAX_SEED))
     fixed: bool = option(False, truth)
     shuffle: bool = option(True, truth)
-    drop_last: bool = option(False, truth)
+    drop_last: bool = option(False, truth, Flag("leave out an epoch's last, short batch", bool))
     device: torch.device | str | int | None = option(
         None,
         flag=Flag("cpu, cuda or cuda:N (default: this rank's GPU, if there is one)"),

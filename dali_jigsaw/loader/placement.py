@@ -2,18 +2,61 @@
 
 from __future__ import annotations
 
+import functools
 import os
-import time
 import warnings
+from typing import Any
 
 import torch
 import torch.distributed as dist
 
-from .._system.machine import usable_cores
+from .._system import slurm
+from .._system.machine import number_from_environment, usable_cores
 from ..native import driver
 
 _MOST_DEFAULT_WORKERS = {"dali": 32, "torch": 16}  # each torch worker holds two batches
-_SECONDS_FOR_OTHER_RANKS = 10.0
+
+
+class Placement:
+    """A loader's ranks and device. They settle at its first batch, and then change only in another
+    process, or when a process group appears: Lightning forms one long after a script's `peek()`."""
+
+    def __init__(self, rank: int | None, world_size: int | None, device: torch.device | None):
+        self._given = rank, world_size, device
+        self._process, self._group = os.getpid(), _group_identity()
+        self._ranks: tuple[int, int] | None = None
+        self._device: torch.device | None = None
+        if rank is not None and world_size is not None:
+            resolve_ranks(rank, world_size)
+
+    @property
+    def ranks(self) -> tuple[int, int]:
+        self._follow()
+        return self._ranks or resolve_ranks(*self._given[:2])
+
+    @property
+    def device(self) -> torch.device:
+        self._follow()
+        self._device = self._device or resolve_device(self._given[2])
+        return self._device
+
+    def settle(self) -> bool:
+        """Returns whether the ranks were not settled yet."""
+        self._follow()
+        if self._ranks:
+            return False
+        self._ranks = self.ranks
+        if self._given[1] is None and self._ranks[1] == 1 and slurm.task_count() > 1:
+            _warn_of_independent_tasks()
+        return True
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Placement, self._given
+
+    def _follow(self) -> None:
+        process, group = os.getpid(), _group_identity()
+        if process != self._process or group not in (None, self._group):
+            self._process, self._group, self._ranks, self._device = process, group, None, None
 
 
 def in_group() -> bool:
@@ -26,12 +69,29 @@ def resolve_ranks(rank: int | None, world_size: int | None) -> tuple[int, int]:
     if in_group():
         found = dist.get_rank(), dist.get_world_size()
     else:
-        found = _from_environment("RANK", 0), _from_environment("WORLD_SIZE", 1)
+        size = number_from_environment("WORLD_SIZE", default=1)
+        # Lightning's launcher sets no RANK, but only these two.
+        node, local = (number_from_environment(n, default=0) for n in ("NODE_RANK", "LOCAL_RANK"))
+        launched = node * ranks_on_this_host() + local if size > 1 else 0
+        found = number_from_environment("RANK", default=launched), size
     world_size = found[1] if world_size is None else world_size
     rank = found[0] if rank is None else rank
     if not 0 <= rank < world_size:
         raise ValueError(f"rank={rank} does not exist in world_size={world_size}; pass both.")
     return rank, world_size
+
+
+def ranks_on_this_host() -> int:
+    """torchrun says. Other launchers give a local rank, and the count is then one that fits it:
+    one rank for each GPU, or else the most that this host can have."""
+    if "LOCAL_WORLD_SIZE" in os.environ or "LOCAL_RANK" not in os.environ:
+        return max(1, number_from_environment("LOCAL_WORLD_SIZE", default=1))
+    size = dist.get_world_size() if in_group() else number_from_environment("WORLD_SIZE", default=1)
+    node, local = (number_from_environment(n, default=0) for n in ("NODE_RANK", "LOCAL_RANK"))
+    fitting = [n for n in range(local + 1, size // (node + 1) + 1) if size % n == 0]
+    if in_group():
+        fitting = [n for n in fitting if dist.get_rank() % n == local]
+    return next((n for n in fitting if n == torch.cuda.device_count()), max(fitting, default=1))
 
 
 def parse_device(device: torch.device | str | int | None) -> torch.device | None:
@@ -71,39 +131,27 @@ def resolve_device(device: torch.device | None) -> torch.device:
         return device
     # A device that the script has chosen wins; 0 is also what it is when nobody has.
     chosen = torch.cuda.current_device() if torch.cuda.is_initialized() else 0
-    local_rank = _from_environment("LOCAL_RANK", _from_environment("SLURM_LOCALID", 0))
+    local_rank = number_from_environment("LOCAL_RANK", "SLURM_LOCALID", default=0)
     return torch.device("cuda", chosen or local_rank % count)
 
 
 def default_workers(backend: str) -> int:
-    share = usable_cores() // max(1, _from_environment("LOCAL_WORLD_SIZE", 1))
+    share = usable_cores() // ranks_on_this_host()
+    if "LOCAL_WORLD_SIZE" not in os.environ and (cores := slurm.cores_of_this_task()):
+        share = min(usable_cores(), cores)
     return min(max(1, share), _MOST_DEFAULT_WORKERS[backend])
 
 
-def check_seeds_agree(rank: int, world_size: int, seed: int, kind: str) -> None:
-    """Raise if another rank of the process group has another seed for its loader of this `kind`.
-
-    Through the group's store and not a collective, which would hang if only some ranks iterate
-    and would need a GPU under NCCL. A rank waits briefly for the others, and then goes on.
-    """
-    if world_size == 1 or not in_group() or (rank, world_size) != resolve_ranks(None, None):
-        return
-    store = dist.distributed_c10d._get_default_store()
-    turn = store.add(f"dali_jigsaw/{kind}/turns/{rank}", 1)  # pairs up each rank's nth loader
-    store.set(f"dali_jigsaw/{kind}/{turn}/{rank}", str(seed))
-    deadline = time.monotonic() + _SECONDS_FOR_OTHER_RANKS
-    for other in range(world_size) if rank == 0 else [0]:
-        key = f"dali_jigsaw/{kind}/{turn}/{other}"
-        while not (there := store.check([key])) and time.monotonic() < deadline:
-            time.sleep(0.01)
-        if there and (theirs := int(store.get(key))) != seed:
-            raise ValueError(
-                f"Rank {rank} has seed={seed}, but rank {other} has seed={theirs}, so they would "
-                "repeat some samples and miss others; give every rank the same seed (each "
-                "already gets its own puzzles)."
-            )
+def _group_identity() -> tuple[int, ...] | None:
+    return (id(dist.group.WORLD), dist.get_rank(), dist.get_world_size()) if in_group() else None
 
 
-def _from_environment(name: str, default: int) -> int:
-    text = os.environ.get(name, "")
-    return int(text) if text.isdecimal() else default
+@functools.cache
+def _warn_of_independent_tasks() -> None:
+    warnings.warn(
+        f"This is one of {slurm.task_count()} SLURM tasks, but there is no process group, so each "
+        "task loads the whole epoch by itself. To divide it, pass `train --slurm`, or call "
+        "torch.distributed.init_process_group; if they are meant to be independent, pass "
+        "world_size=1.",
+        stacklevel=2,
+    )

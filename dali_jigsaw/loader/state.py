@@ -63,15 +63,19 @@ def read_position(state: Any, own: Mapping[str, Any]) -> tuple[int, int]:
     position = whole_number(
         "the state's position", state.get("position"), 0, own["data"]["samples"] - 1
     )
-    for key in ("world_size", "shard_window"):
-        if position and state.get(key) != own.get(key):
-            raise ValueError(
-                f"Compressed shards cannot resume in the middle of an epoch with another {key} "
-                f"({state.get(key)} in the state, {own.get(key)} here), since it decides the "
-                f"order. Use {key}={state.get(key)} until this epoch ends, or a state from the "
-                "end of one."
-            )
+    for key in ("world_size", "shard_window") if position else ():
+        require_same(key, state.get(key), own.get(key))
     return epoch, position
+
+
+def require_same(key: str, before: Any, now: Any) -> None:
+    """For what decides the order of compressed shards, in the middle of an epoch."""
+    if before != now:
+        raise ValueError(
+            f"Compressed shards cannot resume in the middle of an epoch with another {key} "
+            f"({before} in the state, {now} here), since it decides the order. Use {key}={before} "
+            "until this epoch ends, or a state from the end of one."
+        )
 
 
 def _both_sides(key: str, theirs: Any, ours: Any) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import atexit
+import errno
 import functools
 import hashlib
 import os
@@ -16,6 +17,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
+from .._system.retries import retrying
 from .._system.storage import cache_folder, write_atomically
 from ..errors import OperatorError, describe
 from .toolchain import plugin_folder
@@ -54,27 +56,48 @@ def build_once(name: str, suffix: str, key: Sequence[str], make: Callable[[Path]
 
 
 def _build_in(built: Path, name: str, make: Callable[[Path], bytes]) -> Path:
-    if built.exists():
+    if _is_whole(built):
         return built
     built.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(built.with_suffix(".lock")):
-        if built.exists():  # another rank built it while this one waited
+        if _is_whole(built):  # another rank built it while this one waited
             return built
-        print(f"dali_jigsaw: compiling the {name} (once) into {built}", file=sys.stderr)
+        why = "again, since the file is damaged" if built.exists() else "once"
+        print(f"dali_jigsaw: compiling the {name} ({why}) into {built}", file=sys.stderr)
         content = make(built)
+        with write_atomically(built.with_suffix(".sha256")) as file:
+            file.write(hashlib.sha256(content).digest())
         with write_atomically(built) as file:
             file.write(content)
     return built
 
 
+def _is_whole(built: Path) -> bool:
+    """Loading half a library, as a full disk or a cut-short copy leaves, kills the process."""
+    try:
+        content, digest = (retrying(at.read_bytes) for at in (built, built.with_suffix(".sha256")))
+    except FileNotFoundError:
+        return False
+    return hashlib.sha256(content).digest() == digest
+
+
 def _run_compiler(command: Sequence[str], library: Path) -> bytes:
     with tempfile.TemporaryDirectory(dir=library.parent) as work:
-        done = subprocess.run(command, cwd=work, capture_output=True, text=True, errors="replace")
+        done = subprocess.run(
+            command,
+            cwd=work,
+            env={**os.environ, "TMPDIR": work},  # so that it needs room in one place alone
+            capture_output=True,
+            text=True,
+            errors="replace",
+        )
         if done.returncode == 0:
             if not Path(work, LIBRARY).exists():
                 raise OperatorError(f"{command[0]} wrote no library. Set CXX to a C++ compiler")
             return Path(work, LIBRARY).read_bytes()
     output, log = done.stdout + done.stderr, library.with_suffix(".log")
+    if os.strerror(errno.ENOSPC) in output:
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
     log.write_text(f"{' '.join(command)}\n{output}", errors="replace")
     cause = next((line for line in output.splitlines() if "error" in line), output[-200:])
     raise OperatorError(

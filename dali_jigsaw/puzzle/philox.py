@@ -29,6 +29,7 @@ class RandomStream(IntEnum):
     SHARD_ORDER = 3
     WINDOW_ORDER = 4
     PERMUTATIONS = 5
+    DATASET = 6  # seeds for the global generators, while a dataset makes a sample
 
 
 def philox(key: int, *counter: ArrayLike) -> np.ndarray:

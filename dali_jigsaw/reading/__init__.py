@@ -7,6 +7,6 @@ Reader ► the cache
 
 from .fetcher import ReadRequest
 from .reader import DecodeBudget, Reader
-from .samples import Samples
+from .samples import ReadReport, Samples
 
-__all__ = ["DecodeBudget", "ReadRequest", "Reader", "Samples"]
+__all__ = ["DecodeBudget", "ReadReport", "ReadRequest", "Reader", "Samples"]

@@ -11,19 +11,22 @@ import time
 import warnings
 import weakref
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
+from .._system import stalls
+from .._system.machine import spare_descriptors
+from .._system.threads import ReadingPool
 from ..errors import OperatorError, describe
 from ..native import toolchain
 from ..native.build import CXX_FLAGS, LIBRARY, build_library
 from ..sources import Extents
 from ..sources.files import read_extent
+from ..sources.names import Names
 from .decode import open_image, orientation
 from .samples import Encoded
 
-READ_THREADS = 32  # files in flight for a batch, once reads prove slow
+_MOST_THREADS = 32  # files in flight for a batch, once reads prove slow
 _SLOW = 5e-4  # seconds
 
 
@@ -55,6 +58,7 @@ class NativeBulkReader:
 
     def __init__(self, library: ctypes.CDLL, capacity: int) -> None:
         self._library, self._capacity = library, capacity
+        self._threads = _thread_count()
         self._spare: list[mmap.mmap] = []
 
     def check_headers(self, files: Encoded) -> None:
@@ -73,13 +77,18 @@ class NativeBulkReader:
         weakref.finalize(arena, self._spare.append, memory)  # once the batch is gone
 
         starts = extents.files.starts[extents.file_numbers]
-        requests = np.stack([starts, extents.offsets, extents.lengths], axis=1).astype(np.int64)
-        results = self._call(extents, requests, arena)
+        requests = np.full((len(starts), 6), -1, np.int64)
+        requests[:, 0], requests[:, 1], requests[:, 2] = starts, extents.offsets, extents.lengths
+        if extents.stamps is not None:
+            requests[:, 3:] = extents.stamps
+        results = self._call(extents.files, extents.file_numbers, requests, arena)
         if results[:, 1].sum() > self._capacity:
             # Which files found room depended on the threads' timing, and results must not.
             chosen = smallest_within(results[:, 1], self._capacity)
             results[:] = 0
-            results[chosen] = self._call(extents, requests[chosen], arena)
+            results[chosen] = self._call(
+                extents.files, extents.file_numbers[chosen], requests[chosen], arena
+            )
         files = Encoded(len(results))
         files.addresses, files.lengths, files.sizes = results[:, 0], results[:, 1], results[:, 2:4]
         files.memory.append(arena)
@@ -88,18 +97,21 @@ class NativeBulkReader:
     def close(self) -> None:
         self._spare.clear()
 
-    def _call(self, extents: Extents, requests: np.ndarray, arena: np.ndarray) -> np.ndarray:
-        results = np.empty((len(requests), 4), np.int64)
-        self._library.jigsaw_read(
-            os.fsencode(os.path.join(extents.files.root, "")),
-            extents.files.packed.ctypes.data,
-            requests.ctypes.data,
-            len(requests),
-            arena.ctypes.data,
-            len(arena),
-            READ_THREADS,
-            results.ctypes.data,
-        )
+    def _call(
+        self, files: Names, numbers: np.ndarray, requests: np.ndarray, arena: np.ndarray
+    ) -> np.ndarray:
+        results = np.zeros((len(requests), 4), np.int64)
+        with stalls.watching(lambda: [files[number] for number in numbers[results[:, 1] < 0]]):
+            self._library.jigsaw_read(
+                os.fsencode(os.path.join(files.root, "")),
+                files.packed.ctypes.data,
+                requests.ctypes.data,
+                len(requests),
+                arena.ctypes.data,
+                len(arena),
+                self._threads,
+                results.ctypes.data,
+            )
         return results
 
 
@@ -108,7 +120,7 @@ class PythonBulkReader:
 
     def __init__(self, capacity: int, for_dali: bool) -> None:
         self._capacity, self._for_dali = capacity, for_dali
-        self._pool = ThreadPoolExecutor(READ_THREADS, "dali_jigsaw-read")
+        self._pool = ReadingPool(_thread_count(), "read")
 
     def check_headers(self, files: Encoded) -> None:
         for row in np.flatnonzero(files.addresses).tolist() if self._for_dali else ():
@@ -124,12 +136,15 @@ class PythonBulkReader:
         files = Encoded(len(paths))
 
         def measure(row: int) -> None:
-            with contextlib.suppress(OSError):
+            with contextlib.suppress(OSError), stalls.watching(paths[row]):
                 files.lengths[row] = os.path.getsize(paths[row])
 
         def read_one(row: int) -> None:
-            with contextlib.suppress(OSError, ValueError):
-                data = read_extent(paths[row], int(extents.offsets[row]), int(files.lengths[row]))
+            offset, length = int(extents.offsets[row]), int(extents.lengths[row])
+            stamp = None if extents.stamps is None else extents.stamps[row]
+            with contextlib.suppress(OSError, ValueError, MemoryError):
+                data = read_extent(paths[row], offset, length, stamp)
+                files.lengths[row] = len(data)
                 files.memory.append(data)
                 files.addresses[row] = np.frombuffer(data, np.uint8).ctypes.data
 
@@ -158,6 +173,11 @@ class PythonBulkReader:
 
         self._pool.submit(while_quick).result()
         list(self._pool.map(work, left))
+
+
+def _thread_count() -> int:
+    """Three batches are read at once, and most descriptors are left for the rest of the program."""
+    return max(1, min(_MOST_THREADS, spare_descriptors() // 12))
 
 
 def smallest_within(amounts: np.ndarray, budget: int) -> np.ndarray:

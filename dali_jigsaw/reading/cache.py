@@ -16,6 +16,10 @@ from typing import Any
 
 import numpy as np
 
+from .._system.machine import free_memory
+from .._system.storage import explaining_temporary_files
+from ..errors import describe
+
 if sys.platform != "win32":
     import fcntl
 
@@ -32,18 +36,25 @@ class MemoryCache:
     it through /proc, from the holders' entries in a small roster file.
     """
 
+    _file: int
+    _address: str
+    _threads: threading.Lock
+    _memory: mmap.mmap
+    _words: np.ndarray
+    _table: np.ndarray
+
     def __init__(self, key: str, samples: int, budget: int) -> None:
         digest = hashlib.sha256(os.fsencode(f"1 {socket.gethostname()} {samples} {key}"))
         self._name = f"dali_jigsaw-{os.getuid()}-{digest.hexdigest()[:24]}"
         self._samples = samples
         self._start = 8 * (_HEADER + 3 * samples)
-        with self._roster() as holders:
+        with explaining_temporary_files(), self._roster() as holders:
             found = (file for holder in holders if (file := self._open(holder)) is not None)
             file = next(found, None)
-            if file is None:
-                file = os.memfd_create(self._name)
-                os.ftruncate(file, self._start + budget)
-            self._attach(file)
+            if file is not None:
+                self._attach(file)
+            else:
+                self._create(budget)
             holders.append(self._address)
 
     @property
@@ -74,15 +85,34 @@ class MemoryCache:
                 return
             # In this order, so that a writer killed half-way leaves no entry.
             self._words[_USED] += pixels.nbytes
-            os.pwrite(self._file, np.ascontiguousarray(pixels).data, offset)
+            written = 0
+            with contextlib.suppress(OSError):
+                written = os.pwrite(self._file, np.ascontiguousarray(pixels).data, offset)
+            if written < pixels.nbytes:  # the host has less memory than the budget
+                self._words[_FULL] = 1
+                return
             self._table[index, 1:] = pixels.shape[:2]
             self._table[index, 0] = offset
 
     def close(self) -> None:
-        os.close(self._file)
-        del self._words, self._table, self._memory  # the mapping goes with its last view
-        with self._roster() as holders:
+        with self._threads:  # a thread left behind in a read may yet come back to `put`
+            file, self._file = self._file, -1
+            os.close(file)
+            del self._words, self._table, self._memory  # the mapping goes with its last view
+        with contextlib.suppress(OSError), self._roster() as holders:
             holders[:] = [holder for holder in holders if self._holds(holder)]
+
+    def _create(self, budget: int) -> None:
+        file = os.memfd_create(self._name)
+        try:
+            os.ftruncate(file, self._start + budget)
+            self._attach(file)
+        except (OSError, OverflowError) as error:
+            os.close(file)
+            raise ValueError(
+                f"cache_bytes={budget:,} is more than this process can map ({describe(error)}), "
+                f"and {free_memory():,} bytes are free; lower it, or leave it out."
+            ) from None
 
     def _attach(self, file: int) -> None:
         self._file, self._pid, self._threads = file, os.getpid(), threading.Lock()

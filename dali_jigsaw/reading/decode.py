@@ -11,6 +11,7 @@ from collections.abc import Iterator
 import numpy as np
 from PIL import Image, UnidentifiedImageError
 
+from .._system.retries import is_shortage
 from ..sources.sample import Sample, check_size
 from .repair import without_metadata
 
@@ -57,10 +58,13 @@ def open_image(data: bytes) -> Image.Image:
 
 def orientation(image: Image.Image) -> int:
     """The EXIF orientation, from 1 (upright) to 8. A damaged tag counts as upright."""
-    with contextlib.suppress(Exception):
-        if (value := image.getexif().get(0x112)) in _TURNS:
-            return int(value)
-    return 1
+    try:
+        value = image.getexif().get(0x112)
+        return int(value) if value in _TURNS else 1
+    except Exception as error:
+        if is_shortage(error):
+            raise
+        return 1
 
 
 def _open(data: bytes) -> Image.Image:

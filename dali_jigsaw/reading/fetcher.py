@@ -8,6 +8,8 @@ from typing import cast
 
 import numpy as np
 
+from .._system.retries import retry_each
+from ..puzzle.philox import RandomStream, words
 from ..schedule import Job
 from ..sources import ShardSource, Source
 from ..sources.sample import Sample
@@ -58,23 +60,31 @@ class Fetcher:
     def detach(self, request: ReadRequest, rows: np.ndarray) -> ReadRequest:
         """The request for these rows, in a form that can be sent to another process."""
         samples: dict[int, PrefetchedSample] = {}
-        for row in rows.tolist() if request.shards else ():
-            try:
-                samples[row] = self.fetch(request, row)
-            except Exception as error:
-                samples[row] = error.with_traceback(None)
-        return ReadRequest(request.job, samples=samples)
+        failures = retry_each(
+            lambda row: samples.update({row: self.fetch(request, row)}),
+            rows.tolist() if request.shards else (),
+        )
+        return ReadRequest(request.job, samples=samples | failures)
 
     def fetch(self, request: ReadRequest, row: int) -> Sample:
         """One sample. This raises what is wrong with it."""
+        return self.fetch_seeded(request, row, None)[0]
+
+    def fetch_seeded(self, request: ReadRequest, row: int, seed: int | None) -> tuple[Sample, bool]:
+        """Also whether a dataset drew from the global generators, which `seed` lets us lend it."""
         index = int(request.job.indices[row])
         if isinstance(sample := request.samples.get(row), Exception):
             raise sample
         if sample is not None:
-            return sample
+            return sample, False
         if request.shards:
-            return request.shards[int(self._shards.shards_of(index))].result().read(index)
-        return self._source.read(index)
+            return request.shards[int(self._shards.shards_of(index))].result().read(index), False
+        if seed is None:
+            return self._source.read(index), False
+        epoch = request.job.epoch
+        return self._source.read_seeded(
+            index, lambda: words(seed, epoch, RandomStream.DATASET, [index], 6)
+        )
 
     def fetch_in_bulk(
         self, request: ReadRequest, rows: np.ndarray, bulk: NativeBulkReader | PythonBulkReader

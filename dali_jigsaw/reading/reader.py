@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import functools
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from ..errors import describe
-from ..puzzle import Puzzle
+from .._system.retries import retry_each, retrying
+from .._system.threads import ReadingPool
+from ..errors import FatalReadError, describe
+from ..puzzle.plan import Planner
 from ..schedule import Job
 from ..sources import Source
 from ..sources.sample import Sample
@@ -41,15 +42,16 @@ class Reader:
     def __init__(
         self,
         source: Source,
-        puzzle: Puzzle,
+        planner: Planner,
         cache: MemoryCache | None,
         threads: int,
         budget: DecodeBudget | None = None,
     ) -> None:
-        self._arguments = source, puzzle, cache, threads, budget
-        self._puzzle, self._cache, self._budget = puzzle, cache, budget
+        self._arguments = source, planner, cache, threads, budget
+        self._source, self._puzzle, self._seed = source, planner.puzzle, planner.seed
+        self._cache, self._budget = cache, budget
         self._fetcher = Fetcher(source, threads)
-        self._pillow = ThreadPoolExecutor(max(1, threads), "dali_jigsaw-pillow")
+        self._pillow = ReadingPool(threads, "pillow")
         capacity = budget.jpeg_bytes if budget else _BULK_BYTES_WITHOUT_DALI
         self._bulk = (
             NativeBulkReader(library, capacity)
@@ -72,7 +74,9 @@ class Reader:
         samples, missing = self._from_cache(request)
         if len(missing) == 0:
             return samples
-        files = self._fetcher.fetch_in_bulk(request, missing, self._bulk)
+        report = samples.report
+        report.random = self._cache is not None and self._source.is_random
+        files = retrying(self._fetcher.fetch_in_bulk, request, missing, self._bulk)
         for_dali = self._choose_for_dali(files, request.job.indices[missing]) & (not pillow_only)
         if for_dali.any():
             rows = missing[for_dali]
@@ -81,21 +85,26 @@ class Reader:
             samples.sizes[rows] = files.sizes[for_dali]
             samples.memory.append(files.memory)
 
+        # Only on one thread can a dataset have the global generators to itself.
+        seed = None if self._budget else self._seed
+
         def load(at: int) -> None:
             row = int(missing[at])
-            try:
-                sample = (
-                    files.view(at).data
-                    if files.addresses[at]
-                    else self._fetcher.fetch(request, row)
-                )
-                index = int(request.job.indices[row])
-                samples.put_pixels(row, *self._decode(index, sample, crop_random_bits[row]))
-            except Exception as error:
-                samples.failures[row] = describe(error)
-                samples.put_pixels(row, self._black, is_crop=True)
+            sample: Sample
+            if files.addresses[at]:
+                sample, drew = files.view(at).data, False
+            else:
+                sample, drew = self._fetcher.fetch_seeded(request, row, seed)
+            report.random |= drew
+            index, bits = int(request.job.indices[row]), crop_random_bits[row]
+            samples.put_pixels(row, *self._decode(index, sample, bits, self._filling and not drew))
 
-        list((self._pillow.map if self._budget else map)(load, np.flatnonzero(~for_dali).tolist()))
+        rest = np.flatnonzero(~for_dali).tolist()
+        for at, error in retry_each(load, rest, self._pillow.map if self._budget else map).items():
+            report.failures[int(missing[at])] = describe(error)
+            samples.put_pixels(missing[at], self._black, is_crop=True)
+            if isinstance(error, FatalReadError):
+                report.fatal = str(error)
         return samples
 
     def close(self) -> None:
@@ -113,7 +122,8 @@ class Reader:
 
     @property
     def _filling(self) -> bool:
-        return self._cache is not None and not self._cache.full
+        """A random dataset is not cached, which would freeze its first draw."""
+        return self._cache is not None and not self._cache.full and not self._source.is_random
 
     def _from_cache(self, request: ReadRequest) -> tuple[Samples, np.ndarray]:
         """The batch with its cached rows filled in, and the other rows' numbers."""
@@ -134,12 +144,14 @@ class Reader:
             chosen &= ~np.isin(indices, list(self.refused.copy()))
         return chosen
 
-    def _decode(self, index: int, sample: Sample, bits: np.ndarray) -> tuple[np.ndarray, bool]:
+    def _decode(
+        self, index: int, sample: Sample, bits: np.ndarray, keep: bool
+    ) -> tuple[np.ndarray, bool]:
         """The sample's pixels, and whether they are the crop already."""
-        if isinstance(sample, np.ndarray) and not self._filling and self._stays_raw(sample.shape):
+        if isinstance(sample, np.ndarray) and not keep and self._stays_raw(sample.shape):
             return sample, False
         with decoded(sample) as image:
-            if self._cache and self._filling and not is_strip(image.size):
+            if self._cache and keep and not is_strip(image.size):
                 resized = resize_whole(image, self._puzzle)
                 self._cache.put(index, resized)
                 return resized, False

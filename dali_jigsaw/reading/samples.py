@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,21 @@ class Encoded:
         return _view(self.memory, self.addresses[row], (self.lengths[row],))
 
 
+@dataclass
+class ReadReport:
+    """What went wrong in reading a batch. It travels with the batch, and counts at delivery.
+
+    Attributes:
+        failures: Why a row could not be read. Its pixels are black.
+        fatal: A fault that skipping must not pass over.
+        random: Whether the source proved to be a random dataset.
+    """
+
+    failures: dict[int, str] = field(default_factory=dict)
+    fatal: str | None = None
+    random: bool = False
+
+
 class Samples:
     """A batch, each row of which is a JPEG or uint8 RGB pixels.
 
@@ -32,7 +48,6 @@ class Samples:
         jpeg_bytes: A JPEG's length, and 0 for pixels.
         sizes: (height, width).
         is_crop: Whether the pixels are the plan's crop already, and not the whole image.
-        failures: Why a row could not be read. Its pixels are black.
         memory: Whatever owns the addresses.
     """
 
@@ -40,7 +55,7 @@ class Samples:
         self.addresses, self.jpeg_bytes = np.zeros((2, count), np.int64)
         self.sizes = np.zeros((count, 2), np.int64)
         self.is_crop = np.zeros(count, bool)
-        self.failures: dict[int, str] = {}
+        self.report = ReadReport()
         self.memory: list[object] = []
 
     def put_pixels(self, row: int, pixels: np.ndarray, is_crop: bool) -> None:

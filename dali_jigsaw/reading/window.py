@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 
+from .._system.retries import retrying
+from .._system.threads import ReadingPool
 from ..sources import LoadedShard
 
 HeldShards = dict[int, Future[LoadedShard]]
@@ -15,12 +17,14 @@ class ShardWindow:
 
     def __init__(self, load: Callable[[int], LoadedShard], threads: int) -> None:
         self._load = load
-        self._pool = ThreadPoolExecutor(max(1, threads), "dali_jigsaw-inflate")
+        self._pool = ReadingPool(threads, "inflate")
         self._held: HeldShards = {}
 
     def hold(self, shards: Iterable[int]) -> HeldShards:
         """Start on `shards`, and let go of all others."""
-        self._held = {s: self._held.get(s) or self._pool.submit(self._load, s) for s in shards}
+        self._held = {
+            s: self._held.get(s) or self._pool.submit(retrying, self._load, s) for s in shards
+        }
         return self._held
 
     def close(self) -> None:

@@ -40,7 +40,8 @@ class Dealing:
             raise ValueError(
                 f"The {left} samples {'left in this epoch' if start else 'of an epoch'} cannot "
                 f"give each of {self.world_size} ranks {steps} non-empty batch(es) of at most "
-                f"{self.batch_size} without repeating some; pass drop_last=True, or use "
+                f"{self.batch_size} without repeating some; pass drop_last=True (--drop-last), "
+                "or use "
                 f"{'fewer ranks' if left < self.world_size else 'a batch_size of 2 or more'}."
             )
         return steps

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,12 +15,16 @@ from .sample import Sample
 
 @dataclass(frozen=True)
 class Extents:
-    """Where a batch's bytes lie: in which of `files`, from where, and how many (-1 for all)."""
+    """Where a batch's bytes lie: in which of `files`, from where, and how many (-1 for all).
+
+    A file that no longer has its row of `stamps` is not to be read in bulk.
+    """
 
     files: Names
     file_numbers: np.ndarray
     offsets: np.ndarray
     lengths: np.ndarray
+    stamps: np.ndarray | None = None
 
 
 class Source(ABC):
@@ -82,6 +86,15 @@ class Source(ABC):
     def windowed(self) -> bool:
         """Whether shards have to be read whole, which rules out a global shuffle."""
         return False
+
+    @property
+    def is_random(self) -> bool:
+        """Whether an index may give other pixels next time. Asking may read a few samples."""
+        return False
+
+    def read_seeded(self, index: int, seed: Callable[[], np.ndarray]) -> tuple[Sample, bool]:
+        """`read`, with the global generators set by `seed()`, and whether they were drawn from."""
+        return self.read(index), False
 
     def extents(self, indices: np.ndarray) -> Extents | None:
         """For samples that are runs of bytes in files, where to read them in bulk."""

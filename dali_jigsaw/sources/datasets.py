@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import numbers
 import os
 import threading
 import warnings
 import zlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -17,10 +16,14 @@ import torch
 from PIL import Image
 from torch.utils.data import Subset
 
+from .._system import stalls
+from .._system.retries import retrying
+from ..errors import FatalReadError
 from .arrays import to_pixels
 from .base import Source, spread
 from .files import FileSource, read_extent
 from .formats import readable_extensions
+from .generators import call_seeded
 from .names import Names
 from .sample import Sample
 
@@ -46,7 +49,7 @@ class DatasetSource(Source):
     def __init__(self, dataset: Any) -> None:
         self._dataset = dataset
         self._size = len(dataset)
-        self._lock, self._owner = threading.Lock(), os.getpid()
+        self._locks: dict[int, threading.RLock] = {}  # by process, so a forked copy has its own
 
     def __len__(self) -> int:
         return self._size
@@ -55,14 +58,19 @@ class DatasetSource(Source):
         return f"{type(self._dataset).__name__}[{range(self._size)[index]}]"
 
     def read(self, index: int) -> Sample:
-        # Datasets are written for one caller in each process, and DALI's feed has several threads.
-        with self._lock if self._owner == os.getpid() else contextlib.nullcontext():
+        with stalls.pausing(), self._lock, stalls.watching(self.name(index)):
             return _image_of(self._dataset[index])
 
+    def read_seeded(self, index: int, seed: Callable[[], np.ndarray]) -> tuple[Sample, bool]:
+        with self._lock:
+            return call_seeded(lambda: self.read(index), seed())
+
+    @property
+    def is_random(self) -> bool:
+        return self._checksums is None
+
     def resume_fingerprint(self) -> dict[str, Any]:
-        checksums = [self._checksum(index) for index in spread(self._size, 8)]
-        repeatable = checksums == [self._checksum(index) for index in spread(self._size, 8)]
-        return {"names": "dataset", "probes": checksums if repeatable else []}
+        return {"names": "dataset", "probes": self._checksums or []}
 
     def cache_key(self) -> None:
         return None
@@ -78,20 +86,38 @@ class DatasetSource(Source):
         listed = getattr(inner, "targets", getattr(inner, "labels", None))
         if listed is not None and len(listed) == len(inner):
             return [_whole(listed[i]) for i in (range(self._size) if indices is None else indices)]
-        with self._lock:
+
+        def from_the_items() -> list[int]:
             if _target_of(self._dataset[0]) < 0:
-                return super().targets
+                return [-1] * self._size
             return [_target_of(self._dataset[index]) for index in range(self._size)]
 
-    def _checksum(self, index: int) -> int:
+        with self._lock:
+            return call_seeded(from_the_items, np.zeros(6))[0]
+
+    @property
+    def _lock(self) -> threading.RLock:
+        """Datasets are written for one caller in each process, and the read stage has threads."""
+        return self._locks.setdefault(os.getpid(), threading.RLock())
+
+    @functools.cached_property
+    def _checksums(self) -> list[int] | None:
+        """Of a few samples; None if one draws from a global generator, or changes by itself."""
+        first, second = ([self._checksum(index) for index in spread(self._size, 8)] for _ in "12")
+        repeatable = first == second and not any(drew for _, drew in first)
+        return [checksum for checksum, _ in first] if repeatable else None
+
+    def _checksum(self, index: int) -> tuple[int, bool]:
         try:
-            sample = self.read(index)
-            return zlib.crc32(sample if isinstance(sample, bytes) else sample.tobytes())
+            sample, drew = retrying(self.read_seeded, index, lambda: np.zeros(6))
+            return zlib.crc32(sample if isinstance(sample, bytes) else sample.tobytes()), drew
+        except FatalReadError:
+            raise
         except Exception:  # it is reported when an epoch reaches it
-            return 0
+            return 0, False
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_lock": None, "_owner": None}
+        return {**self.__dict__, "_locks": {}}
 
 
 def _unwrap(dataset: Any) -> tuple[Any, list[int] | None]:

@@ -6,15 +6,20 @@ import functools
 import os
 import stat
 import zlib
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 
+from .._system import stalls
+from .._system.retries import retrying
+from ..errors import FatalReadError
 from .base import Extents, Source, spread
 from .names import Names
 
 MAX_FILE_BYTES = 2**31
+
+_Value = TypeVar("_Value")
 
 
 class FileSource(Source):
@@ -53,7 +58,8 @@ class FileSource(Source):
 
     def cache_key(self) -> str:
         paths = [self._paths[index] for index in spread(len(self), 256)]
-        return repr((self._paths.digest(), [(os.path.realpath(p), stamp(p)) for p in paths]))
+        stamps = [_unless_unreadable(functools.partial(stamp_of, p), p, None) for p in paths]
+        return repr((self._paths.digest(), list(map(os.path.realpath, paths)), stamps))
 
     @property
     def classes(self) -> list[str]:
@@ -78,30 +84,28 @@ class FileSource(Source):
 
 def checksum(path: str) -> int:
     """Of a file's size and a piece from its middle; 0 if it cannot be read."""
-    try:
+
+    def read() -> int:
         size = os.path.getsize(path)
         length = min(size, 2**16)
         return zlib.crc32(read_extent(path, (size - length) // 2, length), size & 0xFFFFFFFF)
-    except (OSError, ValueError):
-        return 0
+
+    return _unless_unreadable(read, path, 0)
 
 
-def stamp(path: str) -> tuple[int, ...]:
-    """A file's size, then what else changes when it is rewritten; zeros if it is missing."""
-    try:
-        status = os.stat(path)
-    except OSError:
-        return 0, 0, 0
+def stamp_of(file: str | int) -> tuple[int, ...]:
+    """What changes when a file is rewritten or replaced."""
+    status = os.stat(file)
     return status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
-def read_extent(path: str, offset: int, length: int) -> bytes:
+def read_extent(path: str, offset: int, length: int, stamp: Sequence[int] | None = None) -> bytes:
     """`length` bytes from `offset`, or with a length of -1 the whole file."""
 
     def without_waiting(name: str, flags: int) -> int:  # opening a pipe would hang
         return os.open(name, flags | getattr(os, "O_NONBLOCK", 0))
 
-    with open(path, "rb", opener=without_waiting) as file:
+    with stalls.watching(path), open(path, "rb", opener=without_waiting) as file:
         status = os.fstat(file.fileno())
         if not stat.S_ISREG(status.st_mode):
             raise ValueError("it is not a regular file")
@@ -110,6 +114,19 @@ def read_extent(path: str, offset: int, length: int) -> bytes:
             raise ValueError(f"it has {length:,} bytes, past the limit of {MAX_FILE_BYTES:,}")
         file.seek(offset)
         data = file.read(length)
+        if stamp is not None and stamp_of(file.fileno()) != tuple(stamp):
+            raise ValueError("the file has changed")
     if len(data) < length:
         raise ValueError(f"the file ends {length - len(data):,} bytes before this sample does")
     return data
+
+
+def _unless_unreadable(read: Callable[[], _Value], path: str, otherwise: _Value) -> _Value:
+    """An unreadable file is reported when an epoch reaches it."""
+    try:
+        with stalls.watching(path):
+            return retrying(read)
+    except FatalReadError:
+        raise
+    except (OSError, ValueError):
+        return otherwise

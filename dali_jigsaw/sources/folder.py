@@ -9,7 +9,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from ..errors import describe
+from .._system.retries import is_folder, retrying
+from ..errors import FatalReadError, describe
 from .files import FileSource
 from .formats import RARE_EXTENSIONS, is_hidden, readable_extensions
 from .names import Names
@@ -42,21 +43,22 @@ def search(root: str) -> Listing:
         seen.add(real)
         images = []
         try:
-            with os.scandir(os.path.join(root, relative)) as found:
-                entries = sorted(found, key=lambda entry: entry.name)
+            entries = retrying(_entries, os.path.join(root, relative))
+        except FatalReadError:
+            raise
         except OSError as error:
             if not relative:
-                raise
+                raise OSError(error.errno, describe(error), root) from error
             listing.damage[os.path.join(root, relative)] = describe(error)
             continue
-        for entry in entries:
+        for entry, holds_more in entries:
             path, lower = relative + entry.name, entry.name.lower()
             if is_hidden(entry.name):
                 continue
             # Linked folders come last, so that a folder keeps its own name.
-            if entry.is_symlink() and os.path.isdir(entry.path):
+            if holds_more and entry.is_symlink():
                 waiting.append(path + "/")
-            elif entry.is_dir(follow_symlinks=False):
+            elif holds_more:
                 waiting.appendleft(path + "/")
             elif lower.endswith(extensions):
                 images.append(path)
@@ -73,6 +75,13 @@ def search(root: str) -> Listing:
             listing.image_count += len(images)
     listing.shards.sort()
     return listing
+
+
+def _entries(folder: str) -> list[tuple[os.DirEntry[str], bool]]:
+    """By name, each with whether it is a folder or a link to one."""
+    with os.scandir(folder) as found:
+        entries = sorted(found, key=lambda entry: entry.name)
+    return [(e, is_folder(e.path) if e.is_symlink() else e.is_dir()) for e in entries]
 
 
 def image_folder(listing: Listing) -> FileSource:

@@ -10,6 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from .._system.retries import open_retrying
+
 # gzip.open works in 8 KiB steps and so spends its time contending for the GIL.
 _STEP_IN, _STEP_OUT = 2**22, 2**24
 
@@ -19,7 +21,7 @@ class TooLargeError(ValueError):
 
 
 def is_gzip(path: str) -> bool:
-    with open(path, "rb") as file:
+    with open_retrying(path) as file:
         return file.read(2) == b"\x1f\x8b"
 
 
@@ -29,18 +31,21 @@ def load(path: str, limit: int, size: int | None = None) -> tuple[np.ndarray, st
     Of a damaged shard this is as much as could be read. `size` is the content's, where known.
     """
     if not is_gzip(path):
-        _check(os.path.getsize(path), limit)
-        return np.fromfile(path, np.uint8), ""
+        with open_retrying(path) as file:  # np.fromfile would take a failed read for the end
+            check_size(size := file.seek(0, os.SEEK_END), limit)
+            content = np.empty(size, np.uint8)
+            file.seek(0)
+            return content[: file.readinto(content.data)], ""
     if size is None:
         # The trailer gives the size unless the file is cut short, has several parts or is a bomb.
-        with open(path, "rb") as file:
-            file.seek(max(0, os.path.getsize(path) - 4))
+        with open_retrying(path) as file:
+            file.seek(-4, os.SEEK_END)
             claimed = int.from_bytes(file.read(), "little")
         try:
             return _inflate(path, claimed if claimed <= limit else 0)
         except TooLargeError:
             size = _measure(path, limit)
-    _check(size, limit)
+    check_size(size, limit)
     return _inflate(path, size)
 
 
@@ -67,7 +72,7 @@ class BufferFile(io.RawIOBase):
         return len(part)
 
 
-def _check(size: int, limit: int) -> None:
+def check_size(size: int, limit: int) -> None:
     if size > limit:
         raise TooLargeError(
             f"it takes more than {limit:,} bytes in memory; split it, unpack it to a plain tar, "
@@ -93,7 +98,7 @@ def _measure(path: str, limit: int) -> int:
     try:
         for chunk in _chunks(path):
             size += len(chunk)
-            _check(size, limit)
+            check_size(size, limit)
     except zlib.error:
         pass  # _inflate meets the same fault, and reports it
     return size
@@ -101,7 +106,7 @@ def _measure(path: str, limit: int) -> int:
 
 def _chunks(path: str) -> Iterator[bytes]:
     inflater = zlib.decompressobj(wbits=31)
-    with open(path, "rb", buffering=0) as file:
+    with open_retrying(path) as file:
         while data := file.read(_STEP_IN):
             while data:
                 if inflater.eof:  # another part may follow, perhaps after padding

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
+from .._system.retries import is_file
 from .._system.text import from_legacy, numbered_lines
 from .base import number_classes
 from .files import FileSource
@@ -145,7 +146,7 @@ def _first_cell(text: str) -> str:
 
 
 def _exists(path: str, root: str) -> bool:
-    return os.path.isfile(os.path.join(root, _as_on_disk(path, root)))
+    return is_file(os.path.join(root, _as_on_disk(path, root)))
 
 
 def _as_on_disk(path: str, root: str) -> str:

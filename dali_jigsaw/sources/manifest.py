@@ -6,6 +6,7 @@ import json
 from pathlib import Path
 from typing import Any
 
+from .._system.retries import is_file, retrying
 from .._system.storage import write_atomically
 
 FORMAT_VERSION = 1
@@ -22,10 +23,10 @@ def write_manifest(folder: Path, fields: dict[str, Any]) -> None:
 def read_manifest(folder: Path) -> dict[str, Any] | None:
     """None where the folder is no pack of ours."""
     path = folder / NAME
-    if not path.is_file():
+    if not is_file(path):
         return None
     try:
-        manifest = json.loads(path.read_bytes())
+        manifest = json.loads(retrying(path.read_bytes))
     except ValueError as error:
         raise ValueError(f"{path} is damaged ({error}); restore it, or delete it.") from None
     if not isinstance(manifest, dict) or manifest.get("format") != _FORMAT:

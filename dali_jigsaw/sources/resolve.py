@@ -11,6 +11,7 @@ from typing import Any
 
 from torch.utils.data import IterableDataset
 
+from .._system.retries import exists, is_file, is_folder
 from ..errors import whole_number
 from .base import Source
 from .datasets import open_dataset
@@ -49,9 +50,9 @@ def _open_path(given: str, limit: int) -> Source:
     if not given:
         raise FileNotFoundError("The path is empty, so it names no folder or file; give one.")
     path = os.path.abspath(os.path.expanduser(given))
-    if os.path.isdir(path):
+    if is_folder(path):
         return _open_folder(path, limit)
-    if not os.path.exists(path):
+    if not exists(path):
         if not (matches := _expand(path)):
             raise FileNotFoundError(
                 f"There is no folder or file {given}, and it matches no image or shard as a "
@@ -104,7 +105,7 @@ def _open_paths(paths: list[str], limit: int) -> Source:
     if len(shards) < len(paths):
         raise ValueError(f"The paths mix images with shards such as {shards[0]}; give one kind.")
     for shard in shards:
-        if not os.path.isfile(shard):
+        if not is_file(shard):
             raise FileNotFoundError(f"There is no shard {shard}; check the path.")
     return ShardSource(shards, limit)
 

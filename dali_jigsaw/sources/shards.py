@@ -4,29 +4,32 @@ from __future__ import annotations
 
 import functools
 import hashlib
-import itertools
 import os
-import re
-from collections.abc import Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
+from .._system import stalls
 from .._system.machine import usable_cores
 from .._system.progress import Progress
+from .._system.threads import ReadingPool
+from ..errors import FatalReadError
 from . import inflate, tensor_shard
 from .base import Extents, Source, number_classes, spread
-from .files import checksum, read_extent
+from .files import checksum, read_extent, stamp_of
 from .loaded_shard import LoadedShard, LoadedTar, LoadedTensors
 from .manifest import read_manifest
 from .names import Names
 from .sample import Sample
+from .shard_classes import classes_from_names
 from .shard_index import ShardIndex, holds_tensors, index_shard
 
 _MOST_INDEXING_THREADS = 8  # each holds a whole shard
+
+_Value = TypeVar("_Value")
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,7 @@ class _Table:
     label_names: list[str]
     label_codes: np.ndarray
     stamps: np.ndarray
+    digests: list[str]
     sizes: list[int]
     windowed: bool
     damage: dict[str, str]
@@ -97,7 +101,7 @@ class ShardSource(Source):
         shard, table = int(self.shards_of(index)), self._table
         if not self.windowed:
             offset, length = int(table.offsets[index]), int(table.lengths[index])
-            return read_extent(self._paths[shard], offset, length)
+            return self._as_counted(shard, lambda: read_extent(self._paths[shard], offset, length))
         latest = self._latest
         if latest is None or latest[0] != shard:
             latest = self._latest = shard, self.load_shard(shard)
@@ -107,12 +111,46 @@ class ShardSource(Source):
         if self.windowed:
             return None
         offsets, lengths = self._table.offsets[indices], self._table.lengths[indices]
-        return Extents(self._paths, self.shards_of(indices), offsets, lengths)
+        shards = self.shards_of(indices)
+        return Extents(self._paths, shards, offsets, lengths, self._table.stamps[shards])
 
     def load_shard(self, shard: int) -> LoadedShard:
+        return self._as_counted(shard, lambda: self._load(shard))
+
+    def _as_counted(self, shard: int, read: Callable[[], _Value]) -> _Value:
+        """What `read` gives or raises, if the shard is still the one that was counted."""
+        for _ in range(3):
+            counted = tuple(self._table.stamps[shard])
+            try:
+                value = read()
+            except ValueError:
+                if self._has_stamp(shard, counted):
+                    raise
+            else:
+                if self._has_stamp(shard, counted):
+                    return value
+        raise self._changed(shard)
+
+    def _has_stamp(self, shard: int, stamp: tuple[int, ...]) -> bool:
+        """If not, a file that was only touched, or copied over itself, gets its new stamp."""
+        path = self._paths[shard]
+        with stalls.watching(path):
+            if stamp_of(path) == stamp:
+                return True
+        index = index_shard(path, self._limit)
+        if str(index.digest) != self._table.digests[shard]:
+            raise self._changed(shard)
+        self._table.stamps[shard] = index.stamp
+        return False
+
+    def _changed(self, shard: int) -> FatalReadError:
+        return FatalReadError(
+            f"The shard {self._paths[shard]} has changed since the loader counted it, so its "
+            "indices would give other images; put the old one back, or make a new loader."
+        )
+
+    def _load(self, shard: int) -> LoadedShard:
         path, table = self._paths[shard], self._table
-        if os.path.getsize(path) != table.stamps[shard, 0]:
-            raise ValueError("its shard has changed since the loader counted it")
         content, damage = inflate.load(path, self._limit, table.sizes[shard])
         if damage and path not in table.damage:
             raise ValueError(f"its shard cannot be read: {damage}")
@@ -158,26 +196,14 @@ class ShardSource(Source):
 
     @functools.cached_property
     def _labels(self) -> tuple[list[str], np.ndarray]:
-        """From .cls members; else from the members' folders; else from the tars' own names."""
+        """From .cls members, or else from names."""
         table = self._table
         if any(table.label_names) or self._manifest:
             classes, targets = number_classes(table.label_names)
             return self._manifest["classes"] if self._manifest else classes, targets[
                 table.label_codes
             ]
-        folders = [table.members[index].split("/")[:-1] for index in range(len(self))]
-        levels = zip(*folders, strict=False)
-        depth = len(list(itertools.takewhile(lambda level: len(set(level)) == 1, levels)))
-        names = [parts[depth] if len(parts) > depth else "" for parts in folders]
-        if not any(names):
-            paths = [self._paths[shard] for shard in range(len(self._paths))]
-            stems = [os.path.basename(path).partition(".")[0] for path in paths]
-            series = len({re.sub(r"\d+", "", stem) for stem in stems}) == 1
-            if not series or all(re.fullmatch(r"n\d{8}", stem) for stem in stems):
-                names = [stems[shard] for shard in self.shards_of(np.arange(len(self)))]
-        classes = sorted(set(names) - {""})
-        numbers = {name: number for number, name in enumerate(classes)}
-        return classes, np.array([numbers.get(name, -1) for name in names], np.int32)
+        return classes_from_names(table.members, self._paths, table.bounds)
 
     @functools.cached_property
     def _table(self) -> _Table:
@@ -193,6 +219,7 @@ class ShardSource(Source):
             lengths=np.concatenate([index.lengths for index in indexes]),
             **_merge_labels(indexes, np.concatenate(codes)),
             stamps=np.stack([index.stamp for index in indexes]),
+            digests=[str(index.digest) for index in indexes],
             sizes=[int(index.size) for index in indexes],
             windowed=any(index.compressed for index in indexes),
             damage={self._paths[s]: str(i.damage) for s, i in enumerate(indexes) if str(i.damage)},
@@ -203,7 +230,7 @@ class ShardSource(Source):
         # Processes that start together begin at different shards, and find each other's indexes.
         first = int.from_bytes(os.urandom(4), "little") % count
         order = [(first + step) % count for step in range(count)]
-        pool = ThreadPoolExecutor(min(usable_cores(), _MOST_INDEXING_THREADS))
+        pool = ReadingPool(min(usable_cores(), _MOST_INDEXING_THREADS), "index")
         try:
             found = pool.map(lambda shard: index_shard(self._paths[shard], self._limit), order)
             with Progress(found, "Counting shards", count, leave=False, delay=2) as shown:

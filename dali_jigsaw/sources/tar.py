@@ -6,6 +6,7 @@ import contextlib
 import os
 import posixpath
 import tarfile
+import zlib
 from collections import Counter
 from dataclasses import dataclass, replace
 from typing import IO
@@ -26,6 +27,7 @@ class Member:
     offset: int
     length: int
     label: str = ""
+    checksum: int = 0  # of a piece of it
 
 
 def find_samples(file: IO[bytes]) -> tuple[list[Member], str]:
@@ -79,9 +81,9 @@ def _members(file: IO[bytes]) -> tuple[list[Member], str]:
             while (info := archive.next()) and archive.offset > end:
                 end, name = archive.offset, posixpath.normpath(info.name).lstrip("/")
                 if info.isreg() and not info.issparse() and 0 <= info.size < 2**62:
-                    member = Member(name, info.offset_data, info.size)
+                    member = Member(name, info.offset_data, info.size, "", _checksum(file, info))
                 elif target := by_name.get(_link_target(info, name)):
-                    member = Member(name, target.offset, target.length)
+                    member = replace(target, name=name)
                 else:
                     continue
                 by_name[name] = member
@@ -98,6 +100,13 @@ def _members(file: IO[bytes]) -> tuple[list[Member], str]:
             break
         start = following
     return members, damage
+
+
+def _checksum(file: IO[bytes], info: tarfile.TarInfo) -> int:
+    """A JPEG's start was read with its header. Files of one size may differ only further in."""
+    middle = 0 if info.name.lower().endswith((".jpg", ".jpeg")) else info.size // 2
+    file.seek(info.offset_data + middle)
+    return zlib.crc32(file.read(min(info.size - middle, 4096)))
 
 
 def _link_target(info: tarfile.TarInfo, name: str) -> str:

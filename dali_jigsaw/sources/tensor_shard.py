@@ -11,9 +11,10 @@ from typing import IO, Any, cast
 import numpy as np
 import torch
 
+from .._system.retries import is_shortage
 from ..errors import describe
 from .arrays import channels_first
-from .inflate import BufferFile, TooLargeError
+from .inflate import BufferFile, check_size
 
 _IMAGE_KEYS = ("images", "image", "data", "x")
 _LABEL_KEYS = ("labels", "label", "targets", "y")
@@ -21,8 +22,7 @@ _LABEL_KEYS = ("labels", "label", "targets", "y")
 
 def unpack(content: np.ndarray, limit: int) -> tuple[Sequence[torch.Tensor], list[str]]:
     """The shard's images, and a label ("" for none) for each."""
-    if content[:2].tobytes() == b"PK":
-        _check_records(content, limit)
+    check_size(records_size(content), limit)
     try:
         file = cast(IO[bytes], io.BufferedReader(BufferFile(content)))
         stored = torch.load(file, map_location="cpu", weights_only=True)
@@ -32,6 +32,8 @@ def unpack(content: np.ndarray, limit: int) -> tuple[Sequence[torch.Tensor], lis
             "save plain uint8 tensors with torch.save"
         ) from None
     except Exception as error:
+        if is_shortage(error):
+            raise
         raise ValueError(f"torch cannot load it ({describe(error)[:120]})") from None
 
     images, labels = _images_and_labels(stored)
@@ -54,15 +56,15 @@ def unpack(content: np.ndarray, limit: int) -> tuple[Sequence[torch.Tensor], lis
     return images, [_label_text(label) for label in labels]
 
 
-def _check_records(content: np.ndarray, limit: int) -> None:
+def records_size(content: np.ndarray) -> int:
     """A torch file is a zip archive, whose records may themselves be compressed."""
+    if content[:2].tobytes() != b"PK":
+        return len(content)
     try:
         with zipfile.ZipFile(cast(IO[bytes], BufferFile(content))) as archive:
-            size = sum(record.file_size for record in archive.infolist())
+            return sum(record.file_size for record in archive.infolist())
     except (zipfile.BadZipFile, NotImplementedError) as error:
         raise ValueError(f"it is cut short or damaged ({error})") from None
-    if size > limit:
-        raise TooLargeError(f"its tensors take {size:,} bytes; split it or raise max_shard_bytes")
 
 
 def _images_and_labels(stored: Any) -> tuple[Any, Any]:

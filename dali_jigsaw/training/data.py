@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import contextlib
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from ..errors import UnreadableError
+from .._system.storage import temporary_folder
 from ..loader import JigsawLoader
 from ..loader.options import from_flags
 from ..permutations import Permutations
@@ -19,6 +18,7 @@ from ..sources.synthetic import write_scenes
 from .distributed import DistContext
 from .settings import Settings
 from .step import Stepper
+from .stopping import StopRequest, in_step
 
 
 @contextlib.contextmanager
@@ -39,9 +39,8 @@ def open_loaders(
         data: Any = settings.data
         held_out: Any = settings.val
         if data is None:
-            scenes = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="dali_jigsaw-")))
-            data = write_scenes(scenes / "train", range(1600))
-            held_out = held_out or write_scenes(scenes / "val", range(1600, 1800))
+            scenes = stack.enter_context(temporary_folder(_write_scenes))
+            data, held_out = scenes / "train", held_out or scenes / "val"
         source = open_source(data, limit)
         loader = stack.enter_context(JigsawLoader(source, batch_size=settings.batch_size, **common))
         val = None
@@ -53,32 +52,32 @@ def open_loaders(
                 fixed=True,
                 shuffle=False,
                 world_size=1 if len(source) < dist.world_size else None,
-                **common,
+                **{**common, "drop_last": False},
             )
             len(stack.enter_context(val))  # so that a damaged shard stops the run now, not later
         yield loader, val
 
 
 @torch.no_grad()
-def validate(stepper: Stepper, loader: JigsawLoader, dist: DistContext) -> dict[str, float]:
+def validate(
+    stepper: Stepper, loader: JigsawLoader, dist: DistContext, stop: StopRequest
+) -> dict[str, float]:
     """Accuracy on fixed puzzles, counting each sample once over all ranks."""
     dist.broadcast_buffers(stepper.model)
-    stepper.model.eval()
     correct, seen = torch.zeros((), dtype=torch.int64, device=dist.device), 0
-    repeated = loader.repeated
-    fault = None
-    try:
-        for tiles, labels in loader if dist.is_main or loader.world_size > 1 else ():
-            if loader.repeated > repeated:  # a stand-in for a batch of unreadable samples
-                repeated = loader.repeated
-                continue
+    repeated, counts = loader.repeated, dist.is_main or loader.world_size > 1
+    stepper.model.eval()
+    for tiles, labels in in_step(loader, stop, dist):
+        if counts and loader.repeated == repeated:  # not a stand-in for unreadable samples
             with stepper.autocast():
                 correct += (stepper.model(tiles).argmax(1) == labels).sum()
             seen += len(labels)
-    except UnreadableError as error:
-        fault = error
+        repeated = loader.repeated
     stepper.model.train()
-    right, total, faults = dist.all_reduce_sum(correct.item(), seen, fault is not None)
-    if faults:  # on every rank, so that they can save together
-        raise fault or UnreadableError("Another rank could not read its held-out samples.")
+    right, total = dist.all_reduce_sum(correct.item(), seen)
     return {"val_accuracy": right / max(1, total), "val_samples": int(total)}
+
+
+def _write_scenes(folder: Path) -> None:
+    write_scenes(folder / "train", range(1600))
+    write_scenes(folder / "val", range(1600, 1800))

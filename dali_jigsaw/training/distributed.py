@@ -1,8 +1,9 @@
-"""The processes that train together: one, or those that torchrun started."""
+"""The processes that train together: one, or those that torchrun or srun started."""
 
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -11,6 +12,8 @@ from typing import Any, TypeVar
 import torch
 import torch.distributed as dist
 
+from .._system import slurm
+from ..errors import describe
 from ..loader.placement import in_group, parse_device, resolve_device
 
 _Value = TypeVar("_Value")
@@ -22,6 +25,15 @@ class DistContext:
     rank: int = 0
     world_size: int = 1
     host_group: Any = None  # a gloo group, so that agreeing on a number never waits for a GPU
+    device_group: Any = None  # for gradients and buffers. None is the default group, for either
+    owns_group: bool = False
+
+    def on_device(self, name: str | None) -> DistContext:
+        device, group = resolve_device(parse_device(name)), None
+        if device.type == "cuda":
+            torch.cuda.set_device(device)
+            group = dist.new_group(backend="nccl") if self.owns_group else None
+        return dataclasses.replace(self, device=device, device_group=group)
 
     @property
     def is_main(self) -> bool:
@@ -52,7 +64,7 @@ class DistContext:
         """Give every rank the main rank's batch norm statistics, which are the ones saved."""
         if self.world_size > 1:
             for buffer in model.buffers():
-                dist.broadcast(buffer, src=0)
+                dist.broadcast(buffer, src=0, group=self.device_group)
 
     def say(self, message: str) -> None:
         if self.is_main:
@@ -60,18 +72,26 @@ class DistContext:
 
 
 @contextlib.contextmanager
-def distributed_context(device_name: str | None) -> Iterator[DistContext]:
-    device = resolve_device(parse_device(device_name))
-    if device.type == "cuda":
-        torch.cuda.set_device(device)
+def distributed_context(from_slurm: bool) -> Iterator[DistContext]:
+    """On the CPU as yet: a resumed run's device is in its checkpoint, which is sent first."""
+    cpu = torch.device("cpu")
+    if from_slurm and "RANK" not in os.environ:  # torchrun inside srun has formed the job already
+        os.environ.update(slurm.job_variables())
     if not in_group() and ("RANK" not in os.environ or os.environ.get("WORLD_SIZE", "1") == "1"):
-        yield DistContext(device)
+        yield DistContext(cpu)
         return
     ours = not in_group()
-    if ours:
-        dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
-    yield DistContext(
-        device, dist.get_rank(), dist.get_world_size(), dist.new_group(backend="gloo")
-    )
+    try:
+        if ours:
+            dist.init_process_group("gloo")
+        host_group = None if ours else dist.new_group(backend="gloo")
+    except RuntimeError as error:
+        place = f"{os.environ.get('MASTER_ADDR')}:{os.environ.get('MASTER_PORT')}"
+        raise ConnectionError(
+            f"The ranks cannot connect ({describe(error)[:300]}). Every host must reach {place}; "
+            "and across hosts gloo often takes the wrong network, so set GLOO_SOCKET_IFNAME to the "
+            "interface that joins them (`ip addr` lists them)."
+        ) from error
+    yield DistContext(cpu, dist.get_rank(), dist.get_world_size(), host_group, owns_group=ours)
     if ours:  # not after an error, when it could wait for ranks that are stuck in a collective
         dist.destroy_process_group()

@@ -16,7 +16,6 @@ import torch
 
 from .._system.progress import Progress
 from .._system.storage import refuse_inside
-from ..errors import UnreadableError
 from ..loader import JigsawLoader
 from ..model import CFN
 from ..permutations import Permutations, count_or_file, resolve_permutations
@@ -27,6 +26,7 @@ from .meter import Meter
 from .run_folder import CHECKPOINT, RunFolder, default_folder
 from .settings import Settings
 from .step import Stepper, choose_precision
+from .stopping import StopRequest
 
 _SLOW_LOADER = 0.2  # the share of time spent waiting at which the user is told
 _SECONDS_BETWEEN_PICTURES = 120
@@ -46,7 +46,7 @@ class Run:
         checkpoint: dict[str, Any] | None,
     ) -> None:
         self.settings, self.out = settings, folder.path
-        self._dist, self._folder = dist, folder
+        self.dist, self._folder = dist, folder
         self.loader, self._val = loaders
         torch.manual_seed(settings.seed)
         arguments = (
@@ -66,10 +66,11 @@ class Run:
         self.stepper = Stepper(self._model, settings, dist)
         self.step, self._validated = 0, 0
         if checkpoint:
-            self.loader.load_state_dict(checkpoint["loader"])
+            self._restore_loader(checkpoint["loader"])
             self.stepper.load_state_dict(checkpoint)
             self.step, self._validated = checkpoint["step"], checkpoint["validated_step"]
-        self._saved = self.step
+        self._saved = self.step, self._validated
+        self._loader_state = self.loader.state_dict()  # now, since it reads from the storage
         self.total = settings.steps or (settings.epochs or 0) * len(self.loader)
         self.meter = Meter(dist, checkpoint["meter"] if checkpoint else None)
         self._slow_lines = 0
@@ -82,9 +83,13 @@ class Run:
             return self.step >= self.settings.steps
         return self.loader.epoch >= (self.settings.epochs or 0)
 
+    @property
+    def is_unsaved(self) -> bool:
+        return self._saved != (self.step, self._validated)
+
     @contextlib.contextmanager
     def showing_progress(self) -> Iterator[None]:
-        hidden = None if self._dist.is_main else True
+        hidden = None if self.dist.is_main else True
         with Progress(
             total=self.total, initial=self.step, unit="step", disable=hidden
         ) as self._bar:
@@ -92,10 +97,15 @@ class Run:
 
     def advance(self) -> None:
         self.step += 1
+        self.note_position()
         self._bar.update()
 
+    def note_position(self) -> None:
+        """What a checkpoint holds. The loader itself may be a batch further when a stop comes."""
+        self._loader_state.update(epoch=self.loader.epoch, position=self.loader.position)
+
     def say(self, message: str) -> None:
-        if self._dist.is_main:
+        if self.dist.is_main:
             Progress.write(message)
             sys.stdout.flush()
 
@@ -104,7 +114,7 @@ class Run:
             return
         line = self.meter.read()
         self._require_finite(math.isfinite(line["loss"]), "loss is")
-        if self._dist.is_main:
+        if self.dist.is_main:
             self._folder.log(self.step, epoch, **line)
         text = "loss {loss:.3f}, {images_per_s:,.0f} images/s, data wait {data_wait:.0%}".format(
             **line
@@ -118,42 +128,26 @@ class Run:
             if self._slow_lines == 2:
                 self.say(_slow_loader_advice(self.loader, self.settings, line["data_wait"]))
 
-    def validate(self, epoch: int) -> bool:
-        """Returns whether there was anything to do."""
+    def validate(self, epoch: int, stop: StopRequest) -> None:
         if self._val is None or self._validated == self.step:
-            return False
-        try:
-            with self.meter.paused():
-                self._require_finite(self.stepper.is_finite(), "weights are")
-                line = validate(self.stepper, self._val, self._dist)
-        except UnreadableError:
-            self.save()
-            raise
+            return
+        with self.meter.paused():
+            self._require_finite(self.stepper.is_finite(), "weights are")
+            line = validate(self.stepper, self._val, self.dist, stop)
         self._validated = self.step
-        if self._dist.is_main:
+        if self.dist.is_main:
             self._folder.log(self.step, epoch, **line)
         self.say(
             f"step {self.step}: held-out accuracy {line['val_accuracy']:.1%} on "
             f"{line['val_samples']} puzzles (chance is {1 / len(self.loader.permutations):.1%})"
         )
-        return True
-
-    @contextlib.contextmanager
-    def saving_on_bad_data(self) -> Iterator[None]:
-        """With several ranks the others would be mid-step, so only a lone process can do this."""
-        try:
-            yield
-        except UnreadableError:
-            if self._dist.world_size == 1 and self.step > self._saved:
-                self.save()
-            raise
 
     def save(self, last: bool = False) -> None:
         with self.meter.paused():
             self._require_finite(math.isfinite(self.meter.mean_loss()), "loss is")
             self._require_finite(self.stepper.is_finite(), "weights are")
-            meter, self._saved = self.meter.state_dict(), self.step
-            if not self._dist.is_main:
+            meter, self._saved = self.meter.state_dict(), (self.step, self._validated)
+            if not self.dist.is_main:
                 return
             self._folder.save(
                 {
@@ -162,7 +156,7 @@ class Run:
                     "puzzle": dataclasses.asdict(self.settings.puzzle),
                     "permutations": torch.from_numpy(np.asarray(self.loader.permutations)),
                     "settings": self.settings.as_dict(),
-                    "loader": self.loader.state_dict(),
+                    "loader": self._loader_state,
                     "step": self.step,
                     "validated_step": self._validated,
                     "meter": meter,
@@ -172,8 +166,24 @@ class Run:
                 self._folder.draw(len(self.loader.permutations))
                 self._drawn = time.monotonic()
 
+    def _restore_loader(self, state: dict[str, Any]) -> None:
+        """On more ranks than before, the rest of the epoch may not give each of them a sample."""
+        loader, ranks = self.loader, self.loader.world_size
+        left = len(loader.dataset) - state["position"]
+        dealable = loader.drop_last or loader.dataset.windowed or not state["position"]
+        spare = left % ranks if not dealable and (left < ranks or loader.batch_size == 1) else 0
+        if spare and left > 0:
+            moved = {"epoch": state["epoch"] + 1, "position": 0}
+            state = state | (moved if spare == left else {"position": state["position"] + spare})
+        loader.load_state_dict(state)
+        if spare:
+            self.say(
+                f"The {left} sample(s) left in the epoch cannot be dealt to {ranks} ranks, so "
+                f"{spare} of them wait for the next epoch."
+            )
+
     def _require_finite(self, finite: bool, what: str) -> None:
-        if self._dist.all_reduce_sum(not finite)[0]:
+        if self.dist.all_reduce_sum(not finite)[0]:
             kept = f"{self.out / CHECKPOINT} is the last good checkpoint"
             raise DivergedError(
                 f"The {what} not finite at step {self.step}, so training has stopped; "
@@ -190,6 +200,7 @@ def open_run(
     folder = RunFolder(dist.broadcast_from_main(lambda: out or default_folder(resume)))
     checkpoint = dist.broadcast_from_main(lambda: folder.read_checkpoint(resume))
     settings = Settings.resolve(given, checkpoint["settings"] if checkpoint else None)
+    dist = dist.on_device(settings.loading["device"])
     permutations = _permutations(settings, given, checkpoint)
     dtype = choose_precision(settings.precision, dist.device)
     with contextlib.ExitStack() as stack:
@@ -213,7 +224,7 @@ def open_run(
         if dist.is_main:
             stack.enter_context(folder.writing(settings.as_dict(), checkpoint))
         del checkpoint
-        with run.showing_progress(), run.saving_on_bad_data():
+        with run.showing_progress():
             yield run
         if skipped := sum(len(loader.skipped) for loader in opened):
             run.say(f"{skipped} unreadable sample(s) were skipped; `dali-jigsaw check` lists them.")

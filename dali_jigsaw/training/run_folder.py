@@ -5,16 +5,20 @@ from __future__ import annotations
 import contextlib
 import json
 import os
+import shutil
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from .._system.retries import exists, retrying
 from .._system.storage import only_writer, write_atomically
-from .._system.torch_files import read_torch_file, write_torch_file
+from .._system.torch_files import DamagedFileError, read_torch_file, write_torch_file
 from ..errors import describe
 from .curves import draw_curves
 
 CHECKPOINT, METRICS, SETTINGS, CURVES = "last.pt", "metrics.jsonl", "settings.json", "curves.png"
+PREVIOUS, DAMAGED = "previous.pt", "last.pt.damaged"
 
 
 def default_folder(resume: bool) -> Path:
@@ -27,10 +31,11 @@ class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
         self._events: Any = None
+        self._last_is_damaged = False
 
     def read_checkpoint(self, resume: bool) -> dict[str, Any] | None:
         metrics = self.path / METRICS
-        has_checkpoint = (self.path / CHECKPOINT).exists()
+        has_checkpoint = any(exists(self.path / name) for name in (CHECKPOINT, PREVIOUS))
         if not resume and (has_checkpoint or (metrics.exists() and metrics.stat().st_size)):
             raise FileExistsError(
                 f"{self.path} already holds a run; pass --resume to continue it, or another --out."
@@ -39,7 +44,7 @@ class RunFolder:
             raise FileExistsError(
                 f"{self.path / SETTINGS} belongs to no run of ours; use another --out."
             )
-        return read_torch_file(self.path / CHECKPOINT, "checkpoint") if has_checkpoint else None
+        return self._newest_sound_checkpoint() if has_checkpoint else None
 
     @contextlib.contextmanager
     def writing(
@@ -48,10 +53,11 @@ class RunFolder:
         """Take the folder, and drop the metrics of steps that the checkpoint does not hold."""
         with only_writer(self.path), contextlib.ExitStack() as stack:
             with self._explained():
-                with open(self.path / METRICS, "ab") as file:
-                    file.truncate(
-                        min(file.tell(), checkpoint["metrics_bytes"] if checkpoint else 0)
-                    )
+                if self._last_is_damaged and exists(self.path / CHECKPOINT):
+                    os.replace(self.path / CHECKPOINT, self.path / DAMAGED)
+                lines = self._metrics_held_by(checkpoint) if checkpoint else []
+                with write_atomically(self.path / METRICS) as file:
+                    file.writelines(json.dumps(line).encode() + b"\n" for line in lines)
                 with write_atomically(self.path / SETTINGS) as file:
                     file.write(json.dumps(settings, indent=1).encode())
             with contextlib.suppress(ImportError):
@@ -72,13 +78,69 @@ class RunFolder:
         with self._explained():
             with open(self.path / METRICS, "ab") as file:
                 os.fsync(file.fileno())
-                checkpoint = {**checkpoint, "metrics_bytes": file.tell()}
+                checkpoint = {**checkpoint, "metrics_bytes": file.tell()}  # part of version 1
+            self._keep_as_previous()
             write_torch_file(self.path / CHECKPOINT, "checkpoint", checkpoint)
 
     def draw(self, labels: int) -> None:
         with self._explained():
-            lines = (self.path / METRICS).read_text().splitlines()
-            draw_curves([json.loads(line) for line in lines], labels, self.path / CURVES)
+            draw_curves(self._metrics(), labels, self.path / CURVES)
+
+    def _newest_sound_checkpoint(self) -> dict[str, Any]:
+        last, previous = self.path / CHECKPOINT, self.path / PREVIOUS
+        try:
+            return read_torch_file(last, "checkpoint")
+        except (DamagedFileError, FileNotFoundError) as error:
+            fault = f"{last} is {'missing' if isinstance(error, OSError) else 'damaged'}"
+        try:
+            checkpoint = read_torch_file(previous, "checkpoint")
+        except (DamagedFileError, FileNotFoundError):
+            raise ValueError(
+                f"{fault}, and there is no sound {PREVIOUS} to fall back on; restore it from a "
+                "copy, or start again in another --out."
+            ) from None
+        self._last_is_damaged = True
+        warnings.warn(
+            f"{fault}, so the run falls back on {previous}, from step {checkpoint['step']}.",
+            stacklevel=2,
+        )
+        return checkpoint
+
+    def _keep_as_previous(self) -> None:
+        """By a link or a copy, so that there is a last.pt at every moment."""
+        last, partial = self.path / CHECKPOINT, self.path / f".{PREVIOUS}.partial"
+        if not exists(last):
+            return
+        try:
+            try:
+                os.link(last, partial)
+            except OSError:  # a file system without hard links
+                shutil.copyfile(last, partial)
+            os.replace(partial, self.path / PREVIOUS)
+        finally:
+            partial.unlink(missing_ok=True)
+
+    def _metrics_held_by(self, checkpoint: dict[str, Any]) -> list[dict[str, Any]]:
+        """By step and not by the file's length, which torn lines would throw off."""
+        step = checkpoint["step"]
+        validated, logged = checkpoint["validated_step"] == step, checkpoint["meter"]["steps"] == 0
+        return [
+            line
+            for line in self._metrics()
+            if line["step"] < step
+            or (line["step"] == step and (logged if "loss" in line else validated))
+        ]
+
+    def _metrics(self) -> list[dict[str, Any]]:
+        """Without the lines that a crash has torn or zeroed."""
+        path, lines = self.path / METRICS, []
+        for text in (
+            retrying(path.read_bytes).replace(b"\0", b"\n").splitlines() if exists(path) else ()
+        ):
+            with contextlib.suppress(ValueError, TypeError, KeyError):
+                line = json.loads(text)
+                lines.append({**line, "step": int(line["step"])})
+        return lines
 
     @contextlib.contextmanager
     def _explained(self) -> Iterator[None]:

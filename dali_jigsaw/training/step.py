@@ -49,7 +49,9 @@ class Stepper:
         self.scaler = torch.amp.GradScaler(device.type, enabled=self.dtype == torch.float16)
         self._forward: Any = self.model
         if dist.world_size > 1:
-            self._forward = DistributedDataParallel(self.model, gradient_as_bucket_view=True)
+            self._forward = DistributedDataParallel(
+                self.model, process_group=dist.device_group, gradient_as_bucket_view=True
+            )
         if settings.compile:
             self._forward = torch.compile(self._forward)
         if device.type == "cuda":

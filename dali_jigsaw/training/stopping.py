@@ -5,30 +5,89 @@ from __future__ import annotations
 import contextlib
 import signal
 import threading
-from collections.abc import Iterator
-from dataclasses import dataclass
+import time
+from collections.abc import Iterable, Iterator
+from typing import Any, TypeVar
+
+from ..errors import UnreadableError
+from .distributed import DistContext
+
+_PATIENCE = 1.0  # seconds that a wait may go on for once a stop was asked for
+
+_Batch = TypeVar("_Batch")
 
 
-@dataclass
+class Stopped(BaseException):
+    """A stop was asked for. It is no Exception, so that nothing takes it for a bad sample."""
+
+
 class StopRequest:
-    number: int = 0  # of the signal, once one has come
+    def __init__(self) -> None:
+        self.number = 0  # of the signal, once one has come
+        self._waiting_since: float | None = None
+
+    @contextlib.contextmanager
+    def interruptible(self) -> Iterator[None]:
+        """Around a wait that may never end, such as a read. A stop raises Stopped out of it."""
+        try:
+            self._waiting_since = time.monotonic()
+            yield
+        finally:
+            self._waiting_since = None
+
+    def interrupt_a_long_wait(self, number: int, frame: object) -> None:
+        if self._waiting_since is not None and time.monotonic() - self._waiting_since > _PATIENCE:
+            self._waiting_since = None
+            raise Stopped
 
 
 @contextlib.contextmanager
 def stop_on_signals(insist: bool) -> Iterator[StopRequest]:
     """With `insist`, a second Ctrl-C stops at once. torchrun relays one Ctrl-C as two."""
-    request = StopRequest()
+    request, before = StopRequest(), dict[int, Any]()
 
     def note(number: int, frame: object) -> None:
         if insist and request.number == number == signal.SIGINT:
             raise KeyboardInterrupt
+        if not request.number and hasattr(signal, "setitimer"):
+            before[signal.SIGALRM] = signal.signal(signal.SIGALRM, request.interrupt_a_long_wait)
+            signal.setitimer(signal.ITIMER_REAL, _PATIENCE, _PATIENCE / 4)
         request.number = number
 
-    on_main = threading.current_thread() is threading.main_thread()
-    numbers = (signal.SIGINT, signal.SIGTERM) if on_main else ()
-    before = {number: signal.signal(number, note) for number in numbers}
+    if threading.current_thread() is threading.main_thread():
+        before |= {
+            number: signal.signal(number, note) for number in (signal.SIGINT, signal.SIGTERM)
+        }
     try:
         yield request
     finally:
+        if request.number and hasattr(signal, "setitimer"):
+            signal.setitimer(signal.ITIMER_REAL, 0)
         for number, handler in before.items():
             signal.signal(number, handler)
+
+
+def in_step(batches: Iterable[_Batch], stop: StopRequest, dist: DistContext) -> Iterator[_Batch]:
+    """Yield each batch once every rank has its own. Otherwise all raise together, and so can save.
+
+    The ranks agree after waiting for the batch and not before, since one whose read has stalled
+    would leave the others in the middle of a step. Agreeing waits for no GPU.
+    """
+    iterator = iter(batches)
+    while True:
+        batch = fault = None
+        try:
+            with stop.interruptible():
+                batch = None if stop.number else next(iterator, None)
+        except Stopped:
+            pass
+        except UnreadableError as error:
+            fault = error
+        stops, faults = dist.all_reduce_sum(stop.number, fault is not None)
+        if stops:
+            raise Stopped
+        if faults:
+            raise fault or UnreadableError("Another rank could not read its samples.")
+        if batch is None:
+            return
+        yield batch

@@ -1,6 +1,9 @@
 """Compiling on first use, and what happens when that cannot be done."""
 
+import os
 import re
+import shutil
+from pathlib import Path
 
 from ..support import NEEDS_DALI, python
 
@@ -79,3 +82,20 @@ def test_without_dali_the_torch_backend_runs_and_dali_says_what_to_install(photo
     done = python("import sys; sys.modules['nvidia.dali'] = None" + COMPARED + more, photos)
     assert done.stdout.startswith("torch None True\n")
     assert "pip install nvidia-dali-cuda120" in done.stdout
+
+
+@NEEDS_DALI
+def test_half_a_library_is_rebuilt(make_loader, photos, tmp_path):
+    make_loader(backend="dali", tiler="native").peek()
+    kept = shutil.copytree(
+        Path(os.environ["XDG_CACHE_HOME"], "dali_jigsaw", "operators"),
+        tmp_path / "dali_jigsaw" / "operators",
+        ignore=shutil.ignore_patterns("tmp*", ".*"),
+    )
+    for library in kept.glob("file_reader*.so"):
+        os.truncate(library, 5000)
+    done = python(COMPARED, photos, XDG_CACHE_HOME=str(tmp_path))
+    assert done.stdout == "dali native True\n"
+    assert re.findall(r"compiling the (.*?) into", done.stderr) == [
+        "file reader (again, since the file is damaged)"
+    ]

@@ -1,4 +1,5 @@
 import ctypes
+import errno
 import os
 import shutil
 import subprocess
@@ -83,3 +84,32 @@ def test_an_entry_is_never_replaced():
     assert (missing, sizes[1].tolist(), cache.used) == (0, [2, 3], 18)
     assert ctypes.string_at(int(held), 18) == b"\1" * 18
     cache.close()
+
+
+@pytest.mark.parametrize("budget", [10**18, 10**30])
+def test_an_absurd_budget_is_named(make_loader, budget):
+    with pytest.raises(ValueError, match=r"cache_bytes=1,000,.* more than .* are free; lower it"):
+        make_loader(cache="memory", cache_bytes=budget).peek()
+
+
+def test_a_budget_that_would_exhaust_the_memory_is_warned_of(make_loader, monkeypatch):
+    monkeypatch.setattr("dali_jigsaw.loader.caching.free_memory", lambda: 1000)
+    with pytest.warns(UserWarning, match="cache_bytes=9,000 is more than the 1,000 bytes"):
+        make_loader(cache="memory", cache_bytes=9000).peek()
+
+
+@pytest.mark.parametrize("options", [{"cache": "memory"}, {"num_workers": 1}])
+def test_a_full_temporary_folder_is_named(make_loader, monkeypatch, tmp_path, options):
+    def full(call):
+        def refusing(path, *more, **keywords):
+            if str(path).startswith(str(tmp_path)):
+                raise OSError(errno.ENOSPC, "No space left on device")
+            return call(path, *more, **keywords)
+
+        return refusing
+
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    for name in ("open", "mkdir"):
+        monkeypatch.setattr(os, name, full(getattr(os, name)))
+    with pytest.raises(OSError, match=f"temporary folder {tmp_path} .No space.*set TMPDIR"):
+        make_loader(**options).peek()

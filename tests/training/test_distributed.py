@@ -1,11 +1,16 @@
 """Real two-process runs, on loopback."""
 
 import json
+import os
 import shutil
+import subprocess
+import sys
 
 import torch
 
-from ..support import TINY, metrics, python
+from dali_jigsaw.cli import main
+
+from ..support import ROOT, TINY, metrics, python
 
 TORCHRUN = "from torch.distributed.run import main; main()"
 TWO = [
@@ -83,3 +88,37 @@ def test_torchrun_trains_on_uneven_data_and_resumes(photos, tmp_path):
         torch.load(tmp_path / name / "last.pt", weights_only=True) for name in ("whole", "parts")
     )
     torch.testing.assert_close(parts["model"], whole["model"], rtol=0, atol=0)
+
+
+def two_ranks(*words):
+    return [*TWO, "-m", "dali_jigsaw", "train", *words, "--loader", "torch", *TINY]
+
+
+def test_a_run_resumes_on_more_ranks_than_the_epoch_has_samples_left(photos, tmp_path):
+    words = [photos, "--out", tmp_path, "--batch-size", 11, "--resume", "--device", "cpu"]
+    assert main(list(map(str, ["train", *words, *TINY, "--steps", 2]))) == 0
+    output = python(TORCHRUN, *two_ranks(*words, "--steps", 3), **LOOPBACK).stdout
+    assert "The 1 sample(s) left in the epoch cannot be dealt to 2 ranks" in output
+    state = torch.load(tmp_path / "last.pt", weights_only=True)["loader"]
+    assert (state["epoch"], state["position"]) == (1, 21)
+
+
+def test_train_has_the_flag_that_the_advice_names(photos, tmp_path):
+    words = [photos, "--val", photos, "--out", tmp_path, "--batch-size", 5, "--epochs", 1, *TINY]
+    assert main(list(map(str, ["train", *words, "--drop-last"]))) == 0
+    assert (metrics(tmp_path)[-1]["step"], metrics(tmp_path)[-1]["val_samples"]) == (4, 23)
+
+
+def test_sigterm_during_a_long_validation_saves(photos, tmp_path):
+    (tmp_path / "long.txt").write_text(f"{photos}/000.jpg\n" * 500_000)
+    more = ["--val", tmp_path / "long.txt", "--val-every", 2, "--log-every", 2, "--batch-size", 2]
+    words = two_ranks(photos, "--out", tmp_path / "run", *more)
+    command = [sys.executable, "-c", TORCHRUN, *map(str, words)]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    with subprocess.Popen(command, cwd=ROOT, env=os.environ | LOOPBACK, **pipes) as process:
+        try:
+            assert any(line.startswith("step 2/") for line in process.stdout)
+        finally:
+            process.terminate()
+        assert "Stopped and saved at step 2" in process.communicate(timeout=90)[0]
+    assert torch.load(tmp_path / "run" / "last.pt", weights_only=True)["validated_step"] == 0

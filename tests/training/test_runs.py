@@ -7,11 +7,12 @@ import shutil
 import signal
 import subprocess
 import sys
+from unittest import mock
 
 import pytest
 import torch
 
-from dali_jigsaw import CFN, Permutations, Puzzle
+from dali_jigsaw import CFN, JigsawLoader, Permutations, Puzzle
 from dali_jigsaw.cli import main
 from dali_jigsaw.training import Settings, step
 
@@ -37,10 +38,15 @@ def assert_same_run(out, expected):
     torch.testing.assert_close(load(out)["model"], load(expected)["model"], rtol=0, atol=0)
 
 
-def start(words):
+def start(words, **environment):
     command = [sys.executable, "-m", "dali_jigsaw", *words]
     return subprocess.Popen(
-        command, cwd=ROOT, start_new_session=True, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
+        command,
+        cwd=ROOT,
+        env=os.environ | environment,
+        start_new_session=True,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
     )
 
 
@@ -93,7 +99,7 @@ def test_what_a_run_leaves(photos, tmp_path):
         (5, 23),
         (10, 23),
     ]
-    assert all(m["images_per_s"] > 0 and 0 <= m["data_wait"] <= 1 for m in lines if "loss" in m)
+    assert all(m["images_per_s"] > 0 for m in lines if "loss" in m)
     checkpoint = load(tmp_path)
     CFN(**checkpoint["model_arguments"]).load_state_dict(checkpoint["model"])
     assert Permutations(checkpoint["permutations"]) == Permutations.generate(12)
@@ -190,6 +196,41 @@ def test_a_slow_loader_is_pointed_out(photos, tmp_path, capsys, monkeypatch):
     monkeypatch.setattr(Meter, "collect_wait", lambda self: 1e9)
     assert main(arguments(photos, tmp_path, "--steps", 12, "--loader", "torch")) == 0
     assert capsys.readouterr().out.count("The loader is holding training back: 100%") == 1
+
+
+def test_data_wait_is_the_share_of_time_spent_waiting_for_batches(photos, tmp_path, monkeypatch):
+    """On a clock that only the loader and the step move: 3 s for a batch, and 1 s for a step."""
+    now = [0.0]
+
+    def taking(seconds, call):
+        def timed(*given, **options):
+            now[0] += seconds
+            return call(*given, **options)
+
+        return timed
+
+    monkeypatch.setattr("dali_jigsaw.training.meter.time", mock.Mock(perf_counter=lambda: now[0]))
+    monkeypatch.setattr(JigsawLoader, "_deliver", taking(3, JigsawLoader._deliver))
+    monkeypatch.setattr(step.Stepper, "step", taking(1, step.Stepper.step))
+    assert (
+        main(arguments(photos, tmp_path, "--steps", 10, "--log-every", 5, "--loader", "torch")) == 0
+    )
+    found = [(m["data_wait"], m["images_per_s"]) for m in metrics(tmp_path) if "loss" in m]
+    assert found == [(0.75, round(23 / 20, 1))] * 2
+
+
+def test_a_compiled_model_trains_as_the_plain_one(photos, tmp_path, monkeypatch):
+    graphs = torch._dynamo.utils.counters["stats"]
+    before = graphs["unique_graphs"]
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path / "inductor"))
+    for name, more in {"plain": [], "compiled": ["--compile"]}.items():
+        assert main(arguments(photos, tmp_path / name, "--steps", 3, "--log-every", 1, *more)) == 0
+    assert graphs["unique_graphs"] > before
+    plain, compiled = (
+        [m["loss"] for m in metrics(tmp_path / n)[:3]] for n in ("plain", "compiled")
+    )
+    assert compiled == pytest.approx(plain, rel=0.02)
+    assert load(tmp_path / "compiled")["model"].keys() == load(tmp_path / "plain")["model"].keys()
 
 
 def test_the_papers_recipe():

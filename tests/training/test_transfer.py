@@ -74,6 +74,26 @@ def test_the_probe_finds_a_signal_only_where_there_is_one(run, tmp_path, labels_
     ] * 2
 
 
+def test_the_probe_uses_the_checkpoints_weights(run, tmp_path):
+    """A trunk whose first layer is zero sees nothing, where the random one still does."""
+    for number in range(40):
+        (tmp_path / "data" / str(number % 2)).mkdir(parents=True, exist_ok=True)
+        stripes = (
+            np.asarray(picture(number, 64, 64)) // 4
+            + np.arange(64, dtype=np.uint8)[:, None, None] // 8 % 2 * 150
+        )
+        Image.fromarray(np.rot90(stripes, number % 2)).save(
+            tmp_path / "data" / str(number % 2) / f"{number}.png"
+        )
+    checkpoint = torch.load(run / "last.pt", weights_only=True)
+    checkpoint["model"]["trunk.layers.conv1.weight"].zero_()
+    torch.save(checkpoint, tmp_path / "last.pt")
+    words = ["probe", tmp_path, tmp_path / "data", "--size", 64, "--json", tmp_path / "probe.json"]
+    assert main(list(map(str, words))) == 0
+    found = json.loads((tmp_path / "probe.json").read_text())
+    assert (found["pretrained"]["accuracy"], found["random"]["accuracy"]) == (0.5, 1.0)
+
+
 def test_preview_draws_the_loaders_puzzle_and_the_models_answer(
     run, photos, tmp_path, make_loader, capsys
 ):

@@ -5,10 +5,11 @@ from __future__ import annotations
 import contextlib
 import warnings
 from collections.abc import Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 
 import torch
 
+from ..._system.threads import ReadingPool
 from ...schedule import Job
 from ..base import BackendConfig, Batch, DecoderOptions
 from . import native_graph
@@ -32,7 +33,8 @@ class DaliBackend:
         reader = config.make_reader(decode_budget(config.batch_size, device, options.prefetch))
         with without_false_warnings():
             self.runner = PipelineRunner(config, self._graph, reader, options.prefetch)
-        self._thread = ThreadPoolExecutor(1, "dali_jigsaw-pipeline", _take_device, (device,))
+        self._thread = ReadingPool(1, "pipeline")
+        self._thread.submit(_take_device, device).result()
         self._coming: Future[Output] = Future()
 
     def start(self, jobs: Iterator[Job]) -> None:
@@ -40,14 +42,19 @@ class DaliBackend:
         self._coming = self._thread.submit(_first_output, self.runner, jobs)
 
     def next(self) -> Batch:
-        job, plan, output, failures = self._coming.result()
+        job, plan, output, report = self._coming.result()
         self._coming = self._thread.submit(self.runner.next)
-        return Batch(job, self._graph.tiles(output, plan), torch.from_numpy(plan.labels), failures)
+        return Batch(job, self._graph.tiles(output, plan), torch.from_numpy(plan.labels), report)
 
     def close(self) -> None:
-        self._thread.shutdown(cancel_futures=True)
+        self._thread.shutdown(wait=False)
+        self.runner.interrupt()
+        self._thread.shutdown()
         self._coming = Future()
         self.runner.close()
+
+    def disown(self) -> None:
+        self._parents_executor = self.runner.disown()
 
 
 @contextlib.contextmanager

@@ -5,12 +5,13 @@ from __future__ import annotations
 import itertools
 from collections import deque
 from collections.abc import Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from ..._system.threads import ReadingPool
 from ...puzzle.plan import Plan, Planner
 from ...reading import Reader, ReadRequest, Samples
 from ...schedule import Job
@@ -33,7 +34,7 @@ class Prepared:
 class Prefetcher:
     def __init__(self, planner: Planner, reader: Reader, graph: Graph) -> None:
         self._planner, self._reader, self._graph = planner, reader, graph
-        self._reading = ThreadPoolExecutor(AHEAD, "dali_jigsaw-prefetch")
+        self._reading = ReadingPool(AHEAD, "prefetch")
         self._jobs: Iterator[tuple[Job, Plan]] = iter(())
         self._coming: deque[Future[Prepared]] = deque()
 

@@ -18,13 +18,13 @@ import torch
 from nvidia.dali.plugin.pytorch import DALIGenericIterator
 
 from ...puzzle.plan import Plan
-from ...reading import Reader
+from ...reading import Reader, ReadReport
 from ...schedule import Job
 from ..base import BackendConfig
 from .graph import Graph
 from .prefetcher import Prefetcher, Prepared
 
-Output = tuple[Job, Plan, torch.Tensor, dict[int, str]]  # the last is each failed row's cause
+Output = tuple[Job, Plan, torch.Tensor, ReadReport]
 
 
 class PipelineRunner:
@@ -64,8 +64,20 @@ class PipelineRunner:
                 continue
             prepared = self._in_flight.popleft()
             if self._stale == 0:
-                return prepared.request.job, prepared.plan, output, prepared.samples.failures
+                return prepared.request.job, prepared.plan, output, prepared.samples.report
             self._stale -= 1
+
+    def interrupt(self) -> None:
+        """From any thread: make `next` raise, also where it waits for a read that has stalled."""
+        self._prefetcher.close()
+
+    def disown(self) -> tuple[Any, ...]:
+        """In a forked child. At exit DALI would wait for the pipeline's threads, which are not
+        here, so this takes their executor out of the pipeline. It must never be freed."""
+        if (pipeline := self._pipeline()) is None:
+            return ()
+        executor, pipeline._pipe = pipeline._pipe, None
+        return (executor,)
 
     def close(self) -> None:
         self._drop_pipeline()
@@ -91,7 +103,7 @@ class PipelineRunner:
         redone = self._prefetcher.prepare(failed.request, failed.plan, pillow_only=True)
         jpeg_rows = np.flatnonzero(failed.samples.jpeg_bytes)  # DALI's message counts these alone
         blamed = [jpeg_rows[int(at)] for at in re.findall(r"decode sample #(\d+)", message)]
-        rows = [*blamed, *redone.samples.failures]
+        rows = [*blamed, *redone.samples.report.failures]
         self._reader.refused.update(failed.request.job.indices[rows].tolist())
         return redone
 

@@ -11,7 +11,6 @@ import hashlib
 import itertools
 import subprocess
 import sys
-import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +19,7 @@ from filelock import FileLock
 from PIL import Image
 
 from ..._system.machine import child_environment
+from ..._system.storage import temporary_folder
 from ...errors import OperatorError, describe
 from ...native import driver
 from ...permutations import Permutations
@@ -121,8 +121,8 @@ def compare_with_reference(device: torch.device, tiler: str = "native") -> None:
     """Raise unless the tiler's graph makes the reference's puzzles of generated files."""
     table = np.asarray(Permutations.generate(8))
     jobs = [Job(0, 0, 0, False, np.array(indices)) for indices in _BATCHES]
-    with tempfile.TemporaryDirectory(prefix="dali_jigsaw-") as folder:
-        source = open_source(_write_files(Path(folder)))
+    with temporary_folder(_write_files) as folder:
+        source = open_source(folder)
         for how, dtype in zip(("tile", "none", "imagenet"), DTYPES.values(), strict=True):
             planner = Planner(dataclasses.replace(_PUZZLE, normalize=how), table, 0)
             config = BackendConfig(source, planner, len(source), device, dtype, workers=2)
@@ -139,13 +139,13 @@ def _compare(found: Batch, expected: Batch, how: str, tiler: str) -> None:
     gaps = (found.tiles.cpu().float() - expected.tiles.float()).abs().flatten(1).mean(1)
     level = 1 if how == "none" else 1 / 30  # tiles deviate by about 30 levels or more
     allowed = torch.from_numpy(found.job.indices % 2 | (tiler == "python")) * _MOST_GAP * level
-    if found.failures or not (gaps <= allowed).all():
+    if found.report.failures or not (gaps <= allowed).all():
         raise OperatorError(
             f"its {found.tiles.dtype} tiles at normalize={how!r} are not the reference's"
         )
 
 
-def _write_files(folder: Path) -> Path:
+def _write_files(folder: Path) -> None:
     random = np.random.default_rng(0)
     for number, (height, width) in enumerate(_SIZES):
         noise = random.integers(0, 256, (height, width, 3), np.uint8)
@@ -154,7 +154,6 @@ def _write_files(folder: Path) -> Path:
         blobs = blobs.resize((width + 40, height + 40)).convert("L" if number == 4 else "RGB")
         options = {"quality": 95, "subsampling": number % 3, "progressive": number == 3}
         blobs.save(folder / f"{number}b.jpg", "JPEG", **options)
-    return folder
 
 
 if __name__ == "__main__":

@@ -7,15 +7,13 @@ import json
 import platform
 import subprocess
 import sys
-import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
 
 import torch
 
 from ..._system.machine import child_environment, free_memory, processor_name, usable_cores
-from ..._system.storage import cache_folder
+from ..._system.storage import cache_folder, temporary_folder
 from ...backends import GET_DALI, why_no_dali
 from ...errors import OperatorError, describe
 from ...native import driver, kernel_check, nvrtc, toolchain
@@ -72,8 +70,8 @@ def describe_machine() -> dict[str, str]:
 def try_paths() -> Iterator[Finding]:
     """Each in its own process, since a failure may crash it."""
     no_dali = why_no_dali()
-    with tempfile.TemporaryDirectory(prefix="dali_jigsaw-") as folder:
-        write_scenes(Path(folder), range(8), (500, 375))
+    with temporary_folder(lambda at: write_scenes(at, range(8), (500, 375))) as scenes:
+        folder = str(scenes)
         for device in ["cpu"] + ["cuda"] * bool(_gpu_count()):
             if device == "cuda":
                 yield Finding("cuda: the kernels alone", *_try_path(folder, "kernels", "", device))

@@ -1,0 +1,62 @@
+"""Check that the ranks of a process group are about to deal out the same epoch."""
+
+from __future__ import annotations
+
+import json
+import time
+from collections.abc import Callable
+from typing import Any
+
+import torch.distributed as dist
+
+from ..sources.base import same_data
+from .placement import in_group, resolve_ranks
+
+_SECONDS_FOR_OTHER_RANKS = 10.0
+
+
+def check_ranks_agree(
+    ranks: tuple[int, int], kind: str, describe: Callable[[], dict[str, Any]]
+) -> None:
+    """Raise if another rank's loader of this `kind` is described otherwise.
+
+    Through the group's store and not a collective, which would hang if only some ranks iterate
+    and would need a GPU under NCCL. A rank waits briefly for the others, and then goes on: one that
+    comes later still finds rank 0's description.
+    """
+    rank, world_size = ranks
+    if world_size == 1 or not in_group() or ranks != resolve_ranks(None, None):
+        return
+    store, ours = dist.distributed_c10d._get_default_store(), describe()
+    turn = store.add(f"dali_jigsaw/{kind}/turns/{rank}", 1)  # pairs up each rank's nth loader
+    keys = [f"dali_jigsaw/{kind}/{turn}/{other}" for other in range(world_size)]
+    store.set(keys[rank], json.dumps(ours))
+    deadline = time.monotonic() + _SECONDS_FOR_OTHER_RANKS
+    for other in range(1, world_size) if rank == 0 else [0]:
+        while not (there := store.check([keys[other]])) and time.monotonic() < deadline:
+            time.sleep(0.01)
+        if there:
+            _compare(rank, ours, other, json.loads(store.get(keys[other])))
+
+
+def _compare(rank: int, ours: dict[str, Any], other: int, theirs: dict[str, Any]) -> None:
+    outcome = "so they would repeat some samples and miss others"
+    if not same_data(theirs["data"], ours["data"]):
+        raise ValueError(
+            f"The ranks see different data, {outcome}: rank {rank} has {_data(ours)}, and rank "
+            f"{other} has {_data(theirs)}. Give every host the same files, or pass world_size=1 "
+            "to a loader that is one rank's own."
+        )
+    for name, value in ours["settings"].items():
+        if theirs["settings"][name] != value:
+            note = " (each already gets its own puzzles)" if name == "seed" else ""
+            raise ValueError(
+                f"Rank {rank} has {name}={value}, but rank {other} has "
+                f"{name}={theirs['settings'][name]}, {outcome}; give every rank the same{note}."
+            )
+
+
+def _data(described: dict[str, Any]) -> str:
+    data, damage = described["data"], described["damage"]
+    lost = f"; it could not read {damage}" if damage else ""
+    return f"{data['samples']} samples (names {data['names']}, first {described['first']}{lost})"

@@ -1,0 +1,118 @@
+"""Storage that fails or stalls, by real faults in libc's calls."""
+
+import errno
+import os
+import random
+import shutil
+import signal
+import subprocess
+import sys
+import time
+
+import psutil
+import pytest
+
+from dali_jigsaw.cli import main
+
+from ..support import NEEDS_CXX, NEEDS_DALI, ROOT, WAYS, python, wait_for
+from ..training.test_runs import arguments, assert_same_run, load, logged, start
+from .control import OPEN, SLOW, STALL
+
+pytestmark = [NEEDS_CXX, pytest.mark.skipif(sys.platform != "linux", reason="it needs LD_PRELOAD")]
+
+BACKENDS = ["torch", pytest.param("native", marks=NEEDS_DALI)]
+LOADERS = ["torch", pytest.param("dali", marks=NEEDS_DALI)]
+
+
+@pytest.mark.parametrize("name", BACKENDS)
+def test_the_cases_that_need_the_shim(faults, tmp_path, name):
+    command = [sys.executable, "-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider"]
+    command += [f"--basetemp={tmp_path / 'cases'}", "tests/faults/cases.py"]
+    environment = {k: v for k, v in os.environ.items() if not k.startswith("PYTEST_")}
+    environment |= {**faults.environment, "WAY": name, "TEST_CACHE": os.environ["XDG_CACHE_HOME"]}
+    done = subprocess.run(
+        command, cwd=ROOT, env=environment, capture_output=True, text=True, timeout=600
+    )
+    assert done.returncode == 0, done.stdout[-6000:]
+
+
+@pytest.mark.parametrize("name", BACKENDS)
+def test_few_descriptors_skip_no_sound_file(faults, photos, name):
+    code = """
+        import resource, sys, glob
+        resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64))
+        from dali_jigsaw import JigsawLoader
+        from tests.support import SMALL
+        paths = glob.glob(sys.argv[1] + "/*") * 20
+        options = {"batch_size": 100, "puzzle": SMALL, "device": "cpu", **eval(sys.argv[2])}
+        loader = JigsawLoader(paths, on_error="skip", **options)
+        print(sum(len(labels) for _, labels in loader), loader.skipped)
+    """
+    faults.inject(photos, SLOW, calls=2)  # slow reads, so that many files are open at once
+    assert python(code, photos, repr(WAYS[name]), **faults.environment).stdout == "460 {}\n"
+
+
+@pytest.mark.parametrize("loader", LOADERS)
+@pytest.mark.parametrize("signals", [[signal.SIGTERM], [signal.SIGINT] * 2], ids=["term", "twice"])
+def test_a_run_stops_while_a_read_is_stalled(faults, photos, tmp_path, loader, signals):
+    def words(out):
+        return arguments(data, out, "--steps", 60, "--loader", loader, "--resume", "--val", photos)
+
+    data, out = shutil.copytree(photos, tmp_path / "flaky"), tmp_path / "run"
+    faults.inject("flaky/007", STALL, OPEN, after=5)
+    with start(words(out), **faults.environment) as process:
+        try:
+            wait_for(lambda: faults["inside"] and logged(out))
+            for number in signals:
+                wait_until_waiting(process)
+                os.killpg(process.pid, number)
+            output = process.communicate(timeout=60)[0].decode()
+        finally:
+            process.kill()
+    assert process.returncode == 128 + signals[0], output
+    if len(signals) == 2:
+        assert "interrupted" in output
+        return
+    assert f"Stopped and saved at step {load(out)['step']}" in output
+    assert main(words(out)) == main(words(tmp_path / "whole")) == 0
+    assert_same_run(out, tmp_path / "whole")
+
+
+def wait_until_waiting(process):
+    """Until it has used no CPU time for a moment, and so has run out of batches."""
+    times = [None]
+    wait_for(
+        lambda: (
+            time.sleep(0.2)
+            or times.append(psutil.Process(process.pid).cpu_times()[:2])
+            or sum(times[-1]) - sum(times[-2] or [-1]) < 0.015
+        )
+    )
+
+
+@pytest.mark.parametrize("loader", LOADERS)
+def test_a_run_killed_at_random_on_flaky_storage_ends_with_the_same_weights(
+    faults, photos, tmp_path, loader
+):
+    """Set KILLS for a longer trial."""
+    kills, rng = int(os.environ.get("KILLS", 2)), random.Random(0)
+    data, out = shutil.copytree(photos, tmp_path / "flaky"), tmp_path / "run"
+
+    def words(out):
+        more = "--steps", 40 * kills, "--checkpoint-every", 3, "--loader", loader, "--resume"
+        return arguments(data, out, *more)
+
+    assert main(words(tmp_path / "whole")) == 0
+    faults.inject("flaky/", errno.EIO, share=0.05)
+    for _ in range(kills):
+        lines = logged(out) + rng.randrange(1, 8)
+        with start(words(out), **faults.environment) as process:
+            wait_for(lambda lines=lines: logged(out) >= lines or process.poll() is not None)
+            time.sleep(rng.random() / 20)
+            os.killpg(process.pid, signal.SIGKILL)
+            assert process.wait() == -signal.SIGKILL, process.stdout.read()
+    python(
+        "import dali_jigsaw.cli as c; raise SystemExit(c.main())", *words(out), **faults.environment
+    )
+    assert faults["hits"] > kills
+    assert_same_run(out, tmp_path / "whole")

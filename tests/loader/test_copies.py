@@ -1,0 +1,68 @@
+"""A forked or pickled copy starts afresh, and never disturbs the original."""
+
+import pickle
+import threading
+import time
+
+import numpy as np
+import pytest
+
+from ..support import NEEDS_DALI, WAYS, order, python
+
+FORKING = """
+import gc, multiprocessing, os, sys, torch
+from dali_jigsaw import JigsawLoader
+from tests.support import SMALL
+def make(**options):
+    return JigsawLoader(sys.argv[1], batch_size=2, puzzle=SMALL, device="cpu", **options)
+loader = make(cache="memory", **eval(sys.argv[2]))
+reference = make(backend="torch", num_workers=0)
+expected = [torch.cat([tiles for tiles, _ in reference]) for _ in range(2)]
+def epochs():
+    for tiles in expected:
+        assert (torch.cat([batch[0] for batch in loader]) - tiles).abs().mean() < 0.5
+def drop():
+    global loader
+    del loader
+    gc.collect()
+loader.peek()
+for work in (epochs, drop, lambda: loader.close()):
+    child = multiprocessing.get_context("fork").Process(target=work)
+    child.start(), child.join(60), child.kill()
+    assert child.exitcode == 0
+    if (pid := os.fork()) == 0:
+        import signal
+        signal.alarm(60)
+        sys.exit(work())  # with every exit handler and destructor
+    assert os.waitpid(pid, 0)[1] == 0
+epochs()
+print("whole")
+"""
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(n, marks=NEEDS_DALI if n != "torch" else ()) for n in WAYS]
+)
+def test_a_fork_after_peek_leaves_both_sides_whole(photos, name):
+    assert python(FORKING, photos, repr(WAYS[name])).stdout == "whole\n"
+
+
+class OneCallerAtATime:
+    def __init__(self):
+        self.inside = []
+
+    def __len__(self):
+        return 12
+
+    def __getitem__(self, index):
+        self.inside.append(threading.get_ident())
+        time.sleep(0.005)
+        callers, _ = len(self.inside), self.inside.pop()
+        assert callers == 1
+        return np.full((60, 60, 3), index, np.uint8), index % 3
+
+
+def test_a_pickled_copy_keeps_its_datasets_lock_and_targets(make_loader, way):
+    with pickle.loads(pickle.dumps(make_loader(OneCallerAtATime(), **way))) as copy:
+        assert copy.dataset.targets == [0, 1, 2] * 4
+        assert sorted(order(copy)) == list(range(12))
