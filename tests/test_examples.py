@@ -53,11 +53,14 @@ def test_lightning_resumes_in_the_middle_of_an_epoch(make_loader, workplace):
             assert len(loader) * self.trainer.max_epochs == 10  # as the manual advises
             return torch.optim.SGD(self.parameters(), 0.1)
 
-    quiet = {"logger": False, "enable_checkpointing": False, "accelerator": "cpu", "max_epochs": 2}
+    quiet = {"logger": False, "accelerator": "cpu", "max_epochs": 2}
     for steps, checkpoint in ((7, None), (-1, "saved.ckpt")):
-        loader, trainer = make_loader(), lightning.Trainer(max_steps=steps, **quiet)
+        saver = lightning.pytorch.callbacks.ModelCheckpoint(".", "saved", every_n_train_steps=7)
+        loader, trainer = (
+            make_loader(),
+            lightning.Trainer(max_steps=steps, callbacks=saver, **quiet),
+        )
         trainer.fit(Recorder(), loader, ckpt_path=checkpoint)
-        trainer.save_checkpoint("saved.ckpt")
     reference = make_loader()
     assert seen == order(reference) + order(reference)
 
@@ -88,4 +91,4 @@ def test_the_accelerate_example_resumes_and_counts_each_sample_once(photos, tmp_
 def test_skip_first_batches_is_told_what_to_do_instead(make_loader):
     accelerate = pytest.importorskip("accelerate")
     with pytest.raises(TypeError, match="register_for_checkpointing"):
-        next(iter(accelerate.skip_first_batches(make_loader(), 2)))
+        next(iter(accelerate.skip_first_batches(make_loader(num_workers=1), 2)))

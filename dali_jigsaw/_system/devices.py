@@ -1,11 +1,40 @@
-"""Move tensors without making the host wait."""
+"""Move and copy tensors, without making the host wait and without torch's CPU threads.
+
+Those threads would spin on the cores that the decoders need. And once a process has used them, its
+forked children hang in their first parallel operation.
+"""
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
+import numpy as np
 import torch
+
+_SERIAL = 2**15  # up to this many values, torch works on the calling thread
 
 
 def send(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
     if tensor.is_cpu and device.type == "cuda":  # from pageable memory the copy would block
         return tensor.pin_memory().to(device, non_blocking=True)
     return tensor.to(device)
+
+
+def copy_rows(tensor: torch.Tensor, rows: list[int] | np.ndarray | None = None) -> torch.Tensor:
+    chosen = np.arange(len(tensor)) if rows is None else np.asarray(rows, np.int64)
+    if not tensor.is_cpu:
+        return tensor[send(torch.from_numpy(chosen), tensor.device)]
+    return rearranged(tensor, lambda array: array[chosen])
+
+
+def rearranged(tensor: torch.Tensor, arrange: Callable[[np.ndarray], np.ndarray]) -> torch.Tensor:
+    """For a CPU tensor. NumPy has no bfloat16, so that goes as its bits."""
+    bits = tensor.view(torch.int16) if tensor.dtype == torch.bfloat16 else tensor
+    return torch.from_numpy(np.ascontiguousarray(arrange(bits.numpy()))).view(tensor.dtype)
+
+
+def convert_into(out: torch.Tensor, values: np.ndarray) -> None:
+    """Both are contiguous, and on the CPU."""
+    parts = (tensor.view(-1).split(_SERIAL) for tensor in (out, torch.from_numpy(values)))
+    for target, source in zip(*parts, strict=True):
+        target.copy_(source)

@@ -42,7 +42,8 @@ def read_torch_file(path: PathLike, *kinds: str) -> dict[str, Any]:
         file = io.BytesIO(b"".join(iter(lambda: stored.read(2**24), b"")))
     try:
         with zipfile.ZipFile(file) as archive:  # torch.load ignores the archive's checksums
-            if archive.testzip() is not None:
+            # They are all 0 if the saving process had turned them off.
+            if any(record.CRC for record in archive.infolist()) and archive.testzip() is not None:
                 raise ValueError("a checksum is wrong")
         file.seek(0)
         content = torch.load(file, map_location="cpu", weights_only=True)

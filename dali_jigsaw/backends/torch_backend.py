@@ -59,7 +59,7 @@ class _TileMaker(Dataset[_Reply]):
             _share(tiles)
         for row, out in enumerate(tiles.numpy()):
             tiler.cut_one(samples.view(row), corners[row], plan.flip[row], plan.grey[row], out)
-        affine = tiler.choose_affine(tiles, puzzle.normalize).contiguous().numpy()
+        affine = tiler.choose_affine(tiles, puzzle.normalize).numpy().copy()
         return _Reply(tiles, affine, plan.labels, samples.report)
 
 
@@ -167,6 +167,16 @@ class TorchBackend:
             replies = iter(self._loader)
         atexit.register(self.close)  # so as to run before multiprocessing waits for the workers
         return replies
+
+
+def forks_workers(workers: int, context: Any) -> bool:
+    if context is None:  # asked so as not to fix the start method, which a script may yet set
+        context = multiprocessing.get_start_method(allow_none=True)
+        context = context or multiprocessing.get_all_start_methods()[0]
+    return (
+        workers > 0
+        and (context if isinstance(context, str) else context.get_start_method()) == "fork"
+    )
 
 
 def _unchanged(reply: Any) -> Any:

@@ -9,10 +9,29 @@ from typing import Any
 
 import torch.distributed as dist
 
+from ..schedule import Schedule
+from ..sources import Source
 from ..sources.base import same_data
-from .placement import in_group, resolve_ranks
+from ..sources.datasets import DatasetSource
+from .placement import in_own_group, resolve_ranks
 
 _SECONDS_FOR_OTHER_RANKS = 10.0
+
+
+def describe_for_ranks(source: Source, schedule: Schedule) -> dict[str, Any]:
+    dealing, is_dataset = schedule.dealing, isinstance(source, DatasetSource)
+    # A dataset's samples may be slow to make, or random, so only its length is compared.
+    data = {"names": "dataset", "probes": []} if is_dataset else source.resume_fingerprint()
+    return {
+        "data": {"samples": len(source), **data},
+        "settings": {
+            "seed": schedule.seed,
+            "batch_size": dealing.batch_size,
+            "drop_last": dealing.drop_last,
+        },
+        "first": source.name(0),
+        "damage": ", ".join(list(source.damage)[:3]),
+    }
 
 
 def check_ranks_agree(
@@ -25,7 +44,7 @@ def check_ranks_agree(
     comes later still finds rank 0's description.
     """
     rank, world_size = ranks
-    if world_size == 1 or not in_group() or ranks != resolve_ranks(None, None):
+    if world_size == 1 or not in_own_group() or ranks != resolve_ranks(None, None):
         return
     store, ours = dist.distributed_c10d._get_default_store(), describe()
     turn = store.add(f"dali_jigsaw/{kind}/turns/{rank}", 1)  # pairs up each rank's nth loader

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from .._system.devices import send
+from .._system.devices import copy_rows, send
 from .._system.options import takes_fields_of
 from ..backends import GET_DALI, Backend, BackendConfig, Batch, DecoderOptions, why_no_dali
-from ..backends.torch_backend import TorchBackend
+from ..backends.torch_backend import TorchBackend, forks_workers
 from ..errors import whole_number
 from ..permutations import resolve_permutations
 from ..puzzle import Puzzle
@@ -24,7 +24,7 @@ from ..schedule.dealing import Dealing
 from ..sources import ShardSource, open_source
 from ..sources.datasets import DatasetSource
 from . import placement, state
-from .agreement import check_ranks_agree
+from .agreement import check_ranks_agree, describe_for_ranks
 from .bad_samples import BadSamples
 from .batches import BatchStream, close_with
 from .caching import open_cache
@@ -86,11 +86,14 @@ class JigsawLoader:
         self._placement = placement.Placement(options.rank, options.world_size, device)
         self.backend = _choose_backend(options.backend, device)
         self.dataset = open_source(source, options.max_shard_bytes)
+        if isinstance(self.dataset, DatasetSource) and self.backend == "torch":
+            forked = forks_workers(self.num_workers, options.multiprocessing_context)
+            self.dataset.will_be_forked |= forked
         self.permutations = resolve_permutations(options.permutations, self.puzzle.grid)
         self._planner = Planner(self.puzzle, np.asarray(self.permutations), self.seed)
         self._bad = BadSamples(self.dataset, options.on_error, options.max_bad_share)
         self._cursor = Cursor(self.fixed)
-        self._agreed = False  # with the other ranks, on what an epoch is
+        self._agreed: set[str] = set()  # for which uses the other ranks were asked
         self._dealt_to = 1  # the world size in which the cursor reached its position
         self._warned: set[str] = set()
         self._stream: BatchStream | None = None
@@ -165,11 +168,11 @@ class JigsawLoader:
         if self._schedule().dealing.count(position) == 0:
             epoch, position = self._cursor.following(epoch), 0
         while True:
-            stream = self._running()
+            stream = self._running("peek")
             batch = stream.take(epoch, position)
             stream.put_back(batch)
-            if (items := self._deliver(batch, counted=False)) is not None:
-                return tuple(item.clone() for item in items)
+            if (items := self._deliver(stream, batch, counted=False)) is not None:
+                return tuple(copy_rows(item) for item in items)
             position = batch.job.end
             if batch.job.last:
                 epoch, position = self._cursor.following(epoch), 0
@@ -207,18 +210,20 @@ class JigsawLoader:
         if last:  # with drop_last, a state from a smaller batch size may leave no whole batch
             self._cursor.advance(iterator_id, position, last)
         while not last:
-            stream = self._running()
+            stream = self._running("iterate")
             if position and self.dataset.windowed:
                 state.require_same("world_size", self._dealt_to, stream.ranks[1])
             batch, self._dealt_to = stream.take(epoch, position), stream.ranks[1]
-            items = self._deliver(batch, counted=True)
+            items = self._deliver(stream, batch, counted=True)
             position, last = batch.job.end, batch.job.last
             self._cursor.advance(iterator_id, position, last)
             del batch
             if items is not None:
                 yield items
 
-    def _deliver(self, batch: Batch, counted: bool) -> tuple[torch.Tensor, ...] | None:
+    def _deliver(
+        self, stream: BatchStream, batch: Batch, counted: bool
+    ) -> tuple[torch.Tensor, ...] | None:
         """The batch without its bad samples; None if it has no others and can be passed over."""
         if batch.report.random and self._options.cache:
             self._warn_once(_RANDOM_WITH_A_CACHE)
@@ -227,14 +232,14 @@ class JigsawLoader:
         if len(batch.report.failures) == len(batch.labels):
             if self.world_size == 1:
                 return None
-            batch = self._running().stand_in(batch.job)  # or the other ranks would wait for good
+            batch = stream.stand_in(batch.job)  # or the other ranks would wait for good
             self.repeated += counted
         items = [batch.tiles, batch.labels]
         if self.return_indices:
             items.append(torch.tensor(batch.job.indices, dtype=torch.int64))
         if failures := batch.report.failures:
             good = [row for row in range(len(batch.labels)) if row not in failures]
-            items = [item[good] for item in items]
+            items = [copy_rows(item, good) for item in items]
         return tuple(send(item, self.device) for item in items)
 
     def _schedule(self) -> Schedule:
@@ -253,32 +258,17 @@ class JigsawLoader:
     def _description(self) -> dict[str, Any]:
         return state.describe_run(self._resume_fingerprint, self._planner, self._schedule())
 
-    def _description_for_ranks(self) -> dict[str, Any]:
-        source, dealing = self.dataset, self._schedule().dealing
-        # A dataset is left untouched: one that opens a file at first use must not do so before
-        # workers are forked, which would then share it.
-        is_dataset = isinstance(source, DatasetSource)
-        data = {"names": "dataset", "probes": []} if is_dataset else self._resume_fingerprint
-        settings = {
-            "seed": self.seed,
-            "batch_size": dealing.batch_size,
-            "drop_last": self.drop_last,
-        }
-        return {
-            "data": {"samples": len(source), **data},
-            "settings": settings,
-            "first": source.name(0),
-            "damage": ", ".join(list(source.damage)[:3]),
-        }
-
-    def _running(self) -> BatchStream:
+    def _running(self, use: str) -> BatchStream:
         """The stream, started anew in a forked child and after a process group has appeared."""
         if self._placement.settle():
-            self._agreed = False
+            self._agreed = set()
         ranks, stream = self._placement.ranks, self._stream
-        if not self._agreed:
-            check_ranks_agree(ranks, f"{self.fixed}-{self.shuffle}", self._description_for_ranks)
-            self._agreed = True
+        if use not in self._agreed:  # peeks are paired apart, since often one rank alone takes one
+            kind = f"{use}-{self.fixed}-{self.shuffle}"
+            check_ranks_agree(
+                ranks, kind, functools.partial(describe_for_ranks, self.dataset, self._schedule())
+            )
+            self._agreed.add(use)
         if (
             stream
             and not stream.is_parents

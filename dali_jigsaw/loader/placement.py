@@ -63,6 +63,11 @@ def in_group() -> bool:
     return dist.is_available() and dist.is_initialized()
 
 
+def in_own_group() -> bool:
+    """Not in one that was inherited by a fork, whose connections are the parent's."""
+    return in_group() and _group_identity() not in _inherited_groups
+
+
 def resolve_ranks(rank: int | None, world_size: int | None) -> tuple[int, int]:
     if world_size == 1 and rank is None:
         return 0, 1
@@ -144,6 +149,11 @@ def default_workers(backend: str) -> int:
 
 def _group_identity() -> tuple[int, ...] | None:
     return (id(dist.group.WORLD), dist.get_rank(), dist.get_world_size()) if in_group() else None
+
+
+_inherited_groups: list[tuple[int, ...] | None] = []
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=lambda: _inherited_groups.append(_group_identity()))
 
 
 @functools.cache

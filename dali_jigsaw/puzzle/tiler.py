@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from numpy.lib.stride_tricks import sliding_window_view
 
-from .._system.devices import send
+from .._system.devices import convert_into, send
 from .definition import IMAGENET_MEAN, IMAGENET_STD
 from .plan import Plan
 
@@ -75,11 +75,7 @@ def normalize(tiles: torch.Tensor, how: str, dtype: torch.dtype) -> torch.Tensor
 def choose_affine(tiles: torch.Tensor, how: str) -> torch.Tensor:
     """float32 [B, slots, 3, 2]: the mean to take from each tile's channel, and then its scale."""
     if how == "tile":
-        # A tensor: CUDA turns division by a number into a multiplication that rounds otherwise.
-        area = torch.full((), tiles[0, 0, 0].numel(), dtype=torch.float64, device=tiles.device)
-        mean, squares = (total / area for total in _sums(tiles))
-        scale = (squares - mean * mean).clamp_(min=1).sqrt_().reciprocal_()
-        return torch.stack([mean, scale], dim=-1).float()
+        return _tile_affine(tiles)
     pairs = [(0.0, 1.0)] * 3
     if how == "imagenet":
         pairs = [(m * 255, 1 / (d * 255)) for m, d in zip(IMAGENET_MEAN, IMAGENET_STD, strict=True)]
@@ -91,13 +87,18 @@ def apply_affine(tiles: torch.Tensor, affine: torch.Tensor, dtype: torch.dtype) 
     mean, scale = affine[..., None, None].unbind(3)
     if not tiles.is_cpu:
         return (tiles - mean).mul_(scale).to(dtype)
-    out = np.empty(tiles.shape, np.float32)
-    levels, means, scales = tiles.numpy(), mean.numpy(), scale.numpy()
-    for row, values in enumerate(out):
-        values[:] = levels[row]
-        values -= means[row]
-        values *= scales[row]
-    return torch.from_numpy(out).to(dtype)
+    out = np.empty(tiles.shape, f"i{dtype.itemsize}")  # NumPy's memory comes in huge pages
+    converted, spare = torch.from_numpy(out).view(dtype), np.empty(tiles.shape[1:], np.float32)
+    for row, (levels, means, scales) in enumerate(
+        zip(tiles.numpy(), mean.numpy(), scale.numpy(), strict=True)
+    ):
+        values = out[row].view(np.float32) if dtype == torch.float32 else spare
+        values[:] = levels
+        values -= means
+        values *= scales
+        if values is spare:
+            convert_into(converted[row], values)
+    return converted
 
 
 def _grey(red: Any, green: Any, blue: Any) -> Any:
@@ -105,16 +106,21 @@ def _grey(red: Any, green: Any, blue: Any) -> Any:
     return (red * 19595 + green * 38470 + blue * 7471 + 32768) >> 16
 
 
-def _sums(tiles: torch.Tensor) -> torch.Tensor:
-    """float64 [2, B, slots, 3]: each tile channel's sum, and its sum of squares."""
+def _tile_affine(tiles: torch.Tensor) -> torch.Tensor:
     # A column's sum of squares is exact in float32 while it stays below 2**24.
-    narrow = tiles.shape[-2] <= 256
+    narrow, area = tiles.shape[-2] <= 256, tiles.shape[-2] * tiles.shape[-1]
     if not tiles.is_cpu:
         values = tiles.to(torch.float32 if narrow else torch.float64)
-        return torch.stack([values.sum(-2), values.square().sum(-2)]).double().sum(-1)
+        sums = torch.stack([values.sum(-2), values.square().sum(-2)]).double().sum(-1)
+        # By a tensor: CUDA turns division by a number into a multiplication that rounds otherwise.
+        mean, squares = sums / torch.full((), area, dtype=torch.float64, device=tiles.device)
+        scale = (squares - mean * mean).clamp_(min=1).sqrt_().reciprocal_()
+        return torch.stack([mean, scale], dim=-1).float()
     columns = np.empty((2, *tiles.shape[:3], tiles.shape[-1]))
     for row, levels in enumerate(tiles.numpy()):
         floats = levels.astype(np.float32 if narrow else np.float64)
         columns[0, row] = np.einsum("scyx->scx", floats)
         columns[1, row] = np.einsum("scyx,scyx->scx", floats, floats)
-    return torch.from_numpy(columns.sum(-1))
+    means, mean_squares = columns.sum(-1) / area
+    scales = 1 / np.sqrt((mean_squares - means * means).clip(min=1))
+    return torch.from_numpy(np.stack([means, scales], axis=-1).astype(np.float32))

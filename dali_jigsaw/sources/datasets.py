@@ -9,7 +9,7 @@ import threading
 import warnings
 import zlib
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -24,10 +24,13 @@ from .base import Source, spread
 from .files import FileSource, read_extent
 from .formats import readable_extensions
 from .generators import call_seeded
+from .isolation import call_in_a_fork
 from .names import Names
 from .sample import Sample
 
 _IMAGE_KEYS = ("image", "img", "jpg", "jpeg", "png", "pixel_values")
+
+_Value = TypeVar("_Value")
 
 
 def open_dataset(dataset: Any) -> Source:
@@ -49,6 +52,7 @@ class DatasetSource(Source):
     def __init__(self, dataset: Any) -> None:
         self._dataset = dataset
         self._size = len(dataset)
+        self.will_be_forked = False
         self._locks: dict[int, threading.RLock] = {}  # by process, so a forked copy has its own
 
     def __len__(self) -> int:
@@ -92,8 +96,15 @@ class DatasetSource(Source):
                 return [-1] * self._size
             return [_target_of(self._dataset[index]) for index in range(self._size)]
 
+        return self._look(lambda: call_seeded(from_the_items, np.zeros(6))[0])
+
+    def _look(self, look: Callable[[], _Value]) -> _Value:
+        """A dataset may open its file at first use. Workers forked after that would share the
+        file's offset, and read each other's samples."""
+        if self.will_be_forked:
+            return call_in_a_fork(look)
         with self._lock:
-            return call_seeded(from_the_items, np.zeros(6))[0]
+            return look()
 
     @property
     def _lock(self) -> threading.RLock:
@@ -103,7 +114,8 @@ class DatasetSource(Source):
     @functools.cached_property
     def _checksums(self) -> list[int] | None:
         """Of a few samples; None if one draws from a global generator, or changes by itself."""
-        first, second = ([self._checksum(index) for index in spread(self._size, 8)] for _ in "12")
+        indices = spread(self._size, 8)
+        first, second = self._look(lambda: [list(map(self._checksum, indices)) for _ in range(2)])
         repeatable = first == second and not any(drew for _, drew in first)
         return [checksum for checksum, _ in first] if repeatable else None
 

@@ -43,7 +43,7 @@ def search(root: str) -> Listing:
         seen.add(real)
         images = []
         try:
-            entries = retrying(_entries, os.path.join(root, relative))
+            entries = retrying(list_entries, os.path.join(root, relative))
         except FatalReadError:
             raise
         except OSError as error:
@@ -77,7 +77,7 @@ def search(root: str) -> Listing:
     return listing
 
 
-def _entries(folder: str) -> list[tuple[os.DirEntry[str], bool]]:
+def list_entries(folder: str) -> list[tuple[os.DirEntry[str], bool]]:
     """By name, each with whether it is a folder or a link to one."""
     with os.scandir(folder) as found:
         entries = sorted(found, key=lambda entry: entry.name)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import glob
 import os
 import re
 import warnings
@@ -20,6 +19,7 @@ from .folder import image_folder, search
 from .formats import EXTENSIONS, RARE_EXTENSIONS, is_hidden, readable_extensions
 from .list_file import read_list_file
 from .names import Names
+from .patterns import expand_glob
 from .shard_index import SHARD_EXTENSIONS
 from .shards import ShardSource
 
@@ -120,6 +120,6 @@ def _expand(pattern: str) -> list[str]:
     wanted = SHARD_EXTENSIONS + EXTENSIONS + RARE_EXTENSIONS
     return [
         path
-        for path in sorted(glob.glob(pattern, recursive=True))
+        for path in expand_glob(pattern)
         if path.lower().endswith(wanted) and not any(map(is_hidden, Path(path).parts[-2:]))
     ]

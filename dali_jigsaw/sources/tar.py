@@ -103,10 +103,15 @@ def _members(file: IO[bytes]) -> tuple[list[Member], str]:
 
 
 def _checksum(file: IO[bytes], info: tarfile.TarInfo) -> int:
-    """A JPEG's start was read with its header. Files of one size may differ only further in."""
-    middle = 0 if info.name.lower().endswith((".jpg", ".jpeg")) else info.size // 2
-    file.seek(info.offset_data + middle)
-    return zlib.crc32(file.read(min(info.size - middle, 4096)))
+    """Two compressed images of one length differ in any piece, and a JPEG's start was read with
+    its header. Uncompressed ones may differ in a single row, so those are read whole."""
+    name, start, length = info.name.lower(), info.size // 2, 4096
+    if name.endswith((".jpg", ".jpeg")):
+        start = 0
+    elif name.endswith(EXTENSIONS) and not name.endswith((".png", ".webp")):
+        start, length = 0, 2**28
+    file.seek(info.offset_data + start)
+    return zlib.crc32(file.read(min(info.size - start, length)))
 
 
 def _link_target(info: tarfile.TarInfo, name: str) -> str:

@@ -83,11 +83,11 @@ def in_step(batches: Iterable[_Batch], stop: StopRequest, dist: DistContext) -> 
             pass
         except UnreadableError as error:
             fault = error
-        stops, faults = dist.all_reduce_sum(stop.number, fault is not None)
+        stops, faults, ended = dist.all_reduce_sum(stop.number, fault is not None, batch is None)
         if stops:
             raise Stopped
         if faults:
             raise fault or UnreadableError("Another rank could not read its samples.")
-        if batch is None:
+        if ended or batch is None:
             return
         yield batch

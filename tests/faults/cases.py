@@ -19,7 +19,7 @@ from ..sources.test_shards import IMAGES, RUNS, save, tar_shards
 from ..support import WAYS, assert_same, order, puzzles, wait_for
 from .control import LIST, OPEN, READ, SLOW, STALL, Faults
 
-KINDS = ["files", "list", ".tar", ".tar.gz", ".pt", ".pt.gz", "dataset"]
+KINDS = ["files", "list", "pattern", ".tar", ".tar.gz", ".pt", ".pt.gz", "dataset"]
 
 
 @pytest.fixture
@@ -65,9 +65,9 @@ def make_data(photos, tmp_path, make_loader):
         shutil.copytree(photos, folder)
         if kind == "list":
             (folder / "list.txt").write_text("\n".join(sorted(os.listdir(photos))))
-        return {"files": folder, "list": folder / "list.txt"}.get(kind) or FileDataset(
-            folder
-        ), photos
+        return {"files": folder, "list": folder / "list.txt", "pattern": folder / "*.jpg"}.get(
+            kind
+        ) or FileDataset(folder), photos
 
     return make
 
@@ -84,6 +84,17 @@ def test_passing_errors_cost_nothing(make_loader, make_data, faults, backend, ki
     assert faults["hits"] > 0 and not loader.skipped
     faults.clear()
     assert state == make_loader(source).state_dict() | {"epoch": 2}
+
+
+@pytest.mark.parametrize("pattern", ["", "**/*.jpg"])
+def test_a_failed_listing_loses_no_folder(make_loader, photos, tmp_path, faults, pattern):
+    for name in ("flaky", "sound"):
+        shutil.copytree(photos, tmp_path / "data" / name)
+    faults.inject("flaky", errno.EIO, LIST, times=2)
+    assert len(make_loader(tmp_path / "data" / pattern).dataset) == 46
+    faults.inject("flaky", errno.EIO, LIST)
+    with pytest.raises(UnreadableError, match=r"flaky/?: Input/output error"):
+        len(make_loader(tmp_path / "data" / pattern))
 
 
 @pytest.mark.parametrize("kind", [".tar", ".pt", ".pt.gz"])

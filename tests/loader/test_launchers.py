@@ -162,9 +162,12 @@ import json, sys, torch.distributed as dist
 from dali_jigsaw import JigsawLoader
 dist.init_process_group("gloo")
 rank, errors = dist.get_rank(), []
+if rank == 0:  # a look at other data, by one rank alone, must not upset the pairing
+    JigsawLoader(sys.argv[3], batch_size=2, backend="torch", num_workers=0).peek()
+dist.barrier()
 for source, batch_size in [(sys.argv[2 + rank], 4), (sys.argv[2], 4 + rank), (sys.argv[2], 4)]:
     try:
-        JigsawLoader(source, batch_size=batch_size, backend="torch", num_workers=0).peek()
+        list(JigsawLoader(source, batch_size=batch_size, backend="torch", num_workers=0))
     except ValueError as error:
         errors.append(str(error))
 with open(f"{sys.argv[1]}/{rank}.json", "w") as file:

@@ -46,6 +46,15 @@ def test_a_replaced_shard_is_an_error_that_names_it(make_loader, way, tmp_path, 
         next(iter(loader))
 
 
+def test_one_changed_row_of_an_uncompressed_image_is_noticed(make_loader, tmp_path):
+    image = encode(picture(0, 200, 200), "BMP")
+    loader = make_loader(write_tar(tmp_path / "a.tar", {"0.bmp": image}))
+    assert len(loader) == 1
+    write_tar(tmp_path / "b.tar", {"0.bmp": image[:-600] + bytes(600)}).replace(tmp_path / "a.tar")
+    with pytest.raises(UnreadableError, match="has changed"):
+        loader.peek()
+
+
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_shard_that_is_only_touched_or_restored_goes_on(make_loader, way, tmp_path, kind):
     shard = tmp_path / f"a{kind}"

@@ -48,6 +48,17 @@ def test_a_damaged_checkpoint_gives_way_to_the_previous_one(photos, runs, run, c
     assert torch.load(run / "previous.pt", weights_only=True)["step"] == 9
 
 
+def test_a_checkpoint_saved_without_checksums_still_opens(photos, runs, run):
+    torch.serialization.set_crc32_options(False)
+    try:
+        torch.save(load(run), run / "last.pt")
+    finally:
+        torch.serialization.set_crc32_options(True)
+    (run / "previous.pt").unlink()
+    assert train(photos, run, 12) == 0
+    assert_same_run(run, runs / "12")
+
+
 def test_with_both_damaged_nothing_is_resumed_or_lost(photos, run, capsys):
     zero(run / "last.pt"), zero(run / "previous.pt")
     before = {path: path.read_bytes() for path in run.iterdir() if path.is_file()}
@@ -61,7 +72,7 @@ def test_with_both_damaged_nothing_is_resumed_or_lost(photos, run, capsys):
     [
         lambda text: text[:-9],
         lambda text: text[:-50] + bytes(50),
-        lambda text: text[:90] + bytes(9) + text[99:],
+        lambda text: text[:20] + bytes(9) + text[29:],
     ],
 )
 def test_torn_metrics_cost_only_their_own_lines(photos, runs, run, tear):
