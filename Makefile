@@ -16,9 +16,9 @@ lint: .venv/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-# make bench DATA=folder/of/jpegs
+# make bench DATA=folder/of/jpegs [BEFORE=commit]
 bench: .venv/installed
-	$(BIN)/python -m compare "$(DATA)"
+	$(BIN)/python -m compare "$(DATA)" $(if $(BEFORE),--before "$(BEFORE)")
 
 # In .venv if that is set up; else offline in $(PYTHON), if that has what the package imports.
 test-gpu:

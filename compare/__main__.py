@@ -11,7 +11,8 @@ import torch
 from dali_jigsaw import JigsawLoader
 from dali_jigsaw._system.machine import describe_hardware
 
-from . import host, limits, loaders, shards, step
+from . import host, limits, loaders, methods, shards, step
+from .before import against_commit
 from .bench import Bench
 from .report import fill
 
@@ -19,6 +20,8 @@ DOCS = Path(__file__).parents[1] / "docs"
 SECTIONS = {
     "headline": loaders.headline,
     "host": host.host,
+    "methods": methods.methods,
+    "repeats": methods.repeats,
     "sweeps": loaders.sweeps,
     "compressed": shards.compressed,
     "packs": shards.packs,
@@ -30,19 +33,23 @@ SECTIONS = {
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m compare", description=__doc__)
     parser.add_argument("data", type=Path)
-    parser.add_argument("--only", nargs="+", choices=SECTIONS, default=list(SECTIONS))
+    parser.add_argument("--only", nargs="*", choices=SECTIONS, default=list(SECTIONS))
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--seconds", type=float, default=1.5)
+    parser.add_argument("--before", metavar="COMMIT", help="also race this commit's loader")
     options = parser.parse_args()
     with JigsawLoader(
         options.data, batch_size=1, backend="dali", tiler="native", device="cpu"
     ) as loader:
         loader.peek()  # compiles now, and not inside a measurement
-    for name in options.only:
+    for name in [*options.only, *["before"] * bool(options.before)]:
         with tempfile.TemporaryDirectory(prefix="dali_jigsaw-") as scratch:
             bench = Bench(
                 options.data.resolve(), Path(scratch), DOCS, options.rounds, options.seconds
             )
+            if name == "before":  # the manual holds no history
+                print(f"\n{against_commit(bench, options.before)}")
+                return
             text = SECTIONS[name](bench)
         hardware = describe_hardware(torch.device("cpu"))
         text += f"\n\nMeasured on {hardware}, in {options.rounds} rounds."

@@ -52,9 +52,9 @@ class TileByTile(Dataset[tuple[torch.Tensor, int]]):
         return torch.stack(tiles), label
 
 
-def torchvision_batches(paths: list[str], batch_size: int, workers: int) -> Batches:
+def torchvision_batches(kind: Any, paths: list[str], batch_size: int, workers: int) -> Batches:
     # One long epoch, which spares the baseline the pause that a DataLoader makes between epochs.
-    dataset = TileByTile(paths)
+    dataset = kind(paths)
     sampler = RandomSampler(dataset, num_samples=10**9)
     return endless(DataLoader(dataset, batch_size, sampler=sampler, num_workers=workers))
 

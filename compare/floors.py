@@ -11,12 +11,12 @@ import torch
 from nvidia.dali import Pipeline, fn
 
 from dali_jigsaw import Permutations, Puzzle
-from dali_jigsaw.backends import BackendConfig, DecoderOptions
+from dali_jigsaw.backends import BackendConfig, Cut, DecoderOptions
 from dali_jigsaw.backends.dali.budget import decode_budget
 from dali_jigsaw.backends.dali.native_graph import NativeGraph
 from dali_jigsaw.backends.dali.prefetcher import Prefetcher
 from dali_jigsaw.cli.compare.timing import Batches
-from dali_jigsaw.puzzle.plan import Planner
+from dali_jigsaw.puzzle.plan import TILES, Planner
 from dali_jigsaw.schedule import GlobalSchedule
 from dali_jigsaw.schedule.dealing import Dealing
 from dali_jigsaw.sources import open_source
@@ -37,11 +37,12 @@ def read_stage_alone(data: Path, batch_size: int, threads: int) -> Batches:
     """Order, plan, bytes and headers, up to the tables that external_source takes."""
     source, cpu, options = open_source(data), torch.device("cpu"), DecoderOptions()
     planner = Planner(Puzzle(), np.asarray(Permutations.generate(100)), 0)
-    config = BackendConfig(source, planner, batch_size, cpu, torch.float32, threads)
+    cuts = {TILES: Cut(planner.puzzle, "tile", torch.float32)}
+    config = BackendConfig(source, planner, cuts, batch_size, cpu, threads)
     schedule = GlobalSchedule(Dealing(len(source), batch_size, 0, 1, False), 0, True, False)
-    graph = NativeGraph(planner.puzzle, config.dtype, cpu, options, decodes_regions=False)
+    graph = NativeGraph(cuts, cpu, options, decodes_regions=False)
     reader = config.make_reader(decode_budget(batch_size, cpu, options.prefetch))
-    with contextlib.closing(Prefetcher(planner, reader, graph)) as prefetcher:
+    with contextlib.closing(Prefetcher(config, reader, graph)) as prefetcher:
         prefetcher.start(schedule.jobs(0, 0))
         while True:
-            yield len(prefetcher.next().plan.labels), 0.0
+            yield len(prefetcher.next().plans[TILES]), 0.0

@@ -14,7 +14,8 @@ import torch
 from dali_jigsaw import Permutations, Puzzle
 from dali_jigsaw.native import driver, launcher, layout
 from dali_jigsaw.native.kernel_check import check_kernels
-from dali_jigsaw.puzzle.plan import Planner, place_crops
+from dali_jigsaw.puzzle.crops import place_crops
+from dali_jigsaw.puzzle.plan import Planner
 from dali_jigsaw.puzzle.tiler import DTYPES, dtype_name
 
 from .report import markdown
@@ -43,7 +44,7 @@ def make_launch(
     puzzle, distinct = Puzzle(), min(count, 2**30 // (3 * size[0] * size[1]))
     images = torch.randint(256, (distinct, *size, 3), dtype=torch.uint8, device=device)
     plan = Planner(puzzle, np.asarray(Permutations.generate(100)), 0).draw(0, np.arange(count))
-    placement = place_crops(puzzle, plan, np.tile(size, (count, 1)))
+    placement = place_crops(plan, np.tile(size, (count, 1)))
     plans = layout.plan_rows(plan, placement, np.arange(count) % distinct)
     return launcher.pack_launch(list(images), plans, puzzle, dtype)
 

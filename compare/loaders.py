@@ -13,7 +13,7 @@ from dali_jigsaw._system.machine import processor_name
 from dali_jigsaw.cli.compare.chart import draw_chart
 from dali_jigsaw.cli.compare.timing import Contender, Timing, ratio
 
-from .baselines import stock_dali_batches, torchvision_batches
+from .baselines import TileByTile, stock_dali_batches, torchvision_batches
 from .bench import BATCH, THREADS, Bench, ours, rate
 from .floors import decode_alone, read_stage_alone
 from .report import fill, markdown
@@ -48,7 +48,9 @@ def headline(bench: Bench) -> str:
             ONE: ours(data, num_workers=1),
             TORCH: ours(data, "torch"),
             TORCHVISION: Contender(
-                partial(torchvision_batches, paths, BATCH, THREADS), 2 * THREADS, THREADS
+                partial(torchvision_batches, TileByTile, paths, BATCH, THREADS),
+                2 * THREADS,
+                THREADS,
             ),
             PYTHON: ours(data, tiler="python"),
             STOCK: Contender(partial(stock_dali_batches, paths, BATCH, THREADS)),

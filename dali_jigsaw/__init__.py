@@ -9,7 +9,7 @@ from .errors import OperatorError, UnreadableError
 from .loader import JigsawLoader
 from .model import CFN, AlexNetTrunk, load_trunk
 from .permutations import Permutations
-from .puzzle import Puzzle
+from .puzzle import Puzzle, View
 
 __version__ = "0.1.0"
 
@@ -22,6 +22,7 @@ __all__ = [
     "Permutations",
     "Puzzle",
     "UnreadableError",
+    "View",
     "load_trunk",
 ]
 

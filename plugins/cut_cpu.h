@@ -131,14 +131,18 @@ class CpuCutter {
     values_.resize(area);
     for (int slot = 0; slot < geometry.slots; slot++) {
       Patch patch = sources[slot];
-      if (NeedsResize(plan))
-        patch = resampler_.Resample<Loops>(patch, Down(plan), Across(plan), TileBox(plan, slot, tile));
+      const Box in_crop = TileBox(plan, slot, tile);
+      if (ResizesImage(plan))
+        patch = image_.Resample<Loops>(patch, ImageStep(plan, InResized(plan, in_crop)));
+      patch = FromCropCorner(plan, patch);
+      if (ResizesCrop(plan)) patch = crop_.Resample<Loops>(patch, CropStep(plan, in_crop));
+      const bool grey = Slot(plan, slot)[kGrey];
       Moments moments;
       Box held{-1, -1, 0, 0};
       for (int channel = 0; channel < 3; channel++, out += area) {
         const Box box = ChannelBox(plan, slot, channel, tile);
-        if (!plan[kGrey] || box.y != held.y || box.x != held.x)  // grey channels are alike
-          moments = Loops::Extract(patch, held = box, channel, plan[kGrey], plan[kFlip], values_.data());
+        if (!grey || box.y != held.y || box.x != held.x)  // grey channels are alike
+          moments = Loops::Extract(patch, held = box, channel, grey, plan[kFlip], values_.data());
         Loops::Write(values_.data(), area,
                      ChooseAffine(geometry.normalize, channel, moments.sum, moments.squares, area), out);
       }
@@ -155,7 +159,7 @@ class CpuCutter {
   }
 #endif
 
-  Resampler resampler_;
+  Resampler image_, crop_;
   std::vector<int32_t> values_;
 };
 

@@ -15,19 +15,19 @@ template <typename Backend>
 class CutOperator : public RaggedOperator<Backend> {
  public:
   explicit CutOperator(const dali::OpSpec &spec) : RaggedOperator<Backend>(spec) {
-    auto normalize = spec.GetArgument<std::string>("normalize");
-    auto element = spec.GetArgument<std::string>("element");
-    Require(normalize == "none" || normalize == "tile" || normalize == "imagenet",
-            "normalize must be none, tile or imagenet.");
-    Require(element == "float32" || element == "float16" || element == "bfloat16",
-            "element must be float32, float16 or bfloat16.");
-    geometry_ = ReadGeometry(spec, normalize == "tile"       ? Normalize::kTile
-                                   : normalize == "imagenet" ? Normalize::kImageNet
-                                                             : Normalize::kNone);
-    // DALI has no bfloat16.
-    type_ = element == "float32"   ? DALI_FLOAT
-            : element == "float16" ? DALI_FLOAT16
-                                   : DALI_INT16;
+    const auto affine = spec.GetRepeatedArgument<float>("affine");
+    const auto element = spec.GetArgument<std::string>("element");
+    Require(affine.size() == 6, "affine must be a mean and a scale for each channel.");
+    geometry_ = ReadGeometry(spec, {spec.GetArgument<bool>("by_tile"),
+                                    {affine[0], affine[1]},
+                                    {affine[2], affine[3]},
+                                    {affine[4], affine[5]}});
+    type_ = element == "float32"    ? DALI_FLOAT
+            : element == "float16"  ? DALI_FLOAT16
+            : element == "bfloat16" ? DALI_INT16  // DALI has no bfloat16
+            : element == "uint8"    ? DALI_UINT8
+                                    : DALI_NO_TYPE;
+    Require(type_ != DALI_NO_TYPE, "element must be float32, float16, bfloat16 or uint8.");
   }
 
   // False: RunImpl supplies the output's memory.
@@ -91,6 +91,8 @@ class CutCpu : public CutOperator<dali::CPUBackend> {
       Cut(ws, static_cast<float *>(data));
     else if (type_ == DALI_FLOAT16)
       Cut(ws, static_cast<Float16 *>(data));
+    else if (type_ == DALI_UINT8)
+      Cut(ws, static_cast<uint8_t *>(data));
     else
       Cut(ws, static_cast<BFloat16 *>(data));
   }

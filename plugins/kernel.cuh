@@ -35,9 +35,10 @@ __device__ inline void ResamplePixel(Patch source, const int32_t *across, const 
   for (int c = 0; c < 3; c++) out[c] = static_cast<uint8_t>(total[c] >> kWeightBits);
 }
 
-// Makes `box` of the resized image in the block's scratch memory.
-__device__ inline Patch Resample(Patch source, const Axis &down, const Axis &across, Box box,
-                                 int32_t *scratch) {
+// Makes the step's box in the block's scratch memory, and moves `scratch` past what it took.
+__device__ inline Patch Resample(Patch source, const Step &step, int32_t *&scratch) {
+  const Axis &down = step.down, &across = step.across;
+  const Box box = step.box;
   const int64_t across_pitch = FilterPitch(across), down_pitch = FilterPitch(down);
   int32_t *across_filter = scratch, *down_filter = scratch + box.width * across_pitch;
   uint8_t *pixels = reinterpret_cast<uint8_t *>(down_filter + box.height * down_pitch);
@@ -48,14 +49,15 @@ __device__ inline Patch Resample(Patch source, const Axis &down, const Axis &acr
     ResamplePixel(source, across_filter + at % box.width * across_pitch,
                   down_filter + at / box.width * down_pitch, pixels + 3 * at);
   __syncthreads();  // the pixels are made
+  scratch += StepWords(step);
   return {pixels, box};
 }
 
 // The value at position `at` of a tile's channel, counting row by row.
-__device__ inline int32_t ReadValue(const int32_t *plan, Patch patch, Box box, int channel, int at) {
+__device__ inline int32_t ReadValue(Patch patch, Box box, int channel, bool grey, bool flip, int at) {
   const int y = at / box.width, x = at % box.width;
-  const uint8_t *pixel = patch.At(box.y + y, box.x + (plan[kFlip] ? box.width - 1 - x : x));
-  return plan[kGrey] ? Grey(pixel[0], pixel[1], pixel[2]) : pixel[channel];
+  const uint8_t *pixel = patch.At(box.y + y, box.x + (flip ? box.width - 1 - x : x));
+  return grey ? Grey(pixel[0], pixel[1], pixel[2]) : pixel[channel];
 }
 
 template <typename Out>
@@ -69,18 +71,21 @@ __device__ inline void CutTile(const CutArguments &arguments) {
   const int64_t block = blockIdx.x;
   const int slot = block % geometry.slots, tile = geometry.tile, area = tile * tile;
   const int32_t *plan = arguments.plans + block / geometry.slots * PlanLength(geometry.slots);
+  int32_t *scratch = arguments.scratch + block * arguments.scratch_words;
   Patch patch = arguments.sources[block];
-  if (NeedsResize(plan))
-    patch = Resample(patch, Down(plan), Across(plan), TileBox(plan, slot, tile),
-                     arguments.scratch + block * arguments.scratch_words);
+  if (ResizesImage(plan))
+    patch = Resample(patch, ImageStep(plan, InResized(plan, TileBox(plan, slot, tile))), scratch);
+  patch = FromCropCorner(plan, patch);
+  if (ResizesCrop(plan)) patch = Resample(patch, CropStep(plan, TileBox(plan, slot, tile)), scratch);
 
-  const bool by_tile = geometry.normalize == Normalize::kTile;
+  const bool grey = Slot(plan, slot)[kGrey], flip = plan[kFlip];
+  const bool by_tile = geometry.normalize.by_tile;
   if (by_tile) {
     for (int channel = 0; channel < 3; channel++) {
       const Box box = ChannelBox(plan, slot, channel, tile);
       uint32_t sum = 0, square = 0;
       for (int at = threadIdx.x; at < area; at += kBlockSize) {
-        const int32_t value = ReadValue(plan, patch, box, channel, at);
+        const int32_t value = ReadValue(patch, box, channel, grey, flip, at);
         sum += value;
         square += value * value;
       }
@@ -104,7 +109,7 @@ __device__ inline void CutTile(const CutArguments &arguments) {
     const Affine affine = affines[channel];
     Out *out = static_cast<Out *>(arguments.out) + (block * 3 + channel) * area;
     for (int at = threadIdx.x; at < area; at += kBlockSize)
-      Store(out + at, Apply(affine, ReadValue(plan, patch, box, channel, at)));
+      Store(out + at, Apply(affine, ReadValue(patch, box, channel, grey, flip, at)));
   }
 }
 
@@ -120,3 +125,4 @@ __device__ inline void CutTile(const CutArguments &arguments) {
 JIGSAW_KERNEL(cut_float32, float)
 JIGSAW_KERNEL(cut_float16, jigsaw::Float16)
 JIGSAW_KERNEL(cut_bfloat16, jigsaw::BFloat16)
+JIGSAW_KERNEL(cut_uint8, uint8_t)

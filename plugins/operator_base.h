@@ -24,7 +24,7 @@ class RaggedOperator : public dali::StatelessOperator<Backend> {
   void Run(dali::Workspace &ws, bool) override { this->RunImpl(ws); }
 };
 
-inline Geometry ReadGeometry(const dali::OpSpec &spec, Normalize normalize = Normalize::kNone) {
+inline Geometry ReadGeometry(const dali::OpSpec &spec, Normalize normalize = {}) {
   const Geometry geometry{spec.GetArgument<int>("slots"), spec.GetArgument<int>("tile"), normalize};
   Require(geometry.slots > 0 && geometry.slots <= 4096, "slots must lie between 1 and 4096.");
   Require(geometry.tile > 0 && geometry.tile <= kMaxTile, "tile must lie between 1 and 4096.");

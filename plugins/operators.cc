@@ -25,8 +25,9 @@ DALI_SCHEMA(dali_jigsaw__Cut)
     .InputDevice(2, ::dali::InputDevice::CPU)
     .AddArg("slots", "Tiles in a puzzle.", DALI_INT32)
     .AddArg("tile", "The side of a tile.", DALI_INT32)
-    .AddArg("normalize", "none, tile or imagenet.", DALI_STRING)
-    .AddArg("element", "float32, float16, or bfloat16 (carried as int16).", DALI_STRING)
+    .AddArg("by_tile", "Whether to normalise by each tile's own mean and deviation.", DALI_BOOL)
+    .AddArg("affine", "Otherwise, each channel's mean and scale.", DALI_FLOAT_VEC)
+    .AddArg("element", "float32, float16, uint8, or bfloat16 (carried as int16).", DALI_STRING)
     .AddOptionalArg("kernel", "On a GPU, the CUfunction for this element type.", int64_t{0});
 
 DALI_REGISTER_OPERATOR(dali_jigsaw__GatherJpegs, ::jigsaw::GatherJpegs, ::dali::CPU);

@@ -26,34 +26,35 @@ inline void CheckSpan(int64_t first, int64_t count, int64_t size) {
   if (first < 0 || count < 1 || first + count > size) RefuseSpan(first, count, size);
 }
 
-// Throws unless every tile lies in the resized image.
+// Throws unless the crop's box lies in the resized image, and every tile in the crop.
 inline void CheckPlan(const int32_t *plan, Geometry geometry) {
+  CheckSpan(0, plan[kCropSide], kMaxSide);
   for (int axis = 0; axis < 2; axis++) {
     CheckSpan(0, plan[kHeight + axis], kMaxSide);
     CheckSpan(0, plan[kResizedHeight + axis], kMaxSide);
-    for (int corner = 0; corner < geometry.slots * 3; corner++)
-      CheckSpan(static_cast<int64_t>(plan[kCropY + axis]) + plan[kCorners + corner * 2 + axis],
-                geometry.tile, plan[kResizedHeight + axis]);
+    CheckSpan(plan[kCropY + axis], plan[kCropHeight + axis], plan[kResizedHeight + axis]);
+    for (int slot = 0; slot < geometry.slots; slot++)
+      for (int channel = 0; channel < 3; channel++)
+        CheckSpan(Slot(plan, slot)[kCorners + channel * 2 + axis], geometry.tile, plan[kCropSide]);
   }
 }
 
+inline int64_t Bytes(Box box) { return 3 * static_cast<int64_t>(box.height) * box.width; }
+
 // The part of the whole image that a tile is made from.
 inline Box SourceBox(const int32_t *plan, int slot, int tile) {
-  const Box box = TileBox(plan, slot, tile);
-  Require(box.height <= 2 * kMaxTile && box.width <= 2 * kMaxTile,
+  const Box in_crop = TileBox(plan, slot, tile);
+  Require(in_crop.height <= 2 * kMaxTile && in_crop.width <= 2 * kMaxTile,
           "The channels of a tile lie too far apart.");
-  if (!NeedsResize(plan)) return box;
-  const Span rows = Down(plan).Taps(Span{box.y, box.height});
-  const Span columns = Across(plan).Taps(Span{box.x, box.width});
-  return {rows.first, columns.first, rows.count, columns.count};
+  const Box box = InResized(plan, in_crop);
+  Require(Bytes(box) < 1 << 30, "A tile covers over a gigabyte of the resized image.");
+  return ResizesImage(plan) ? ImageStep(plan, box).Under() : box;
 }
 
 inline void CheckInside(Box inner, Box outer) {
   CheckSpan(static_cast<int64_t>(inner.y) - outer.y, inner.height, outer.height);
   CheckSpan(static_cast<int64_t>(inner.x) - outer.x, inner.width, outer.width);
 }
-
-inline int64_t Bytes(Box box) { return 3 * static_cast<int64_t>(box.height) * box.width; }
 
 // A batch's images are numbered with the JPEGs first. The others are pixels in host memory, of
 // which only the tiles' patches are gathered, end to end in the order of the plans.

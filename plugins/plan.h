@@ -6,21 +6,31 @@
 
 namespace jigsaw {
 
-// A plan is a row of int32: these fields, then a corner (y, x) for each slot and channel. The
-// corners are given in the crop before it is mirrored.
+// A tile is made in up to two steps: the image is resized, and then the crop's box in that is
+// resized to the crop's side. Each step computes only what lies under the tile.
+//
+// A plan is a row of int32: these fields, and then the SlotFields of each slot.
 enum PlanField {
   kImage,   // which of the batch's images; any number of plans may name one
   kHeight,  // the whole image, of which only a region may have been decoded
   kWidth,
   kResizedHeight,
   kResizedWidth,
-  kCropY,  // in the resized image
+  kCropY,  // the crop's box, in the resized image
   kCropX,
+  kCropHeight,
+  kCropWidth,
+  kCropSide,
   kOriginY,  // where the decoded region starts in the whole image
   kOriginX,
   kFlip,
-  kGrey,
-  kCorners,
+  kSlots,
+};
+
+enum SlotField {
+  kCorners,  // (y, x) for each channel, in the crop before it is mirrored
+  kGrey = 6,
+  kSlotFields,
 };
 
 constexpr int kMaxTile = 4096;  // sums of squares then fit 32 bits where they have to
@@ -47,22 +57,38 @@ struct Patch {
   }
 };
 
-JIGSAW_HD int PlanLength(int slots) { return kCorners + slots * 3 * 2; }
+// One resizing, of which only `box` is wanted.
+struct Step {
+  Axis down, across;
+  Box box;
 
-JIGSAW_HD bool NeedsResize(const int32_t *plan) {
+  // The part of the input that `box` is made from.
+  JIGSAW_HD Box Under() const {
+    const Span rows = down.Taps(Span{box.y, box.height});
+    const Span columns = across.Taps(Span{box.x, box.width});
+    return {rows.first, columns.first, rows.count, columns.count};
+  }
+};
+
+JIGSAW_HD int PlanLength(int slots) { return kSlots + slots * kSlotFields; }
+
+JIGSAW_HD const int32_t *Slot(const int32_t *plan, int slot) { return plan + PlanLength(slot); }
+
+JIGSAW_HD bool ResizesImage(const int32_t *plan) {
   return plan[kHeight] != plan[kResizedHeight] || plan[kWidth] != plan[kResizedWidth];
 }
 
-JIGSAW_HD Axis Down(const int32_t *plan) { return {plan[kHeight], plan[kResizedHeight]}; }
-JIGSAW_HD Axis Across(const int32_t *plan) { return {plan[kWidth], plan[kResizedWidth]}; }
-
-// Where one channel of a tile lies in the resized image.
-JIGSAW_HD Box ChannelBox(const int32_t *plan, int slot, int channel, int tile) {
-  const int32_t *corner = plan + kCorners + (slot * 3 + channel) * 2;
-  return {plan[kCropY] + corner[0], plan[kCropX] + corner[1], tile, tile};
+JIGSAW_HD bool ResizesCrop(const int32_t *plan) {
+  return plan[kCropHeight] != plan[kCropSide] || plan[kCropWidth] != plan[kCropSide];
 }
 
-// The part of the resized image that holds all three channels of a tile.
+// Where one channel of a tile lies in the crop.
+JIGSAW_HD Box ChannelBox(const int32_t *plan, int slot, int channel, int tile) {
+  const int32_t *corner = Slot(plan, slot) + kCorners + channel * 2;
+  return {corner[0], corner[1], tile, tile};
+}
+
+// The part of the crop that holds all three channels of a tile.
 JIGSAW_HD Box TileBox(const int32_t *plan, int slot, int tile) {
   Box low = ChannelBox(plan, slot, 0, tile), high = low;
   for (int channel = 1; channel < 3; channel++) {
@@ -73,6 +99,27 @@ JIGSAW_HD Box TileBox(const int32_t *plan, int slot, int tile) {
     if (box.x > high.x) high.x = box.x;
   }
   return {low.y, low.x, high.y - low.y + tile, high.x - low.x + tile};
+}
+
+JIGSAW_HD Step CropStep(const int32_t *plan, Box in_crop) {
+  return {{plan[kCropHeight], plan[kCropSide]}, {plan[kCropWidth], plan[kCropSide]}, in_crop};
+}
+
+JIGSAW_HD Step ImageStep(const int32_t *plan, Box in_resized) {
+  return {{plan[kHeight], plan[kResizedHeight]}, {plan[kWidth], plan[kResizedWidth]}, in_resized};
+}
+
+// The part of the resized image that a part of the crop is made from.
+JIGSAW_HD Box InResized(const int32_t *plan, Box in_crop) {
+  const Box box = ResizesCrop(plan) ? CropStep(plan, in_crop).Under() : in_crop;
+  return {box.y + plan[kCropY], box.x + plan[kCropX], box.height, box.width};
+}
+
+// The same pixels of the resized image, by the coordinates of the crop's box.
+JIGSAW_HD Patch FromCropCorner(const int32_t *plan, Patch patch) {
+  patch.box.y -= plan[kCropY];
+  patch.box.x -= plan[kCropX];
+  return patch;
 }
 
 }  // namespace jigsaw

@@ -210,9 +210,10 @@ struct Avx2Passes {
 // Holds a thread's working memory from one patch to the next.
 class Resampler {
  public:
-  // Returns `box` of the resized image, valid until the next call.
+  // Returns the step's box, valid until the next call.
   template <typename Passes>
-  Patch Resample(Patch source, const Axis &down, const Axis &across, Box box) {
+  Patch Resample(Patch source, const Step &step) {
+    const auto &[down, across, box] = step;
     constexpr size_t kVector = PortablePasses::kVector;
     across_.Make(across, box.x, box.width);
     down_.Make(down, box.y, box.height);

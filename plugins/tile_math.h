@@ -19,8 +19,6 @@ using uint64_t = unsigned long long;
 
 namespace jigsaw {
 
-enum class Normalize : int { kNone = 0, kTile = 1, kImageNet = 2 };
-
 struct Float16 {
   uint16_t bits;
 };
@@ -33,6 +31,11 @@ struct Affine {
   float mean, scale;
 };
 
+struct Normalize {
+  int by_tile;  // by each tile's and channel's own mean and deviation, and not by these
+  Affine red, green, blue;
+};
+
 // BT.601 in 16-bit fixed point, which is how Pillow rounds it.
 constexpr int32_t kGreyRed = 19595, kGreyGreen = 38470, kGreyBlue = 7471;
 
@@ -43,18 +46,15 @@ JIGSAW_HD int32_t Grey(int32_t red, int32_t green, int32_t blue) {
 // The sums are integers, so the result does not depend on the order in which they were added.
 JIGSAW_HD Affine ChooseAffine(Normalize normalize, int channel, uint64_t sum, uint64_t squares,
                               int count) {
-  if (normalize == Normalize::kTile) {
+  if (normalize.by_tile) {
     double mean = static_cast<double>(sum) / count;
     double variance = static_cast<double>(squares) / count - mean * mean;
     double deviation = variance > 1 ? sqrt(variance) : 1;
     return {static_cast<float>(mean), static_cast<float>(1 / deviation)};
   }
-  if (normalize == Normalize::kImageNet) {
-    double mean = channel == 0 ? 0.485 : channel == 1 ? 0.456 : 0.406;
-    double deviation = channel == 0 ? 0.229 : channel == 1 ? 0.224 : 0.225;
-    return {static_cast<float>(mean * 255), static_cast<float>(1 / (deviation * 255))};
-  }
-  return {0, 1};
+  if (channel == 0) return normalize.red;
+  if (channel == 1) return normalize.green;
+  return normalize.blue;
 }
 
 JIGSAW_HD float Apply(Affine affine, int32_t value) {
@@ -67,8 +67,11 @@ JIGSAW_HD uint32_t Bits(float value) {
   return bits;
 }
 
-// Each Store rounds to nearest, ties to even. Tiles are finite and far below 65,504, so the
-// narrow types need no case for NaN or overflow.
+// Only with no normalisation, so the value is a whole level.
+JIGSAW_HD void Store(uint8_t *out, float value) { *out = static_cast<uint8_t>(value); }
+
+// Each other Store rounds to nearest, ties to even. Tiles are finite and far below 65,504, so
+// the narrow types need no case for NaN or overflow.
 JIGSAW_HD void Store(float *out, float value) { *out = value; }
 
 JIGSAW_HD void Store(BFloat16 *out, float value) {

@@ -1,5 +1,6 @@
 """Data to test on, and ways of comparing what loaders give."""
 
+import dataclasses
 import io
 import json
 import os
@@ -21,6 +22,13 @@ from dali_jigsaw.backends import why_no_dali
 
 ROOT = Path(__file__).parents[1]
 SMALL = Puzzle(resize=52, crop=49, tile=12, flip=0.5, normalize="none")
+AUGMENTED = dataclasses.replace(
+    SMALL,
+    scale=(0.3, 1),
+    color_jitter=((0.5, 1), (0.5, 1), 0.2, 0.1),
+    tile_color_jitter=(0.1, 0.1, 0.4, 0.2),
+    tile_grayscale=0.2,
+)
 WAYS = {
     "torch": {"backend": "torch", "num_workers": 2},
     "native": {"backend": "dali", "tiler": "native", "num_workers": 2},

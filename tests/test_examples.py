@@ -1,13 +1,54 @@
 """The examples, in other people's training loops."""
 
+import math
 import re
 import runpy
 
 import pytest
 import torch
+from torchvision.transforms import functional as TF
 
-from .support import ROOT, order, python
+from .support import ROOT, order, python, write_photos
 from .training.test_distributed import LOOPBACK, TORCHRUN, TWO
+
+
+def example(name):
+    return runpy.run_path(str(ROOT / "examples" / f"{name}.py"))
+
+
+def test_the_jigendg_example_lowers_both_losses(workplace, capsys):
+    (
+        write_photos(workplace / "classes" / "cat", 2),
+        write_photos(workplace / "classes" / "dog", 2, 2),
+    )
+    torch.manual_seed(0)
+    example("jigendg")["main"]("classes", 4, 8)
+    losses = torch.tensor(list(map(float, re.findall(r"\d+\.\d+", capsys.readouterr().out))))
+    early, late = losses.view(2, 4, 2).mean(1)
+    assert (late < early).all()
+
+
+def test_the_pirl_example(photos):
+    shapes = [item.shape for item in example("pirl")["main"](photos, 4)]
+    assert shapes == [(4, 9, 3, 64, 64), (4, 3, 224, 224), (4,)]
+
+
+def test_the_vissl_example_starts_at_chance(photos):
+    assert example("vissl_settings")["main"](photos, 2) == pytest.approx(math.log(2000), abs=1.5)
+
+
+def test_the_blur_example_is_torchvisions_blur(make_loader):
+    blur, drawn = example("blur")["blur"], []
+
+    def noting(tiles, random):
+        return blur(tiles, lambda count: drawn.append(random(count)) or drawn[-1])
+
+    found, plain = (make_loader(batch_size=23, transform=t).peek()[0] for t in (noting, None))
+    assert 3 < (drawn[0] < 0.5).sum() < 20
+    for tiles, expected, chance, number in zip(found, plain, *drawn, strict=True):
+        if chance < 0.5:
+            expected = TF.gaussian_blur(expected, 9, 0.1 + 1.9 * number.item())
+        assert (tiles - expected).abs().max() < 0.51
 
 
 def test_the_imagefolder_example(workplace, capsys):

@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 from dali_jigsaw import Permutations, Puzzle
+from dali_jigsaw.puzzle.crops import place_crops, resized_sizes
 from dali_jigsaw.puzzle.philox import philox
-from dali_jigsaw.puzzle.plan import Planner, crop_corners, resized_sizes
+from dali_jigsaw.puzzle.plan import Planner
 
 COUNT = 40_000
 PUZZLE = Puzzle(flip=0.5)
@@ -43,15 +44,15 @@ def test_the_generator_is_philox(counter, key, expected):
 
 def test_released_puzzles_never_change():
     plan = Planner(PUZZLE, TABLE, 2**40 + 7).draw(3, np.array([0, 1, 2, 1_281_166, 2**33]))
-    corners = crop_corners(PUZZLE, plan.crop_random_bits, np.array([256, 341]))
+    corners = place_crops(plan, np.array([[256, 341]])).corners
     assert plan.labels.tolist() == [90, 28, 66, 70, 76]
-    assert digest(corners, plan.flip, plan.grey, plan.tile_corners) == "80d9993123d103f0"
+    assert digest(corners, plan.flip, plan.grey[:, 0], plan.tile_corners) == "80d9993123d103f0"
 
 
 def test_draws_are_uniform():
     plan = Planner(PUZZLE, TABLE, 0).draw(0, np.arange(COUNT))
     assert is_uniform(plan.labels, 100)
-    corners = crop_corners(PUZZLE, plan.crop_random_bits, np.array([256, 341]))
+    corners = place_crops(plan, np.array([[256, 341]])).corners
     assert is_uniform(corners[:, 0] * 87 + corners[:, 1], 2 * 87)
     assert plan.flip.mean() == pytest.approx(0.5, abs=0.01)
     assert plan.grey.mean() == pytest.approx(0.3, abs=0.01)
@@ -104,7 +105,7 @@ def test_resized_sizes_are_torchvisions():
 
     sizes = np.random.default_rng(0).integers(1, 5000, (2000, 2))
     expected = [_compute_resized_output_size(size, [256]) for size in sizes.tolist()]
-    assert resized_sizes(PUZZLE, sizes).tolist() == expected
+    assert resized_sizes(sizes, 256).tolist() == expected
 
 
 @pytest.mark.parametrize(

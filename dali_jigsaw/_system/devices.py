@@ -27,6 +27,14 @@ def copy_rows(tensor: torch.Tensor, rows: list[int] | np.ndarray | None = None) 
     return rearranged(tensor, lambda array: array[chosen])
 
 
+def join_rows(tensors: list[torch.Tensor]) -> torch.Tensor:
+    if len(tensors) == 1:
+        return tensors[0]
+    if not tensors[0].is_cpu:
+        return torch.cat(tensors)
+    return torch.from_numpy(np.concatenate([tensor.numpy() for tensor in tensors]))
+
+
 def rearranged(tensor: torch.Tensor, arrange: Callable[[np.ndarray], np.ndarray]) -> torch.Tensor:
     """For a CPU tensor. NumPy has no bfloat16, so that goes as its bits."""
     bits = tensor.view(torch.int16) if tensor.dtype == torch.bfloat16 else tensor

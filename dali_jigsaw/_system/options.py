@@ -6,7 +6,7 @@ import argparse
 import dataclasses
 import inspect
 import numbers
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import Any, Concatenate, ParamSpec
 
@@ -23,7 +23,7 @@ class Flag:
     help: str
     type: Callable[[str], Any] = str
     choices: Collection[str] | None = None
-    metavar: str | None = None
+    metavar: str | tuple[str, ...] | None = None  # a tuple names each of several values
     name: str = ""  # by default the option's
 
 
@@ -78,6 +78,30 @@ def share(name: str, value: Any) -> float:
     if not isinstance(value, numbers.Real) or not 0 <= float(value) <= 1:
         raise ValueError(f"{name}={value!r} must be a share from 0 to 1.")
     return float(value)
+
+
+def instance_or_fields(kind: type) -> Check:
+    """A dataclass's instance, or its fields by name as a config file gives them."""
+
+    def check(name: str, value: Any) -> Any:
+        if isinstance(value, kind):
+            return value
+        if not isinstance(value, Mapping):
+            raise TypeError(f"{name}={value!r} must be a {kind.__name__}(...) or a dict.")
+        fields = {field.name: field.default for field in dataclasses.fields(kind)}
+        faults = [f"has no field {key!r}" for key in value if key not in fields]
+        faults += [
+            f"needs {key!r}"
+            for key, default in fields.items()
+            if default is dataclasses.MISSING and key not in value
+        ]
+        if faults:
+            raise ValueError(
+                f"{name}: a {kind.__name__} {faults[0]}; its fields are {', '.join(fields)}."
+            )
+        return kind(**value)
+
+    return check
 
 
 def truth(name: str, value: Any) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import importlib
 
-from .base import Backend, BackendConfig, Batch, DecoderOptions
+from .base import Backend, BackendConfig, Batch, Cut, DecoderOptions
 
 GET_DALI = "run `pip install nvidia-dali-cuda120` (Linux only)"
 
@@ -13,6 +13,7 @@ __all__ = [
     "Backend",
     "BackendConfig",
     "Batch",
+    "Cut",
     "DecoderOptions",
     "why_no_dali",
 ]

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+import numpy as np
 import torch
 
 from .._system.options import (
@@ -19,7 +20,8 @@ from .._system.options import (
     whole,
 )
 from ..errors import whole_number
-from ..puzzle.plan import Planner
+from ..puzzle import Definition, Normalization
+from ..puzzle.plan import Planner, Plans
 from ..reading import DecodeBudget, Reader, ReadReport
 from ..reading.cache import MemoryCache
 from ..schedule import Job
@@ -76,14 +78,28 @@ class DecoderOptions:
 
 
 @dataclass(frozen=True)
+class Cut:
+    """The tiles of a puzzle, or the one tile of a view, and the form that they come in."""
+
+    definition: Definition
+    normalize: Normalization
+    dtype: torch.dtype
+
+
+@dataclass(frozen=True)
 class BackendConfig:
+    """`cuts` go by the planner's names. `batch_size` counts images."""
+
     source: Source
     planner: Planner
+    cuts: dict[str, Cut]
     batch_size: int
     device: torch.device
-    dtype: torch.dtype
     workers: int
     cache: MemoryCache | None = None
+
+    def draw(self, epoch: int | np.ndarray, indices: np.ndarray) -> Plans:
+        return {name: self.planner.draw(epoch, indices, name) for name in self.cuts}
 
     def make_reader(self, budget: DecodeBudget | None = None) -> Reader:
         return Reader(self.source, self.planner, self.cache, self.workers, budget)
@@ -91,11 +107,12 @@ class BackendConfig:
 
 @dataclass(frozen=True)
 class Batch:
-    """One row for each of the job's indices. Those that `report` lists as failed hold filler."""
+    """For each cut, its plan and its [rows, slots, 3, tile, tile] tiles. The rows of the images
+    that `report` lists as failed hold filler."""
 
     job: Job
-    tiles: torch.Tensor
-    labels: torch.Tensor
+    plans: Plans
+    tiles: dict[str, torch.Tensor]
     report: ReadReport
 
 

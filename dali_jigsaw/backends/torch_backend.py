@@ -26,8 +26,10 @@ from .._system.devices import send
 from .._system.storage import temporary_folder
 from ..errors import describe
 from ..puzzle import tiler
-from ..puzzle.plan import place_crops
-from ..reading import Reader, ReadReport, ReadRequest
+from ..puzzle.crops import Placement, place_batch
+from ..puzzle.plan import Plan, Plans
+from ..reading import Reader, ReadReport, ReadRequest, Samples
+from ..reading.resize import crop_of_resized
 from ..schedule import Job
 from .base import BackendConfig, Batch
 
@@ -35,9 +37,9 @@ from .base import BackendConfig, Batch
 class _Reply(NamedTuple):
     """Tiles leave a worker as uint8, a quarter of the bytes, and become floats on the device."""
 
-    tiles: torch.Tensor
-    affine: np.ndarray
-    labels: np.ndarray
+    plans: Plans
+    tiles: dict[str, torch.Tensor]
+    affines: dict[str, np.ndarray]
     report: ReadReport
 
 
@@ -45,22 +47,30 @@ class _TileMaker(Dataset[_Reply]):
     """Makes a whole batch at a call."""
 
     def __init__(self, config: BackendConfig, reader: Reader) -> None:
-        self._planner, self._reader = config.planner, reader
+        self._config, self._reader = config, reader
 
     def __getitem__(self, request: ReadRequest) -> _Reply:
-        puzzle, count = self._planner.puzzle, len(request.job.indices)
-        plan = self._planner.draw(request.job.epoch, request.job.indices)
-        samples = self._reader.read(request, plan.crop_random_bits)
-        crops = place_crops(puzzle, plan, samples.sizes, samples.is_crop).corners
-        corners = plan.tile_corners + crops[:, None, None]
-        shape = count, puzzle.slots, 3, puzzle.tile, puzzle.tile
-        tiles = torch.empty(shape, dtype=torch.uint8, device="cpu")
-        if get_worker_info():  # left to the queue's thread, a lack of room would be a silent hang
-            _share(tiles)
-        for row, out in enumerate(tiles.numpy()):
-            tiler.cut_one(samples.view(row), corners[row], plan.flip[row], plan.grey[row], out)
-        affine = tiler.choose_affine(tiles, puzzle.normalize).numpy().copy()
-        return _Reply(tiles, affine, plan.labels, samples.report)
+        plans = self._config.draw(request.job.epoch, request.job.indices)
+        samples = self._reader.read(request, plans)
+        reply = _Reply(plans, {}, {}, samples.report)
+        for name, placement in place_batch(plans, samples.sizes, samples.is_cropped).items():
+            tiles = reply.tiles[name] = _cut(samples, plans[name], placement)
+            affine = tiler.choose_affine(tiles, self._config.cuts[name].normalize)
+            reply.affines[name] = affine.numpy().copy()
+        return reply
+
+
+def _cut(samples: Samples, plan: Plan, placement: Placement) -> torch.Tensor:
+    cut = plan.definition
+    shape = len(plan), cut.slots, 3, cut.tile, cut.tile
+    tiles = torch.empty(shape, dtype=torch.uint8, device="cpu")
+    if get_worker_info():  # left to the queue's thread, a lack of room would be a silent hang
+        _share(tiles)
+    for row, out in enumerate(tiles.numpy()):
+        image = samples.view(row % len(samples.sizes))
+        crop = crop_of_resized(image, placement.corners[row], placement.extents[row], cut.crop)
+        tiler.cut_one(crop, plan.tile_corners[row], plan.flip[row], plan.grey[row], out)
+    return tiles
 
 
 def _share(tiles: torch.Tensor) -> None:
@@ -74,9 +84,12 @@ def _share(tiles: torch.Tensor) -> None:
 
 
 def _make_batch(config: BackendConfig, job: Job, reply: _Reply) -> Batch:
-    tiles, affine = (send(t, config.device) for t in (reply.tiles, torch.from_numpy(reply.affine)))
-    tiles = tiler.apply_affine(tiles, affine, config.dtype)
-    return Batch(job, tiles, torch.from_numpy(reply.labels), reply.report)
+    tiles = {}
+    for name, cut in config.cuts.items():
+        parts = reply.tiles[name], torch.from_numpy(reply.affines[name])
+        levels, affine = (send(part, config.device) for part in parts)
+        tiles[name] = tiler.apply_affine(levels, affine, cut.dtype)
+    return Batch(job, reply.plans, tiles, reply.report)
 
 
 def reference_batch(config: BackendConfig, job: Job) -> Batch:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 from pathlib import Path
 
+from ..model.trunks import RESNETS
 from ..transfer.export import checkpoint_file, export
 
 
@@ -21,9 +22,11 @@ def run(options: argparse.Namespace) -> int:
     out = options.out or checkpoint_file(options.checkpoint).with_name("trunk.pt")
     content = export(options.checkpoint, out)
     print(f"Wrote the {content['backbone']} trunk of step {content['step']} to {out}")
-    print(f"It expects its input as {content['normalization']['formula']}.")
+    how = content["normalization"]
+    constants = f", with mean {how['mean']} and std {how['std']}" if "mean" in how else ""
+    print(f"It expects its input as {how['formula']}{constants}.")
     print(f"Load it with dali_jigsaw.load_trunk({str(out)!r})", end="")
-    if content["backbone"] != "alexnet":
+    if content["backbone"] in RESNETS:
         print(
             f', or load its "state_dict" in torchvision\'s {content["backbone"]} with strict=False',
             end="",

@@ -5,45 +5,42 @@ from __future__ import annotations
 import argparse
 import contextlib
 import dataclasses
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from .._system.machine import usable_cores
+from .._system.options import flagged
 from .._system.storage import temporary_folder
 from ..loader.options import FLAGGED
-from ..puzzle import NORMALIZATIONS, Puzzle
+from ..puzzle import Puzzle
 from ..sources import DEFAULT_SHARD_BYTES, Source, open_source
 from ..sources.synthetic import write_scenes
 
 DATA_HELP = "a folder of images, a list file, or shards (a folder or a quoted pattern)"
 
-_PUZZLE_HELP = {
-    "grid": "cells along a side",
-    "resize": "the short side after resizing",
-    "crop": "the side of the random crop",
-    "tile": "the side of a tile",
-    "channel_shift": "how far each colour channel may move",
-    "grayscale": "the probability of a grey puzzle",
-    "flip": "the probability of mirroring",
-    "normalize": "how tiles are normalised",
-}
+_PUZZLE_FLAGS = flagged(Puzzle)
 
 
 def add_puzzle_flags(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("puzzle")
-    for field in dataclasses.fields(Puzzle):
-        group.add_argument(
-            f"--{field.name.replace('_', '-')}",
-            type=type(field.default),
-            choices=NORMALIZATIONS if field.name == "normalize" else None,
-            metavar={int: "N", float: "P"}.get(type(field.default)),
-            help=f"{_PUZZLE_HELP[field.name]} (default {field.default})",
-        )
-    group.add_argument("--permutations", metavar="N|FILE", help="a count or a file (default 100)")
+    add = group.add_argument
+    add("--image-size", type=positive, metavar="N", help="a geometry for images of this short side")
+    _add_flags(group, _PUZZLE_FLAGS)
+    for name in ("mean", "std"):
+        text = f"normalise by this {name}, for pixels from 0 to 1"
+        add(f"--{name}", type=float, nargs=3, metavar=("R", "G", "B"), help=text)
+    add("--permutations", metavar="N|FILE", help="a count or a file (default 100)")
 
 
 def given_puzzle(options: argparse.Namespace) -> dict[str, Any]:
-    return {name: value for name in _PUZZLE_HELP if (value := getattr(options, name)) is not None}
+    """As `puzzle.overrides.overridden` takes it."""
+    names = [*_PUZZLE_FLAGS, "image_size"]
+    given = {name: value for name in names if (value := getattr(options, name)) is not None}
+    if options.mean or options.std:
+        if options.normalize or not (options.mean and options.std):
+            raise ValueError("--mean and --std go together, in place of --normalize.")
+        given["normalize"] = options.mean, options.std
+    return given
 
 
 def positive(text: str) -> int:
@@ -53,9 +50,14 @@ def positive(text: str) -> int:
 
 
 def add_loader_flags(group: Any, names: Iterable[str], **more: Any) -> None:
-    """Flags as the loader's options declare them. One that is not given is None."""
-    for name in names:
-        default, flag = FLAGGED[name].default, FLAGGED[name].metadata["flag"]
+    _add_flags(group, {name: FLAGGED[name] for name in names}, **more)
+
+
+def _add_flags(group: Any, fields: Mapping[str, dataclasses.Field[Any]], **more: Any) -> None:
+    """Flags as their options declare them. One that is not given is None."""
+    for name, field in fields.items():
+        default, flag = field.default, field.metadata["flag"]
+        count = {"nargs": len(flag.metavar)} if isinstance(flag.metavar, tuple) else {}
         shown = default is not None and "default" not in flag.help
         spelled = f"--{name.replace('_', '-')}"
         if flag.type is bool:
@@ -67,6 +69,7 @@ def add_loader_flags(group: Any, names: Iterable[str], **more: Any) -> None:
             choices=flag.choices,
             metavar=flag.metavar or {int: "N", float: "X"}.get(flag.type),
             help=f"{flag.help} (default {default})" if shown else flag.help,
+            **count,
             **more,
         )
 

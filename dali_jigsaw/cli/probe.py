@@ -43,7 +43,7 @@ def run(options: argparse.Namespace) -> int:
         trunk,
         data,
         val,
-        size=whole_number("size", options.size, 48, 2048),
+        size=whole_number("size", options.size, 8, 2048),
         device=resolve_device(parse_device(options.device)),
         seed=options.seed,
         on_error=options.on_error,

@@ -13,6 +13,7 @@ from typing import Any
 
 from ..loader.options import FLAGGED
 from ..model import BACKBONES
+from ..model.cfn import check_backbone
 from ..model.trunks import VARIANTS
 from ..training import Settings, train
 from ..training.settings import OPTIMIZERS, PRECISIONS, RECIPES, SCHEDULES
@@ -65,9 +66,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_puzzle_flags(parser)
 
     group = parser.add_argument_group("model and optimiser")
-    add(
-        group, "--backbone", f"the trunk: {', '.join(BACKBONES)}", choices=BACKBONES, metavar="NAME"
-    )
+    trunks = f"the trunk: {', '.join(BACKBONES)}, or timm:NAME for any of timm's, untrained"
+    add(group, "--backbone", trunks, type=_backbone, metavar="NAME")
     add(group, "--variant", "batch norm, or the paper's LRN and dropout", choices=VARIANTS)
     add(group, "--width", "scales the AlexNet and the hidden layers", type=float)
     add(group, "--optimizer", "the optimiser", choices=OPTIMIZERS)
@@ -79,6 +79,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(group, "--decay-every", "for the step schedule", type=int)
     add(group, "--precision", "auto is bfloat16 where the hardware has it", choices=PRECISIONS)
     add(group, "--compile", "use torch.compile", action="store_true")
+
+
+def _backbone(name: str) -> str:
+    try:
+        check_backbone(name)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
+    return name
 
 
 def run(options: argparse.Namespace) -> int:

@@ -5,31 +5,32 @@ from __future__ import annotations
 import functools
 import warnings
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
 
-from .._system.devices import copy_rows, send
 from .._system.options import takes_fields_of
-from ..backends import GET_DALI, Backend, BackendConfig, Batch, DecoderOptions, why_no_dali
-from ..backends.torch_backend import TorchBackend, forks_workers
+from ..backends import BackendConfig, Batch
+from ..backends.torch_backend import forks_workers
 from ..errors import whole_number
 from ..permutations import resolve_permutations
-from ..puzzle import Puzzle
+from ..puzzle import Puzzle, View
 from ..puzzle.philox import MAX_EPOCH
 from ..puzzle.plan import Planner
 from ..schedule import GlobalSchedule, Schedule, WindowedSchedule
 from ..schedule.dealing import Dealing
 from ..sources import ShardSource, open_source
-from ..sources.datasets import DatasetSource
+from ..sources.datasets import DatasetSource, warn_of_a_target_transform
 from . import placement, state
 from .agreement import check_ranks_agree, describe_for_ranks
+from .backend_choice import backend_maker, choose_backend
 from .bad_samples import BadSamples
 from .batches import BatchStream, close_with
 from .caching import open_cache
 from .cursor import Cursor
 from .options import BACKENDS, TILERS, LoaderOptions
+from .outputs import Outputs
 
 __all__ = ["BACKENDS", "TILERS", "JigsawLoader"]
 
@@ -47,8 +48,8 @@ _RANDOM_WITH_A_CACHE = (
 class JigsawLoader:
     """Batches of jigsaw puzzles. A puzzle is a pure function of (seed, epoch, sample index).
 
-    Yields `(tiles, labels)`: [B, slots, 3, tile, tile] and [B] int64, on `device`. Each `iter`
-    starts the next epoch. Making a loader starts no process, thread or CUDA context.
+    By default it yields `(tiles, labels)`: [B, slots, 3, tile, tile] and [B] int64, on `device`.
+    Each `iter` starts the next epoch. Making a loader starts no process, thread or CUDA context.
 
     Args:
         source: A folder, a list of paths, a list file, shards, or a map-style dataset.
@@ -65,32 +66,47 @@ class JigsawLoader:
         on_error: "raise", or "skip" to leave unreadable samples out and list them in `skipped`.
         max_bad_share: With "skip", stop once more of an epoch than this is bad. By default a
             tenth, but a small data set may lose up to 100 samples or half of itself.
-        return_indices: Yield `(tiles, labels, indices)`.
+        return_indices: Add "indices" to the end of `outputs`.
         multiprocessing_context: For the torch backend, as in DataLoader.
         shard_window: How many compressed shards are mixed at a time.
         max_shard_bytes: A compressed shard that inflates past this is refused.
         decoder: DALI's knobs.
+        outputs: What a batch holds: any of "tiles", "labels", "indices", "targets" (classes),
+            "mosaic" (the tiles as one picture) and the views' names. By default tiles, labels and
+            each view.
+        views: Uncut pictures from the same decode, as a dict of names to Views.
+        repeats: Independent puzzles from each decode. B images give `repeats` × B rows, draw
+            after draw. `batch_size`, `len()` and the state count images.
+        transform: `transform(tiles, random)` gets and returns uint8 tiles on the device, before
+            normalisation. `random(n)` gives [rows, n] in [0, 1), which replay as puzzles do.
     """
 
     @takes_fields_of(LoaderOptions)
     def __init__(self, source: Any, **arguments: Any) -> None:
         # Without the source, which may be a long list that every worker would get a copy of.
         self._options = options = LoaderOptions(None, **arguments)
-        self.puzzle = options.puzzle or Puzzle()
-        self.batch_size, self.seed, self.dtype = options.batch_size, options.seed, options.dtype
+        self.puzzle = cast(Puzzle, options.puzzle or Puzzle())
+        self.views = cast(dict[str, View], options.views or {})
+        self.dtype = cast(torch.dtype, options.dtype)
+        self.batch_size, self.seed, self.repeats = options.batch_size, options.seed, options.repeats
         self.fixed, self.shuffle, self.drop_last = options.fixed, options.shuffle, options.drop_last
         self.return_indices = options.return_indices
         self.repeated = 0  # samples yielded a second time, to keep this rank in step
 
         device = placement.parse_device(options.device)
         self._placement = placement.Placement(options.rank, options.world_size, device)
-        self.backend = _choose_backend(options.backend, device)
+        self.backend = choose_backend(options.backend, device)
         self.dataset = open_source(source, options.max_shard_bytes)
         if isinstance(self.dataset, DatasetSource) and self.backend == "torch":
             forked = forks_workers(self.num_workers, options.multiprocessing_context)
             self.dataset.will_be_forked |= forked
         self.permutations = resolve_permutations(options.permutations, self.puzzle.grid)
-        self._planner = Planner(self.puzzle, np.asarray(self.permutations), self.seed)
+        table = np.asarray(self.permutations)
+        self._planner = Planner(self.puzzle, table, self.seed, dict(self.views), self.repeats)
+        self._outputs = Outputs(options, self.dtype, self._planner, self.dataset)
+        self.outputs = self._outputs.names
+        if "targets" in self.outputs:
+            warn_of_a_target_transform(source)
         self._bad = BadSamples(self.dataset, options.on_error, options.max_bad_share)
         self._cursor = Cursor(self.fixed)
         self._agreed: set[str] = set()  # for which uses the other ranks were asked
@@ -172,7 +188,7 @@ class JigsawLoader:
             batch = stream.take(epoch, position)
             stream.put_back(batch)
             if (items := self._deliver(stream, batch, counted=False)) is not None:
-                return tuple(copy_rows(item) for item in items)
+                return items
             position = batch.job.end
             if batch.job.last:
                 epoch, position = self._cursor.following(epoch), 0
@@ -229,18 +245,12 @@ class JigsawLoader:
             self._warn_once(_RANDOM_WITH_A_CACHE)
         if batch.report.failures:
             self._bad.check(batch, self.world_size)
-        if len(batch.report.failures) == len(batch.labels):
+        if len(batch.report.failures) == len(batch.job.indices):
             if self.world_size == 1:
                 return None
             batch = stream.stand_in(batch.job)  # or the other ranks would wait for good
             self.repeated += counted
-        items = [batch.tiles, batch.labels]
-        if self.return_indices:
-            items.append(torch.tensor(batch.job.indices, dtype=torch.int64))
-        if failures := batch.report.failures:
-            good = [row for row in range(len(batch.labels)) if row not in failures]
-            items = [copy_rows(item, good) for item in items]
-        return tuple(send(item, self.device) for item in items)
+        return self._outputs.make(batch, self.device, copy=not counted)
 
     def _schedule(self) -> Schedule:
         self._bad.check_shards()
@@ -278,26 +288,17 @@ class JigsawLoader:
         self.close()
         if self.backend == "dali" and self.dataset.is_random:
             self._warn_once(_RANDOM_ON_DALI)
-        make_backend: Callable[[BackendConfig], Backend]
-        if self.tiler is None:
-            make_backend = functools.partial(
-                TorchBackend, multiprocessing_context=self._options.multiprocessing_context
-            )
-        else:
-            from ..backends.dali.backend import DaliBackend
-
-            make_backend = functools.partial(
-                DaliBackend, tiler=self.tiler, options=self._options.decoder or DecoderOptions()
-            )
+        make_backend = backend_maker(self._options, self.tiler)
+        self._outputs.read_targets()
         cache = None
         if self._options.cache:
             cache = open_cache(self.dataset, self.puzzle.resize, self._options.cache_bytes)
         config = BackendConfig(
             source=self.dataset,
             planner=self._planner,
+            cuts=self._outputs.cuts,
             batch_size=self.batch_size,
             device=self.device,
-            dtype=self.dtype,
             workers=self.num_workers,
             cache=cache,
         )
@@ -324,18 +325,3 @@ class _NoBatchSampler:
         )
 
     __len__ = __iter__
-
-
-def _choose_backend(asked: str, device: torch.device | None) -> str:
-    if asked == "torch":
-        return asked
-    obstacle = why_no_dali()
-    if obstacle and asked == "dali":
-        raise ImportError(
-            f'backend="dali" needs NVIDIA DALI, which does not import ({obstacle}); {GET_DALI}, '
-            'or pass backend="torch".'
-        )
-    elsewhere = device is not None and device.type not in ("cpu", "cuda")
-    if elsewhere and asked == "dali":
-        raise ValueError(f'DALI cannot deliver to {device}; pass backend="torch".')
-    return "torch" if obstacle or elsewhere else "dali"

@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import multiprocessing
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
 import torch
 
 from .._system.options import (
-    Check,
     Flag,
     check_options,
     choice,
     flagged,
+    instance_or_fields,
     option,
     share,
     truth,
@@ -24,23 +24,47 @@ from .._system.storage import PathLike
 from ..backends import DecoderOptions
 from ..errors import one_of
 from ..permutations import Permutations
-from ..puzzle import Puzzle
+from ..puzzle import Puzzle, View
+from ..puzzle.finish import Transform
 from ..puzzle.philox import MAX_SEED
-from ..puzzle.tiler import DTYPES
+from ..puzzle.tiler import TILE_DTYPES
 from ..sources import DEFAULT_SHARD_BYTES
 
 BACKENDS = ("auto", "dali", "torch")
 TILERS = ("auto", "native", "python")
+OUTPUTS = ("tiles", "labels", "indices", "targets", "mosaic")  # and each view
 _CACHES, _ON_ERROR = ("memory",), ("raise", "skip")
 
 
-def _instance(kind: type) -> Check:
-    def check(name: str, value: Any) -> Any:
-        if not isinstance(value, kind):
-            raise TypeError(f"{name}={value!r} must be a {kind.__name__}(...).")
-        return value
+def _dtype(name: str, value: Any) -> torch.dtype:
+    if isinstance(value, str):
+        one_of(name, value := value.removeprefix("torch."), TILE_DTYPES)
+        return TILE_DTYPES[value]
+    one_of(name, value, TILE_DTYPES.values())
+    return value
 
-    return check
+
+def _outputs(name: str, value: Any) -> tuple[str, ...]:
+    if isinstance(value, str) or not isinstance(value, Sequence) or not value:
+        raise ValueError(f'{name}={value!r} must be a tuple of names, such as ("tiles", "labels").')
+    return tuple(value)
+
+
+def check_views(name: str, value: Any) -> dict[str, View]:
+    if not isinstance(value, Mapping):
+        raise TypeError(f'{name}={value!r} must be a dict, such as {{"image": View(224)}}.')
+    for key in value:
+        if not isinstance(key, str) or key in OUTPUTS:
+            raise ValueError(
+                f"A view cannot be called {key!r}; give it a name other than {', '.join(OUTPUTS)}."
+            )
+    return {key: instance_or_fields(View)(f"{name}[{key!r}]", value[key]) for key in value}
+
+
+def _callable(name: str, value: Any) -> Any:
+    if not callable(value):
+        raise TypeError(f"{name}={value!r} must be a function of (tiles, random).")
+    return value
 
 
 def _start_method(name: str, value: Any) -> Any:
@@ -61,7 +85,7 @@ class LoaderOptions:
         choice(BACKENDS),
         Flag("the backend; auto is DALI where it imports", choices=BACKENDS, name="loader"),
     )
-    puzzle: Puzzle | None = option(None, _instance(Puzzle))
+    puzzle: Puzzle | Mapping[str, Any] | None = option(None, instance_or_fields(Puzzle))
     permutations: int | PathLike | Permutations | None = None
     seed: int = option(0, whole(0, MAX_SEED))
     fixed: bool = option(False, truth)
@@ -83,7 +107,7 @@ class LoaderOptions:
         choice(TILERS),
         Flag("DALI's tiler; auto is native where it can be built", choices=TILERS),
     )
-    dtype: torch.dtype = option(torch.float32, choice(DTYPES.values()))
+    dtype: torch.dtype | str = option(torch.float32, _dtype)
     cache: str | None = option(
         None,
         choice((None, *_CACHES)),
@@ -106,7 +130,11 @@ class LoaderOptions:
         whole(1),
         Flag("refuse a shard that inflates past this (default 2 GiB)", int),
     )
-    decoder: DecoderOptions | None = option(None, _instance(DecoderOptions))
+    decoder: DecoderOptions | None = option(None, instance_or_fields(DecoderOptions))
+    outputs: Sequence[str] | None = option(None, _outputs)
+    views: Mapping[str, View | Mapping[str, Any]] | None = option(None, check_views)
+    repeats: int = option(1, whole(1, 1024), Flag("puzzles from each decoded image", int))
+    transform: Transform | None = option(None, _callable)
 
     def __post_init__(self) -> None:
         check_options(self)

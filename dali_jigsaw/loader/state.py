@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
-import dataclasses
 import hashlib
 from collections.abc import Mapping
 from typing import Any
 
 from ..errors import whole_number
+from ..puzzle import Puzzle
 from ..puzzle.philox import MAX_EPOCH
 from ..puzzle.plan import Planner
 from ..schedule import Schedule, WindowedSchedule
@@ -25,7 +26,7 @@ def describe_run(
         "format_version": FORMAT_VERSION,
         "seed": planner.seed,
         "shuffle": schedule.shuffle,
-        "puzzle": dataclasses.asdict(planner.puzzle),
+        "puzzle": planner.puzzle.as_dict(),
         "permutations": {"count": len(planner.table), "digest": table},
         "data": {"samples": schedule.dealing.size, **copy.deepcopy(fingerprint)},
         "schedule": "global",
@@ -46,6 +47,8 @@ def read_position(state: Any, own: Mapping[str, Any]) -> tuple[int, int]:
             f"The state has format version {state['format_version']!r}, and this release reads "
             f"version {FORMAT_VERSION}; upgrade dali_jigsaw."
         )
+    with contextlib.suppress(KeyError, TypeError, ValueError):  # then it is shown as it is
+        state = {**state, "puzzle": Puzzle(**state["puzzle"]).as_dict()}
     differences = [
         _both_sides(key, state.get(key), own[key])
         for key in ("seed", "shuffle", "puzzle", "permutations", "schedule")
@@ -80,6 +83,8 @@ def require_same(key: str, before: Any, now: Any) -> None:
 
 def _both_sides(key: str, theirs: Any, ours: Any) -> str:
     if key == "puzzle" and isinstance(theirs, Mapping):
-        names = [name for name in ours if theirs.get(name) != ours[name]]
+        defaults = vars(Puzzle())
+        names = [name for name in {**ours, **theirs} if theirs.get(name) != ours.get(name)]
+        theirs, ours = {**defaults, **theirs}, {**defaults, **ours}
         theirs, ours = (", ".join(f"{n}={side.get(n)!r}" for n in names) for side in (theirs, ours))
     return f"{key}: {theirs} in the state, {ours} here"

@@ -10,6 +10,7 @@ from torch import nn
 from ..errors import one_of, whole_number
 from . import trunks
 from .layers import SmallBatchNorm
+from .timm_trunks import is_timm, timm_trunk
 
 BACKBONES = ("alexnet", *trunks.RESNETS)
 
@@ -20,7 +21,8 @@ class CFN(nn.Module):
     All tiles pass through one trunk and fc6 as a single batch, and first meet in fc7.
 
     Args:
-        backbone: "alexnet", or a torchvision ResNet such as "resnet18".
+        backbone: "alexnet", a torchvision ResNet such as "resnet18", "timm:NAME", or any module
+            that maps [N, 3, tile, tile] to features.
         variant: "default" has batch norm after every hidden layer, and learns from the first
             hundred steps. "paper" is the authors' Caffe model: LRN, dropout and Gaussian weights.
         fc6: Features for each tile; 512 by default, and 1024 in the paper's variant.
@@ -35,7 +37,7 @@ class CFN(nn.Module):
         grid: int = 3,
         tile: int = 64,
         *,
-        backbone: str = "alexnet",
+        backbone: str | nn.Module = "alexnet",
         variant: str = "default",
         fc6: int | None = None,
         fc7: int | None = None,
@@ -43,7 +45,7 @@ class CFN(nn.Module):
         input_scale: float | None = None,
     ) -> None:
         super().__init__()
-        one_of("backbone", backbone, BACKBONES)
+        check_backbone(backbone)
         one_of("variant", variant, trunks.VARIANTS)
         if not 0.01 <= width <= 16:
             raise ValueError(f"width={width!r} must be a factor from 0.01 to 16.")
@@ -71,8 +73,12 @@ class CFN(nn.Module):
             self.trunk, features = trunks.alexnet_for_tiles(
                 tile, variant, float(width), input_scale
             )
-        else:
+        elif isinstance(backbone, str) and not is_timm(backbone):
             self.trunk, features = trunks.resnet(backbone)
+        else:
+            self.trunk = timm_trunk(backbone, tile) if isinstance(backbone, str) else backbone
+            advice = "choose another tile, such as a multiple of a ViT's patch size"
+            features = trunks.count_features(self.trunk, tile, advice)
         self.fc6 = _hidden_layer(features, fc6, paper)
         self.fc7 = _hidden_layer(grid**2 * fc6, fc7, paper)
         self.fc8 = nn.Linear(fc7, num_permutations)
@@ -86,11 +92,17 @@ class CFN(nn.Module):
                 f"{self._shape}; give it the grid and tile of the loader's Puzzle."
             )
         each = tiles.flatten(0, 1)
-        if not torch.is_autocast_enabled(each.device.type):
+        if not (each.is_floating_point() and torch.is_autocast_enabled(each.device.type)):
             each = each.to(self.fc8.weight.dtype)
-        each = self.trunk(each.contiguous(memory_format=torch.channels_last))
-        each = self.fc6(each.flatten(1))
+        if isinstance(self.arguments["backbone"], str):  # a user's module may call `view`
+            each = each.contiguous(memory_format=torch.channels_last)
+        each = self.fc6(self.trunk(each).reshape(len(each), -1))
         return self.fc8(self.fc7(each.reshape(len(tiles), -1)))
+
+
+def check_backbone(backbone: object) -> None:
+    if not (isinstance(backbone, nn.Module) or is_timm(backbone)):
+        one_of("backbone", backbone, (*BACKBONES, "timm:NAME"))
 
 
 def _hidden_layer(inputs: int, outputs: int, paper: bool) -> nn.Sequential:

@@ -10,7 +10,8 @@ from torch import nn
 
 from .._system.storage import PathLike
 from .._system.torch_files import read_torch_file
-from ..errors import one_of, whole_number
+from ..errors import describe, one_of, whole_number
+from .timm_trunks import is_timm, timm_trunk
 
 VARIANTS = ("default", "paper")
 RESNETS = (
@@ -105,6 +106,28 @@ def resnet(name: str) -> tuple[nn.Module, int]:
     return model, features
 
 
+@torch.no_grad()
+def count_features(trunk: nn.Module, side: int, advice: str) -> int:
+    """How many values the trunk makes of a `side`×`side` picture. It is left as it was."""
+    modes = {layer: layer.training for layer in trunk.modules()}
+    pictures = next(trunk.parameters(), torch.empty(0)).new_zeros(2, 3, side, side)
+    try:
+        features = trunk.eval()(pictures)
+    except (AssertionError, RuntimeError, ValueError) as error:
+        raise ValueError(
+            f"The backbone cannot take {side}×{side} pictures ({describe(error)[:200]}); {advice}."
+        ) from error
+    finally:
+        for layer, training in modes.items():
+            layer.training = training
+    if not isinstance(features, torch.Tensor) or features.shape[:1] != (2,):
+        raise ValueError(
+            f"The backbone returns a {type(features).__name__} that is not one row of features "
+            "for each picture; wrap it in a module that returns such a tensor."
+        )
+    return features[0].numel()
+
+
 def initialise_as_paper(layer: nn.Conv2d | nn.Linear, deviation: float, bias: float) -> None:
     nn.init.normal_(layer.weight, std=deviation)
     if layer.bias is not None:
@@ -112,6 +135,8 @@ def initialise_as_paper(layer: nn.Conv2d | nn.Linear, deviation: float, bias: fl
 
 
 def make_trunk(backbone: str, arguments: dict[str, Any], stride: int = 4) -> nn.Module:
+    if is_timm(backbone):
+        return timm_trunk(backbone, **arguments)
     return AlexNetTrunk(stride, **arguments) if backbone == "alexnet" else resnet(backbone)[0]
 
 

@@ -12,10 +12,16 @@ from PIL import Image
 from ..errors import OperatorError
 from ..permutations import Permutations
 from ..puzzle import NORMALIZATIONS, Puzzle, tiler
-from ..puzzle.plan import Planner, place_crops
+from ..puzzle.crops import place_crops
+from ..puzzle.plan import Planner
 from . import launcher, layout
 
-_PUZZLES = (Puzzle(grayscale=0.5, flip=0.5), Puzzle(4, 141, 140, 33, 1, 0.5, 0.5))
+_PUZZLES = (
+    Puzzle(grayscale=0.5, flip=0.5),
+    Puzzle(4, 141, 140, 33, 1, 0.5, 0.5),
+    Puzzle(2, 141, 100, 47, 1, 0, 0.5, scale=(0.1, 1), tile_grayscale=0.5),
+)
+_FORMS = [*itertools.product(NORMALIZATIONS, tiler.DTYPES.values()), ("none", torch.uint8)]
 _SIZES = ((256, 341), (141, 141), (1, 1), (31, 50), (375, 500), (1301, 907), (5, 120), (900, 40))
 _PUZZLES_AN_IMAGE = 2
 
@@ -28,7 +34,7 @@ def check_kernels(device: torch.device) -> int:
     launches = 0
     for puzzle in _PUZZLES:
         plans, cut = _plans_and_tiles(puzzle, pixels)
-        for how, dtype in itertools.product(NORMALIZATIONS, tiler.DTYPES.values()):
+        for how, dtype in _FORMS:
             launch = launcher.pack_launch(
                 images, plans, dataclasses.replace(puzzle, normalize=how), dtype
             )
@@ -45,12 +51,17 @@ def _plans_and_tiles(puzzle: Puzzle, pixels: list[np.ndarray]) -> tuple[np.ndarr
     numbers = np.arange(len(pixels) * _PUZZLES_AN_IMAGE) % len(pixels)
     table = np.asarray(Permutations.generate(20, puzzle.slots))
     plan = Planner(puzzle, table, 0).draw(0, np.arange(len(numbers)))
-    placement = place_crops(puzzle, plan, np.array(_SIZES)[numbers])
+    placement = place_crops(plan, np.array(_SIZES)[numbers])
     crops = []
-    for number, (height, width), (y, x) in zip(numbers, *placement[1:], strict=True):
-        image = Image.fromarray(pixels[number])
-        for size in ((width, image.height), (width, height)):  # across, and then down
-            image = image.resize(size, Image.Resampling.BILINEAR)
-        crops.append(np.asarray(image)[y : y + puzzle.crop, x : x + puzzle.crop])
-    tiles = tiler.cut_by_plan(torch.from_numpy(np.stack(crops)), plan, puzzle.tile)
+    for number, resized, (y, x), (height, width) in zip(numbers, *placement[1:], strict=True):
+        box = _resized(pixels[number], *resized)[y : y + height, x : x + width]
+        crops.append(_resized(box, puzzle.crop, puzzle.crop))
+    tiles = tiler.cut_by_plan(torch.from_numpy(np.stack(crops)), plan)
     return layout.plan_rows(plan, placement, numbers), tiles
+
+
+def _resized(pixels: np.ndarray, height: int, width: int) -> np.ndarray:
+    image = Image.fromarray(pixels)
+    for size in ((width, image.height), (width, height)):  # across, and then down
+        image = image.resize(size, Image.Resampling.BILINEAR)
+    return np.asarray(image)

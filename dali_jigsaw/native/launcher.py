@@ -15,12 +15,11 @@ import numpy as np
 import torch
 
 from .._system.devices import send
-from ..puzzle import Puzzle
-from ..puzzle.tiler import DTYPES, dtype_name
+from ..puzzle import Definition
+from ..puzzle.tiler import TILE_DTYPES, dtype_name, fixed_affine
 from . import driver, layout, nvrtc
 
 BLOCK_SIZE = 256
-_NORMALIZE = ("none", "tile", "imagenet")
 _PATCH = np.dtype([("data", "u8"), ("origin", "i4", 2), ("size", "i4", 2)])
 
 
@@ -28,7 +27,8 @@ class CutArguments(ctypes.Structure):
     _fields_ = (
         *((name, ctypes.c_void_p) for name in ("plans", "sources", "scratch", "out")),
         ("scratch_words", ctypes.c_int64),
-        *((name, ctypes.c_int32) for name in ("slots", "tile", "normalize")),
+        *((name, ctypes.c_int32) for name in ("slots", "tile", "by_tile")),
+        ("affine", ctypes.c_float * 6),
     )
 
 
@@ -56,7 +56,7 @@ def kernel(device: torch.device, dtype: torch.dtype) -> int:
 
 
 def pack_launch(
-    images: Sequence[torch.Tensor], plans: np.ndarray, puzzle: Puzzle, dtype: torch.dtype
+    images: Sequence[torch.Tensor], plans: np.ndarray, puzzle: Definition, dtype: torch.dtype
 ) -> Launch:
     """`images` are whole, uint8 [H, W, 3] and on one device; `plans` are layout.plan_rows."""
     _check(images, plans, puzzle)
@@ -71,41 +71,55 @@ def pack_launch(
     shape = len(plans), puzzle.slots, 3, puzzle.tile, puzzle.tile
     tiles = torch.empty(shape, dtype=dtype, device=device)
     pointers = (buffer.data_ptr() for buffer in (rows, sources, scratch, tiles))
-    geometry = puzzle.slots, puzzle.tile, _NORMALIZE.index(puzzle.normalize)
-    arguments = CutArguments(*pointers, words, *geometry)
+    geometry = puzzle.slots, puzzle.tile, puzzle.normalize == "tile"
+    affine = tuple(value for pair in fixed_affine(puzzle.normalize) for value in pair)
+    arguments = CutArguments(*pointers, words, *geometry, affine)
     return Launch(arguments, blocks, tiles, (tiles, rows, sources, scratch, *images))
 
 
-def _scratch_words(plans: np.ndarray, puzzle: Puzzle) -> int:
-    sizes, resized = plans[:, layout.SIZE].astype(np.int64), plans[:, layout.RESIZED]
-    boxes = np.ptp(_corners(plans), axis=2) + puzzle.tile
-    filter_pitches = 3 + 2 * -(-sizes // resized)
-    words = (boxes * filter_pitches[:, None]).sum(-1) + (3 * boxes.prod(-1) + 3) // 4
-    return int(words[(sizes != resized).any(1)].max(initial=0))
+def _scratch_words(plans: np.ndarray, puzzle: Definition) -> int:
+    """No fewer than ScratchWords in plugins/kernel_arguments.h."""
+    sizes, resized, extents, side = (
+        plans[:, None, part].astype(np.int64)
+        for part in (layout.SIZE, layout.RESIZED, layout.EXTENT, [layout.SIDE] * 2)
+    )
+
+    def step(before: np.ndarray, after: np.ndarray, boxes: np.ndarray) -> np.ndarray:
+        filter_pitches = 3 + 2 * -(-before // after)
+        words = (boxes * filter_pitches).sum(-1) + (3 * boxes.prod(-1) + 3) // 4
+        return words * (before != after).any(-1)
+
+    in_crop = np.ptp(_corners(plans), axis=2) + puzzle.tile
+    under = np.minimum(extents, (in_crop + 1) * extents // side + 3)
+    in_resized = np.where((extents != side).any(-1, keepdims=True), under, in_crop)
+    return int((step(sizes, resized, in_resized) + step(extents, side, in_crop)).max())
 
 
 def _corners(plans: np.ndarray) -> np.ndarray:
-    """[rows, slots, 3, 2], in the resized image."""
-    corners = plans[:, layout.CORNERS].reshape(len(plans), -1, 3, 2).astype(np.int64)
-    return corners + plans[:, None, None, layout.CROP]
+    """[rows, slots, 3, 2], in the crop."""
+    slots = plans[:, layout.SLOTS].reshape(len(plans), -1, layout.SLOT_COLUMNS)
+    return slots[..., layout.CORNERS].reshape(len(plans), -1, 3, 2).astype(np.int64)
 
 
-def _check(images: Sequence[torch.Tensor], plans: np.ndarray, puzzle: Puzzle) -> None:
+def _check(images: Sequence[torch.Tensor], plans: np.ndarray, puzzle: Definition) -> None:
     """The kernel checks nothing, so a wrong plan would read other memory."""
     for image in images:
         is_rgb = image.dtype == torch.uint8 and image.ndim == 3 and image.shape[2] == 3
         if not (is_rgb and image.is_contiguous() and image.device == images[0].device):
             raise ValueError("Images must be contiguous uint8 [H, W, 3], all on one device.")
-    if plans.dtype != np.int32 or plans.shape[1:] != (layout.CORNERS.start + 6 * puzzle.slots,):
+    length = layout.SLOTS.start + layout.SLOT_COLUMNS * puzzle.slots
+    if plans.dtype != np.int32 or plans.shape[1:] != (length,):
         raise ValueError(f"The plans are not rows of int32 for {puzzle.slots} slots.")
     numbers, sizes = plans[:, layout.IMAGE], np.array([image.shape[:2] for image in images])
-    ends = _corners(plans) + puzzle.tile
+    corners = _corners(plans)
+    crops, extents = (plans[:, part].astype(np.int64) for part in (layout.CROP, layout.EXTENT))
     if not (
         np.isin(numbers, range(len(images))).all()
         and (sizes[numbers] == plans[:, layout.SIZE]).all()
         and sizes.min() > 0
-        and (ends >= puzzle.tile).all()
-        and (ends <= plans[:, None, None, layout.RESIZED]).all()
+        and min(crops.min(), corners.min(), extents.min() - 1) >= 0
+        and (crops + extents <= plans[:, layout.RESIZED]).all()
+        and (corners.max(axis=(1, 2, 3)) + puzzle.tile <= plans[:, layout.SIDE]).all()
     ):
         raise ValueError("A plan points outside its image.")
 
@@ -114,4 +128,4 @@ def _check(images: Sequence[torch.Tensor], plans: np.ndarray, puzzle: Puzzle) ->
 def _kernels(card: int) -> dict[str, int]:
     major, minor = torch.cuda.get_device_capability(card)
     module = nvrtc.build_kernels(10 * major + minor).read_bytes()
-    return driver.load_functions(card, module, [f"cut_{name}" for name in DTYPES])
+    return driver.load_functions(card, module, [f"cut_{name}" for name in TILE_DTYPES])

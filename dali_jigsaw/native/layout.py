@@ -4,34 +4,45 @@ from __future__ import annotations
 
 import numpy as np
 
-from ..puzzle import Puzzle
-from ..puzzle.plan import Placement, Plan
+from ..puzzle.crops import Placement
+from ..puzzle.plan import Plan
 
-# The columns of a plan.
-IMAGE, SIZE, RESIZED, CROP, ORIGIN = 0, slice(1, 3), slice(3, 5), slice(5, 7), slice(7, 9)
-FLIP, GREY, CORNERS = 9, 10, slice(11, None)
+# The columns of a plan, and within SLOTS those of each slot.
+IMAGE, SIZE, RESIZED, CROP, EXTENT = 0, slice(1, 3), slice(3, 5), slice(5, 7), slice(7, 9)
+SIDE, ORIGIN, FLIP, SLOTS = 9, slice(10, 12), 12, slice(13, None)
+CORNERS, GREY, SLOT_COLUMNS = slice(0, 6), 6, 7
 
 # The columns of the image table, as in plugins/gather_operators.h.
 ADDRESS, JPEG_BYTES, REGION_START, REGION_END, IMAGE_COLUMNS = 0, 1, slice(2, 4), slice(4, 6), 6
 
 
-def plan_rows(plan: Plan, placement: Placement, images: np.ndarray) -> np.ndarray:
-    """One row for each puzzle, which is cut from the whole image with the number in `images`."""
-    corners = plan.tile_corners.reshape(len(images), -1)
-    rows = np.zeros((len(images), CORNERS.start + corners.shape[1]), np.int32)
-    rows[:, IMAGE], rows[:, FLIP], rows[:, GREY] = images, plan.flip, plan.grey
-    rows[:, SIZE], rows[:, RESIZED], rows[:, CROP] = placement
-    rows[:, CORNERS] = corners
+def plan_rows(
+    plan: Plan, placement: Placement, images: np.ndarray, origins: np.ndarray | int = 0
+) -> np.ndarray:
+    """The plan as int32. Each repeat is cut from the images with the numbers in `images`, whose
+    decoded regions start at `origins`."""
+    count, slots = plan.grey.shape
+    rows = np.empty((count, SLOTS.start + slots * SLOT_COLUMNS), np.int32)
+    by_repeat = rows.reshape(-1, len(images), rows.shape[1])
+    by_repeat[..., IMAGE], by_repeat[..., ORIGIN] = images, origins
+    rows[:, SIZE], rows[:, RESIZED], rows[:, CROP], rows[:, EXTENT] = placement
+    rows[:, SIDE], rows[:, FLIP] = plan.definition.crop, plan.flip
+    by_slot = rows[:, SLOTS].reshape(count, slots, SLOT_COLUMNS)  # a view, which splits one axis
+    by_slot[..., CORNERS], by_slot[..., GREY] = (
+        plan.tile_corners.reshape(count, slots, 6),
+        plan.grey,
+    )
     return rows
 
 
-def decode_regions(
-    puzzle: Puzzle, plan: Plan, placement: Placement
-) -> tuple[np.ndarray, np.ndarray]:
-    """Where the pixels that the tiles depend on start and end in each image."""
-    sizes, resized, corners = placement
+def decode_regions(plan: Plan, placement: Placement) -> tuple[np.ndarray, np.ndarray]:
+    """Where the pixels that each row's tiles depend on start and end in its image."""
+    sizes, resized, first, extents = placement
+    end = first + extents
+    if plan.definition.scale is None:
+        end = first + plan.tile_corners.max(axis=(1, 2)) + plan.definition.tile
+        first = first + plan.tile_corners.min(axis=(1, 2))
     scale = sizes / resized
     margin = np.maximum(scale, 1) + 2  # the filter's reach, and some for chroma upsampling
-    first = (corners + plan.tile_corners.min(axis=(1, 2))) * scale - margin
-    end = (corners + plan.tile_corners.max(axis=(1, 2)) + puzzle.tile) * scale + margin
+    first, end = first * scale - margin, end * scale + margin
     return first.clip(0).astype(np.int32), np.minimum(np.ceil(end), sizes).astype(np.int32)

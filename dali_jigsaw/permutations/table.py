@@ -41,6 +41,11 @@ class Permutations:
         """Write .npy, .csv, .tsv or .txt (from 0), or the authors' .bin (from 1)."""
         write_rows(Path(path).expanduser(), self._table)
 
+    def with_identity(self) -> Permutations:
+        """The identity at label 0, then the other rows in their order."""
+        identity = np.arange(self.tiles)
+        return Permutations(np.vstack([identity, self._table[(self._table != identity).any(1)]]))
+
     @property
     def tiles(self) -> int:
         return int(self._table.shape[1])
@@ -81,6 +86,13 @@ class Permutations:
 def count_or_file(text: str | None) -> int | str | None:
     """A `--permutations` flag's value as `permutations=` takes it."""
     return int(text) if text and text.removeprefix("-").isdecimal() else text
+
+
+def permutations_from_flag(text: str | None, grid: int, needs_identity: bool) -> Permutations:
+    """A command line cannot call `with_identity`, so that is done where it is needed."""
+    found = resolve_permutations(count_or_file(text), grid)
+    grown = found.with_identity() if needs_identity else found
+    return grown if len(grown) > len(found) else found
 
 
 def resolve_permutations(given: int | PathLike | Permutations | None, grid: int) -> Permutations:

@@ -1,15 +1,26 @@
-"""The geometry and augmentation of a puzzle."""
+"""The geometry and augmentation of a puzzle, and of a whole view beside it."""
 
 from __future__ import annotations
 
-import numbers
-from dataclasses import dataclass
+import dataclasses
+import json
+import math
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, ClassVar
 
-from ..errors import one_of, whole_number
+from .._system.options import Flag, check_options, option, whole
+from ..errors import whole_number
+from . import fields
+from .fields import NORMALIZATIONS, Jitter, Normalization, Range
 
-NORMALIZATIONS = ("tile", "imagenet", "none")
-IMAGENET_MEAN = (0.485, 0.456, 0.406)
-IMAGENET_STD = (0.229, 0.224, 0.225)
+_RATIO = (3 / 4, 4 / 3)
+_PAIR, _FOUR = ("LEAST", "MOST"), ("BRIGHTNESS", "CONTRAST", "SATURATION", "HUE")
+_ALWAYS_STORED = 8  # the fields that version 1 of a state or a checkpoint must have
+
+
+def _chance(default: float, of_what: str) -> Any:
+    flag = Flag(f"the probability {of_what}", float, metavar="P")
+    return option(default, fields.probability, flag)
 
 
 @dataclass(frozen=True)
@@ -20,50 +31,76 @@ class Puzzle:
     `grid`×`grid` cells, and each cell gives one `tile`×`tile` window at a random offset.
 
     Attributes:
-        channel_shift: In a colour puzzle, how many pixels further each channel's window may move.
+        channel_shift: In a colour tile, how many pixels further each channel's window may move.
         grayscale: The probability that a puzzle is grey.
         flip: The probability that the crop is mirrored.
-        normalize: "tile" (each tile and channel by its own mean and deviation), "imagenet", or
-            "none" (values from 0 to 255).
+        normalize: "tile" (each tile and channel by its own mean and deviation), "imagenet",
+            "none" (values from 0 to 255), or (mean, std) for pixels from 0 to 1.
+        scale, ratio: As in RandomResizedCrop. With `scale`, the crop is such a box of the resized
+            image, resized in turn to `crop`×`crop`.
+        color_jitter, tile_color_jitter: ColorJitter's (brightness, contrast, saturation, hue),
+            drawn once for the puzzle or once for each tile.
+        tile_grayscale: The probability that a tile is grey, for each tile.
+        unshuffled: The probability that the label is the identity's, and not drawn.
     """
 
-    grid: int = 3
-    resize: int = 256
-    crop: int = 255
-    tile: int = 64
-    channel_shift: int = 2
-    grayscale: float = 0.3
-    flip: float = 0.0
-    normalize: str = "tile"
+    grid: int = option(3, whole(2, 16), Flag("cells along a side", int))
+    resize: int = option(256, whole(1, 8192), Flag("the short side after resizing", int))
+    crop: int = option(255, whole(1, 8192), Flag("the side of the random crop", int))
+    tile: int = option(64, whole(1, 4096), Flag("the side of a tile", int))
+    channel_shift: int = option(2, whole(0, 4096), Flag("how far each channel may move", int))
+    grayscale: float = _chance(0.3, "of a grey puzzle")
+    flip: float = _chance(0.0, "of mirroring")
+    normalize: Normalization = option(
+        "tile", fields.normalization, Flag("how tiles are normalised", choices=NORMALIZATIONS)
+    )
+    scale: Range | None = option(
+        None,
+        fields.area_range,
+        Flag("take a random resized crop, of these shares of the area", float, metavar=_PAIR),
+    )
+    ratio: Range = option(
+        _RATIO,
+        fields.ratio_range,
+        Flag("that crop's width over its height (default 3/4 to 4/3)", float, metavar=_PAIR),
+    )
+    color_jitter: Jitter | None = option(
+        None, fields.jitter, Flag("as ColorJitter, once for a puzzle", float, metavar=_FOUR)
+    )
+    tile_color_jitter: Jitter | None = option(
+        None, fields.jitter, Flag("as ColorJitter, for each tile", float, metavar=_FOUR)
+    )
+    tile_grayscale: float = _chance(0.0, "that a tile is grey")
+    unshuffled: float = _chance(0.0, "of tiles in order; a set without the identity gains it")
 
     def __post_init__(self) -> None:
-        limits = {
-            "grid": (2, 16),
-            "resize": (1, 8192),
-            "crop": (1, 8192),
-            "tile": (1, 4096),
-            "channel_shift": (0, 4096),
-        }
-        # Plain ints and floats, so that a puzzle made from NumPy values can be saved as JSON.
-        for name, (least, most) in limits.items():
-            object.__setattr__(self, name, whole_number(name, getattr(self, name), least, most))
-        for name in ("grayscale", "flip"):
-            value = getattr(self, name)
-            if not isinstance(value, numbers.Real) or not 0 <= float(value) <= 1:
-                raise ValueError(f"{name}={value!r} must be a probability from 0 to 1.")
-            object.__setattr__(self, name, float(value))
-        one_of("normalize", self.normalize, NORMALIZATIONS)
-        if self.crop > self.resize:
+        check_options(self)
+        if self.crop > self.resize and self.scale is None:
             raise ValueError(
                 f"crop={self.crop} does not fit in an image whose short side is "
-                f"resize={self.resize}; lower crop or raise resize."
+                f"resize={self.resize}; raise resize to {self.crop}, or lower crop"
+                f"{_suggestion(self.resize, self.grid)}."
             )
-        if self.tile + self.channel_shift > self.cell:
+        if (needed := self.tile + self.channel_shift) > self.cell:
+            crop = needed * self.grid
+            resize = f" with resize={crop}" if crop > self.resize and self.scale is None else ""
             raise ValueError(
                 f"tile={self.tile} with channel_shift={self.channel_shift} does not fit in a "
-                f"{self.cell}-pixel cell (crop={self.crop} over grid={self.grid}); "
-                "lower one of them or raise crop."
+                f"{self.cell}-pixel cell (crop={self.crop} over grid={self.grid}); raise crop to "
+                f"{crop}{resize}, or lower one of them{_suggestion(self.crop, self.grid)}."
             )
+
+    @classmethod
+    def for_size(cls, side: int, grid: int = 3, **fields: Any) -> Puzzle:
+        """The default puzzle in proportion, for images whose short side is `side`, which are then
+        not scaled. `fields` override any of it."""
+        grid = whole_number("grid", grid, 2, 16)
+        side = whole_number("the image size", side, grid, 8192)
+        if fields.setdefault("resize", side) != side:
+            raise ValueError(f"The image size {side} sets resize; leave resize out.")
+        crop = whole_number("crop", fields.get("crop", side), grid)
+        geometry = _geometry(crop, grid, fields.get("tile"), fields.get("channel_shift"))
+        return cls(grid, **{**geometry, **fields})
 
     @property
     def cell(self) -> int:
@@ -74,3 +111,65 @@ class Puzzle:
     def slots(self) -> int:
         """The number of tiles in a puzzle."""
         return self.grid**2
+
+    def as_dict(self) -> dict[str, Any]:
+        """As states and checkpoints store it: JSON, in which a missing field means its default."""
+        stored = {
+            field.name: getattr(self, field.name)
+            for at, field in enumerate(dataclasses.fields(self))
+            if at < _ALWAYS_STORED or getattr(self, field.name) != field.default
+        }
+        return json.loads(json.dumps(stored))
+
+
+@dataclass(frozen=True)
+class View:
+    """One uncut `size`×`size` picture from the image that a puzzle is cut from, once resized.
+
+    It is taken as a puzzle's crop is, with draws of its own. The fields mean what Puzzle's do.
+    """
+
+    size: int = dataclasses.field(metadata={"check": whole(1, 4096)})
+    _: KW_ONLY
+    scale: Range | None = option(None, fields.area_range)
+    ratio: Range = option(_RATIO, fields.ratio_range)
+    flip: float = option(0.0, fields.probability)
+    grayscale: float = option(0.0, fields.probability)
+    color_jitter: Jitter | None = option(None, fields.jitter)
+    normalize: Normalization = option("imagenet", fields.normalization)
+
+    # It is planned and cut as a puzzle of one tile, which fills its crop.
+    grid: ClassVar[int] = 1
+    slots: ClassVar[int] = 1
+    channel_shift: ClassVar[int] = 0
+    tile_color_jitter: ClassVar[None] = None
+    tile_grayscale: ClassVar[float] = 0.0
+
+    def __post_init__(self) -> None:
+        check_options(self)
+
+    @property
+    def crop(self) -> int:
+        return self.size
+
+    @property
+    def tile(self) -> int:
+        return self.size
+
+
+Definition = Puzzle | View
+
+
+def _geometry(side: int, grid: int, tile: Any = None, shift: Any = None) -> dict[str, int]:
+    """The paper's 64-pixel tile in an 85-pixel cell, in proportion."""
+    cell = side // grid
+    if tile is None:
+        room = cell - whole_number("channel_shift", shift or 0, 0)
+        tile = max(1, min(round(cell * 64 / 85), room, 4096))
+    shift = min(2, math.ceil(cell * 2 / 85), max(0, cell - whole_number("tile", tile, 1)))
+    return {"crop": cell * grid, "tile": tile, "channel_shift": shift}
+
+
+def _suggestion(side: int, grid: int) -> str:
+    values = ", ".join(f"{name}={value}" for name, value in _geometry(side, grid).items())
+    return f": {values} would fit" if side >= grid else ""

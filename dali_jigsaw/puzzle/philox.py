@@ -6,6 +6,7 @@ puzzle of every user, so golden values pin it.
 
 from __future__ import annotations
 
+import hashlib
 from enum import IntEnum
 
 import numpy as np
@@ -13,6 +14,7 @@ from numpy.typing import ArrayLike
 
 MAX_SEED = 2**64 - 1
 MAX_EPOCH = 2**32 - 1
+MAX_WORDS = 4 * 2**24  # for one index in one stream
 
 _LOW = np.uint64(0xFFFFFFFF)
 _HALF = np.uint64(32)
@@ -30,6 +32,11 @@ class RandomStream(IntEnum):
     WINDOW_ORDER = 4
     PERMUTATIONS = 5
     DATASET = 6  # seeds for the global generators, while a dataset makes a sample
+    CROP = 7  # a random resized crop's area and shape
+    JITTER = 8
+    TILE_JITTER = 9
+    TILE_GREY = 10
+    TRANSFORM = 11
 
 
 def philox(key: int, *counter: ArrayLike) -> np.ndarray:
@@ -49,21 +56,41 @@ def philox(key: int, *counter: ArrayLike) -> np.ndarray:
 
 
 def words(
-    seed: int, epoch: ArrayLike, stream: RandomStream, indices: ArrayLike, count: int
+    seed: int,
+    epoch: ArrayLike,
+    stream: RandomStream,
+    indices: ArrayLike,
+    count: int,
+    skip: int = 0,
 ) -> np.ndarray:
-    """`count` words for each index, as [indices, count]. Asking for more changes no earlier one.
+    """`count` words for each index, after its first `skip`, as [indices, count].
 
     The key is the seed; the counter is (index low, index high, epoch, stream << 24 | block).
     """
     index = np.asarray(indices).astype(np.uint64).reshape(-1, 1)
-    blocks = np.arange(-(-count // 4), dtype=np.uint64) | np.uint64(stream << 24)
+    blocks = np.arange(skip // 4, -(-(skip + count) // 4), dtype=np.uint64) | np.uint64(
+        stream << 24
+    )
     drawn = philox(seed, index & _LOW, index >> _HALF, epoch, blocks)
-    return drawn.reshape(len(index), 4 * len(blocks))[:, :count]
+    return drawn.reshape(len(index), 4 * len(blocks))[:, skip % 4 : skip % 4 + count]
+
+
+def derived_seed(seed: int, repeat: int, view: str | None) -> int:
+    """The key for a further puzzle of the same image, or for a view, which goes by its name."""
+    if repeat == 0 and view is None:
+        return seed
+    text = f"{seed} {repeat}" if view is None else f"{seed} {repeat} {view}"
+    return int.from_bytes(hashlib.sha256(text.encode()).digest()[:8], "little")
 
 
 def below(drawn: np.ndarray, bound: ArrayLike) -> np.ndarray:
     """Scale words to whole numbers in [0, bound). The bias is at most bound / 2**32."""
     return ((drawn * np.asarray(bound, np.uint64)) >> _HALF).astype(np.int64)
+
+
+def between(drawn: np.ndarray, least: ArrayLike, most: ArrayLike) -> np.ndarray:
+    """Scale words to float64 in [least, most)."""
+    return least + drawn / 2**32 * np.subtract(most, least)
 
 
 def chance(drawn: np.ndarray, probability: float) -> np.ndarray:

@@ -2,86 +2,149 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import NamedTuple
+import functools
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 import numpy as np
 
-from .definition import Puzzle
-from .philox import RandomStream, below, chance, words
+from .colour import jitter_matrices
+from .definition import Definition, Puzzle, View
+from .philox import RandomStream, below, chance, derived_seed, words
+
+TILES = "tiles"  # the puzzle's own name, among those of the views
+CROP_ATTEMPTS = 10  # as in RandomResizedCrop
 
 
 @dataclass(frozen=True)
 class Plan:
-    """The choices for a batch. Pairs are (y, x).
+    """The choices for a batch of puzzles or of one view. Pairs are (y, x).
+
+    With B images, row r × B + b is repeat r of image b.
 
     Attributes:
-        crop_random_bits: [B, 2]. The crop's position needs the image's size, so it is still raw.
-        tile_corners: [B, slots, 3, 2]. Each channel's corner in the crop, before any mirroring.
+        resize: The short side of the image that the crop is taken from.
+        crop_random_bits: Still raw, since the crop needs the image's size: two words for its
+            position, and with `scale` two more for each attempt at its area and shape.
+        grey: [rows, slots].
+        tile_corners: [rows, slots, 3, 2]. Each channel's corner in the crop, before any mirroring.
+        colour: [rows, n, 3, 4]. The puzzle's colour matrix, if any, and then any of the tiles.
     """
 
+    definition: Definition
+    resize: int
     labels: np.ndarray
     crop_random_bits: np.ndarray
     flip: np.ndarray
     grey: np.ndarray
     tile_corners: np.ndarray
+    colour: np.ndarray
 
-    def __getitem__(self, rows: slice) -> Plan:
-        return Plan(*(choices[rows] for choices in vars(self).values()))
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def __getitem__(self, rows: slice | np.ndarray) -> Plan:
+        definition, resize, *choices = vars(self).values()
+        return Plan(definition, resize, *(choice[rows] for choice in choices))
+
+
+Plans = Mapping[str, Plan]  # of one batch, by TILES or a view's name
 
 
 @dataclass(frozen=True, eq=False)
 class Planner:
-    """All that decides a puzzle, besides its epoch and index."""
+    """All that decides an image's puzzles and views, besides its epoch and index."""
 
     puzzle: Puzzle
     table: np.ndarray
     seed: int
+    views: Mapping[str, View] = field(default_factory=dict)
+    repeats: int = 1
 
-    def draw(self, epoch: int | np.ndarray, indices: np.ndarray) -> Plan:
-        puzzle = self.puzzle
-        sample = words(self.seed, epoch, RandomStream.SAMPLE, indices, 5)
-        labels = below(sample[:, 0], len(self.table))
-        flip, grey = chance(sample[:, 3], puzzle.flip), chance(sample[:, 4], puzzle.grayscale)
+    def __post_init__(self) -> None:
+        if self.puzzle.unshuffled and len(self._identity) == 0:
+            raise ValueError(
+                f"unshuffled={self.puzzle.unshuffled} needs a label for tiles in order, and none "
+                f"of the {len(self.table)} permutations is the identity; pass permutations="
+                "Permutations.generate(n).with_identity(), or your own set's with_identity()."
+            )
+        resize = self.puzzle.resize
+        for name, view in self.views.items():
+            if view.scale is None and view.size > resize:
+                raise ValueError(
+                    f"The view {name!r} of size={view.size} does not fit in an image whose short "
+                    f"side is the puzzle's resize={resize}; lower its size to {resize}, raise "
+                    f"resize to {view.size}, or give the view a scale."
+                )
+
+    def definition(self, name: str) -> Definition:
+        return self.puzzle if name == TILES else self.views[name]
+
+    def draw(self, epoch: int | np.ndarray, indices: np.ndarray, name: str = TILES) -> Plan:
+        cut, draw = self.definition(name), functools.partial(self.words, epoch, indices, name)
+        sample = draw(RandomStream.SAMPLE, 6)
+        rows, slots, tile = len(sample), cut.slots, cut.tile
+        labels = self._labels(sample) if name == TILES else np.zeros(rows, np.int64)
+        crop_random_bits = sample[:, 1:3]
+        if cut.scale:
+            shapes = draw(RandomStream.CROP, 2 * CROP_ATTEMPTS)
+            crop_random_bits = np.concatenate([crop_random_bits, shapes], axis=1)
+        flip = chance(sample[:, 3], cut.flip)
+        grey = chance(sample[:, 4:5], cut.grayscale).repeat(slots, axis=1)
+        if cut.tile_grayscale:
+            grey |= chance(draw(RandomStream.TILE_GREY, slots), cut.tile_grayscale)
 
         # Four pairs for each cell: the tile's offset, then a shift for each channel.
-        tiles = words(self.seed, epoch, RandomStream.TILES, indices, 8 * puzzle.slots)
-        tiles = tiles.reshape(-1, puzzle.slots, 4, 2)
-        offsets = below(tiles[:, :, :1], puzzle.cell - puzzle.tile - puzzle.channel_shift + 1)
-        shifts = below(tiles[:, :, 1:], puzzle.channel_shift + 1)
+        tiles, cell = draw(RandomStream.TILES, 8 * slots), cut.crop // cut.grid
+        tiles = tiles.reshape(rows, slots, 4, 2)
+        offsets = below(tiles[:, :, :1], cell - tile - cut.channel_shift + 1)
+        shifts = below(tiles[:, :, 1:], cut.channel_shift + 1)
         shifts[grey] = 0
-        cells = np.stack(np.divmod(np.arange(puzzle.slots), puzzle.grid), axis=-1) * puzzle.cell
+        cells = np.stack(np.divmod(np.arange(slots), cut.grid), axis=-1) * cell
         tile_corners = cells[:, None] + offsets + shifts
+        if name == TILES:
+            shuffled = np.arange(rows)[:, None], self.table[labels]
+            tile_corners, grey = tile_corners[shuffled], grey[shuffled]
+        tile_corners[flip, :, :, 1] = cut.crop - tile - tile_corners[flip, :, :, 1]
 
-        tile_corners = tile_corners[np.arange(len(labels))[:, None], self.table[labels]]
-        tile_corners[flip, :, :, 1] = puzzle.crop - puzzle.tile - tile_corners[flip, :, :, 1]
-        return Plan(labels, sample[:, 1:3], flip, grey, tile_corners)
+        colour = np.empty((rows, 0, 3, 4), np.float32)
+        for jitter, stream, count in (
+            (cut.color_jitter, RandomStream.JITTER, 1),
+            (cut.tile_color_jitter, RandomStream.TILE_JITTER, slots),
+        ):
+            if jitter:
+                matrices = jitter_matrices(jitter, draw(stream, 4 * count).reshape(rows, count, 4))
+                colour = np.concatenate([colour, matrices], axis=1)
+        choices = labels, crop_random_bits, flip, grey, tile_corners, colour
+        return Plan(cut, self.puzzle.resize, *choices)
 
+    def draw_labels(self, epoch: int, indices: np.ndarray) -> np.ndarray:
+        return self._labels(self.words(epoch, indices, TILES, RandomStream.SAMPLE, 6))
 
-class Placement(NamedTuple):
-    """Where each crop lies, once the images' sizes are known. Each is [B, 2], as (y, x)."""
+    def words(
+        self,
+        epoch: int | np.ndarray,
+        indices: np.ndarray,
+        name: str,
+        stream: RandomStream,
+        count: int,
+        skip: int = 0,
+    ) -> np.ndarray:
+        """[rows, count]."""
+        view = None if name == TILES else name
+        seeds = (derived_seed(self.seed, repeat, view) for repeat in range(self.repeats))
+        return np.concatenate([words(s, epoch, stream, indices, count, skip) for s in seeds])
 
-    sizes: np.ndarray
-    resized: np.ndarray
-    corners: np.ndarray  # in the resized image
+    def rows_of(self, images: np.ndarray, count: int) -> np.ndarray:
+        """The rows that belong to these of a batch's `count` images."""
+        return (np.arange(self.repeats)[:, None] * count + images).ravel()
 
+    def _labels(self, sample: np.ndarray) -> np.ndarray:
+        labels = below(sample[:, 0], len(self.table))
+        if self.puzzle.unshuffled:
+            labels[chance(sample[:, 5], self.puzzle.unshuffled)] = self._identity[0]
+        return labels
 
-def place_crops(
-    puzzle: Puzzle, plan: Plan, sizes: np.ndarray, is_crop: np.ndarray | None = None
-) -> Placement:
-    """`is_crop` marks the images that are their crop already."""
-    resized = resized_sizes(puzzle, sizes)
-    if is_crop is not None:
-        resized[is_crop] = puzzle.crop
-    return Placement(sizes, resized, crop_corners(puzzle, plan.crop_random_bits, resized))
-
-
-def resized_sizes(puzzle: Puzzle, sizes: np.ndarray) -> np.ndarray:
-    """(height, width) once the short side is `resize`, truncated as torchvision truncates it."""
-    sizes = np.asarray(sizes, np.int64)
-    return sizes * puzzle.resize // sizes.min(axis=-1, keepdims=True)
-
-
-def crop_corners(puzzle: Puzzle, crop_random_bits: np.ndarray, resized: np.ndarray) -> np.ndarray:
-    """The crop's (y, x) in the resized image."""
-    return below(crop_random_bits, resized - puzzle.crop + 1)
+    @functools.cached_property
+    def _identity(self) -> np.ndarray:
+        return np.flatnonzero((self.table == np.arange(self.puzzle.slots)).all(axis=1))

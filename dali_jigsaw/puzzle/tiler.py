@@ -7,19 +7,27 @@ plugins/tile_math.h is its twin in C++. Sums are kept exact, so all three agree 
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 import torch
 from numpy.lib.stride_tricks import sliding_window_view
 
 from .._system.devices import convert_into, send
-from .definition import IMAGENET_MEAN, IMAGENET_STD
+from .colour import grey_level
+from .fields import IMAGENET_MEAN, IMAGENET_STD, Normalization
 from .plan import Plan
 
 DTYPES = {"float32": torch.float32, "float16": torch.float16, "bfloat16": torch.bfloat16}
+TILE_DTYPES = {**DTYPES, "uint8": torch.uint8}  # a network runs in DTYPES alone
 
 _CHANNELS = np.arange(3)
+
+
+def check_dtype(dtype: torch.dtype, how: Normalization, whose: str) -> None:
+    if dtype == torch.uint8 and how != "none":
+        raise ValueError(
+            f"dtype=torch.uint8 cannot hold the values of normalize={how!r}, which {whose} has; "
+            'give it normalize="none", or choose a float dtype.'
+        )
 
 
 def dtype_name(dtype: torch.dtype) -> str:
@@ -27,13 +35,13 @@ def dtype_name(dtype: torch.dtype) -> str:
 
 
 def cut_one(
-    image: np.ndarray, corners: np.ndarray, flip: bool, grey: bool, out: np.ndarray
+    image: np.ndarray, corners: np.ndarray, flip: bool, grey: np.ndarray, out: np.ndarray
 ) -> None:
     """Cut uint8 [H, W, 3] into `out`, uint8 [slots, 3, tile, tile]."""
     squares = sliding_window_view(image, out.shape[2:], axis=(0, 1))
     tiles = squares[corners[..., 0], corners[..., 1], _CHANNELS]
-    if grey:
-        tiles = _grey(*tiles.astype(np.int32).swapaxes(0, 1))[:, None]
+    if grey.any():
+        tiles[grey] = grey_level(*tiles[grey].astype(np.int32).swapaxes(0, 1))[:, None]
     out[:] = tiles[..., ::-1] if flip else tiles
 
 
@@ -56,34 +64,41 @@ def cut(
     tiles = planes.unfold(0, tile, 1).index_select(0, row_starts.flatten())
     tiles = tiles.view(count, -1, 3, tile, tile)
     # Every row is computed both ways: finding the chosen ones would make the host wait.
-    levels = _grey(*tiles.int().unbind(2)).to(torch.uint8).unsqueeze(2)
-    tiles = torch.where(grey.bool().view(-1, 1, 1, 1, 1), levels, tiles)
-    return torch.where(flip.bool().view(-1, 1, 1, 1, 1), tiles.flip(-1), tiles)
+    levels = grey_level(*tiles.int().unbind(2)).to(torch.uint8).unsqueeze(2)
+    tiles = torch.where(grey[..., None, None, None], levels, tiles)
+    return torch.where(flip[:, None, None, None, None], tiles.flip(-1), tiles)
 
 
-def cut_by_plan(crops: torch.Tensor, plan: Plan, tile: int) -> torch.Tensor:
+def cut_by_plan(crops: torch.Tensor, plan: Plan) -> torch.Tensor:
     choices = plan.tile_corners, plan.flip, plan.grey
     corners, flip, grey = (send(torch.from_numpy(choice), crops.device) for choice in choices)
-    return cut(crops, corners, flip, grey, tile)
+    return cut(crops, corners, flip, grey, plan.definition.tile)
 
 
-def normalize(tiles: torch.Tensor, how: str, dtype: torch.dtype) -> torch.Tensor:
+def normalize(tiles: torch.Tensor, how: Normalization, dtype: torch.dtype) -> torch.Tensor:
     """Turn uint8 tiles into the network's input."""
     return apply_affine(tiles, choose_affine(tiles, how), dtype)
 
 
-def choose_affine(tiles: torch.Tensor, how: str) -> torch.Tensor:
+def fixed_affine(how: Normalization) -> list[tuple[float, float]]:
+    """Each channel's mean and scale, where they do not depend on the tile."""
+    if how in ("none", "tile"):
+        return [(0.0, 1.0)] * 3
+    mean, std = (IMAGENET_MEAN, IMAGENET_STD) if isinstance(how, str) else how
+    return [(m * 255, 1 / (d * 255)) for m, d in zip(mean, std, strict=True)]
+
+
+def choose_affine(tiles: torch.Tensor, how: Normalization) -> torch.Tensor:
     """float32 [B, slots, 3, 2]: the mean to take from each tile's channel, and then its scale."""
     if how == "tile":
         return _tile_affine(tiles)
-    pairs = [(0.0, 1.0)] * 3
-    if how == "imagenet":
-        pairs = [(m * 255, 1 / (d * 255)) for m, d in zip(IMAGENET_MEAN, IMAGENET_STD, strict=True)]
-    affine = torch.tensor(pairs, dtype=torch.float32, device="cpu")
+    affine = torch.tensor(fixed_affine(how), dtype=torch.float32, device="cpu")
     return send(affine, tiles.device).expand(*tiles.shape[:3], 2)
 
 
 def apply_affine(tiles: torch.Tensor, affine: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
+    if dtype == torch.uint8:  # which goes with normalize="none" alone
+        return tiles
     mean, scale = affine[..., None, None].unbind(3)
     if not tiles.is_cpu:
         return (tiles - mean).mul_(scale).to(dtype)
@@ -99,11 +114,6 @@ def apply_affine(tiles: torch.Tensor, affine: torch.Tensor, dtype: torch.dtype) 
         if values is spare:
             convert_into(converted[row], values)
     return converted
-
-
-def _grey(red: Any, green: Any, blue: Any) -> Any:
-    """BT.601 as Pillow rounds it, on 32-bit arrays or tensors."""
-    return (red * 19595 + green * 38470 + blue * 7471 + 32768) >> 16
 
 
 def _tile_affine(tiles: torch.Tensor) -> torch.Tensor:

@@ -11,7 +11,7 @@ import numpy as np
 from .._system.retries import retry_each, retrying
 from .._system.threads import ReadingPool
 from ..errors import FatalReadError, describe
-from ..puzzle.plan import Planner
+from ..puzzle.plan import Plan, Planner, Plans
 from ..schedule import Job
 from ..sources import Source
 from ..sources.sample import Sample
@@ -19,7 +19,7 @@ from .bulk import NativeBulkReader, PythonBulkReader, native_library, smallest_w
 from .cache import MemoryCache
 from .decode import decoded
 from .fetcher import Fetcher, ReadRequest
-from .resize import is_strip, resize_whole, resized_crop
+from .resize import is_strip, resize_whole, stacked_crops
 from .samples import Encoded, Samples
 
 _MOST_RAW_PIXELS = 2**18  # pixels up to this size are resized in the graph, larger ones by Pillow
@@ -48,7 +48,7 @@ class Reader:
         budget: DecodeBudget | None = None,
     ) -> None:
         self._arguments = source, planner, cache, threads, budget
-        self._source, self._puzzle, self._seed = source, planner.puzzle, planner.seed
+        self._source, self._resize, self._seed = source, planner.puzzle.resize, planner.seed
         self._cache, self._budget = cache, budget
         self._fetcher = Fetcher(source, threads)
         self._pillow = ReadingPool(threads, "pillow")
@@ -68,9 +68,7 @@ class Reader:
         """The request, in a form that can be sent to a copy of this reader in another process."""
         return self._fetcher.detach(request, self._from_cache(request)[1])
 
-    def read(
-        self, request: ReadRequest, crop_random_bits: np.ndarray, pillow_only: bool = False
-    ) -> Samples:
+    def read(self, request: ReadRequest, plans: Plans, pillow_only: bool = False) -> Samples:
         samples, missing = self._from_cache(request)
         if len(missing) == 0:
             return samples
@@ -96,13 +94,14 @@ class Reader:
             else:
                 sample, drew = self._fetcher.fetch_seeded(request, row, seed)
             report.random |= drew
-            index, bits = int(request.job.indices[row]), crop_random_bits[row]
-            samples.put_pixels(row, *self._decode(index, sample, bits, self._filling and not drew))
+            index = int(request.job.indices[row])
+            own = [plan[row :: len(request.job.indices)] for plan in plans.values()]
+            samples.put_pixels(row, *self._decode(index, sample, own, self._filling and not drew))
 
         rest = np.flatnonzero(~for_dali).tolist()
         for at, error in retry_each(load, rest, self._pillow.map if self._budget else map).items():
             report.failures[int(missing[at])] = describe(error)
-            samples.put_pixels(missing[at], self._black, is_crop=True)
+            samples.put_pixels(missing[at], self._black, is_cropped=False)
             if isinstance(error, FatalReadError):
                 report.fatal = str(error)
         return samples
@@ -118,7 +117,7 @@ class Reader:
 
     @functools.cached_property
     def _black(self) -> np.ndarray:
-        return np.zeros((self._puzzle.crop, self._puzzle.crop, 3), np.uint8)
+        return np.zeros((self._resize, self._resize, 3), np.uint8)
 
     @property
     def _filling(self) -> bool:
@@ -145,19 +144,21 @@ class Reader:
         return chosen
 
     def _decode(
-        self, index: int, sample: Sample, bits: np.ndarray, keep: bool
+        self, index: int, sample: Sample, plans: list[Plan], keep: bool
     ) -> tuple[np.ndarray, bool]:
-        """The sample's pixels, and whether they are the crop already."""
+        """The sample's pixels, and whether they are its crops already."""
         if isinstance(sample, np.ndarray) and not keep and self._stays_raw(sample.shape):
             return sample, False
         with decoded(sample) as image:
             if self._cache and keep and not is_strip(image.size):
-                resized = resize_whole(image, self._puzzle)
+                resized = resize_whole(image, self._resize)
                 self._cache.put(index, resized)
                 return resized, False
             if self._stays_raw(image.size):
                 return np.asarray(image), False
-            return np.asarray(resized_crop(image, self._puzzle, bits)), True
+            if sum(map(len, plans)) > 1 and not is_strip(image.size):
+                return resize_whole(image, self._resize), False
+            return stacked_crops(image, plans), True
 
     def _stays_raw(self, size: tuple[int, ...]) -> bool:
         small = size[0] * size[1] <= _MOST_RAW_PIXELS

@@ -47,21 +47,21 @@ class Samples:
     Attributes:
         jpeg_bytes: A JPEG's length, and 0 for pixels.
         sizes: (height, width).
-        is_crop: Whether the pixels are the plan's crop already, and not the whole image.
+        is_cropped: Whether the pixels are the plans' crops, stacked, and not the whole image.
         memory: Whatever owns the addresses.
     """
 
     def __init__(self, count: int) -> None:
         self.addresses, self.jpeg_bytes = np.zeros((2, count), np.int64)
         self.sizes = np.zeros((count, 2), np.int64)
-        self.is_crop = np.zeros(count, bool)
+        self.is_cropped = np.zeros(count, bool)
         self.report = ReadReport()
         self.memory: list[object] = []
 
-    def put_pixels(self, row: int, pixels: np.ndarray, is_crop: bool) -> None:
+    def put_pixels(self, row: int, pixels: np.ndarray, is_cropped: bool) -> None:
         self.memory.append(pixels := np.ascontiguousarray(pixels))
         self.addresses[row], self.sizes[row] = pixels.ctypes.data, pixels.shape[:2]
-        self.is_crop[row] = is_crop
+        self.is_cropped[row] = is_cropped
 
     def view(self, row: int) -> np.ndarray:
         """A JPEG's bytes, or pixels as [H, W, 3]."""

@@ -30,6 +30,8 @@ from .sample import Sample
 
 _IMAGE_KEYS = ("image", "img", "jpg", "jpeg", "png", "pixel_values")
 
+_NO_TARGET = object()
+
 _Value = TypeVar("_Value")
 
 
@@ -46,6 +48,15 @@ def open_dataset(dataset: Any) -> Source:
     samples = inner.samples if indices is None else [inner.samples[i] for i in indices]
     paths = Names.pack((os.fspath(path) for path, _ in samples), os.getcwd())
     return FileSource(paths, inner.classes, np.array([target for _, target in samples], np.int32))
+
+
+def warn_of_a_target_transform(dataset: Any) -> None:
+    if getattr(_unwrap(dataset)[0], "target_transform", None) is not None:
+        warnings.warn(
+            'The output "targets" is taken from the dataset\'s list of targets, where it has one, '
+            "and so without its target_transform. Apply that to the batch instead.",
+            stacklevel=3,
+        )
 
 
 class DatasetSource(Source):
@@ -92,9 +103,18 @@ class DatasetSource(Source):
             return [_whole(listed[i]) for i in (range(self._size) if indices is None else indices)]
 
         def from_the_items() -> list[int]:
-            if _target_of(self._dataset[0]) < 0:
-                return [-1] * self._size
-            return [_target_of(self._dataset[index]) for index in range(self._size)]
+            targets = [-1] * self._size
+            for index in range(self._size):
+                try:
+                    target = _target_of(retrying(self._dataset.__getitem__, index))
+                except FatalReadError:
+                    raise
+                except Exception:  # it is reported when an epoch reaches it
+                    continue
+                if target is _NO_TARGET:  # nor will the other items have one
+                    break
+                targets[index] = _whole(target)
+            return targets
 
         return self._look(lambda: call_seeded(from_the_items, np.zeros(6))[0])
 
@@ -171,10 +191,10 @@ def _image_of(item: Any) -> Sample:
     )
 
 
-def _target_of(item: Any) -> int:
+def _target_of(item: Any) -> Any:
     if isinstance(item, Mapping):
-        return _whole(item.get("label", item.get("target")))
-    return _whole(item[1]) if isinstance(item, tuple | list) and len(item) > 1 else -1
+        return item.get("label", item.get("target", _NO_TARGET))
+    return item[1] if isinstance(item, tuple | list) and len(item) > 1 else _NO_TARGET
 
 
 def _whole(target: Any) -> int:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -46,13 +47,14 @@ def open_loaders(
         val = None
         if held_out is not None:
             source = open_source(held_out, limit)
+            shuffled = dataclasses.replace(settings.puzzle, unshuffled=0)  # chance is then 1 in N
             val = JigsawLoader(
                 source,
                 batch_size=max(2, settings.batch_size),  # with 1, uneven ranks cannot be dealt
                 fixed=True,
                 shuffle=False,
                 world_size=1 if len(source) < dist.world_size else None,
-                **{**common, "drop_last": False},
+                **{**common, "drop_last": False, "repeats": 1, "puzzle": shuffled},
             )
             len(stack.enter_context(val))  # so that a damaged shard stops the run now, not later
         yield loader, val

@@ -14,8 +14,8 @@ from .distributed import DistContext
 
 
 class Meter:
-    def __init__(self, dist: DistContext, saved: dict[str, Any] | None) -> None:
-        self._dist = dist
+    def __init__(self, dist: DistContext, saved: dict[str, Any] | None, repeats: int = 1) -> None:
+        self._dist, self._repeats = dist, repeats
         self._loss = torch.zeros((), device=dist.device)
         self._steps = 0
         if saved:  # the steps since the last line, so that a resumed run logs the same loss
@@ -43,10 +43,10 @@ class Meter:
             self._waits.append((before, self._mark()))
             yield batch
 
-    def add(self, loss: torch.Tensor, images: int) -> None:
+    def add(self, loss: torch.Tensor, puzzles: int) -> None:
         self._loss += loss
         self._steps += 1
-        self._images += images
+        self._puzzles += puzzles
 
     def mean_loss(self) -> float:
         """Over all ranks. This waits for the device."""
@@ -75,15 +75,16 @@ class Meter:
         loss = self.mean_loss()
         seconds = max(time.perf_counter() - self._since, 1e-9)
         waited = self.collect_wait()
-        images, share = self._dist.all_reduce_sum(
-            self._images, min(1.0, waited / seconds) / self._dist.world_size
+        puzzles, share = self._dist.all_reduce_sum(
+            self._puzzles, min(1.0, waited / seconds) / self._dist.world_size
         )
         self._loss.zero_()
         self._steps = 0
         self._restart_clock()
         return {
             "loss": loss,
-            "images_per_s": round(images / seconds, 1),
+            "images_per_s": round(puzzles / self._repeats / seconds, 1),
+            "puzzles_per_s": round(puzzles / seconds, 1),
             "data_wait": round(share, 4),
         }
 
@@ -102,7 +103,7 @@ class Meter:
         }
 
     def _restart_clock(self) -> None:
-        self._images, self._since = 0, time.perf_counter()
+        self._puzzles, self._since = 0, time.perf_counter()
         self._waits: deque[tuple[Any, Any]] = deque()
 
     def _mark(self) -> Any:

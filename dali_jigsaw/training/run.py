@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 import math
 import sys
 import time
@@ -18,8 +17,9 @@ from .._system.progress import Progress
 from .._system.storage import refuse_inside
 from ..loader import JigsawLoader
 from ..model import CFN
-from ..permutations import Permutations, count_or_file, resolve_permutations
+from ..permutations import Permutations, permutations_from_flag
 from ..puzzle.tiler import dtype_name
+from ..reading.upscaling import sample_short_sides, warn_if_scaled_up
 from .data import open_loaders, validate
 from .distributed import DistContext
 from .meter import Meter
@@ -30,6 +30,10 @@ from .stopping import StopRequest
 
 _SLOW_LOADER = 0.2  # the share of time spent waiting at which the user is told
 _SECONDS_BETWEEN_PICTURES = 120
+_PROGRESS = (
+    "loss {loss:.3f}, {images_per_s:,.0f} images/s, {puzzles_per_s:,.0f} puzzles/s, "
+    "data wait {data_wait:.0%}"
+)
 
 
 class DivergedError(ArithmeticError):
@@ -72,7 +76,7 @@ class Run:
         self._saved = self.step, self._validated
         self._loader_state = self.loader.state_dict()  # now, since it reads from the storage
         self.total = settings.steps or (settings.epochs or 0) * len(self.loader)
-        self.meter = Meter(dist, checkpoint["meter"] if checkpoint else None)
+        self.meter = Meter(dist, checkpoint["meter"] if checkpoint else None, self.loader.repeats)
         self._slow_lines = 0
         self._drawn = time.monotonic()
         self._bar = Progress(disable=True)
@@ -116,9 +120,7 @@ class Run:
         self._require_finite(math.isfinite(line["loss"]), "loss is")
         if self.dist.is_main:
             self._folder.log(self.step, epoch, **line)
-        text = "loss {loss:.3f}, {images_per_s:,.0f} images/s, data wait {data_wait:.0%}".format(
-            **line
-        )
+        text = _PROGRESS.format(**line)
         self._bar.set_postfix_str(text, refresh=False)
         if self._bar.disable:
             self.say(f"step {self.step}/{self.total}: {text}")
@@ -153,7 +155,7 @@ class Run:
                 {
                     **self.stepper.state_dict(),
                     "model_arguments": self._model.arguments,
-                    "puzzle": dataclasses.asdict(self.settings.puzzle),
+                    "puzzle": self.settings.puzzle.as_dict(),
                     "permutations": torch.from_numpy(np.asarray(self.loader.permutations)),
                     "settings": self.settings.as_dict(),
                     "loader": self._loader_state,
@@ -222,6 +224,8 @@ def open_run(
         )
         run = Run(settings, dist, folder, loaders, checkpoint)
         if dist.is_main:
+            if settings.data:
+                warn_if_scaled_up(sample_short_sides(loader.dataset), settings.puzzle.resize)
             stack.enter_context(folder.writing(settings.as_dict(), checkpoint))
         del checkpoint
         with run.showing_progress():
@@ -235,7 +239,8 @@ def _permutations(
 ) -> Permutations:
     if checkpoint and "permutations" not in given:
         return Permutations(checkpoint["permutations"].numpy())
-    return resolve_permutations(count_or_file(settings.permutations), settings.puzzle.grid)
+    puzzle = settings.puzzle
+    return permutations_from_flag(settings.permutations, puzzle.grid, puzzle.unshuffled > 0)
 
 
 def _slow_loader_advice(loader: JigsawLoader, settings: Settings, wait: float) -> str:
@@ -243,6 +248,7 @@ def _slow_loader_advice(loader: JigsawLoader, settings: Settings, wait: float) -
         "--loader dali": loader.backend == "torch",
         "the native tiler (see `dali-jigsaw doctor`)": loader.tiler == "python",
         "--cache memory": settings.loading["cache"] is None,
+        f"--repeats {2 * loader.repeats} (more puzzles from each decoded image)": True,
         "more --workers": True,
         "`dali-jigsaw pack --resize`": True,
     }

@@ -10,6 +10,7 @@ from typing import Any
 from ..errors import one_of, whole_number
 from ..loader.options import FLAGGED
 from ..puzzle import Puzzle
+from ..puzzle.overrides import overridden
 
 OPTIMIZERS = ("adamw", "sgd")
 SCHEDULES = ("step", "cosine", "constant")
@@ -110,7 +111,7 @@ class Settings:
             base.update(epochs=None, steps=None)
         if not saved and given.get("optimizer", base.get("optimizer")) != base.get("optimizer"):
             base.update(lr=None, weight_decay=None)  # the recipe's were for another optimiser
-        puzzle = Puzzle(**{**base.get("puzzle", {}), **given.get("puzzle", {})})
+        puzzle = overridden(base.get("puzzle", {}), given.get("puzzle", {}))
         values = {**base, **given, "puzzle": puzzle}
         loading = {name: values.pop(name, option.default) for name, option in FLAGGED.items()}
         settings = cls(**values, loading=loading)
@@ -127,4 +128,4 @@ class Settings:
     def as_dict(self) -> dict[str, Any]:
         values = dataclasses.asdict(self)
         loading = values.pop("loading")
-        return values | loading
+        return values | loading | {"puzzle": self.puzzle.as_dict()}

@@ -12,6 +12,7 @@ from torch.nn import functional as F
 from torch.nn.parallel import DistributedDataParallel
 
 from .._system.machine import keep_freed_memory
+from ..model.timm_trunks import is_timm
 from ..puzzle.tiler import DTYPES
 from .distributed import DistContext
 from .settings import Settings
@@ -68,7 +69,8 @@ class Stepper:
     ) -> torch.Tensor:
         """Returns the loss, still on the device."""
         settings = self._settings
-        if settings.variant == "paper":  # dropout then depends on the step, and resumes exactly
+        if settings.variant == "paper" or is_timm(settings.backbone):
+            # Dropout and stochastic depth then depend on the step, and resume exactly.
             digest = hashlib.sha256(f"{settings.seed} {self._dist.rank} {step}".encode()).digest()
             torch.manual_seed(int.from_bytes(digest[:8], "little"))
         for group in self.optimizer.param_groups:

@@ -7,10 +7,11 @@ from typing import Any
 
 from .._system.torch_files import read_torch_file, write_torch_file
 from ..model import CFN, AlexNetTrunk
-from ..puzzle import IMAGENET_MEAN, IMAGENET_STD
+from ..model.timm_trunks import is_timm
+from ..puzzle import IMAGENET_MEAN, IMAGENET_STD, Normalization
 from ..training.run_folder import CHECKPOINT
 
-NORMALIZATION = {
+NORMALIZATION: dict[str, dict[str, Any]] = {
     "tile": {
         "mode": "tile",
         "formula": "(x - mean) / max(std, 1) on 0-255 RGB, with the mean and the population std "
@@ -34,12 +35,35 @@ def model_of(checkpoint: dict[str, Any]) -> CFN:
 
 def export_of(checkpoint: dict[str, Any]) -> dict[str, Any]:
     model = model_of(checkpoint)
+    backbone, arguments = model.arguments["backbone"], {}
+    if isinstance(model.trunk, AlexNetTrunk):
+        arguments = model.trunk.arguments
+    elif is_timm(backbone):
+        arguments = {"tile": model.arguments["tile"]}
     return {
-        "backbone": model.arguments["backbone"],
-        "arguments": model.trunk.arguments if isinstance(model.trunk, AlexNetTrunk) else {},
-        "normalization": NORMALIZATION[checkpoint["puzzle"]["normalize"]],
+        "backbone": backbone,
+        "arguments": arguments,
+        "normalization": _described(checkpoint["puzzle"]["normalize"]),
         "step": checkpoint["step"],
         "state_dict": dict(model.trunk.state_dict()),
+    }
+
+
+def normalization_of(export: dict[str, Any]) -> Normalization:
+    described = export["normalization"]
+    if described["mode"] in NORMALIZATION:
+        return described["mode"]
+    return tuple(described["mean"]), tuple(described["std"])
+
+
+def _described(how: Normalization) -> dict[str, Any]:
+    if isinstance(how, str):
+        return NORMALIZATION[how]
+    return {
+        **NORMALIZATION["imagenet"],
+        "mode": "mean_std",
+        "mean": list(how[0]),
+        "std": list(how[1]),
     }
 
 

@@ -18,12 +18,13 @@ from torch.nn import functional as F
 from .._system.machine import usable_cores
 from .._system.progress import Progress
 from ..errors import UnreadableError, describe
-from ..model.trunks import make_trunk
-from ..puzzle import tiler
+from ..model.trunks import count_features, make_trunk
+from ..puzzle import Normalization, tiler
 from ..reading.decode import decoded
 from ..reading.sweep import sweep
 from ..sources import Source
 from ..sources.sample import Sample
+from .export import normalization_of
 
 _BATCH = 32
 _POOLED = 3  # the AlexNet's feature map is averaged down to this side
@@ -59,8 +60,12 @@ def probe(
         for name in ("pretrained", "random")
     }
     trunks["pretrained"].load_state_dict(export["state_dict"])
+    tile = export["arguments"].get("tile")
+    count_features(
+        trunks["random"], size, f"pass --size {tile}" if tile else "pass a larger --size"
+    )
     batches = functools.partial(
-        _batches, size=size, how=export["normalization"]["mode"], device=device, on_error=on_error
+        _batches, size=size, how=normalization_of(export), device=device, on_error=on_error
     )
 
     # Both trunks get batch norm statistics from whole images: the pretrained one's are of tiles at
@@ -111,7 +116,7 @@ def _splits(data: Source, val: Source | None) -> tuple[_Split, _Split]:
 
 
 def _batches(
-    split: _Split, size: int, how: str, device: torch.device, on_error: str
+    split: _Split, size: int, how: Normalization, device: torch.device, on_error: str
 ) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
     def centre(sample: Sample) -> np.ndarray:
         with decoded(sample) as image:

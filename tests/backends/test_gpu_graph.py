@@ -10,12 +10,14 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import dali_jigsaw
-from dali_jigsaw import DecoderOptions, Permutations
+from dali_jigsaw import DecoderOptions, Permutations, View
+from dali_jigsaw.backends import Cut
 from dali_jigsaw.loader import placement
 from dali_jigsaw.native import launcher
+from dali_jigsaw.puzzle import finish
 from dali_jigsaw.puzzle.plan import Planner
 
-from ..support import SMALL, WAYS, assert_same, puzzles
+from ..support import AUGMENTED, SMALL, WAYS
 
 dali = pytest.importorskip("nvidia.dali")
 
@@ -30,6 +32,10 @@ def operators(monkeypatch):
     libraries.load(libraries.build_operators())
     if not torch.cuda.is_available():
         monkeypatch.setattr(launcher, "kernel", lambda device, dtype: 2**40)
+
+
+def cuts(dtype=torch.float32):
+    return {"tiles": Cut(AUGMENTED, "none", dtype), "view": Cut(View(20), "none", dtype)}
 
 
 def define(graph):
@@ -61,10 +67,10 @@ def assert_registered(operators):
     assert [(name, device) for name, device in operators if name not in lists[device]] == []
 
 
-@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16, torch.uint8])
 def test_the_gpus_graph_is_the_cpus_but_for_two_devices(dtype):
     on_gpu, on_cpu = (
-        operators_behind(define(native_graph.NativeGraph(SMALL, dtype, device, OPTIONS, False)))
+        operators_behind(define(native_graph.NativeGraph(cuts(dtype), device, OPTIONS, False)))
         for device in (CARD, CPU)
     )
     assert_registered(on_gpu)
@@ -73,7 +79,7 @@ def test_the_gpus_graph_is_the_cpus_but_for_two_devices(dtype):
 
 
 def test_the_fallback_has_stock_operators_alone():
-    output = define(stock_graph.StockGraph(SMALL, torch.float32, CARD, OPTIONS))
+    output = define(stock_graph.StockGraph(cuts(), CARD, OPTIONS, 2))
     operators = operators_behind(output)
     assert_registered(operators)
     assert output.device == "gpu" and {("decoders__Image", "mixed"), ("Resize", "gpu")} <= operators
@@ -83,7 +89,7 @@ def test_the_fallback_has_stock_operators_alone():
 @pytest.mark.parametrize("fancy", [True, False])
 def test_the_knobs_reach_the_decoder(fancy):
     options = DecoderOptions(fancy_upsampling=fancy, hw_decoder_load=0.25)
-    graph = native_graph.NativeGraph(SMALL, torch.float32, CARD, options, False)
+    graph = native_graph.NativeGraph(cuts(), CARD, options, False)
     spec = repr(decoder_behind(define(graph)).spec)
     assert f"jpeg_fancy_upsampling: {str(fancy).lower()}" in spec.lower() or (
         f"jpeg_fancy_upsampling: {int(fancy)}" in spec
@@ -95,15 +101,17 @@ def test_the_knobs_reach_the_decoder(fancy):
 def test_the_gpus_graph_is_exact_on_the_cpu(make_loader, monkeypatch, cache):
     monkeypatch.setattr(native_graph, "DECODES_REGIONS", ())
     monkeypatch.setattr(native_graph.fn.decoders, "image_slice", None)
-    loader, reference = make_loader(cache=cache, **WAYS["native"]), make_loader()
-    for _ in range(2):
-        assert_same(puzzles(loader), puzzles(reference))
+    options = {"puzzle": AUGMENTED, "repeats": 2, "views": {"view": View(30, scale=(0.1, 1))}}
+    for more in ({}, options):
+        loader, reference = make_loader(cache=cache, **WAYS["native"], **more), make_loader(**more)
+        for _ in range(2):
+            torch.testing.assert_close(list(loader), list(reference), rtol=0, atol=0)
 
 
 @pytest.mark.parametrize("how", ["tile", "imagenet"])
-def test_the_python_tiler_never_needs_a_value_from_the_device(how):
+def test_the_python_tiler_and_colour_never_need_a_value_from_the_device(how):
     """A meta tensor has no values, so anything that would wait for one raises."""
-    puzzle, seen = dataclasses.replace(SMALL, normalize=how), set()
+    puzzle, seen = dataclasses.replace(AUGMENTED, normalize=how), set()
 
     class Noting(TorchDispatchMode):
         def __torch_dispatch__(self, function, types, args=(), kwargs=None):
@@ -113,29 +121,40 @@ def test_the_python_tiler_never_needs_a_value_from_the_device(how):
     plan = Planner(puzzle, np.asarray(Permutations.generate(5)), 0).draw(0, np.arange(4))
     crops = torch.empty(4, 49, 49, 3, dtype=torch.uint8, device="meta")
     with Noting():
-        tiles = stock_graph.StockGraph(puzzle, torch.float16, CARD, OPTIONS).tiles(crops, plan)
+        graph = stock_graph.StockGraph(
+            {"tiles": Cut(puzzle, "none", torch.uint8)}, CARD, OPTIONS, 2
+        )
+        tiles = graph.tiles(crops.split(2), {"tiles": plan})["tiles"]
+        tiles = finish.finish(tiles, torch.from_numpy(plan.colour), puzzle, torch.float16)
+        assert finish.mosaic(tiles, 3).shape == (4, 3, 36, 36)
     assert (tiles.shape, tiles.dtype) == ((4, 9, 3, 12, 12), torch.float16)
     assert "where" in seen and not seen & {"nonzero", "_local_scalar_dense", "index_put_"}
 
 
-def test_the_python_tilers_gpu_branches_give_the_same_bits(make_loader, monkeypatch):
-    options = {"puzzle": dataclasses.replace(SMALL, normalize="tile"), **WAYS["python"]}
-    expected = puzzles(make_loader(**options))
+@pytest.mark.parametrize("puzzle", [SMALL, AUGMENTED])
+def test_the_gpus_branches_of_tiler_and_colour_give_the_same_bits(make_loader, monkeypatch, puzzle):
+    options = {"puzzle": dataclasses.replace(puzzle, normalize="tile"), **WAYS["python"]}
+    options |= {"repeats": 2, "outputs": ("tiles", "mosaic", "view")}
+    options["views"] = {"view": View(150, scale=(0.1, 1), color_jitter=(9, 9, 9, 0.5))}
+    expected = list(make_loader(**options))
     monkeypatch.setattr(torch.Tensor, "is_cpu", False)
-    assert_same(puzzles(make_loader(**options)), expected)
+    torch.testing.assert_close(list(make_loader(**options)), expected, rtol=0, atol=0)
 
 
 @pytest.mark.parametrize("tiler", ["native", "python"])
-def test_in_a_users_pipeline_nothing_synchronises_under_the_gil(monkeypatch, tiler):
+@pytest.mark.parametrize("puzzle", [SMALL, AUGMENTED])
+def test_in_a_users_pipeline_nothing_synchronises_under_the_gil(monkeypatch, tiler, puzzle):
     monkeypatch.setattr(operator, "choose_tiler", lambda asked, device: asked)
     monkeypatch.setattr(torch.cuda, "current_device", lambda: 0)
     with dali.Pipeline(8, 2, None):
         jpegs, indices = (dali.fn.external_source(name=name) for name in "ab")
         images = dali.fn.decoders.image(jpegs, device="mixed")
-        tiles, _ = dali_jigsaw.jigsaw(images, indices, 0, puzzle=SMALL, tiler=tiler)
+        tiles, _ = dali_jigsaw.jigsaw(images, indices, 0, puzzle=puzzle, tiler=tiler)
     assert tiles.device == "gpu"
     assert_registered(operators_behind(tiles))
-    assert ("synchronize_stream: false" in repr(tiles.source.spec).lower()) == (tiler == "python")
+    assert ("synchronize_stream: false" in repr(tiles.source.spec).lower()) == (
+        tiler == "python" or puzzle == AUGMENTED
+    )
 
 
 def test_only_the_false_warnings_about_cufft_and_npp_are_silenced(monkeypatch):

@@ -6,14 +6,16 @@ import torch
 
 import dali_jigsaw
 
-from ..support import SMALL, assert_same, puzzles
+from ..support import AUGMENTED, SMALL, assert_same, puzzles
 
 dali = pytest.importorskip("nvidia.dali")
 
 
 @pytest.mark.parametrize("tiler", ["native", "python"])
-@pytest.mark.parametrize("epoch_as_node", [False, True])
-def test_it_makes_the_loaders_puzzles(make_loader, photos, device, tiler, epoch_as_node):
+@pytest.mark.parametrize(("epoch_as_node", "augmented"), [(False, False), (True, True)])
+def test_it_makes_the_loaders_puzzles(make_loader, photos, device, tiler, epoch_as_node, augmented):
+    puzzle = AUGMENTED if augmented else SMALL
+
     @dali.pipeline_def(batch_size=23, num_threads=2, device_id=0 if device == "cuda" else None)
     def pipeline():
         jpegs, indices = dali.fn.readers.file(files=sorted(map(str, photos.iterdir())))
@@ -21,12 +23,12 @@ def test_it_makes_the_loaders_puzzles(make_loader, photos, device, tiler, epoch_
             jpegs, device="mixed" if device == "cuda" else "cpu", jpeg_fancy_upsampling=True
         )
         epoch = dali.fn.external_source(lambda: np.full(23, 4)) if epoch_as_node else 4
-        return dali_jigsaw.jigsaw(images, indices, epoch, seed=9, puzzle=SMALL, tiler=tiler)
+        return dali_jigsaw.jigsaw(images, indices, epoch, seed=9, puzzle=puzzle, tiler=tiler)
 
     tiles, labels = (
         torch.from_numpy(np.array(out.as_cpu().as_tensor())) for out in pipeline().run()
     )
-    reference = make_loader(seed=9)
+    reference = make_loader(seed=9, puzzle=puzzle)
     reference.set_epoch(4)
     like = make_loader(backend="dali", tiler=tiler, device=device)
     assert_same(puzzles([(tiles, labels, torch.arange(23))]), puzzles(reference), like)
@@ -42,20 +44,23 @@ def test_it_makes_the_loaders_puzzles(make_loader, photos, device, tiler, epoch_
     ],
 )
 def test_the_operator_checks_its_inputs(make_loader, device, images, corner, message):
+    from dali_jigsaw.backends import Cut
     from dali_jigsaw.backends.dali import native_graph
     from dali_jigsaw.native import layout
-    from dali_jigsaw.puzzle.plan import place_crops
+    from dali_jigsaw.puzzle.crops import place_batch
 
     loader = make_loader(backend="dali", tiler="native", device=device)
     assert loader.tiler == "native"
     plan = loader._planner.draw(0, np.arange(1))
-    placement = place_crops(SMALL, plan, np.array([[49, 49]]), is_crop=np.array([True]))
+    placement = place_batch({"": plan}, np.array([[49, 49]]), is_cropped=np.array([True]))[""]
     rows = layout.plan_rows(plan, placement, np.arange(1))
-    rows[:, layout.CORNERS] = corner
+    rows[:, layout.SLOTS] = corner
     pipeline = dali.Pipeline(1, 1, loader.device.index, prefetch_queue_depth=1)
     with pipeline:
         plans, decoded = dali.fn.external_source(lambda: (rows, images), 2)
         inputs = [plans, decoded.gpu() if device == "cuda" else decoded]
-        pipeline.set_outputs(native_graph.cut(inputs, SMALL, torch.float32, loader.device))
+        pipeline.set_outputs(
+            native_graph.cut_tiles(inputs, Cut(SMALL, "none", torch.float32), loader.device)
+        )
     with pytest.raises((RuntimeError, ValueError), match=message):
         pipeline.run()

@@ -72,7 +72,7 @@ def test_the_decoder_gets_the_jpegs_and_nothing_else(make_loader, mixed, monkeyp
 
 
 def test_of_cached_pixels_only_the_tiles_patches_enter_the_graph(make_loader, monkeypatch):
-    sizes, cut = [], native_graph.cut
+    sizes, cut = [], native_graph.cut_tiles
 
     def watched(inputs, *rest):
         def note(patches):
@@ -81,7 +81,7 @@ def test_of_cached_pixels_only_the_tiles_patches_enter_the_graph(make_loader, mo
 
         return cut([*inputs[:2], dali.fn.python_function(inputs[2], function=note)], *rest)
 
-    monkeypatch.setattr(native_graph, "cut", watched)
+    monkeypatch.setattr(native_graph, "cut_tiles", watched)
     with make_loader(batch_size=23, cache="memory", **WAYS["native"]) as loader:
         assert [len(order(loader)) for _ in range(3)] == [23] * 3
     assert all(12**2 <= size / (23 * 9 * 3) <= 14**2 for size in sizes) and sizes

@@ -1,5 +1,6 @@
 """The check runs the same graph on either device, so the CPU stands in for a GPU."""
 
+import dataclasses
 import subprocess
 
 import pytest
@@ -33,7 +34,10 @@ def test_a_right_operator_passes_and_is_remembered(library, monkeypatch):
 
 
 def spoil_flip(monkeypatch):
-    monkeypatch.setattr(layout, "FLIP", layout.GREY)
+    def plan_rows(plan, *more, right=layout.plan_rows):
+        return right(dataclasses.replace(plan, flip=~plan.flip), *more)
+
+    monkeypatch.setattr(layout, "plan_rows", plan_rows)
 
 
 def spoil_decoder(monkeypatch):
@@ -50,8 +54,8 @@ def break_decoder(monkeypatch):
 
 
 def spoil_resampling(monkeypatch):
-    def plan_rows(plan, placement, images, right=layout.plan_rows):
-        rows = right(plan, placement, images)
+    def plan_rows(plan, placement, *images, right=layout.plan_rows):
+        rows = right(plan, placement, *images)
         rows[:, layout.RESIZED] += placement.sizes > placement.resized
         return rows
 

@@ -3,7 +3,6 @@ import tarfile
 
 import numpy as np
 import pytest
-import torch
 
 from dali_jigsaw import Permutations
 from dali_jigsaw.cli import main
@@ -202,10 +201,10 @@ def test_compare_fails_where_parity_does(photos, tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(comparison, "race", race)
     for graph in (native_graph.NativeGraph, stock_graph.StockGraph):
         # One puzzle in 23 is a little off, which a mean over all of them would hide.
-        def tiles(self, output, plan, right=graph.tiles):
-            return right(self, output, plan) + 2 * (len(plan.labels) < 4) * torch.eye(
-                len(plan.labels)
-            )[0].view(-1, 1, 1, 1, 1)
+        def tiles(self, outputs, plans, right=graph.tiles):
+            made = right(self, outputs, plans)
+            made["tiles"][0] += 2 * (len(made["tiles"]) < 4)
+            return made
 
         monkeypatch.setattr(graph, "tiles", tiles)
     assert run("compare", photos, "--out", tmp_path, *QUICK_RACE, "--device", "cpu") == 1

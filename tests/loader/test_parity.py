@@ -5,12 +5,11 @@ import dataclasses
 import numpy as np
 import pytest
 import torch
-from PIL import Image
 from torchvision.transforms import functional as TF
 
 from dali_jigsaw import Puzzle
-from dali_jigsaw.puzzle.plan import Planner, crop_corners
 
+from ..reference import by_definition
 from ..support import SMALL, assert_same, order, puzzles
 
 GEOMETRIES = {
@@ -19,27 +18,10 @@ GEOMETRIES = {
     "gapless": Puzzle(resize=99, crop=99, tile=33, channel_shift=0, flip=0.5, normalize="none"),
     "2x2": Puzzle(grid=2, resize=40, crop=37, tile=13, channel_shift=5, normalize="none"),
     "4x4": Puzzle(grid=4, resize=90, crop=70, tile=16, channel_shift=1, flip=1, normalize="none"),
+    "scaled": Puzzle(scale=(0.08, 1), flip=0.5, tile_grayscale=0.3, normalize="none"),
+    "past resize": Puzzle(2, 40, 99, 45, 3, scale=(0.5, 1), ratio=(0.5, 2), normalize="none"),
+    "far down": Puzzle(2, 300, 31, 13, 1, scale=(0.5, 1), normalize="none"),
 }
-
-
-def by_definition(loader, index):
-    """The puzzle made step by step with torchvision, from the plan's choices alone."""
-    puzzle, table = loader.puzzle, np.asarray(loader.permutations)
-    plan = Planner(puzzle, table, loader.seed).draw(0, np.array([index]))
-    whole = Image.open(loader.dataset.name(index)).convert("RGB")
-    image = TF.resize(whole, puzzle.resize)
-    if whole.height > 1.9 * whole.width:  # Pillow 13 would swap its passes; see test_resize.py
-        image = TF.resize(TF.resize(whole, [whole.height, image.width]), image.size[::-1])
-    y, x = crop_corners(puzzle, plan.crop_random_bits[0], np.array([image.height, image.width]))
-    image = TF.crop(image, y, x, puzzle.crop, puzzle.crop)
-    image = TF.hflip(image) if plan.flip[0] else image
-    planes = TF.pil_to_tensor(TF.to_grayscale(image, 3) if plan.grey[0] else image).float()
-    tiles = []
-    for windows in plan.tile_corners[0]:
-        for channel, (y, x) in enumerate(windows):
-            x = puzzle.crop - puzzle.tile - x if plan.flip[0] else x
-            tiles.append(planes[channel, y : y + puzzle.tile, x : x + puzzle.tile])
-    return torch.stack(tiles).unflatten(0, (-1, 3)), int(plan.labels[0])
 
 
 @pytest.mark.parametrize("geometry", GEOMETRIES)
@@ -48,9 +30,11 @@ def test_puzzles_are_what_torchvision_makes_of_the_definition(make_loader, way, 
     assert_same(puzzles(loader), {i: by_definition(loader, i) for i in range(23)}, loader)
 
 
-@pytest.mark.parametrize("folder", ["photos/val", "flowers/val"])
-def test_real_photographs(make_loader, real_data, way, folder):
-    loader = make_loader(real_data / folder, puzzle=GEOMETRIES["default"], batch_size=32, **way)
+@pytest.mark.parametrize(
+    ("folder", "geometry"), [("photos/val", "default"), ("flowers/val", "scaled")]
+)
+def test_real_photographs(make_loader, real_data, way, folder, geometry):
+    loader = make_loader(real_data / folder, puzzle=GEOMETRIES[geometry], batch_size=32, **way)
     expected = {i: by_definition(loader, i) for i in range(len(loader.dataset))}
     assert_same(puzzles(loader), expected, loader)
 
@@ -89,7 +73,7 @@ def test_spawned_workers_give_the_same(make_loader):
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
-@pytest.mark.parametrize("how", ["tile", "imagenet", "none"])
+@pytest.mark.parametrize("how", ["tile", "imagenet", "none", ((0.1, 0.5, 0.9), (1, 0.5, 0.01))])
 def test_normalisation_and_dtype(make_loader, way, how, dtype):
     values = make_loader(**way).peek()[0].double()
     if how == "tile":
@@ -97,6 +81,8 @@ def test_normalisation_and_dtype(make_loader, way, how, dtype):
         values = (values - mean) / deviation.clamp(min=1)
     elif how == "imagenet":
         values = TF.normalize(values / 255, [0.485, 0.456, 0.406], [0.229, 0.224, 0.225])
+    elif how != "none":
+        values = TF.normalize(values / 255, *how)
     loader = make_loader(puzzle=dataclasses.replace(SMALL, normalize=how), dtype=dtype, **way)
     tiles, labels, indices = loader.peek()
     assert (tiles.dtype, labels.dtype, indices.dtype) == (dtype, torch.int64, torch.int64)

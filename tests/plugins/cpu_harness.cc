@@ -31,7 +31,7 @@ int main() {
       continue;
     }
     Case batch;
-    auto cut = batch.element == 0 ? Cut<float> : batch.element == 1 ? Cut<Float16> : Cut<BFloat16>;
-    batch.Run([&] { cut(batch, engine); });
+    void (*cuts[])(Case &, bool) = {Cut<float>, Cut<Float16>, Cut<BFloat16>, Cut<uint8_t>};
+    batch.Run([&] { cuts[batch.element](batch, engine); });
   }
 }

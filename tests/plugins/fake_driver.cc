@@ -54,6 +54,7 @@ CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *
   const Kernel kernel = name == "cut_float32"    ? cut_float32
                         : name == "cut_float16"  ? cut_float16
                         : name == "cut_bfloat16" ? cut_bfloat16
+                        : name == "cut_uint8"    ? cut_uint8
                                                  : nullptr;
   *function = reinterpret_cast<CUfunction>(kernel);
   return Holds(kernel && module == Tag<CUmodule>(2));

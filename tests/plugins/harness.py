@@ -1,5 +1,7 @@
 """Build and drive the C++ harnesses, and make the cases that they run."""
 
+import dataclasses
+import itertools
 import os
 import shutil
 import subprocess
@@ -13,14 +15,19 @@ from PIL import Image
 from dali_jigsaw import Permutations, Puzzle
 from dali_jigsaw.native import layout, toolchain
 from dali_jigsaw.puzzle import tiler
-from dali_jigsaw.puzzle.plan import Planner, place_crops
+from dali_jigsaw.puzzle.crops import place_crops
+from dali_jigsaw.puzzle.plan import Planner
 
 from ..support import ROOT
 
 DTYPES, MODES = [torch.float32, torch.float16, torch.bfloat16], ["none", "tile", "imagenet"]
+ELEMENTS = [*DTYPES, torch.uint8]
+FORMS = [*itertools.product(DTYPES, MODES), (torch.uint8, "none")]
 GAPLESS = Puzzle(2, 66, 66, 33, 0, grayscale=0.5, flip=0.5)
 TINY_TILES = Puzzle(2, 13, 11, 3, 2, 0.5, 0.5)
-GEOMETRIES = [GAPLESS, Puzzle(grayscale=0.5, flip=0.5), TINY_TILES]
+SCALED_UP = Puzzle(2, 50, 70, 31, 3, 0, 0.5, scale=(0.01, 1), tile_grayscale=0.5)
+SCALED_DOWN = Puzzle(2, 120, 21, 9, 1, 0, 0.5, scale=(0.3, 1), ratio=(0.2, 5))
+GEOMETRIES = [GAPLESS, Puzzle(grayscale=0.5, flip=0.5), TINY_TILES, SCALED_UP, SCALED_DOWN]
 
 
 def compile_cxx(source, out, *flags, plugins=ROOT / "plugins"):
@@ -59,9 +66,9 @@ class Case:
     def request(self, engine, dtype, plans=None):
         """As cases.h reads it."""
         puzzle, plans = self.puzzle, self.plans if plans is None else plans
-        header = [engine, DTYPES.index(dtype), MODES.index(puzzle.normalize), puzzle.slots]
-        header += [puzzle.tile, len(plans), self.jpegs, len(self.images)]
-        parts = [np.array(header, np.int32), plans]
+        header = [engine, ELEMENTS.index(dtype), puzzle.slots, puzzle.tile, len(plans)]
+        header += [self.jpegs, len(self.images), puzzle.normalize == "tile"]
+        parts = [np.int32(header), np.float32(tiler.fixed_affine(puzzle.normalize)), plans]
         for image in self.images:
             parts += [np.array(image.shape[:2], np.int32), image]
         return b"".join(part.tobytes() for part in parts)
@@ -80,32 +87,33 @@ def make_case(puzzle, sizes, jpegs=0, regions=False):
     numbers = np.array([*range(len(sizes))[::-1], *[0] * (not regions)])
     table = np.asarray(Permutations.generate(20, puzzle.slots))
     plan = Planner(puzzle, table, 1).draw(0, np.arange(len(numbers)))
-    plan.flip[:2], plan.grey[:2] = (False, True), (False, True)
+    plan.flip[:2], plan.grey[:2, 0] = (False, True), (False, True)
     rng = np.random.default_rng(0)
     images = [rng.integers(0, 256, (*size, 3), np.uint8) for size in sizes]
-    placement = place_crops(puzzle, plan, np.array(sizes)[numbers])
+    placement = place_crops(plan, np.array(sizes)[numbers])
     crops = []
-    for number, (height, width), (y, x) in zip(numbers, *placement[1:], strict=True):
+    for number, (height, width), (y, x), (tall, wide) in zip(numbers, *placement[1:], strict=True):
         image = Image.fromarray(images[number])
         image = image.resize((width, image.height), 2).resize((width, height), 2)
-        crops.append(np.asarray(image)[y : y + puzzle.crop, x : x + puzzle.crop])
+        image = image.crop((x, y, x + wide, y + tall)).resize((puzzle.crop, tall), 2)
+        crops.append(np.asarray(image.resize((puzzle.crop, puzzle.crop), 2)))
     plans = layout.plan_rows(plan, placement, numbers)
     if regions:
-        for row, start, end in zip(
-            plans, *layout.decode_regions(puzzle, plan, placement), strict=True
-        ):
+        for row, start, end in zip(plans, *layout.decode_regions(plan, placement), strict=True):
             if (number := row[layout.IMAGE]) < jpegs:
                 row[layout.ORIGIN] = start
                 images[number] = images[number][start[0] : end[0], start[1] : end[1]]
-    tiles = tiler.cut_by_plan(torch.from_numpy(np.stack(crops)), plan, puzzle.tile)
+    tiles = tiler.cut_by_plan(torch.from_numpy(np.stack(crops)), plan)
     return Case(puzzle, images, plans, jpegs, tiles)
 
 
 def assert_wild_plans_are_refused(harness, engine):
     """Or else they run, but in no case is there a stray read."""
-    values, fields = [-(2**31), -1, 0, 12, 99, 2**31 - 1], [*range(9), 11, 12, 33, 34]
-    for jpegs in (0, 2):
-        case = make_case(TINY_TILES, [(13, 20), (31, 40)], jpegs, regions=True)
+    values, fields = [-(2**31), -1, 0, 12, 99, 2**31 - 1], [*range(12), 13, 14, 38, 39]
+    for jpegs, scale in itertools.product((0, 2), (None, (0.3, 0.6))):
+        case = make_case(
+            dataclasses.replace(TINY_TILES, scale=scale), [(13, 20), (31, 40)], jpegs, regions=True
+        )
         changes, requests = [(field, value) for field in fields for value in values], []
         for field, value in changes:
             wild = case.plans[:1].copy()
@@ -114,6 +122,6 @@ def assert_wild_plans_are_refused(harness, engine):
         refused = np.frombuffer(run(harness, b"".join(requests)), np.int32)
         refused = refused[:: 1 + case.tiles[0].numel()]
         for (field, value), was_refused in zip(changes, refused, strict=True):
-            unused = jpegs == 0 and field in (7, 8)  # only a decoded region has an origin
-            if (value == -(2**31) or (value == 99 and field not in range(1, 5))) and not unused:
+            unused = jpegs == 0 and field in (10, 11)  # only a decoded region has an origin
+            if (value == -(2**31) or (value == 99 and field not in (1, 2, 3, 4, 9))) and not unused:
                 assert was_refused, (field, value)

@@ -7,7 +7,7 @@
 #include "launch.h"
 
 CUfunction Function(int element) {
-  const char *names[] = {"cut_float32", "cut_float16", "cut_bfloat16"};
+  const char *names[] = {"cut_float32", "cut_float16", "cut_bfloat16", "cut_uint8"};
   CUfunction function;
   cuModuleGetFunction(&function, Tag<CUmodule>(2), names[element]);
   return function;

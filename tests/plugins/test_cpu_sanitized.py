@@ -14,8 +14,8 @@ from ..reading.test_odd_files import odd_files
 from ..support import NEEDS_CXX, encode, picture
 from .harness import (
     DTYPES,
+    FORMS,
     GEOMETRIES,
-    MODES,
     assert_wild_plans_are_refused,
     make_case,
     run,
@@ -37,17 +37,17 @@ def address(tmp_path_factory):
 @pytest.mark.parametrize("engine", [VECTOR, PORTABLE])
 @pytest.mark.parametrize(("jpegs", "regions"), [(0, False), (8, False), (8, True), (4, True)])
 def test_the_cpu_core_equals_pillow_and_the_reference_to_the_bit(address, engine, jpegs, regions):
-    for puzzle, dtype, mode in zip(GEOMETRIES * 3, DTYPES * 3, sorted(MODES * 3), strict=True):
+    for puzzle, (dtype, mode) in zip(GEOMETRIES * 2, FORMS, strict=True):
         case = make_case(dataclasses.replace(puzzle, normalize=mode), SIZES, jpegs, regions)
         case.check(run(address, case.request(engine, dtype)), dtype)
 
 
 def test_it_is_right_at_random_sizes(address):
     rng = np.random.default_rng(0)
-    for _ in range(40):
+    for scale in [None, (0.02, 1)] * 30:
         tile, shift, slack = rng.integers([1, 0, 0], [40, 4, 9])
         side = 2 * (tile + shift) + slack
-        puzzle = Puzzle(2, side + slack, side, tile, shift, 0.5, 0.5)
+        puzzle = Puzzle(2, side + slack, side, tile, shift, 0.5, 0.5, scale=scale)
         case = make_case(puzzle, rng.integers(8, 6 * side + 9, (4, 2)).tolist(), 2, regions=True)
         case.check(run(address, case.request(VECTOR, DTYPES[0])), DTYPES[0])
 

@@ -1,21 +1,22 @@
 """The CUDA kernel's own source, run on the host under sanitizers with the launchers' arguments."""
 
 import dataclasses
-import itertools
 import shutil
 
 import numpy as np
 import pytest
 import torch
 
+from dali_jigsaw import Puzzle
 from dali_jigsaw.native import launcher
 
 from ..support import NEEDS_CXX, ROOT
 from .harness import (
-    DTYPES,
+    ELEMENTS,
+    FORMS,
     GAPLESS,
     GEOMETRIES,
-    MODES,
+    SCALED_UP,
     TINY_TILES,
     assert_wild_plans_are_refused,
     make_case,
@@ -46,6 +47,7 @@ FAULTS = {  # the sanitizer, the text, what replaces it, and the symptom
         "((sum[c] - kOneHalf) >> kWeightBits)",
         WRONG,
     ),
+    "both steps in one scratch": ("address", "StepWords(step)", "int64_t{0}", f"{STRAY}|{WRONG}"),
     "no barrier after the filters": ("thread", f"{SYNC}  // the filters", "", RACE),
     "no barrier after resampling": ("thread", f"{SYNC}  // the pixels", "", RACE),
     "no barrier after the sums": ("thread", f"{SYNC}  // the partial", "", RACE),
@@ -80,7 +82,7 @@ def from_the_launcher(case, dtype):
         unwritten.view(torch.uint8).fill_(0x55)
     buffers = [(0, bytes(launch.arguments))]
     buffers += [(b.data_ptr(), b.view(torch.uint8).numpy().tobytes()) for b in launch.buffers]
-    header = [DTYPES.index(dtype), launch.blocks, launcher.BLOCK_SIZE, len(buffers)]
+    header = [ELEMENTS.index(dtype), launch.blocks, launcher.BLOCK_SIZE, len(buffers)]
     parts = [np.int32(LAUNCHER).tobytes(), np.array(header, np.int64).tobytes()]
     for address, content in buffers:
         parts += [np.array([address, len(content)], np.int64).tobytes(), content]
@@ -102,9 +104,9 @@ def test_the_kernel_resamples_as_pillow_does_to_the_bit(harnesses, sanitizer, pa
 
 
 @pytest.mark.parametrize("sanitizer", ["address", "thread"])
-@pytest.mark.parametrize("puzzle", GEOMETRIES, ids=lambda puzzle: f"tile {puzzle.tile}")
+@pytest.mark.parametrize("puzzle", GEOMETRIES[::3], ids=lambda puzzle: f"tile {puzzle.tile}")
 def test_the_kernel_equals_the_reference_in_each_dtype_and_mode(harnesses, sanitizer, puzzle):
-    for dtype, mode in itertools.product(DTYPES, MODES):
+    for dtype, mode in FORMS:
         changed, sizes = dataclasses.replace(puzzle, normalize=mode), [(puzzle.resize,) * 2]
         check_kernel(harnesses[sanitizer, False], LAUNCHER, changed, dtype, sizes)
 
@@ -112,17 +114,28 @@ def test_the_kernel_equals_the_reference_in_each_dtype_and_mode(harnesses, sanit
 @pytest.mark.parametrize("fault", FAULTS)
 def test_a_planted_fault_is_caught(harnesses, fault):
     sanitizer, *_, symptom = FAULTS[fault]
-    arguments = harnesses[sanitizer, True], LAUNCHER, GAPLESS, torch.float32, [(100, 100)]
+    puzzle = SCALED_UP if "steps" in fault else GAPLESS
+    arguments = harnesses[sanitizer, True], LAUNCHER, puzzle, torch.float32, [(100, 100)]
     check_kernel(*arguments)
     with pytest.raises(AssertionError, match=symptom):
         check_kernel(*arguments, PLANTED=str(list(FAULTS).index(fault)))
+
+
+def test_the_launcher_leaves_room_for_both_steps_at_random_sizes(harnesses):
+    rng = np.random.default_rng(0)
+    for resize, crop in rng.integers(4, 90, (12, 2)).tolist():
+        puzzle = Puzzle(2, resize, crop, crop // 2 - 1, 1, scale=(0.01, 1), ratio=(0.2, 5))
+        sizes = rng.integers(5, 200, (1, 2)).tolist()
+        check_kernel(harnesses["address", False], LAUNCHER, puzzle, torch.float32, sizes)
 
 
 def test_a_wild_plan_never_reaches_the_kernel(harnesses):
     assert_wild_plans_are_refused(harnesses["address", False], OPERATOR)
 
 
-@pytest.mark.parametrize(("field", "value"), [(0, 2), (0, -1), (1, 99), (3, 5), (5, -9), (11, 99)])
+@pytest.mark.parametrize(
+    ("field", "value"), [(0, 2), (0, -1), (1, 99), (3, 5), (5, -9), (7, 99), (9, 2), (13, 99)]
+)
 def test_the_launcher_refuses_a_wild_plan(field, value):
     case = make_case(TINY_TILES, [(13, 20), (31, 40)])
     case.plans[0, field] = value

@@ -22,7 +22,7 @@ pytestmark = pytest.mark.skipif(not torch.version.cuda, reason="this torch bring
 def test_no_kernel_spills(target):
     module, log = nvrtc.compile_kernels(target, "--ptxas-options=-v")
     assert module.startswith(b"\x7fELF") and "warning" not in log
-    assert len(re.findall(rf"entry function 'cut_\w+' for '{target}'", log)) == 3
+    assert len(re.findall(rf"entry function 'cut_\w+' for '{target}'", log)) == 4
     spills = re.findall(
         r"(\d+) bytes stack frame, (\d+) bytes spill stores, (\d+) bytes spill", log
     )
@@ -77,9 +77,11 @@ def fake_driver(fake_library, monkeypatch):
 
 @NEEDS_CXX
 def test_the_kernel_check_passes_through_the_driver_and_can_fail(fake_driver, monkeypatch):
-    monkeypatch.setattr(kernel_check, "_PUZZLES", [Puzzle(2, 141, 30, 9, 2, 0.5, 0.5)])
-    assert kernel_check.check_kernels(torch.device("cpu")) == 9
-    monkeypatch.setattr(launcher, "_NORMALIZE", ("tile", "none", "imagenet"))
+    monkeypatch.setattr(
+        kernel_check, "_PUZZLES", [Puzzle(2, 141, 30, 9, 2, 0.5, 0.5, scale=(0.1, 1))]
+    )
+    assert kernel_check.check_kernels(torch.device("cpu")) == 10
+    monkeypatch.setattr(launcher, "fixed_affine", lambda how: [(0, 1)] * 3)
     with pytest.raises(OperatorError, match="not the reference's"):
         kernel_check.check_kernels(torch.device("cpu"))
 
@@ -115,4 +117,4 @@ def test_a_gpu_that_torch_cannot_use_is_pointed_out(fake_driver, monkeypatch, bu
 @pytest.mark.gpu
 @NO_GPU
 def test_the_kernels_are_right_on_this_card():
-    assert kernel_check.check_kernels(torch.device("cuda", 0)) == 18
+    assert kernel_check.check_kernels(torch.device("cuda", 0)) == 30

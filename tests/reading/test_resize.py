@@ -3,8 +3,8 @@ from PIL import Image
 from torchvision.transforms import functional as TF
 
 from dali_jigsaw import Puzzle
-from dali_jigsaw.puzzle.plan import crop_corners
-from dali_jigsaw.reading.resize import resize_whole, resized_crop
+from dali_jigsaw.puzzle.plan import Planner
+from dali_jigsaw.reading.resize import resize_whole, stacked_crops
 
 from ..properties import QUICK, given, st
 
@@ -30,7 +30,9 @@ def test_the_crop_is_that_of_torchvisions_whole_resize(
     whole = np.asarray(TF.resize(TF.resize(image, [image.height, theirs.width]), theirs.size[::-1]))
     # Pillow may take the passes in the other order for a tall image.
     assert np.abs(whole - np.asarray(theirs, int)).max() <= (upright and aspect > 1.5)
-    assert np.array_equal(resize_whole(image, puzzle), whole)
-    y, x = crop_corners(puzzle, words, np.array(whole.shape[:2]))
+    assert np.array_equal(resize_whole(image, resize), whole)
+    plan = Planner(puzzle, np.arange(4)[None], 0).draw(0, np.arange(1))
+    plan.crop_random_bits[0] = words
+    y, x = words.astype(int) * (np.array(whole.shape[:2]) - puzzle.crop + 1) >> 32
     expected = whole[y : y + puzzle.crop, x : x + puzzle.crop]
-    assert np.array_equal(resized_crop(image, puzzle, words), expected)
+    assert np.array_equal(stacked_crops(image, [plan]), expected)

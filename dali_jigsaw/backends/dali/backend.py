@@ -25,10 +25,12 @@ class DaliBackend:
 
     def __init__(self, config: BackendConfig, tiler: str, options: DecoderOptions) -> None:
         device = config.device
-        common = config.planner.puzzle, config.dtype, device, options
+        common = config.cuts, device, options
         regions = device.type in native_graph.DECODES_REGIONS
         self._graph: Graph = (
-            native_graph.NativeGraph(*common, regions) if tiler == "native" else StockGraph(*common)
+            native_graph.NativeGraph(*common, regions)
+            if tiler == "native"
+            else StockGraph(*common, config.planner.repeats)
         )
         reader = config.make_reader(decode_budget(config.batch_size, device, options.prefetch))
         with without_false_warnings():
@@ -42,9 +44,9 @@ class DaliBackend:
         self._coming = self._thread.submit(_first_output, self.runner, jobs)
 
     def next(self) -> Batch:
-        job, plan, output, report = self._coming.result()
+        job, plans, outputs, report = self._coming.result()
         self._coming = self._thread.submit(self.runner.next)
-        return Batch(job, self._graph.tiles(output, plan), torch.from_numpy(plan.labels), report)
+        return Batch(job, plans, self._graph.tiles(outputs, plans), report)
 
     def close(self) -> None:
         self._thread.shutdown(wait=False)

@@ -8,7 +8,7 @@ from typing import Any, Protocol
 import torch
 from nvidia.dali import fn
 
-from ...puzzle.plan import Plan
+from ...puzzle.plan import Plans
 from ...reading import Samples
 from ..base import DecoderOptions
 
@@ -17,14 +17,17 @@ NextInputs = Callable[[], Sequence[Any]] | None  # with None, a graph can be ser
 
 
 class Graph(Protocol):
-    def pipeline(self, next_inputs: NextInputs, **arguments: Any) -> Any:
-        """A pipeline with one output. `arguments` are Pipeline's."""
+    @property
+    def output_count(self) -> int: ...
 
-    def inputs(self, plan: Plan, samples: Samples) -> Sequence[Any]:
+    def pipeline(self, next_inputs: NextInputs, **arguments: Any) -> Any:
+        """`arguments` are Pipeline's."""
+
+    def inputs(self, plans: Plans, samples: Samples) -> Sequence[Any]:
         """What the pipeline is fed for one batch. It points into `samples`."""
 
-    def tiles(self, output: torch.Tensor, plan: Plan) -> torch.Tensor:
-        """The batch's tiles, from the pipeline's output."""
+    def tiles(self, outputs: list[torch.Tensor], plans: Plans) -> dict[str, torch.Tensor]:
+        """Each cut's tiles, from the pipeline's outputs."""
 
 
 def external_sources(next_inputs: NextInputs, described: list[tuple[Any, int]]) -> list[Node]:

@@ -3,6 +3,8 @@
 image table ─► gather_jpegs ─► decoder ─┐
       └──────► gather_patches ──────────┼─► cut ─► tiles
 plans ────────────────┴─────────────────┘
+
+The puzzle and each view have their own plans, gather_patches and cut, and share the decoder.
 """
 
 from __future__ import annotations
@@ -15,11 +17,11 @@ import torch
 from nvidia.dali import Pipeline, fn, types
 
 from ...native import launcher, layout
-from ...puzzle import Puzzle
-from ...puzzle.plan import Plan, place_crops
-from ...puzzle.tiler import dtype_name
+from ...puzzle.crops import enclose, place_batch
+from ...puzzle.plan import Plans
+from ...puzzle.tiler import dtype_name, fixed_affine
 from ...reading import Samples
-from ..base import DecoderOptions
+from ..base import Cut, DecoderOptions
 from .graph import NextInputs, Node, decode_whole, external_sources
 
 # Where only the region under the tiles is decoded. On a GPU that has crashed on some cards.
@@ -28,16 +30,20 @@ DECODES_REGIONS: tuple[str, ...] = ("cpu",)
 
 @dataclass(frozen=True)
 class NativeGraph:
-    puzzle: Puzzle
-    dtype: torch.dtype
+    cuts: dict[str, Cut]
     device: torch.device
     options: DecoderOptions
     decodes_regions: bool
 
+    @property
+    def output_count(self) -> int:
+        return len(self.cuts)
+
     def pipeline(self, next_inputs: NextInputs, **arguments: Any) -> Any:
-        pipeline, puzzle = Pipeline(**arguments), self.puzzle
+        pipeline, outputs = Pipeline(**arguments), []
         with pipeline:
-            table, plans = external_sources(next_inputs, [(types.INT64, 2), (types.INT32, 2)])
+            described = [(types.INT64, 2), *[(types.INT32, 2)] * len(self.cuts)]
+            table, *all_plans = external_sources(next_inputs, described)
             jpegs, start, end = fn.dali_jigsaw.gather_jpegs(table)
             if self.decodes_regions:
                 images = fn.decoders.image_slice(
@@ -45,47 +51,52 @@ class NativeGraph:
                 )
             else:
                 images = decode_whole(jpegs, self.device, self.options)
-            patches = fn.dali_jigsaw.gather_patches(
-                plans, table, slots=puzzle.slots, tile=puzzle.tile
-            )
+            for cut, plans in zip(self.cuts.values(), all_plans, strict=True):
+                patches = fn.dali_jigsaw.gather_patches(
+                    plans, table, slots=cut.definition.slots, tile=cut.definition.tile
+                )
+                outputs.append(cut_tiles([plans, images, patches], cut, self.device))
             # Labels and indices stay out of the graph, where a GPU pipeline would pin them.
-            pipeline.set_outputs(cut([plans, images, patches], puzzle, self.dtype, self.device))
+            pipeline.set_outputs(*outputs)
         return pipeline
 
-    def inputs(self, plan: Plan, samples: Samples) -> tuple[np.ndarray, np.ndarray]:
+    def inputs(self, plans: Plans, samples: Samples) -> list[np.ndarray]:
         """Each table is a batch of one sample."""
         is_jpeg = samples.jpeg_bytes > 0
         jpegs_first = np.argsort(~is_jpeg, kind="stable")
-        placement = place_crops(self.puzzle, plan, samples.sizes, samples.is_crop)
-        plans = layout.plan_rows(plan, placement, np.argsort(jpegs_first))
+        placements = place_batch(plans, samples.sizes, samples.is_cropped)
         table = np.zeros((len(is_jpeg), layout.IMAGE_COLUMNS), np.int64)
-        table[:, layout.ADDRESS], table[:, layout.JPEG_BYTES] = (
-            samples.addresses,
-            samples.jpeg_bytes,
-        )
+        table[:, layout.ADDRESS] = samples.addresses
+        table[:, layout.JPEG_BYTES] = samples.jpeg_bytes
         table[:, layout.REGION_END] = samples.sizes
         if self.decodes_regions and is_jpeg.any():
-            start, end = (at[is_jpeg] for at in layout.decode_regions(self.puzzle, plan, placement))
-            plans[is_jpeg, layout.ORIGIN] = table[is_jpeg, layout.REGION_START] = start
-            table[is_jpeg, layout.REGION_END] = end
-        return table[None, jpegs_first], plans[None]
+            regions = [layout.decode_regions(plans[name], placements[name]) for name in plans]
+            start, end = enclose(regions, len(is_jpeg))
+            table[is_jpeg, layout.REGION_START] = start[is_jpeg]
+            table[is_jpeg, layout.REGION_END] = end[is_jpeg]
+        numbers, origins = np.argsort(jpegs_first), table[:, layout.REGION_START]
+        rows = [layout.plan_rows(plans[n], placements[n], numbers, origins) for n in self.cuts]
+        return [table[None, jpegs_first], *(part[None] for part in rows)]
 
-    def tiles(self, output: torch.Tensor, plan: Plan) -> torch.Tensor:
+    def tiles(self, outputs: list[torch.Tensor], plans: Plans) -> dict[str, torch.Tensor]:
         # No copy is needed on a GPU: DALI frees an exported batch only after it has synchronised
         # the device (DLTensorGraveyard), and so after the kernels that torch has queued on it.
-        tiles = output[0]
-        return tiles if tiles.dtype == self.dtype else tiles.view(self.dtype)
+        return {
+            name: output[0].view(cut.dtype)
+            for (name, cut), output in zip(self.cuts.items(), outputs, strict=True)
+        }
 
 
-def cut(inputs: list[Node], puzzle: Puzzle, dtype: torch.dtype, device: torch.device) -> Node:
+def cut_tiles(inputs: list[Node], cut: Cut, device: torch.device) -> Node:
     """DALI has no bfloat16, so such tiles come out as int16, to be viewed as what they are."""
     on_gpu = device.type == "cuda"
     return fn.dali_jigsaw.cut(
         *inputs,
         device="gpu" if on_gpu else "cpu",
-        slots=puzzle.slots,
-        tile=puzzle.tile,
-        normalize=puzzle.normalize,
-        element=dtype_name(dtype),
-        kernel=launcher.kernel(device, dtype) if on_gpu else 0,
+        slots=cut.definition.slots,
+        tile=cut.definition.tile,
+        by_tile=cut.normalize == "tile",
+        affine=[value for pair in fixed_affine(cut.normalize) for value in pair],
+        element=dtype_name(cut.dtype),
+        kernel=launcher.kernel(device, cut.dtype) if on_gpu else 0,
     )

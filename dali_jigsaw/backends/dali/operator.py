@@ -11,14 +11,19 @@ import torch
 from nvidia.dali import Pipeline, fn, ops, types
 from torch.utils.dlpack import from_dlpack, to_dlpack
 
+from ..._system.options import instance_or_fields
 from ..._system.storage import PathLike
 from ...errors import one_of, whole_number
 from ...native import layout
 from ...permutations import Permutations, resolve_permutations
 from ...puzzle import Puzzle
+from ...puzzle.colour import has_jitter
+from ...puzzle.crops import place_crops
+from ...puzzle.finish import finish
 from ...puzzle.philox import MAX_EPOCH, MAX_SEED
-from ...puzzle.plan import Planner, place_crops
-from ...puzzle.tiler import DTYPES, cut, normalize
+from ...puzzle.plan import Planner
+from ...puzzle.tiler import TILE_DTYPES, check_dtype, cut
+from ..base import Cut
 from . import native_graph, stock_graph
 from .tiler_choice import choose_tiler
 
@@ -47,9 +52,10 @@ def jigsaw(
     """
     if Pipeline.current() is None:
         raise RuntimeError("jigsaw() adds operators to a graph; call it in a pipeline definition.")
-    one_of("dtype", dtype, DTYPES.values())
+    one_of("dtype", dtype, TILE_DTYPES.values())
     one_of("tiler", tiler, ("auto", "native", "python"))
-    puzzle = puzzle or Puzzle()
+    puzzle = instance_or_fields(Puzzle)("puzzle", puzzle or Puzzle())
+    check_dtype(dtype, puzzle.normalize, "the puzzle")
     table = np.asarray(resolve_permutations(permutations, puzzle.grid))
     planner = Planner(puzzle, table, whole_number("seed", seed, 0, MAX_SEED))
     if not hasattr(epoch, "device") or isinstance(epoch, np.generic):
@@ -62,21 +68,28 @@ def jigsaw(
         index = Pipeline.current().device_id
         device = torch.device("cuda", torch.cuda.current_device() if index is None else index)
     native = choose_tiler(tiler, device) == "native"
-    labels, plans, *box = fn.python_function(
+    labels, plans, colour, *box = fn.python_function(
         images.shape(device="cpu"),
         indices,
         epoch,
         function=functools.partial(_plan_batch, planner, native),
-        num_outputs=2 if native else 5,
+        num_outputs=3 if native else 6,
         batch_processing=True,
     )
-    if native:
-        tiles = native_graph.cut([plans, images], puzzle, dtype, device)
+    if native and not has_jitter(puzzle):
+        form = Cut(puzzle, puzzle.normalize, dtype)
+        tiles = native_graph.cut_tiles([plans, images], form, device)
     else:
+        if native:
+            pixels = native_graph.cut_tiles(
+                [plans, images], Cut(puzzle, "none", torch.uint8), device
+            )
+        else:
+            pixels = stock_graph.resize(images, puzzle, *box)
         tiles = fn.dl_tensor_python_function(
-            stock_graph.resize(images, *box),
-            plans.gpu() if on_gpu else plans,
-            function=functools.partial(_cut_batch, puzzle, dtype, device),
+            pixels,
+            *(node.gpu() if on_gpu else node for node in (plans, colour)),
+            function=functools.partial(_finish_batch, puzzle, dtype, device),
             device=images.device,
             synchronize_stream=False,  # it would wait with the GIL held
             batch_processing=True,
@@ -86,18 +99,20 @@ def jigsaw(
     return tiles, labels.gpu() if on_gpu else labels
 
 
-def _cut_batch(
+def _finish_batch(
     puzzle: Puzzle, dtype: torch.dtype, device: torch.device, *inputs: list[Any]
 ) -> list[Any]:
-    """DLPack in and out. On a GPU the work is queued on DALI's own stream, which orders it."""
+    """Crops or uint8 tiles in, as DLPack. On a GPU the work is queued on DALI's own stream."""
     stream = None
     if device.type == "cuda":
         stream = torch.cuda.ExternalStream(ops.PythonFunction.current_stream().ptr, device)
     with torch.cuda.stream(stream) if stream else contextlib.nullcontext():
-        crops, rows = (torch.stack(list(map(from_dlpack, batch))) for batch in inputs)
-        corners = rows[:, layout.CORNERS].reshape(len(rows), puzzle.slots, 3, 2)
-        tiles = cut(crops, corners, rows[:, layout.FLIP], rows[:, layout.GREY], puzzle.tile)
-        tiles = normalize(tiles, puzzle.normalize, dtype)
+        tiles, rows, colour = (torch.stack(list(map(from_dlpack, batch))) for batch in inputs)
+        if tiles.ndim == 4:
+            slots = rows[:, layout.SLOTS].reshape(len(rows), puzzle.slots, layout.SLOT_COLUMNS)
+            corners, grey = slots[..., layout.CORNERS].unflatten(2, (3, 2)), slots[..., layout.GREY]
+            tiles = cut(tiles, corners, rows[:, layout.FLIP].bool(), grey.bool(), puzzle.tile)
+        tiles = finish(tiles, colour, puzzle, dtype)
         return list(map(to_dlpack, tiles.view(torch.int16) if dtype == torch.bfloat16 else tiles))
 
 
@@ -110,9 +125,10 @@ def _plan_batch(
     for name, values in (("indices", indices), ("epoch", epochs)):
         if values.size != len(shapes) or values.dtype.kind not in "iu" or values.min() < 0:
             raise ValueError(f"jigsaw() needs one whole number from 0 up a sample in `{name}`.")
-    puzzle, sizes = planner.puzzle, shapes[:, :2]
     plan = planner.draw(epochs.reshape(-1, 1), indices.ravel())
-    placement = place_crops(puzzle, plan, sizes)
-    rows = layout.plan_rows(plan, placement, np.arange(len(sizes)))
-    box = () if native else stock_graph.resize_arguments(puzzle, placement)
-    return tuple([np.array(row) for row in output] for output in (plan.labels, rows, *box))
+    placement = place_crops(plan, shapes[:, :2])
+    rows = layout.plan_rows(plan, placement, np.arange(len(plan)))
+    # Without jitter any number will do, since DLPack takes no empty samples.
+    colour = plan.colour if plan.colour.size else np.zeros((len(plan), 1), np.float32)
+    box = () if native else stock_graph.resize_arguments(placement)
+    return tuple([np.array(row) for row in output] for output in (plan.labels, rows, colour, *box))

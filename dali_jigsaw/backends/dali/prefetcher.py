@@ -12,9 +12,10 @@ from typing import Any
 import numpy as np
 
 from ..._system.threads import ReadingPool
-from ...puzzle.plan import Plan, Planner
+from ...puzzle.plan import Plans
 from ...reading import Reader, ReadRequest, Samples
 from ...schedule import Job
+from ..base import BackendConfig
 from .graph import Graph
 
 AHEAD = 3  # batches being read
@@ -26,22 +27,22 @@ class Prepared:
     """DALI does not copy its inputs, so this must outlive the batch's way through the pipeline."""
 
     request: ReadRequest
-    plan: Plan
+    plans: Plans
     samples: Samples
     inputs: Sequence[Any]
 
 
 class Prefetcher:
-    def __init__(self, planner: Planner, reader: Reader, graph: Graph) -> None:
-        self._planner, self._reader, self._graph = planner, reader, graph
+    def __init__(self, config: BackendConfig, reader: Reader, graph: Graph) -> None:
+        self._config, self._reader, self._graph = config, reader, graph
         self._reading = ReadingPool(AHEAD, "prefetch")
-        self._jobs: Iterator[tuple[Job, Plan]] = iter(())
+        self._jobs: Iterator[tuple[Job, Plans]] = iter(())
         self._coming: deque[Future[Prepared]] = deque()
 
     def start(self, jobs: Iterator[Job]) -> None:
         for future in self._coming:
             future.cancel()
-        self._jobs = _with_plans(self._planner, jobs)
+        self._jobs = _with_plans(self._config, jobs)
         self._coming = deque(self._submit() for _ in range(AHEAD))
 
     def next(self) -> Prepared:
@@ -49,9 +50,9 @@ class Prefetcher:
         self._coming.append(self._submit())
         return prepared
 
-    def prepare(self, request: ReadRequest, plan: Plan, pillow_only: bool = False) -> Prepared:
-        samples = self._reader.read(request, plan.crop_random_bits, pillow_only)
-        return Prepared(request, plan, samples, self._graph.inputs(plan, samples))
+    def prepare(self, request: ReadRequest, plans: Plans, pillow_only: bool = False) -> Prepared:
+        samples = self._reader.read(request, plans, pillow_only)
+        return Prepared(request, plans, samples, self._graph.inputs(plans, samples))
 
     def close(self) -> None:
         self._reading.shutdown(wait=False, cancel_futures=True)
@@ -60,15 +61,16 @@ class Prefetcher:
         self._coming.clear()
 
     def _submit(self) -> Future[Prepared]:
-        job, plan = next(self._jobs)
-        return self._reading.submit(self.prepare, self._reader.request(job), plan)
+        job, plans = next(self._jobs)
+        return self._reading.submit(self.prepare, self._reader.request(job), plans)
 
 
-def _with_plans(planner: Planner, jobs: Iterator[Job]) -> Iterator[tuple[Job, Plan]]:
+def _with_plans(config: BackendConfig, jobs: Iterator[Job]) -> Iterator[tuple[Job, Plans]]:
     for first in jobs:
         group = [first, *itertools.islice(jobs, _PLANNED_AT_ONCE // len(first.indices))]
         counts = [len(job.indices) for job in group]
         epochs = np.repeat([job.epoch for job in group], counts)[:, None]
-        plan = planner.draw(epochs, np.concatenate([job.indices for job in group]))
+        plans = config.draw(epochs, np.concatenate([job.indices for job in group]))
         for job, end in zip(group, itertools.accumulate(counts), strict=True):
-            yield job, plan[end - len(job.indices) : end]
+            rows = config.planner.rows_of(np.arange(end - len(job.indices), end), len(epochs))
+            yield job, {name: plan[rows] for name, plan in plans.items()}

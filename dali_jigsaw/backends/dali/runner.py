@@ -17,14 +17,14 @@ import numpy as np
 import torch
 from nvidia.dali.plugin.pytorch import DALIGenericIterator
 
-from ...puzzle.plan import Plan
+from ...puzzle.plan import Plans
 from ...reading import Reader, ReadReport
 from ...schedule import Job
 from ..base import BackendConfig
 from .graph import Graph
 from .prefetcher import Prefetcher, Prepared
 
-Output = tuple[Job, Plan, torch.Tensor, ReadReport]
+Output = tuple[Job, Plans, list[torch.Tensor], ReadReport]
 
 
 class PipelineRunner:
@@ -32,7 +32,7 @@ class PipelineRunner:
 
     def __init__(self, config: BackendConfig, graph: Graph, reader: Reader, prefetch: int) -> None:
         self._config, self._graph, self._reader, self._prefetch = config, graph, reader, prefetch
-        self._prefetcher = Prefetcher(config.planner, reader, graph)
+        self._prefetcher = Prefetcher(config, reader, graph)
         self._in_flight: deque[Prepared] = deque()  # fed to the pipeline, and not yet out
         self._again: deque[Prepared] = deque()  # were in flight when the pipeline failed
         self._stale = 0  # how many of those in flight belong to work that was dropped
@@ -51,7 +51,7 @@ class PipelineRunner:
                 self._iterator = self._build()
                 self.rebuilds += 1
             try:
-                output = next(self._iterator)[0]["output"]
+                outputs = list(next(self._iterator)[0].values())
             except Exception as error:
                 traceback.clear_frames(error.__traceback__)  # they would keep the pipeline alive
                 wanted, was_wanted = list(self._in_flight)[self._stale :], self._stale == 0
@@ -64,7 +64,7 @@ class PipelineRunner:
                 continue
             prepared = self._in_flight.popleft()
             if self._stale == 0:
-                return prepared.request.job, prepared.plan, output, prepared.samples.report
+                return prepared.request.job, prepared.plans, outputs, prepared.samples.report
             self._stale -= 1
 
     def interrupt(self) -> None:
@@ -96,11 +96,12 @@ class PipelineRunner:
             prefetch_queue_depth=self._prefetch,
         )
         self._pipeline = weakref.ref(pipeline)
-        return DALIGenericIterator(pipeline, ["output"], prepare_first_batch=False)
+        names = [f"output{at}" for at in range(self._graph.output_count)]
+        return DALIGenericIterator(pipeline, names, prepare_first_batch=False)
 
     def _redo_with_pillow(self, failed: Prepared, message: str) -> Prepared:
         """Pillow reads what DALI refuses, or names the file."""
-        redone = self._prefetcher.prepare(failed.request, failed.plan, pillow_only=True)
+        redone = self._prefetcher.prepare(failed.request, failed.plans, pillow_only=True)
         jpeg_rows = np.flatnonzero(failed.samples.jpeg_bytes)  # DALI's message counts these alone
         blamed = [jpeg_rows[int(at)] for at in re.findall(r"decode sample #(\d+)", message)]
         rows = [*blamed, *redone.samples.report.failures]

@@ -23,18 +23,19 @@ from ..._system.storage import temporary_folder
 from ...errors import OperatorError, describe
 from ...native import driver
 from ...permutations import Permutations
-from ...puzzle import Puzzle
-from ...puzzle.plan import Planner
-from ...puzzle.tiler import DTYPES
+from ...puzzle import Puzzle, View
+from ...puzzle.plan import TILES, Planner
+from ...puzzle.tiler import TILE_DTYPES
 from ...schedule import Job
 from ...sources import open_source
-from ..base import BackendConfig, Batch, DecoderOptions
+from ..base import BackendConfig, Batch, Cut, DecoderOptions
 from ..torch_backend import reference_batch
 from . import libraries
 from .backend import DaliBackend
 
 _SECONDS = 300
-_PUZZLE = Puzzle(resize=131, crop=125, tile=37, grayscale=0.5, flip=0.5)
+_PUZZLE = Puzzle(resize=131, crop=125, tile=37, grayscale=0.3, flip=0.5, tile_grayscale=0.3)
+_VIEW = View(90, scale=(0.1, 1), flip=0.5)
 _SIZES = [(131, 150), (50, 41), (333, 500), (700, 523), (131, 131), (9, 300)]  # the last is a strip
 # The files alternate between PNGs, which the native operator must match exactly, and JPEGs.
 # The batches are mixed, then without JPEGs, then short and all JPEGs.
@@ -123,9 +124,11 @@ def compare_with_reference(device: torch.device, tiler: str = "native") -> None:
     jobs = [Job(0, 0, 0, False, np.array(indices)) for indices in _BATCHES]
     with temporary_folder(_write_files) as folder:
         source = open_source(folder)
-        for how, dtype in zip(("tile", "none", "imagenet"), DTYPES.values(), strict=True):
-            planner = Planner(dataclasses.replace(_PUZZLE, normalize=how), table, 0)
-            config = BackendConfig(source, planner, len(source), device, dtype, workers=2)
+        planner = Planner(_PUZZLE, table, 0, {"view": _VIEW}, repeats=2)
+        modes = "tile", "none", "imagenet", "none"
+        for how, dtype in zip(modes, TILE_DTYPES.values(), strict=True):
+            cuts = {TILES: Cut(_PUZZLE, how, dtype), "view": Cut(_VIEW, how, dtype)}
+            config = BackendConfig(source, planner, cuts, len(source), device, workers=2)
             on_cpu = dataclasses.replace(config, device=torch.device("cpu"))
             with contextlib.closing(DaliBackend(config, tiler, DecoderOptions())) as backend:
                 backend.start(itertools.cycle(jobs))
@@ -136,13 +139,14 @@ def compare_with_reference(device: torch.device, tiler: str = "native") -> None:
 
 
 def _compare(found: Batch, expected: Batch, how: str, tiler: str) -> None:
-    gaps = (found.tiles.cpu().float() - expected.tiles.float()).abs().flatten(1).mean(1)
     level = 1 if how == "none" else 1 / 30  # tiles deviate by about 30 levels or more
     allowed = torch.from_numpy(found.job.indices % 2 | (tiler == "python")) * _MOST_GAP * level
-    if found.report.failures or not (gaps <= allowed).all():
-        raise OperatorError(
-            f"its {found.tiles.dtype} tiles at normalize={how!r} are not the reference's"
-        )
+    for name, tiles in found.tiles.items():
+        gaps = (tiles.cpu().float() - expected.tiles[name].float()).abs().flatten(1).mean(1)
+        if found.report.failures or not (gaps.view(-1, len(allowed)) <= allowed).all():
+            raise OperatorError(
+                f"its {tiles.dtype} tiles at normalize={how!r} are not the reference's"
+            )
 
 
 def _write_files(folder: Path) -> None:

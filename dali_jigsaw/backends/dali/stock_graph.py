@@ -17,77 +17,98 @@ from nvidia.dali import fn, pipeline_def, types
 from nvidia.dali.pipeline import do_not_convert
 from nvidia.dali.tensors import TensorCPU, TensorListCPU
 
-from ...puzzle import Puzzle, tiler
-from ...puzzle.plan import Placement, Plan, place_crops
+from ..._system.devices import join_rows
+from ...puzzle import Definition, tiler
+from ...puzzle.crops import Placement, enclose, place_batch
+from ...puzzle.plan import Plans
 from ...reading import Samples
-from ..base import DecoderOptions
+from ..base import Cut, DecoderOptions
 from .graph import NextInputs, Node, decode_whole, external_sources
 
-_INPUTS = [(types.BOOL, 0), (types.UINT8, 1), (types.UINT8, 3), *[(types.FLOAT, 1)] * 3]
+_INPUTS = [(types.BOOL, 0), (types.UINT8, 1), (types.UINT8, 3)]
+_BOX = [(types.FLOAT, 1)] * 3
 
 
 @dataclass(frozen=True)
 class StockGraph:
-    puzzle: Puzzle
-    dtype: torch.dtype
+    """It has an output for each repeat of each cut."""
+
+    cuts: dict[str, Cut]
     device: torch.device
     options: DecoderOptions
+    repeats: int
+
+    @property
+    def output_count(self) -> int:
+        return len(self.cuts) * self.repeats
 
     def pipeline(self, next_inputs: NextInputs, **arguments: Any) -> Any:
-        return _crops(next_inputs, self.device, self.options, **arguments)
+        return _crops(next_inputs, self, **arguments)
 
-    def inputs(self, plan: Plan, samples: Samples) -> tuple[Any, ...]:
+    def inputs(self, plans: Plans, samples: Samples) -> list[Any]:
         """A row's unused input is empty."""
-        side, is_jpeg = self.puzzle.crop, samples.jpeg_bytes > 0
-        placement = place_crops(self.puzzle, plan, samples.sizes, samples.is_crop)
-        sizes, resized, corners = (part.copy() for part in placement)
-        arrays = [samples.view(row) for row in range(len(is_jpeg))]
-        # Of pixels that are resized already, only the crop is uploaded.
-        for row in np.flatnonzero(~is_jpeg & (sizes == resized).all(axis=1)).tolist():
-            y, x = corners[row]
-            arrays[row] = np.ascontiguousarray(arrays[row][y : y + side, x : x + side])
-            sizes[row], resized[row], corners[row] = side, side, 0
+        is_jpeg, count = samples.jpeg_bytes > 0, len(samples.sizes)
+        placements = list(place_batch(plans, samples.sizes, samples.is_cropped).values())
+        arrays = [samples.view(row) for row in range(count)]
+        # Of pixels that are resized already, only the part under the crops is uploaded.
+        start, end = enclose([(p.corners, p.corners + p.extents) for p in placements], count)
+        trimmed = ~is_jpeg & (samples.sizes == placements[0].resized[:count]).all(axis=1)
+        for row in np.flatnonzero(trimmed).tolist():
+            arrays[row] = np.ascontiguousarray(arrays[row][tuple(map(slice, start[row], end[row]))])
+        samples.memory.append([array for array in arrays if array.base is None])  # the new copies
+        boxes: list[np.ndarray] = []
+        for placement in placements:
+            for parts in zip(*(part.reshape(-1, count, 2) for part in placement), strict=True):
+                repeat = Placement(*parts)
+                repeat.sizes[trimmed] = repeat.resized[trimmed] = (end - start)[trimmed]
+                repeat.corners[trimmed] -= start[trimmed]
+                boxes += resize_arguments(repeat)
         no_jpeg = TensorCPU(np.empty(0, np.uint8))
         no_pixels = TensorCPU(np.empty((0, 0, 3), np.uint8), "HWC")
-        samples.memory.append([array for array in arrays if array.base is None])  # the new crops
         jpegs = [TensorCPU(array) if array.ndim == 1 else no_jpeg for array in arrays]
         pixels = [TensorCPU(array, "HWC") if array.ndim == 3 else no_pixels for array in arrays]
-        return (
+        return [
             is_jpeg,
             TensorListCPU(jpegs, contiguous=False),
             TensorListCPU(pixels, "HWC", contiguous=False),
-            *resize_arguments(self.puzzle, Placement(sizes, resized, corners)),
-        )
+            *boxes,
+        ]
 
-    def tiles(self, output: torch.Tensor, plan: Plan) -> torch.Tensor:
-        tiles = tiler.cut_by_plan(output, plan, self.puzzle.tile)
-        return tiler.normalize(tiles, self.puzzle.normalize, self.dtype)
+    def tiles(self, outputs: list[torch.Tensor], plans: Plans) -> dict[str, torch.Tensor]:
+        tiles = {}
+        for at, (name, cut) in enumerate(self.cuts.items()):
+            crops = join_rows(outputs[at * self.repeats : (at + 1) * self.repeats])
+            levels = tiler.cut_by_plan(crops, plans[name])
+            tiles[name] = tiler.normalize(levels, cut.normalize, cut.dtype)
+        return tiles
 
 
 @pipeline_def(enable_conditionals=True)
-def _crops(next_inputs: NextInputs, device: torch.device, options: DecoderOptions) -> Node:
-    is_jpeg, jpegs, pixels, *box = do_not_convert(external_sources)(next_inputs, _INPUTS)
+def _crops(next_inputs: NextInputs, graph: StockGraph) -> tuple[Node, ...]:
+    described = _INPUTS + _BOX * graph.output_count
+    is_jpeg, jpegs, pixels, *boxes = do_not_convert(external_sources)(next_inputs, described)
     if is_jpeg:  # DALI splits the batch here, and skips a branch that gets no sample
-        images = decode_whole(jpegs, device, options)
+        images = decode_whole(jpegs, graph.device, graph.options)
     else:
-        images = pixels.gpu() if device.type == "cuda" else pixels
-    return resize(images, *box)
+        images = pixels.gpu() if graph.device.type == "cuda" else pixels
+    return _each_crop(images, boxes, graph)
 
 
-def resize(images: Node, start: Node, end: Node, size: Node) -> Node:
-    return fn.resize(
-        images,
-        roi_start=start,
-        roi_end=end,
-        size=size,
-        interp_type=types.INTERP_LINEAR,
-        antialias=True,
-    )
+@do_not_convert
+def _each_crop(images: Node, boxes: list[Node], graph: StockGraph) -> tuple[Node, ...]:
+    cuts = [cut.definition for cut in graph.cuts.values() for _ in range(graph.repeats)]
+    return tuple(resize(images, cut, *boxes[3 * at : 3 * at + 3]) for at, cut in enumerate(cuts))
 
 
-def resize_arguments(puzzle: Puzzle, placement: Placement) -> tuple[np.ndarray, ...]:
-    """roi_start, roi_end and size, with which fn.resize gives the crop."""
-    sizes, resized, corners = placement
+def resize(images: Node, cut: Definition, start: Node, end: Node, size: Node) -> Node:
+    linear = {"interp_type": types.INTERP_LINEAR, "antialias": True}
+    boxes = fn.resize(images, roi_start=start, roi_end=end, size=size, **linear)
+    return fn.resize(boxes, size=[float(cut.crop)] * 2, **linear) if cut.scale else boxes
+
+
+def resize_arguments(placement: Placement) -> list[np.ndarray]:
+    """roi_start, roi_end and size, with which fn.resize gives the crop's box."""
+    sizes, resized, corners, extents = placement
     scale = sizes / resized
-    start, end = corners * scale, np.minimum((corners + puzzle.crop) * scale, sizes)
-    return tuple(a.astype(np.float32) for a in (start, end, np.full_like(sizes, puzzle.crop)))
+    start, end = corners * scale, np.minimum((corners + extents) * scale, sizes)
+    return [part.astype(np.float32) for part in (start, end, extents)]

@@ -9,8 +9,9 @@ import argparse
 from pathlib import Path
 
 from ..._system.storage import refuse_inside
+from ...puzzle import Puzzle
 from ...sources import open_source
-from ..flags import DATA_HELP, add_reading_flags
+from ..flags import DATA_HELP, add_reading_flags, positive
 from ..output import printable, write_json
 from .scan import check
 
@@ -18,6 +19,13 @@ from .scan import check
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("data", metavar="DATA", help=DATA_HELP)
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the report here")
+    parser.add_argument(
+        "--image-size",
+        type=positive,
+        default=Puzzle.resize,
+        metavar="N",
+        help=f"the short side that training will resize to (default {Puzzle.resize})",
+    )
     add_reading_flags(parser)
 
 
@@ -25,7 +33,7 @@ def run(options: argparse.Namespace) -> int:
     source = open_source(options.data, options.max_shard_bytes)
     if options.json:
         refuse_inside(options.json, source.folder)
-    report = check(source, options.workers)
+    report = check(source, options.workers, options.image_size)
     if options.json:
         write_json(options.json, report)
     print("{readable:,} of {samples:,} samples are readable; {classes} classes.".format(**report))

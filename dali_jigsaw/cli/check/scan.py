@@ -11,11 +11,12 @@ from ..._system.progress import Progress
 from ...errors import describe
 from ...reading.decode import decoded, open_image
 from ...reading.sweep import sweep
+from ...reading.upscaling import warn_if_scaled_up
 from ...sources import Source
 from ...sources.sample import Sample
 
 
-def check(source: Source, threads: int) -> dict[str, Any]:
+def check(source: Source, threads: int, resize: int) -> dict[str, Any]:
     bad = dict(source.damage)
     formats: Counter[str] = Counter()
     sizes = np.zeros((len(source), 2), np.int64)
@@ -27,6 +28,7 @@ def check(source: Source, threads: int) -> dict[str, Any]:
             formats[result[0]] += 1
             sizes[index] = result[1]
     good = np.flatnonzero(sizes[:, 0])
+    warn_if_scaled_up(sizes[good].min(axis=1).tolist(), resize)
     by_area = good[np.argsort(sizes[good].prod(axis=1), kind="stable")].tolist()
     picks = zip(("smallest", "median", "largest"), (0, len(good) // 2, -1), strict=True)
     return {

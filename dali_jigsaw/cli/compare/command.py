@@ -15,8 +15,8 @@ from ..._system.options import flagged
 from ..._system.storage import refuse_inside
 from ...backends import DecoderOptions
 from ...loader.options import from_flags
-from ...permutations import count_or_file
-from ...puzzle import Puzzle
+from ...permutations import permutations_from_flag
+from ...puzzle.overrides import overridden
 from ...puzzle.tiler import DTYPES
 from ..flags import (
     DATA_HELP,
@@ -31,7 +31,7 @@ from .chart import draw_chart
 from .comparison import compare
 from .parity import Parity
 
-_LOADER_FLAGS = ("workers", "device", "cache", "on_error")
+_LOADER_FLAGS = ("workers", "device", "cache", "on_error", "repeats")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -66,12 +66,15 @@ def run(options: argparse.Namespace) -> int:
     for name, values in knobs.items():
         for value in values:
             DecoderOptions(**{name: value})
+    puzzle = overridden({}, given_puzzle(options))
     loader_options = {
         "batch_size": options.batch_size,
         **from_flags({name: getattr(options, name) for name in _LOADER_FLAGS}),
         "dtype": DTYPES[options.dtype],
-        "puzzle": Puzzle(**given_puzzle(options)),
-        "permutations": count_or_file(options.permutations),
+        "puzzle": puzzle,
+        "permutations": permutations_from_flag(
+            options.permutations, puzzle.grid, puzzle.unshuffled > 0
+        ),
     }
     with data_or_scenes(options.data, 256, (500, 375)) as source:
         refuse_inside(options.out, source.folder)
@@ -113,6 +116,7 @@ def _print(report: Mapping[str, Any]) -> None:
 def _timing_table(heading: str, rows: Mapping[str, Any], with_wait: bool) -> str:
     timed = {name: row for name, row in rows.items() if "error" not in row}
     columns = {
+        "puzzles/s": "{puzzles_per_s:,.0f}",
         "images/s": "{images_per_s:,.0f}",
         "range": "{low:,.0f}-{high:,.0f}",
         "CPU ms/image": "{cpu_ms_per_image:.2f}",

@@ -42,6 +42,7 @@ def compare(
         "device": str(sample_loader.device),
         "samples": len(sample_loader.dataset),
         "batch_size": sample_loader.batch_size,
+        "repeats": sample_loader.repeats,
         "unavailable": {},
     }
     loaders = {}
@@ -61,7 +62,7 @@ def compare(
             name: loader_contender(source, train=train, **o) for name, o in chosen.items()
         }
         timings = race(contenders, rounds=rounds, seconds=seconds)
-        return {name: timing.summary() for name, timing in timings.items()}
+        return {name: timing.summary(sample_loader.repeats) for name, timing in timings.items()}
 
     report["loading"] = timed(loaders)
     if train:

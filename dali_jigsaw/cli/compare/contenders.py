@@ -31,18 +31,18 @@ def loader_contender(source: Any, *, train: bool = False, **options: Any) -> Con
     return Contender(make, prefetched=2 * workers, burst=workers, card=card)
 
 
-def endless(loader: Iterable[Any]) -> Batches:
+def endless(loader: Iterable[Any], repeats: int = 1) -> Batches:
     """Epoch after epoch of anything whose batches start with their tiles."""
     start = time.perf_counter()
     while True:
         for batch in loader:
-            yield len(batch[0]), time.perf_counter() - start
+            yield len(batch[0]) // repeats, time.perf_counter() - start
             start = time.perf_counter()
 
 
 def _loading(source: Any, options: dict[str, Any]) -> Batches:
     with JigsawLoader(source, **options) as loader:
-        batches = endless(loader)
+        batches = endless(loader, loader.repeats)
         if options.get("cache"):
             yield next(batches)
             for _ in range(len(loader)):  # fills the cache
@@ -59,4 +59,4 @@ def _training(source: Any, options: dict[str, Any]) -> Batches:
             for tiles, labels in meter.timed(loader):
                 stepper.step(tiles, labels, step, step + 1)
                 step += 1
-                yield len(labels), meter.collect_wait()
+                yield len(labels) // loader.repeats, meter.collect_wait()

@@ -41,7 +41,11 @@ def _pixel_bounds(loader: JigsawLoader) -> tuple[float, float, float]:
 
 def measure_parity(source: Any, images: int, **options: Any) -> Parity:
     """Compare at least `images` puzzles, or one epoch, with the torch backend's on the CPU."""
-    puzzle = dataclasses.replace(options.get("puzzle") or Puzzle(), normalize="none")
+    # Colour jitter comes after any backend, and would only stretch the gaps.
+    puzzle = options.get("puzzle") or Puzzle()
+    puzzle = dataclasses.replace(
+        puzzle, normalize="none", color_jitter=None, tile_color_jitter=None
+    )
     options = {
         **options,
         "puzzle": puzzle,

@@ -54,11 +54,12 @@ class Timing:
     peak_gpu_memory: int | None = None
     error: str | None = None
 
-    def summary(self) -> dict[str, Any]:
+    def summary(self, repeats: int = 1) -> dict[str, Any]:
         if self.error:
             return {"error": self.error}
         return {
             "images_per_s": statistics.median(self.rates),
+            "puzzles_per_s": statistics.median(self.rates) * repeats,
             "images_per_s_rounds": self.rates,
             "cpu_ms_per_image": statistics.median(self.cpu_ms),
             "data_wait": statistics.median(self.waits),

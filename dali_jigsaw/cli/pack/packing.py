@@ -18,7 +18,6 @@ from PIL import Image
 from ..._system.progress import Progress
 from ..._system.storage import only_writer, refuse_inside, write_atomically
 from ...errors import UnreadableError, describe, one_of, whole_number
-from ...puzzle import Puzzle
 from ...reading.decode import decoded, open_image
 from ...reading.resize import is_strip, resize_whole
 from ...reading.sweep import sweep
@@ -145,8 +144,7 @@ def _encode(sample: Sample, options: PackOptions) -> _Encoded:
         if original is not None and not shrink and kind in EXTENSIONS:
             return ".jpg" if kind in (".jpeg", ".mpo") else kind, original
         if side and shrink:
-            puzzle = Puzzle(grid=2, resize=side, crop=side, tile=1, channel_shift=0)
-            image = Image.fromarray(resize_whole(image, puzzle))
+            image = Image.fromarray(resize_whole(image, side))
         file = io.BytesIO()
         if shrink and options.format == "jpeg":
             # No chroma subsampling: its grid would be a shortcut for the network.

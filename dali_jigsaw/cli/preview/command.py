@@ -1,4 +1,4 @@
-"""Draw a few photographs with their tile windows, and their puzzles.
+"""Draw a few photographs with their tile windows, their puzzles and any views.
 
 With a checkpoint, also the model's reassembly.
 """
@@ -6,16 +6,20 @@ With a checkpoint, also the model's reassembly.
 from __future__ import annotations
 
 import argparse
+import contextlib
+import json
 from pathlib import Path
 
 import numpy as np
 
 from ..._system.storage import refuse_inside
 from ...errors import whole_number
-from ...permutations import count_or_file, resolve_permutations
-from ...puzzle import Puzzle
+from ...loader.options import check_views
+from ...permutations import permutations_from_flag
+from ...puzzle.overrides import overridden
 from ...puzzle.philox import MAX_EPOCH, MAX_SEED
 from ...puzzle.plan import Planner
+from ...reading.upscaling import sample_short_sides, warn_if_scaled_up
 from ...sources.base import spread
 from ...transfer.export import model_of, read_checkpoint
 from ..flags import DATA_HELP, add_puzzle_flags, data_or_scenes, given_puzzle, positive
@@ -43,30 +47,50 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--seed", type=int, default=0, metavar="N", help="(default 0)")
     add("--epoch", type=int, default=0, metavar="N", help="(default 0)")
+    add(
+        "--views",
+        type=_json_object,
+        default={},
+        metavar="JSON",
+        help='views to draw too, such as \'{"image": {"size": 224, "scale": [0.08, 1]}}\'',
+    )
     add_puzzle_flags(parser)
+
+
+def _json_object(text: str) -> dict[str, object]:
+    with contextlib.suppress(ValueError):
+        views = json.loads(text)
+        if isinstance(views, dict) and all(isinstance(view, dict) for view in views.values()):
+            return views
+    raise argparse.ArgumentTypeError(f"{text!r} must be JSON, with each view's fields by name")
 
 
 def run(options: argparse.Namespace) -> int:
     model, given = None, given_puzzle(options)
     if options.checkpoint:
-        if options.permutations or given.keys() & {"grid", "tile", "normalize"}:
+        if options.permutations or given.keys() & {"grid", "tile", "image_size", "normalize"}:
             raise ValueError(
-                "The checkpoint fixes --grid, --tile, --normalize and --permutations; "
-                "leave them out."
+                "The checkpoint fixes --grid, --tile, --image-size, --normalize and "
+                "--permutations; leave them out."
             )
         checkpoint = read_checkpoint(options.checkpoint)
         model, table = model_of(checkpoint), checkpoint["permutations"].numpy()
-        puzzle = Puzzle(**{**checkpoint["puzzle"], **given})
+        puzzle = overridden(checkpoint["puzzle"], given)
     else:
-        puzzle = Puzzle(**given)
-        table = np.asarray(resolve_permutations(count_or_file(options.permutations), puzzle.grid))
-    planner = Planner(puzzle, table, whole_number("seed", options.seed, 0, MAX_SEED))
+        puzzle = overridden({}, given)
+        table = np.asarray(
+            permutations_from_flag(options.permutations, puzzle.grid, puzzle.unshuffled > 0)
+        )
+    seed = whole_number("seed", options.seed, 0, MAX_SEED)
+    planner = Planner(puzzle, table, seed, check_views("views", options.views))
     epoch = whole_number("epoch", options.epoch, 0, MAX_EPOCH)
     with data_or_scenes(options.data, max(16, options.count), (528, 480)) as source:
         refuse_inside(options.out, source.folder)
         indices = options.indices or spread(len(source), options.count)
         for index in indices:
             whole_number("index", index, 0, len(source) - 1)
+        if options.data:
+            warn_if_scaled_up(sample_short_sides(source), puzzle.resize)
         for line in preview(source, planner, epoch, indices, model, options.out):
             print(printable(line))
     print(f"Drew {options.out}")

@@ -12,13 +12,16 @@ from ..._system.storage import write_atomically
 from ...errors import UnreadableError, describe
 from ...model import CFN
 from ...puzzle import Puzzle, tiler
-from ...puzzle.plan import Plan, Planner, crop_corners
+from ...puzzle.colour import apply_jitter
+from ...puzzle.crops import place_crops
+from ...puzzle.plan import TILES, Plan, Planner, Plans
 from ...reading.decode import decoded
-from ...reading.resize import is_strip, resize_whole, resized_crop
+from ...reading.resize import MAX_ASPECT, is_strip, stacked_crops
 from ...sources import Source
 
 _SIDE, _GAP, _CAPTION = 256, 16, 24
 _INK, _MARK, _RIGHT, _WRONG = "#222222", "#ffd400", "#1a7f37", "#cf222e"
+_VIEW = "#00c2ff"
 
 _Panel = tuple[Image.Image, str, str]  # the picture, its caption, and the caption's colour
 
@@ -50,23 +53,26 @@ def preview(
 def _row(
     source: Source, planner: Planner, epoch: int, index: int, model: CFN | None
 ) -> list[_Panel]:
-    puzzle, plan = planner.puzzle, planner.draw(epoch, np.array([index]))
+    puzzle = planner.puzzle
+    plans = {name: planner.draw(epoch, np.array([index]), name) for name in (TILES, *planner.views)}
     try:
         with decoded(source.read(index)) as image:
-            crop = np.array(resized_crop(image, puzzle, plan.crop_random_bits[0]))
-            whole = crop if is_strip(image.size) else resize_whole(image, puzzle)
+            crops = {name: np.array(stacked_crops(image, [plan])) for name, plan in plans.items()}
+            photograph = _photograph(image, plans, planner.table)
     except Exception as error:
         raise UnreadableError(
             f"Cannot read {source.name(index)}: {describe(error)}. Choose others with --indices."
         ) from error
-    tiles = tiler.cut_by_plan(torch.from_numpy(crop[None]), plan, puzzle.tile)
-    label = int(plan.labels[0])
+    plan = plans[TILES]
+    tiles, label = _tiles(crops[TILES], plan), int(plan.labels[0])
     order = planner.table[label]
-    notes = ", mirrored" * bool(plan.flip[0]) + ", grey" * bool(plan.grey[0])
     panels = [
-        (_photograph(whole, puzzle, plan, order), f"sample {index}{notes}", _INK),
+        (photograph, f"sample {index}{_notes(plan)}", _INK),
         (_board(tiles[0], order, puzzle), f"label {label}", _INK),
     ]
+    for name in planner.views:
+        picture = _picture(_tiles(crops[name], plans[name])[0, 0], _SIDE)
+        panels.append((picture, f"view {name}{_notes(plans[name])}", _INK))
     if model is not None:
         with torch.no_grad():
             guess = int(model(tiler.normalize(tiles, puzzle.normalize, torch.float32)).argmax())
@@ -77,17 +83,45 @@ def _row(
     return panels
 
 
-def _photograph(pixels: np.ndarray, puzzle: Puzzle, plan: Plan, order: np.ndarray) -> Image.Image:
-    scale = _SIDE / len(pixels)
-    picture = Image.fromarray(pixels).resize((max(1, round(pixels.shape[1] * scale)), _SIDE))
+def _tiles(crop: np.ndarray, plan: Plan) -> torch.Tensor:
+    tiles = tiler.cut_by_plan(torch.from_numpy(crop[None]), plan)
+    return apply_jitter(tiles, torch.from_numpy(plan.colour), plan.definition)
+
+
+def _notes(plan: Plan) -> str:
+    return ", mirrored" * bool(plan.flip[0]) + ", grey" * bool(plan.grey.all())
+
+
+def _photograph(image: Image.Image, plans: Plans, table: np.ndarray) -> Image.Image:
+    """With each tile's and each view's window. Of a strip, only the part around the puzzle."""
+    boxes = {name: place_crops(plan, np.array([image.size[::-1]])) for name, plan in plans.items()}
+    plan, (_, (resized,), (corner,), (extent,)) = plans[TILES], boxes[TILES]
+    shown = np.minimum(resized, MAX_ASPECT * plan.resize) if is_strip(image.size) else resized
+    origin = (corner + extent // 2 - shown // 2).clip(0, resized - shown)
+    zoom = _SIDE / shown[0]
+    part = np.concatenate([origin, origin + shown]) / np.tile(resized, 2) * (image.size[::-1] * 2)
+    top, left, bottom, right = part.tolist()
+    size = max(1, round(shown[1] * zoom)), _SIDE
+    picture = image.resize(size, box=(left, top, right, bottom))
     draw = ImageDraw.Draw(picture)
-    corner = crop_corners(puzzle, plan.crop_random_bits[0], np.array(pixels.shape[:2]))
-    for cell, window in zip(order, plan.tile_corners[0, :, 1], strict=True):
-        y, x = ((corner + window) * scale).tolist()
-        side = max(1, puzzle.tile * scale - 1)
-        draw.rectangle((x, y, x + side, y + side), outline=_MARK, width=2)
-        _number(draw, x, y, cell)
+
+    def outline(start: np.ndarray, sides: np.ndarray, colour: str) -> tuple[float, float]:
+        (y, x), (height, width) = (start - origin) * zoom, np.maximum(1, sides * zoom - 1)
+        draw.rectangle((x, y, x + width, y + height), outline=colour, width=2)
+        return x, y
+
+    for name in list(plans)[1:]:
+        outline(boxes[name].corners[0], boxes[name].extents[0], _VIEW)
+    stretch = extent / plan.definition.crop
+    for cell, window in zip(table[plan.labels[0]], plan.tile_corners[0, :, 1], strict=True):
+        _number(
+            draw, *outline(corner + window * stretch, plan.definition.tile * stretch, _MARK), cell
+        )
     return picture
+
+
+def _picture(tile: torch.Tensor, side: int) -> Image.Image:
+    return Image.fromarray(tile.permute(1, 2, 0).numpy()).resize((side, side))
 
 
 def _board(tiles: torch.Tensor, cells: np.ndarray, puzzle: Puzzle) -> Image.Image:
@@ -95,7 +129,7 @@ def _board(tiles: torch.Tensor, cells: np.ndarray, puzzle: Puzzle) -> Image.Imag
     pitch = (_SIDE + 4) // puzzle.grid
     for slot, (tile, cell) in enumerate(zip(tiles, cells, strict=True)):
         y, x = (pitch * place for place in divmod(slot, puzzle.grid))
-        board.paste(Image.fromarray(tile.permute(1, 2, 0).numpy()).resize((pitch - 4,) * 2), (x, y))
+        board.paste(_picture(tile, pitch - 4), (x, y))
         _number(ImageDraw.Draw(board), x, y, cell)
     return board
 

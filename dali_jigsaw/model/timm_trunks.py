@@ -1,0 +1,43 @@
+"""timm's networks as trunks, by names such as "timm:vit_small_patch16_224"."""
+
+from __future__ import annotations
+
+import contextlib
+
+from torch import nn
+
+PREFIX = "timm:"
+
+
+def is_timm(backbone: object) -> bool:
+    return isinstance(backbone, str) and backbone.startswith(PREFIX)
+
+
+def timm_trunk(backbone: str, tile: int) -> nn.Module:
+    """With fresh weights and no classifier. A ViT is made for tiles, and takes other sizes too."""
+    try:
+        import timm  # here, since it is optional
+    except ImportError as error:
+        raise ImportError(
+            f"The backbone {backbone} needs timm, which does not import ({error}); run "
+            "`pip install timm`."
+        ) from None
+    name = backbone.removeprefix(PREFIX)
+    if not timm.is_model(name):  # so that a name in a checkpoint can never start a download
+        like = ", ".join(timm.list_models(f"*{name[:8]}*")[:4])
+        raise ValueError(
+            f"timm has no model called {name!r}; timm.list_models() has their names"
+            + (f", such as {like}." if like else ".")
+        )
+    try:
+        with contextlib.suppress(TypeError):  # which models that lack these arguments raise
+            return timm.create_model(
+                name, num_classes=0, img_size=tile, dynamic_img_size=True, dynamic_img_pad=True
+            )
+        with contextlib.suppress(TypeError):
+            return timm.create_model(name, num_classes=0, img_size=tile)
+        return timm.create_model(name, num_classes=0)
+    except (AssertionError, RuntimeError, ZeroDivisionError) as error:
+        raise ValueError(
+            f"timm cannot make {name} for {tile}-pixel tiles ({error}); choose another tile."
+        ) from error

@@ -1,0 +1,75 @@
+"""Where each crop lies, which a plan can tell only once the images' sizes are known."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from .fields import Range
+from .philox import below, between
+from .plan import Plan, Plans
+
+
+class Placement(NamedTuple):
+    """Each is [rows, 2], as (y, x). The crop's box lies in the resized image, and is resized in
+    turn where its extent is not the crop's side."""
+
+    sizes: np.ndarray
+    resized: np.ndarray
+    corners: np.ndarray
+    extents: np.ndarray
+
+
+def resized_sizes(sizes: np.ndarray, short_side: int) -> np.ndarray:
+    """(height, width) at this short side, truncated as torchvision truncates it."""
+    sizes = np.asarray(sizes, np.int64)
+    return sizes * short_side // sizes.min(axis=-1, keepdims=True)
+
+
+def place_crops(plan: Plan, sizes: np.ndarray) -> Placement:
+    """`sizes` are the images', each of which has a row of the plan for each repeat."""
+    cut, sizes = plan.definition, np.tile(sizes, (len(plan) // len(sizes), 1))
+    resized, position = resized_sizes(sizes, plan.resize), plan.crop_random_bits[:, :2]
+    if cut.scale is None:
+        extents = np.full_like(resized, cut.crop)
+        return Placement(sizes, resized, below(position, resized - extents + 1), extents)
+    extents, found = _random_extents(plan.crop_random_bits[:, 2:], resized, cut.scale, cut.ratio)
+    room = resized - extents
+    corners = np.where(found[:, None], below(position, room + 1), room // 2)
+    return Placement(sizes, resized, corners, extents)
+
+
+def place_batch(plans: Plans, sizes: np.ndarray, is_cropped: np.ndarray) -> dict[str, Placement]:
+    """`is_cropped` marks the images that are their finished crops already, one under another:
+    each repeat of the first plan, then of the next."""
+    placements, top = {}, 0
+    for name, plan in plans.items():
+        placed = placements[name] = place_crops(plan, sizes)
+        side, repeats = plan.definition.crop, len(plan) // len(sizes)
+        if is_cropped.any():
+            rows = np.flatnonzero(np.tile(is_cropped, repeats))
+            placed.resized[rows], placed.extents[rows] = placed.sizes[rows], side
+            placed.corners[rows, 0], placed.corners[rows, 1] = top + rows // len(sizes) * side, 0
+        top += repeats * side
+    return placements
+
+
+def enclose(boxes: list[tuple[np.ndarray, np.ndarray]], count: int) -> tuple[np.ndarray, ...]:
+    """The start and end of one box for each of `count` images, around those of all its rows."""
+    starts, ends = (np.concatenate(part).reshape(-1, count, 2) for part in zip(*boxes, strict=True))
+    return starts.min(axis=0), ends.max(axis=0)
+
+
+def _random_extents(
+    drawn: np.ndarray, resized: np.ndarray, scale: Range, ratio: Range
+) -> tuple[np.ndarray, np.ndarray]:
+    """RandomResizedCrop's rule: the first attempt that fits, or else the largest box of an allowed
+    shape, which is to be centred. Also whether an attempt did fit."""
+    area = resized.prod(axis=1, keepdims=True) * between(drawn[:, 0::2], *scale)
+    shape = np.exp(between(drawn[:, 1::2], *np.log(ratio)))
+    attempts = np.rint(np.sqrt(np.stack([area / shape, area * shape], axis=-1)))
+    fits = ((attempts > 0) & (attempts <= resized[:, None])).all(axis=-1)
+    first, found = attempts[np.arange(len(fits)), fits.argmax(axis=1)], fits.any(axis=1)
+    largest = np.minimum(resized, np.rint(resized[:, ::-1] * [1 / ratio[0], ratio[1]]).clip(1))
+    return np.where(found[:, None], first, largest).astype(np.int64), found

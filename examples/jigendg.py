@@ -1,0 +1,57 @@
+"""JigenDG (Carlucci et al., 2019): one network names both the class and the permutation.
+
+python jigendg.py folder/with/a/subfolder/for/each/class
+"""
+
+import sys
+
+import torch
+from torch import nn
+from torch.nn import functional as F
+from torchvision.models import resnet18
+
+from dali_jigsaw import JigsawLoader, Permutations, Puzzle
+
+PUZZLE = Puzzle(
+    resize=227,
+    crop=222,
+    tile=74,
+    channel_shift=0,
+    scale=(0.8, 1),
+    flip=0.5,
+    grayscale=0,
+    color_jitter=(0.4, 0.4, 0.4, 0.4),
+    tile_grayscale=0.1,
+    unshuffled=0.7,
+    normalize="imagenet",
+)
+JIGSAW_WEIGHT = 0.7
+
+
+def main(data: str, batch_size: int = 128, epochs: int = 30) -> None:
+    loader = JigsawLoader(
+        data,
+        batch_size=batch_size,
+        puzzle=PUZZLE,
+        permutations=Permutations.generate(30).with_identity(),
+        outputs=("mosaic", "labels", "targets"),
+    )
+    heads = [len(loader.dataset.classes), len(loader.permutations)]
+    model = resnet18()  # the method starts from ImageNet weights
+    model.fc = nn.Linear(model.fc.in_features, sum(heads))
+    optimizer = torch.optim.SGD(model.to(loader.device).parameters(), 1e-3, momentum=0.9)
+    for epoch in range(epochs):
+        for mosaics, labels, targets in loader:
+            class_scores, jigsaw_scores = model(mosaics).split(heads, dim=1)
+            in_order = labels == 0  # only those pictures teach the class
+            class_losses = F.cross_entropy(class_scores, targets, reduction="none")
+            class_loss = (class_losses * in_order).sum() / in_order.sum().clamp(min=1)
+            jigsaw_loss = F.cross_entropy(jigsaw_scores, labels)
+            optimizer.zero_grad()
+            (class_loss + JIGSAW_WEIGHT * jigsaw_loss).backward()
+            optimizer.step()
+        print(f"epoch {epoch}: class {class_loss.item():.3f}, jigsaw {jigsaw_loss.item():.3f}")
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])

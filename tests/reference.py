@@ -1,0 +1,36 @@
+"""Puzzles and views made step by step with torchvision, from a plan's choices alone."""
+
+import numpy as np
+import torch
+from PIL import Image
+from torchvision.transforms import functional as TF
+
+from dali_jigsaw.puzzle.crops import place_crops
+from dali_jigsaw.puzzle.plan import Planner
+
+
+def resized(image, size):
+    """Across and then down. Pillow 13 would swap its passes for tall images: see test_resize.py."""
+    if image.height > 1.9 * image.width or size[0] > 1.9 * size[1]:
+        image = TF.resize(image, [image.height, size[1]])
+    return TF.resize(image, list(size))
+
+
+def by_definition(loader, index, name="tiles", repeat=0, epoch=0):
+    """The float tiles, before any colour jitter or normalisation, and the label."""
+    table = np.asarray(loader.permutations)
+    planner = Planner(loader.puzzle, table, loader.seed, loader.views, loader.repeats)
+    plan = planner.draw(epoch, np.array([index]), name)[repeat : repeat + 1]
+    cut, whole = plan.definition, Image.open(loader.dataset.name(index)).convert("RGB")
+    image = resized(whole, TF.resize(whole, loader.puzzle.resize).size[::-1])
+    placement = place_crops(plan, np.array([image.size[::-1]]))
+    image = TF.crop(image, *placement.corners[0], *placement.extents[0])
+    image = resized(TF.resize(image, [image.height, cut.crop]), [cut.crop] * 2)
+    image = TF.hflip(image) if plan.flip[0] else image
+    colour, grey = (TF.pil_to_tensor(i).float() for i in (image, TF.to_grayscale(image, 3)))
+    tiles = []
+    for windows, is_grey in zip(plan.tile_corners[0], plan.grey[0], strict=True):
+        for channel, (y, x) in enumerate(windows):
+            x = cut.crop - cut.tile - x if plan.flip[0] else x
+            tiles.append((grey if is_grey else colour)[channel, y : y + cut.tile, x : x + cut.tile])
+    return torch.stack(tiles).unflatten(0, (-1, 3)), int(plan.labels[0])
