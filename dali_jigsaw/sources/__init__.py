@@ -1,9 +1,9 @@
 """Where samples come from. A source gives bytes or pixels for an index, and decodes nothing."""
 
 from .base import Extents, Source
-from .loaded_shard import LoadedShard
 from .resolve import DEFAULT_SHARD_BYTES, open_source
-from .shards import ShardSource
+from .shards.loaded import LoadedShard
+from .shards.source import ShardSource
 
 __all__ = [
     "DEFAULT_SHARD_BYTES",

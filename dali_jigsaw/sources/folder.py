@@ -14,7 +14,7 @@ from ..errors import FatalReadError, describe
 from .files import FileSource
 from .formats import RARE_EXTENSIONS, is_hidden, readable_extensions
 from .names import Names
-from .shard_index import SHARD_EXTENSIONS
+from .shards.index import SHARD_EXTENSIONS
 
 
 @dataclass

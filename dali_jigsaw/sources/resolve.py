@@ -17,11 +17,11 @@ from .datasets import open_dataset
 from .files import FileSource
 from .folder import image_folder, search
 from .formats import EXTENSIONS, RARE_EXTENSIONS, is_hidden, readable_extensions
-from .list_file import read_list_file
+from .lists.source import read_list_file
 from .names import Names
 from .patterns import expand_glob
-from .shard_index import SHARD_EXTENSIONS
-from .shards import ShardSource
+from .shards.index import SHARD_EXTENSIONS
+from .shards.source import ShardSource
 
 DEFAULT_SHARD_BYTES = 2**31
 

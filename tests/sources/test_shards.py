@@ -9,7 +9,9 @@ import torch
 
 from dali_jigsaw import UnreadableError
 from dali_jigsaw.reading.window import ShardWindow
-from dali_jigsaw.sources import inflate, open_source, shard_index
+from dali_jigsaw.sources import open_source
+from dali_jigsaw.sources.shards import index as shard_index
+from dali_jigsaw.sources.shards import inflate
 
 from ..support import assert_same, order, picture, puzzles, snapshot, write_tar
 

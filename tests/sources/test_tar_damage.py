@@ -2,7 +2,7 @@ import io
 
 import pytest
 
-from dali_jigsaw.sources.tar import find_samples
+from dali_jigsaw.sources.shards.tar import find_samples
 
 from ..properties import QUICK, given, st
 from ..support import write_tar

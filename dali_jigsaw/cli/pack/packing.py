@@ -24,8 +24,8 @@ from ...reading.sweep import sweep
 from ...sources import Source
 from ...sources.base import same_data
 from ...sources.formats import EXTENSIONS
-from ...sources.manifest import read_manifest, write_manifest
 from ...sources.sample import Sample
+from ...sources.shards.manifest import read_manifest, write_manifest
 
 _Encoded = tuple[str, bytes]  # extension, content
 

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from .arrays import to_pixels
-from .sample import Sample
+from ..arrays import to_pixels
+from ..sample import Sample
 
 
 @dataclass(frozen=True, eq=False)

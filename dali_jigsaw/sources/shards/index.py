@@ -13,13 +13,13 @@ from typing import IO, cast
 
 import numpy as np
 
-from .._system import stalls
-from .._system.retries import open_retrying, retrying
-from .._system.storage import cache_folder, write_atomically
-from ..errors import FatalReadError, UnreadableError, describe
-from . import inflate, tensor_shard
-from .files import stamp_of
-from .names import Names
+from ..._system import stalls
+from ..._system.retries import open_retrying, retrying
+from ..._system.storage import cache_folder, write_atomically
+from ...errors import FatalReadError, UnreadableError, describe
+from ..files import stamp_of
+from ..names import Names
+from . import inflate, tensors
 from .tar import Member, find_samples
 
 TENSOR_EXTENSIONS = (".pt", ".pt.gz", ".pth", ".pth.gz")
@@ -100,8 +100,8 @@ def _build(path: str, limit: int, stamp: np.ndarray) -> ShardIndex:
         )
     elif not gzip_damage:
         try:
-            memory = max(memory, tensor_shard.records_size(content))
-            labels = tensor_shard.unpack(content, limit)[1]
+            memory = max(memory, tensors.records_size(content))
+            labels = tensors.unpack(content, limit)[1]
             members = [Member(str(at), at, 0, label) for at, label in enumerate(labels)]
         except inflate.TooLargeError:
             raise

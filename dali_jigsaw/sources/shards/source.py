@@ -12,20 +12,20 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from .._system import stalls
-from .._system.machine import usable_cores
-from .._system.progress import Progress
-from .._system.threads import ReadingPool
-from ..errors import FatalReadError
-from . import inflate, tensor_shard
-from .base import Extents, Source, number_classes, spread
-from .files import checksum, read_extent, stamp_of
-from .loaded_shard import LoadedShard, LoadedTar, LoadedTensors
+from ..._system import stalls
+from ..._system.machine import usable_cores
+from ..._system.progress import Progress
+from ..._system.threads import ReadingPool
+from ...errors import FatalReadError
+from ..base import Extents, Source, number_classes, spread
+from ..files import checksum, read_extent, stamp_of
+from ..names import Names
+from ..sample import Sample
+from . import inflate, tensors
+from .classes import classes_from_names
+from .index import ShardIndex, holds_tensors, index_shard
+from .loaded import LoadedShard, LoadedTar, LoadedTensors
 from .manifest import read_manifest
-from .names import Names
-from .sample import Sample
-from .shard_classes import classes_from_names
-from .shard_index import ShardIndex, holds_tensors, index_shard
 
 _MOST_INDEXING_THREADS = 8  # each holds a whole shard
 
@@ -155,7 +155,7 @@ class ShardSource(Source):
         if damage and path not in table.damage:
             raise ValueError(f"its shard cannot be read: {damage}")
         if holds_tensors(path):
-            images: Any = tensor_shard.unpack(content, self._limit)[0]
+            images: Any = tensors.unpack(content, self._limit)[0]
             if not isinstance(images, list | tuple):
                 images = images.numpy()  # whose rows are several times quicker to take
             return LoadedTensors(images, table.offsets)

@@ -12,13 +12,13 @@ from pathlib import Path
 
 import numpy as np
 
-from .._system.retries import is_file
-from .._system.text import from_legacy, numbered_lines
-from .base import number_classes
-from .files import FileSource
-from .formats import EXTENSIONS, RARE_EXTENSIONS
-from .names import Names
-from .shard_index import SHARD_EXTENSIONS
+from ..._system.retries import is_file
+from ..._system.text import from_legacy, numbered_lines
+from ..base import number_classes
+from ..files import FileSource
+from ..formats import EXTENSIONS, RARE_EXTENSIONS
+from ..names import Names
+from ..shards.index import SHARD_EXTENSIONS
 
 _KNOWN = (*EXTENSIONS, *RARE_EXTENSIONS, *SHARD_EXTENSIONS)
 _PATH_THEN_LABEL = re.compile(

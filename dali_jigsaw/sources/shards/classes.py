@@ -8,7 +8,7 @@ import re
 
 import numpy as np
 
-from .names import Names
+from ..names import Names
 
 
 def classes_from_names(

@@ -11,9 +11,9 @@ from typing import IO, Any, cast
 import numpy as np
 import torch
 
-from .._system.retries import is_shortage
-from ..errors import describe
-from .arrays import channels_first
+from ..._system.retries import is_shortage
+from ...errors import describe
+from ..arrays import channels_first
 from .inflate import BufferFile, check_size
 
 _IMAGE_KEYS = ("images", "image", "data", "x")

@@ -6,8 +6,8 @@ import json
 from pathlib import Path
 from typing import Any
 
-from .._system.retries import is_file, retrying
-from .._system.storage import write_atomically
+from ..._system.retries import is_file, retrying
+from ..._system.storage import write_atomically
 
 FORMAT_VERSION = 1
 NAME = "pack.json"

@@ -13,7 +13,7 @@ from typing import IO
 
 import numpy as np
 
-from .formats import EXTENSIONS, RARE_EXTENSIONS, is_hidden
+from ..formats import EXTENSIONS, RARE_EXTENSIONS, is_hidden
 
 _BLOCK = 512
 _LONGEST_LABEL = 1024

@@ -1,0 +1,1 @@
+"""Files that list images or shards: text, CSV, JSON and NumPy."""

@@ -1,0 +1,1 @@
+"""Samples that are stored many to a file: tars, tensor shards and Parquet."""
