@@ -17,7 +17,7 @@ lint: .venv/installed-dev
 	$(BIN)/mypy
 
 # make bench DATA=folder/of/jpegs [BEFORE=commit]
-bench: .venv/installed
+bench: .venv/installed-dev
 	$(BIN)/python -m compare "$(DATA)" $(if $(BEFORE),--before "$(BEFORE)")
 
 # In .venv if that is set up; else offline in $(PYTHON), if that has what the package imports.

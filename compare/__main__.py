@@ -11,7 +11,7 @@ import torch
 from dali_jigsaw import JigsawLoader
 from dali_jigsaw._system.machine import describe_hardware
 
-from . import host, limits, loaders, methods, shards, step
+from . import host, limits, loaders, methods, shards, sources, step
 from .before import against_commit
 from .bench import Bench
 from .report import fill
@@ -22,6 +22,7 @@ SECTIONS = {
     "host": host.host,
     "methods": methods.methods,
     "repeats": methods.repeats,
+    "sources": sources.sources,
     "sweeps": loaders.sweeps,
     "compressed": shards.compressed,
     "packs": shards.packs,

@@ -10,6 +10,7 @@ from .loader import JigsawLoader
 from .model import CFN, AlexNetTrunk, load_trunk
 from .permutations import Permutations
 from .puzzle import Puzzle, View
+from .sources import open_source
 
 __version__ = "0.1.0"
 
@@ -24,6 +25,7 @@ __all__ = [
     "UnreadableError",
     "View",
     "load_trunk",
+    "open_source",
 ]
 
 

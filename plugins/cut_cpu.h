@@ -3,6 +3,7 @@
 
 #include <type_traits>
 
+#include "patches.h"
 #include "resample.h"
 
 namespace jigsaw {
@@ -131,6 +132,7 @@ class CpuCutter {
     values_.resize(area);
     for (int slot = 0; slot < geometry.slots; slot++) {
       Patch patch = sources[slot];
+      if (!patch.IsPacked()) patch = Packed(patch, SourceBox(plan, slot, tile));
       const Box in_crop = TileBox(plan, slot, tile);
       if (ResizesImage(plan))
         patch = image_.Resample<Loops>(patch, ImageStep(plan, InResized(plan, in_crop)));
@@ -150,6 +152,22 @@ class CpuCutter {
   }
 
  private:
+  // The vector loops need pixels side by side, so those of a turned image are copied first. That
+  // goes in narrow strips, since across the upright image may be down the stored one.
+  Patch Packed(Patch turned, Box box) {
+    constexpr int kStrip = 32;
+    upright_.resize(Bytes(box));
+    for (int left = 0; left < box.width; left += kStrip) {
+      const int count = std::min(kStrip, box.width - left);
+      for (int y = 0; y < box.height; y++) {
+        const uint8_t *in = turned.At(box.y + y, box.x + left);
+        uint8_t *out = &upright_[3 * (static_cast<size_t>(y) * box.width + left)];
+        for (int x = 0; x < count; x++) memcpy(out + 3 * x, in + x * turned.step, 3);
+      }
+    }
+    return {upright_.data(), box};
+  }
+
 #ifdef JIGSAW_AVX2
   template <typename Out>
   JIGSAW_AVX2 __attribute__((flatten)) void CutAvx2(const int32_t *plan, Geometry geometry,
@@ -161,6 +179,7 @@ class CpuCutter {
 
   Resampler image_, crop_;
   std::vector<int32_t> values_;
+  std::vector<uint8_t> upright_;
 };
 
 }  // namespace jigsaw

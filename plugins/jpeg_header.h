@@ -1,21 +1,24 @@
-// Decides whether DALI may decode a file, and finds its size.
+// Decides whether DALI may decode a file, and finds its size and orientation.
 //
-// The answer is yes only for a whole, upright, 8-bit grey or YCbCr JPEG, where DALI and
+// The answer is yes only for a whole 8-bit grey or YCbCr JPEG, where DALI and
 // Pillow give the same pixels. Any doubt is a no: Pillow then decodes the file or names its fault.
 #pragma once
 
 #include <stdint.h>
 #include <stddef.h>
 
+#include <algorithm>
+#include <array>
 #include <string_view>
 
 namespace jigsaw {
 
-struct Size {
-  int height = 0, width = 0;  // both 0 for "no"
+struct Header {
+  int height = 0, width = 0;  // once upright; both 0 for "no"
+  int orientation = 0;        // EXIF's, from 1 to 8
 };
 
-// What an EXIF block's first directory says: 1 for upright, 0 for nothing, -1 for anything else.
+// What an EXIF block's first directory says: 1 to 8, 0 for nothing, or -1 where it is in doubt.
 inline int ExifOrientation(const uint8_t *tiff, size_t size) {
   if (size < 8 || tiff[0] != tiff[1] || (tiff[0] != 'I' && tiff[0] != 'M')) return -1;
   auto number = [&](size_t at, int bytes) {
@@ -27,11 +30,16 @@ inline int ExifOrientation(const uint8_t *tiff, size_t size) {
   if (number(2, 2) != 42 || at + 2 > size) return -1;
   size_t entries = number(at, 2);
   int orientation = 0;
+  bool overruns = false;  // Pillow stops at an entry whose values lie outside the block
   for (at += 2; entries > 0; entries--, at += 12) {
     if (at + 12 > size) return -1;
+    constexpr size_t kTypeBytes[] = {0, 1, 1, 2, 4, 8, 1, 1, 2, 4, 8, 4, 8, 4, 0, 0, 8};
+    const size_t type = number(at + 2, 2), count = number(at + 4, 4);
+    const size_t bytes = type < std::size(kTypeBytes) ? kTypeBytes[type] * count : 0;
+    overruns |= bytes > 4 && number(at + 8, 4) + bytes > size;
     if (number(at, 2) != 0x112) continue;
-    if (number(at + 2, 2) != 3 || number(at + 4, 4) != 1 || number(at + 8, 2) > 1) return -1;
-    orientation = 1;  // some cameras write 0 for upright
+    if (overruns || type != 3 || count != 1 || number(at + 8, 2) > 8) return -1;
+    orientation = std::max<int>(1, number(at + 8, 2));  // some cameras write 0 for upright
   }
   return orientation;
 }
@@ -63,11 +71,35 @@ inline const uint8_t *SkipScan(const uint8_t *at, const uint8_t *end) {
   return end;
 }
 
-inline Size CheckJpeg(const uint8_t *at, size_t size) {
+// Which bits of each coefficient a progressive JPEG's scans have given so far. Where some never
+// come, decoders smooth the picture, each in its own way.
+class Progression {
+ public:
+  // `body` is that of a start-of-scan segment.
+  void Add(const uint8_t *body, ptrdiff_t length) {
+    const int components = length > 0 ? body[0] : 0;
+    if (length < 4 + 2 * components) return;
+    const uint8_t *band = body + 1 + 2 * components;
+    if ((band[2] & 0x0F) != 0) return;  // lower bits are still to come
+    for (int at = 0; at < components; at++)
+      for (int k = band[0]; k <= std::min<int>(band[1], 63); k++)
+        finished_[body[1 + 2 * at]] |= uint64_t{1} << k;
+  }
+
+  bool IsComplete(int components) const {
+    return std::count(finished_.begin(), finished_.end(), ~uint64_t{0}) == components;
+  }
+
+ private:
+  std::array<uint64_t, 256> finished_{};  // by component
+};
+
+inline Header CheckJpeg(const uint8_t *at, size_t size) {
   using namespace std::string_view_literals;
   const uint8_t *end = at + size;
   if (size < 4 || at[0] != 0xFF || at[1] != 0xD8) return {};
-  Size found;
+  Header found;
+  Progression progression;
   int exif_blocks = 0, orientation = 0, scans = 0;
   bool progressive = false, xmp_turns = false, not_ycbcr = false, colour = false;
   for (at += 2; end - at >= 2 && at[0] == 0xFF;) {
@@ -77,8 +109,12 @@ inline Size CheckJpeg(const uint8_t *at, size_t size) {
       continue;
     }
     if (marker == 0xD9) {
-      const bool upright = orientation == 1 || (orientation == 0 && !xmp_turns);
-      return scans > 0 && upright && exif_blocks <= 1 && !(colour && not_ycbcr) ? found : Size{};
+      if (scans == 0 || (progressive && !progression.IsComplete(colour ? 3 : 1))) return {};
+      if (orientation < 0 || (orientation == 0 && xmp_turns) || exif_blocks > 1) return {};
+      if (colour && not_ycbcr) return {};
+      found.orientation = std::max(1, orientation);
+      if (orientation >= 5) std::swap(found.height, found.width);
+      return found;
     }
     if (end - at < 4) return {};
     const ptrdiff_t length = (at[2] << 8 | at[3]) - 2;
@@ -96,6 +132,7 @@ inline Size CheckJpeg(const uint8_t *at, size_t size) {
       progressive = marker == 0xC2;
     } else if (marker == 0xDA) {
       if (!found.height || (scans++ > 0 && !progressive)) return {};
+      progression.Add(body, length);
       at = SkipScan(at, end);
     } else if (marker == 0xC4 || marker == 0xDB || marker == 0xDD) {
       if (scans > 0 && !progressive) return {};

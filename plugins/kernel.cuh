@@ -27,8 +27,8 @@ __device__ inline void ResamplePixel(Patch source, const int32_t *across, const 
   int32_t total[3] = {kOneHalf, kOneHalf, kOneHalf};
   for (int y = 0; y < rows; y++) {
     int32_t sum[3] = {kOneHalf, kOneHalf, kOneHalf};
-    const uint8_t *pixel = line + y * source.Pitch();
-    for (int x = 0; x < columns; x++, pixel += 3)
+    const uint8_t *pixel = line + y * source.pitch;
+    for (int x = 0; x < columns; x++, pixel += source.step)
       for (int c = 0; c < 3; c++) sum[c] += pixel[c] * across[2 + x];
     for (int c = 0; c < 3; c++) total[c] += (sum[c] >> kWeightBits) * down[2 + y];
   }

@@ -4,6 +4,7 @@
 
 #include <stdexcept>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "plan.h"
@@ -56,6 +57,24 @@ inline void CheckInside(Box inner, Box outer) {
   CheckSpan(static_cast<int64_t>(inner.x) - outer.x, inner.width, outer.width);
 }
 
+// The same memory as a viewer shows it, for an EXIF orientation. 0 counts as 1, which is upright.
+inline Patch Upright(Patch stored, int orientation) {
+  Require(orientation >= 0 && orientation <= 8, "An orientation runs from 1 to 8.");
+  if (orientation == 3 || orientation == 4 || orientation == 6 || orientation == 7) {
+    stored.data += (stored.box.height - 1) * stored.pitch;
+    stored.pitch = -stored.pitch;
+  }
+  if (orientation == 2 || orientation == 3 || orientation == 7 || orientation == 8) {
+    stored.data += (stored.box.width - 1) * stored.step;
+    stored.step = -stored.step;
+  }
+  if (orientation >= 5) {
+    std::swap(stored.box.height, stored.box.width);
+    std::swap(stored.pitch, stored.step);
+  }
+  return stored;
+}
+
 // A batch's images are numbered with the JPEGs first. The others are pixels in host memory, of
 // which only the tiles' patches are gathered, end to end in the order of the plans.
 struct PatchCopy {
@@ -104,7 +123,7 @@ inline void ListSources(const int32_t *plans, int64_t rows, Geometry geometry,
     for (int slot = 0; slot < geometry.slots; slot++) {
       const Box box = SourceBox(plan, slot, geometry.tile);
       if (static_cast<size_t>(plan[kImage]) < decoded.size()) {
-        Patch image = decoded[plan[kImage]];
+        Patch image = Upright(decoded[plan[kImage]], plan[kOrientation]);
         image.box.y = plan[kOriginY];
         image.box.x = plan[kOriginX];
         CheckInside(image.box, {0, 0, plan[kHeight], plan[kWidth]});

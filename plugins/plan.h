@@ -23,6 +23,7 @@ enum PlanField {
   kCropSide,
   kOriginY,  // where the decoded region starts in the whole image
   kOriginX,
+  kOrientation,  // EXIF's, of a decoded JPEG; all the other fields are of the upright image
   kFlip,
   kSlots,
 };
@@ -44,16 +45,19 @@ struct Box {
   int y, x, height, width;
 };
 
-// The pixels of `box`, a part of some image, as rows of interleaved 8-bit RGB with no padding.
+// The pixels of `box`, a part of some image, in interleaved 8-bit RGB.
 struct Patch {
   const uint8_t *data;
   Box box;
+  // Bytes to the pixel below and to the one on the right. Only turning an image changes them.
+  int64_t pitch = 3 * static_cast<int64_t>(box.width);
+  int64_t step = 3;
 
-  JIGSAW_HD int64_t Pitch() const { return 3 * static_cast<int64_t>(box.width); }
+  JIGSAW_HD bool IsPacked() const { return step == 3 && pitch == 3 * static_cast<int64_t>(box.width); }
 
   // By the image's coordinates.
   JIGSAW_HD const uint8_t *At(int y, int x) const {
-    return data + (y - box.y) * Pitch() + 3 * static_cast<int64_t>(x - box.x);
+    return data + (y - box.y) * pitch + (x - box.x) * step;
   }
 };
 

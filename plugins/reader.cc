@@ -21,7 +21,7 @@ struct Request {
 };
 
 struct Result {
-  int64_t address, size, height, width;  // the address is 0 where nothing was read
+  int64_t address, size, height, width, orientation;  // the address is 0 where nothing was read
 };
 
 struct Arena {
@@ -57,8 +57,9 @@ Result ReadOne(const char *path, Request request, Arena &arena) {
   int64_t start = arena.used.fetch_add(result.size);
   if (result.size > 0 && start + result.size <= arena.capacity &&
       ReadFully(file, arena.data + start, result.size, request.offset) && IsUnchanged(file, request)) {
-    jigsaw::Size size = jigsaw::CheckJpeg(arena.data + start, result.size);
-    result = {reinterpret_cast<int64_t>(arena.data + start), result.size, size.height, size.width};
+    const jigsaw::Header header = jigsaw::CheckJpeg(arena.data + start, result.size);
+    result = {reinterpret_cast<int64_t>(arena.data + start), result.size, header.height,
+              header.width, header.orientation};
   }
   close(file);
   return result;
@@ -66,13 +67,14 @@ Result ReadOne(const char *path, Request request, Arena &arena) {
 
 }  // namespace
 
-// For files that are in memory already. `sizes` gets a height and a width for each.
+// For files that are in memory already. `headers` gets a height, width and orientation for each.
 extern "C" __attribute__((visibility("default"))) void jigsaw_check(
-    const uint8_t *const *files, const int64_t *lengths, int64_t count, int64_t *sizes) {
+    const uint8_t *const *files, const int64_t *lengths, int64_t count, int64_t *headers) {
   for (int64_t i = 0; i < count; i++) {
-    const jigsaw::Size found = files[i] ? jigsaw::CheckJpeg(files[i], lengths[i]) : jigsaw::Size{};
-    sizes[2 * i] = found.height;
-    sizes[2 * i + 1] = found.width;
+    const auto found = files[i] ? jigsaw::CheckJpeg(files[i], lengths[i]) : jigsaw::Header{};
+    headers[3 * i] = found.height;
+    headers[3 * i + 1] = found.width;
+    headers[3 * i + 2] = found.orientation;
   }
 }
 

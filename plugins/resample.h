@@ -113,7 +113,7 @@ struct Avx2Passes {
                                  uint8_t *out, size_t pitch) {
     // A load takes 16 bytes, so rows where it could pass the end of the source are left out.
     const int64_t reach = 3 * (filter.taps.back().first - source.box.x + filter.stride) + 4;
-    const int64_t safe = source.box.y + source.box.height - top - (reach - 1) / source.Pitch();
+    const int64_t safe = source.box.y + source.box.height - top - (reach - 1) / source.pitch;
     const int rows = safe < 4 || count < 4 ? 0 : std::min<int64_t>(safe, count);
     const int left = filter.taps.front().first;
     const int bytes = 3 * (filter.taps.back().first + filter.taps.back().count - left);
@@ -143,7 +143,7 @@ struct Avx2Passes {
         _mm_setr_epi8(0, -1, 3, -1, 1, -1, 4, -1, 2, -1, 5, -1, -1, -1, -1, -1));
     const __m256i second = _mm256_broadcastsi128_si256(
         _mm_setr_epi8(6, -1, 9, -1, 7, -1, 10, -1, 8, -1, 11, -1, -1, -1, -1, -1));
-    const int64_t step = source.Pitch();
+    const int64_t step = source.pitch;
     const WeightPair *pairs = filter.pairs.data();
     const size_t pairs_a_pixel = filter.stride / 2;
     for (const Span taps : filter.taps) {

@@ -42,6 +42,11 @@ def photos(tmp_path_factory):
     return write_photos(tmp_path_factory.mktemp("photos"), 23)
 
 
+@pytest.fixture
+def files(photos):
+    return [path.read_bytes() for path in sorted(photos.iterdir())]
+
+
 @pytest.fixture(scope="session")
 def real_data():
     folder = os.environ.get("DALI_JIGSAW_TEST_DATA")

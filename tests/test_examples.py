@@ -8,7 +8,7 @@ import pytest
 import torch
 from torchvision.transforms import functional as TF
 
-from .support import ROOT, order, python, write_photos
+from .support import ROOT, order, picture, python
 from .training.test_distributed import LOOPBACK, TORCHRUN, TWO
 
 
@@ -17,10 +17,11 @@ def example(name):
 
 
 def test_the_jigendg_example_lowers_both_losses(workplace, capsys):
-    (
-        write_photos(workplace / "classes" / "cat", 2),
-        write_photos(workplace / "classes" / "dog", 2, 2),
-    )
+    for name, level in (("night", 0.2), ("day", 1)):
+        (workplace / "classes" / name).mkdir(parents=True)
+        for number in range(2):
+            image = picture(number).point(lambda value, level=level: value * level)
+            image.save(workplace / "classes" / name / f"{number}.jpg")
     torch.manual_seed(0)
     example("jigendg")["main"]("classes", 4, 8)
     losses = torch.tensor(list(map(float, re.findall(r"\d+\.\d+", capsys.readouterr().out))))

@@ -70,6 +70,13 @@ def test_a_saved_set_loads_whole(tmp_path, suffix):
         assert np.asarray(Permutations.load(tmp_path / f"set{suffix}")).tolist() == rows
 
 
+@pytest.mark.parametrize(("index", "base"), [(0, 0), (0, 1), (1, 0), (1, 1)])
+def test_a_numbered_identity_row_is_no_header(tmp_path, index, base):
+    lines = [[at + index, *(cell + base for cell in row)] for at, row in enumerate(ROWS)]
+    np.savetxt(tmp_path / "set.csv", lines, "%d", ",")
+    assert np.asarray(Permutations.load(tmp_path / "set.csv")).tolist() == ROWS
+
+
 def test_bin_files_are_the_authors_format(tmp_path):
     Permutations([[1, 0, 3, 2]]).save(tmp_path / "set.bin")
     assert (tmp_path / "set.bin").read_bytes() == struct.pack("<6i", 1, 4, 2, 1, 4, 3)

@@ -25,6 +25,7 @@ class Flag:
     choices: Collection[str] | None = None
     metavar: str | tuple[str, ...] | None = None  # a tuple names each of several values
     name: str = ""  # by default the option's
+    several: bool = False  # whether it takes one value or more
 
 
 def option(default: Any, check: Check | None = None, flag: Flag | None = None) -> Any:

@@ -6,7 +6,7 @@ import contextlib
 import os
 import tempfile
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import IO
 
@@ -85,10 +85,11 @@ def only_writer(folder: Path) -> Iterator[None]:
         yield
 
 
-def refuse_inside(output: PathLike, data_folder: str | None) -> None:
+def refuse_inside(output: PathLike, data_folders: Iterable[str]) -> None:
     """Nothing may be written in a data set: it would be read as data from then on."""
-    if data_folder and Path(output).resolve().is_relative_to(Path(data_folder).resolve()):
-        raise ValueError(
-            f"{output} lies inside the data set {data_folder}, where nothing may be written; "
-            "choose a place outside it."
-        )
+    for folder in data_folders:
+        if Path(output).resolve().is_relative_to(Path(folder).resolve()):
+            raise ValueError(
+                f"{output} lies inside the data set {folder}, where nothing may be written; "
+                "choose a place outside it."
+            )

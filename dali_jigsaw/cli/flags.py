@@ -14,9 +14,12 @@ from .._system.storage import temporary_folder
 from ..loader.options import FLAGGED
 from ..puzzle import Puzzle
 from ..sources import DEFAULT_SHARD_BYTES, Source, open_source
+from ..sources.options import SOURCE_FLAGS
 from ..sources.synthetic import write_scenes
 
-DATA_HELP = "a folder of images, a list file, or shards (a folder or a quoted pattern)"
+DATA_HELP = (
+    "a folder of images, a list file, or shards or Parquet (a folder, quoted pattern or URL)"
+)
 
 _PUZZLE_FLAGS = flagged(Puzzle)
 
@@ -57,7 +60,9 @@ def _add_flags(group: Any, fields: Mapping[str, dataclasses.Field[Any]], **more:
     """Flags as their options declare them. One that is not given is None."""
     for name, field in fields.items():
         default, flag = field.default, field.metadata["flag"]
-        count = {"nargs": len(flag.metavar)} if isinstance(flag.metavar, tuple) else {}
+        count: dict[str, Any] = {"nargs": "+"} if flag.several else {}
+        if isinstance(flag.metavar, tuple):
+            count = {"nargs": len(flag.metavar)}
         shown = default is not None and "default" not in flag.help
         spelled = f"--{name.replace('_', '-')}"
         if flag.type is bool:
@@ -74,6 +79,21 @@ def _add_flags(group: Any, fields: Mapping[str, dataclasses.Field[Any]], **more:
         )
 
 
+def add_source_flags(parser: argparse.ArgumentParser, held_out: bool = False) -> None:
+    group = parser.add_argument_group("how to read the data")
+    _add_flags(group, SOURCE_FLAGS)
+    if held_out:
+        group.add_argument(
+            "--val-root", metavar="DIR", help="as --root, for --val (default: --root)"
+        )
+
+
+def source_arguments(options: argparse.Namespace) -> dict[str, Any]:
+    """As `open_source` takes them."""
+    names = [*SOURCE_FLAGS, "max_shard_bytes"]
+    return {name: value for name in names if (value := getattr(options, name, None)) is not None}
+
+
 def add_reading_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--workers",
@@ -83,13 +103,16 @@ def add_reading_flags(parser: argparse.ArgumentParser) -> None:
         help="threads (default: the cores)",
     )
     add_loader_flags(parser, ["max_shard_bytes"], default=DEFAULT_SHARD_BYTES)
+    add_source_flags(parser)
 
 
 @contextlib.contextmanager
-def data_or_scenes(data: str | None, count: int, size: tuple[int, int]) -> Iterator[Source]:
+def data_or_scenes(
+    options: argparse.Namespace, count: int, size: tuple[int, int]
+) -> Iterator[Source]:
     """The data that was named, or else synthetic scenes in a temporary folder."""
-    if data is not None:
-        yield open_source(data)
+    if options.data is not None:
+        yield open_source(options.data, **source_arguments(options))
         return
     with temporary_folder(lambda at: write_scenes(at, range(2000, 2000 + count), size)) as folder:
         yield open_source(folder)

@@ -9,9 +9,10 @@ from .._system.storage import refuse_inside
 from ..errors import whole_number
 from ..loader.placement import parse_device, resolve_device
 from ..sources import open_source
+from ..sources.resolve import open_held_out
 from ..transfer.export import read_trunk
 from ..transfer.probe import probe
-from .flags import add_loader_flags
+from .flags import add_loader_flags, add_source_flags, source_arguments
 from .output import table, write_json
 
 
@@ -31,14 +32,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--seed", type=int, default=0, metavar="N", help="for the random trunk (default 0)")
     add_loader_flags(parser, ["on_error"], default="raise")
     add("--json", type=Path, metavar="FILE", help="also write the result here")
+    add_source_flags(parser, held_out=True)
 
 
 def run(options: argparse.Namespace) -> int:
-    trunk, data = read_trunk(options.checkpoint), open_source(options.data)
-    val = None if options.val is None else open_source(options.val)
+    trunk, how = read_trunk(options.checkpoint), source_arguments(options)
+    data = open_source(options.data, **how)
+    val = None if options.val is None else open_held_out(options.val, options.val_root, **how)
     for source in (data, val):
         if options.json and source is not None:
-            refuse_inside(options.json, source.folder)
+            refuse_inside(options.json, source.folders)
     result = probe(
         trunk,
         data,

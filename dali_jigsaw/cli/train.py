@@ -7,17 +7,18 @@ from __future__ import annotations
 
 import argparse
 import dataclasses
-import os
 from pathlib import Path
 from typing import Any
 
+from .._system.urls import absolute
 from ..loader.options import FLAGGED
 from ..model import BACKBONES
 from ..model.cfn import check_backbone
 from ..model.trunks import VARIANTS
+from ..sources.options import SOURCE_FLAGS
 from ..training import Settings, train
 from ..training.settings import OPTIMIZERS, PRECISIONS, RECIPES, SCHEDULES
-from .flags import DATA_HELP, add_loader_flags, add_puzzle_flags, given_puzzle
+from .flags import DATA_HELP, add_loader_flags, add_puzzle_flags, add_source_flags, given_puzzle
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -63,6 +64,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(parser, "--checkpoint-every", "steps between checkpoints; 0 for only at the end", type=int)
 
     add_loader_flags(parser.add_argument_group("loader"), FLAGGED)
+    add_source_flags(parser, held_out=True)
     add_puzzle_flags(parser)
 
     group = parser.add_argument_group("model and optimiser")
@@ -90,12 +92,17 @@ def _backbone(name: str) -> str:
 
 
 def run(options: argparse.Namespace) -> int:
-    names = [*(field.name for field in dataclasses.fields(Settings)), *FLAGGED]
+    names = [*(field.name for field in dataclasses.fields(Settings)), *FLAGGED, *SOURCE_FLAGS]
     given = {name: value for name in names if (value := getattr(options, name, None)) is not None}
-    for name in {"data", "val"} & given.keys():  # so that --resume works from any folder
+    for name in {
+        "data",
+        "val",
+        "root",
+        "val_root",
+    } & given.keys():  # so that --resume works from any folder
         if not given[name]:
             raise ValueError(f"The path given for {name} is empty; is a shell variable unset?")
-        given[name] = os.path.abspath(os.path.expanduser(given[name]))
+        given[name] = absolute(given[name])
     stopped_by = train(
         {**given, "puzzle": given_puzzle(options)}, options.out, options.resume, options.slurm
     )

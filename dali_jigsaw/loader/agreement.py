@@ -28,6 +28,7 @@ def describe_for_ranks(source: Source, schedule: Schedule) -> dict[str, Any]:
             "seed": schedule.seed,
             "batch_size": dealing.batch_size,
             "drop_last": dealing.drop_last,
+            "reading": source.options.of_pixels(),
         },
         "first": source.name(0),
         "damage": ", ".join(list(source.damage)[:3]),

@@ -6,6 +6,7 @@ import warnings
 
 from ..backends import Batch
 from ..errors import FatalReadError, UnreadableError
+from ..reading.notes import NoteWarner
 from ..sources import Source
 
 DEFAULT_SHARE = 0.1
@@ -16,9 +17,10 @@ _FAULT = (
     "max_bad_share."
 )
 _HOW_TO_SKIP = (
-    'Mend or remove it, or pass on_error="skip" (--on-error skip) to leave such samples out; '
-    "`dali-jigsaw check` lists them all."
+    'pass on_error="skip" (--on-error skip) to leave such samples out; `dali-jigsaw check` lists '
+    "them all."
 )
+_NAMES_AN_OPTION = ("image_key", "value_range", "max_shard_bytes", "--root")
 
 
 class BadSamples:
@@ -26,11 +28,19 @@ class BadSamples:
         self._source, self._on_error, self._max_share = source, on_error, max_share
         self._epoch, self._in_epoch = -1, set[int]()
         self.skipped: dict[str, str] = {}
+        self._losses = NoteWarner()
+        self._refuse_absent_shards()
+
+    def warn_of_losses(self, batch: Batch) -> None:
+        for row, notes in () if self._losses.is_full else sorted(batch.report.notes.items()):
+            self._losses.warn(self._source.name(int(batch.job.indices[row])), notes)
 
     def check_shards(self) -> None:
+        is_empty = len(self._source) == 0  # counting may find that more shards are absent
+        self._refuse_absent_shards(is_empty)
         for shard, cause in self._source.damage.items():
             self._report(shard, cause, "Skipping what cannot be read of")
-        if len(self._source) == 0:
+        if is_empty:
             raise UnreadableError(
                 "The shards hold no readable images; check that they are the right files."
             )
@@ -56,6 +66,13 @@ class BadSamples:
                     f"not be read, the latest being {self._source.name(index)} ({cause}). {_FAULT}"
                 )
 
+    def _refuse_absent_shards(self, is_empty: bool = False) -> None:
+        if (absent := self._source.absent) and (is_empty or self._on_error == "raise"):
+            skip = ', or pass on_error="skip" (--on-error skip) to go on without it'
+            raise FileNotFoundError(
+                f"There is no shard {absent[0]}; check the path{'' if is_empty else skip}."
+            )
+
     def _allowed(self, count: int, world_size: int, few: int) -> float:
         if self._max_share is None:
             return max(DEFAULT_SHARE * count / world_size, min(few, count / 2))
@@ -64,7 +81,9 @@ class BadSamples:
 
     def _report(self, name: str, cause: str, action: str) -> None:
         if self._on_error == "raise":
-            raise UnreadableError(f"Cannot read {name}: {cause}. {_HOW_TO_SKIP}")
+            is_sound = any(option in cause for option in _NAMES_AN_OPTION)
+            remedy = "Or" if is_sound else "Mend or remove it, or"
+            raise UnreadableError(f"Cannot read {name}: {cause}. {remedy} {_HOW_TO_SKIP}")
         if name not in self.skipped:
             self.skipped[name] = cause
             warnings.warn(f"{action} {name}: {cause}.", stacklevel=2)

@@ -18,7 +18,8 @@ def open_cache(source: Source, resize: int, budget: int | None) -> MemoryCache |
     key, free = source.cache_key(), free_memory()
     if key is None:  # nothing short of all its samples shows two datasets to be the same
         key, free = uuid.uuid4().hex, free // ranks_on_this_host()
-    cache = MemoryCache(f"{resize} {key}", len(source), free // 2 if budget is None else budget)
+    key = f"{resize} {source.options.of_pixels()} {key}"
+    cache = MemoryCache(key, len(source), free // 2 if budget is None else budget)
     expected = len(source) * 4 * resize**2  # RGB at 4:3
     if budget is not None and min(budget, expected) - cache.used > free:
         warnings.warn(

@@ -21,7 +21,8 @@ from ..puzzle.plan import Planner
 from ..schedule import GlobalSchedule, Schedule, WindowedSchedule
 from ..schedule.dealing import Dealing
 from ..sources import ShardSource, open_source
-from ..sources.datasets import DatasetSource, warn_of_a_target_transform
+from ..sources.datasets import DatasetSource
+from ..sources.known_datasets import warn_of_a_target_transform
 from . import placement, state
 from .agreement import check_ranks_agree, describe_for_ranks
 from .backend_choice import backend_maker, choose_backend
@@ -52,7 +53,8 @@ class JigsawLoader:
     Each `iter` starts the next epoch. Making a loader starts no process, thread or CUDA context.
 
     Args:
-        source: A folder, a list of paths, a list file, shards, or a map-style dataset.
+        source: A folder, a list of paths, a list file, shards, Parquet, a URL, a map-style dataset,
+            or what `open_source` made of one.
         backend: "dali", "torch", or "auto" for DALI where it imports.
         permutations: A count, a file or a Permutations; by default 100, or all 24 of a 2×2 grid.
         seed: The same on every rank. `torch.manual_seed` has no effect.
@@ -68,8 +70,9 @@ class JigsawLoader:
             tenth, but a small data set may lose up to 100 samples or half of itself.
         return_indices: Add "indices" to the end of `outputs`.
         multiprocessing_context: For the torch backend, as in DataLoader.
-        shard_window: How many compressed shards are mixed at a time.
-        max_shard_bytes: A compressed shard that inflates past this is refused.
+        shard_window: How many are mixed at a time, of shards that are read whole: compressed or
+            remote ones, and Parquet's row groups.
+        max_shard_bytes: Such a shard is refused if it takes more memory than this.
         decoder: DALI's knobs.
         outputs: What a batch holds: any of "tiles", "labels", "indices", "targets" (classes),
             "mosaic" (the tiles as one picture) and the views' names. By default tiles, labels and
@@ -96,7 +99,7 @@ class JigsawLoader:
         device = placement.parse_device(options.device)
         self._placement = placement.Placement(options.rank, options.world_size, device)
         self.backend = choose_backend(options.backend, device)
-        self.dataset = open_source(source, options.max_shard_bytes)
+        self.dataset = open_source(source, max_shard_bytes=options.max_shard_bytes)
         if isinstance(self.dataset, DatasetSource) and self.backend == "torch":
             forked = forks_workers(self.num_workers, options.multiprocessing_context)
             self.dataset.will_be_forked |= forked
@@ -111,6 +114,7 @@ class JigsawLoader:
         self._cursor = Cursor(self.fixed)
         self._agreed: set[str] = set()  # for which uses the other ranks were asked
         self._dealt_to = 1  # the world size in which the cursor reached its position
+        self._follows_windows = False  # as a loaded state did, though these shards need not
         self._warned: set[str] = set()
         self._stream: BatchStream | None = None
         self._close: Callable[[], object] | None = None
@@ -195,12 +199,21 @@ class JigsawLoader:
 
     def state_dict(self) -> dict[str, Any]:
         """Where the loader stands, counting delivered batches: JSON, the same on all ranks."""
-        return {**self._description(), "epoch": self.epoch, "position": self._cursor.position}
+        return {
+            **self._description(self._schedule()),
+            "epoch": self.epoch,
+            "position": self.position,
+        }
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Make the next `iter` yield exactly the rest of the state's epoch."""
-        epoch, position = state.read_position(state_dict, self._description())
-        self._schedule().dealing.count(position)
+        windows = isinstance(state_dict, Mapping) and state_dict.get("schedule") == state.WINDOWED
+        schedule = self._schedule(windows)
+        epoch, position = state.read_position(state_dict, self._description(schedule))
+        schedule.dealing.count(position)
+        if windows != self._follows_windows and not self.dataset.windowed:
+            self.close()
+        self._follows_windows = windows
         self._cursor.move_to(epoch, position)
         self._dealt_to = self.world_size
 
@@ -227,7 +240,7 @@ class JigsawLoader:
             self._cursor.advance(iterator_id, position, last)
         while not last:
             stream = self._running("iterate")
-            if position and self.dataset.windowed:
+            if position and (self.dataset.windowed or self._follows_windows):
                 state.require_same("world_size", self._dealt_to, stream.ranks[1])
             batch, self._dealt_to = stream.take(epoch, position), stream.ranks[1]
             items = self._deliver(stream, batch, counted=True)
@@ -243,6 +256,8 @@ class JigsawLoader:
         """The batch without its bad samples; None if it has no others and can be passed over."""
         if batch.report.random and self._options.cache:
             self._warn_once(_RANDOM_WITH_A_CACHE)
+        if batch.report.notes:
+            self._bad.warn_of_losses(batch)
         if batch.report.failures:
             self._bad.check(batch, self.world_size)
         if len(batch.report.failures) == len(batch.job.indices):
@@ -252,12 +267,13 @@ class JigsawLoader:
             self.repeated += counted
         return self._outputs.make(batch, self.device, copy=not counted)
 
-    def _schedule(self) -> Schedule:
+    def _schedule(self, windows: bool | None = None) -> Schedule:
+        windows = self._follows_windows if windows is None else windows
         self._bad.check_shards()
         source = self.dataset
         dealing = Dealing(len(source), self.batch_size, self.rank, self.world_size, self.drop_last)
         common = dealing, self.seed, self.shuffle, self.fixed
-        if isinstance(source, ShardSource) and source.windowed:
+        if isinstance(source, ShardSource) and (source.windowed or windows):
             return WindowedSchedule(*common, source.bounds, self._options.shard_window)
         return GlobalSchedule(*common)
 
@@ -265,8 +281,9 @@ class JigsawLoader:
     def _resume_fingerprint(self) -> dict[str, Any]:
         return self.dataset.resume_fingerprint()
 
-    def _description(self) -> dict[str, Any]:
-        return state.describe_run(self._resume_fingerprint, self._planner, self._schedule())
+    def _description(self, schedule: Schedule) -> dict[str, Any]:
+        reading = self.dataset.options.of_pixels()
+        return state.describe_run(self._resume_fingerprint, reading, self._planner, schedule)
 
     def _running(self, use: str) -> BatchStream:
         """The stream, started anew in a forked child and after a process group has appeared."""

@@ -124,11 +124,13 @@ class LoaderOptions:
     )
     return_indices: bool = option(False, truth)
     multiprocessing_context: Any = option(None, _start_method)
-    shard_window: int = option(4, whole(1), Flag("compressed shards mixed at a time", int))
+    shard_window: int = option(
+        4, whole(1), Flag("compressed or remote shards, or row groups, mixed at a time", int)
+    )
     max_shard_bytes: int = option(
         DEFAULT_SHARD_BYTES,
         whole(1),
-        Flag("refuse a shard that inflates past this (default 2 GiB)", int),
+        Flag("refuse a shard that takes more memory than this (default 2 GiB)", int),
     )
     decoder: DecoderOptions | None = option(None, instance_or_fields(DecoderOptions))
     outputs: Sequence[str] | None = option(None, _outputs)

@@ -16,10 +16,11 @@ from ..schedule import Schedule, WindowedSchedule
 from ..sources.base import same_data
 
 FORMAT_VERSION = 1
+WINDOWED = "shard-windowed"
 
 
 def describe_run(
-    fingerprint: Mapping[str, Any], planner: Planner, schedule: Schedule
+    fingerprint: Mapping[str, Any], reading: dict[str, Any], planner: Planner, schedule: Schedule
 ) -> dict[str, Any]:
     table = hashlib.sha256(planner.table.astype("<i8").tobytes()).hexdigest()[:16]
     described = {
@@ -31,8 +32,10 @@ def describe_run(
         "data": {"samples": schedule.dealing.size, **copy.deepcopy(fingerprint)},
         "schedule": "global",
     }
+    if reading:
+        described["reading"] = reading
     if isinstance(schedule, WindowedSchedule):
-        described["schedule"] = "shard-windowed"
+        described["schedule"] = WINDOWED
         described["shard_window"] = schedule.window
         described["world_size"] = schedule.dealing.world_size
     return described
@@ -50,9 +53,9 @@ def read_position(state: Any, own: Mapping[str, Any]) -> tuple[int, int]:
     with contextlib.suppress(KeyError, TypeError, ValueError):  # then it is shown as it is
         state = {**state, "puzzle": Puzzle(**state["puzzle"]).as_dict()}
     differences = [
-        _both_sides(key, state.get(key), own[key])
-        for key in ("seed", "shuffle", "puzzle", "permutations", "schedule")
-        if state.get(key) != own[key]
+        _both_sides(key, state.get(key), own.get(key))
+        for key in ("seed", "shuffle", "puzzle", "permutations", "schedule", "reading")
+        if state.get(key) != own.get(key)
     ]
     if not same_data(state.get("data"), own["data"]):
         differences.append(f"data set: {state.get('data')} in the state, {own['data']} here")
@@ -72,12 +75,12 @@ def read_position(state: Any, own: Mapping[str, Any]) -> tuple[int, int]:
 
 
 def require_same(key: str, before: Any, now: Any) -> None:
-    """For what decides the order of compressed shards, in the middle of an epoch."""
+    """For what decides the order of shards that are read whole, in the middle of an epoch."""
     if before != now:
         raise ValueError(
-            f"Compressed shards cannot resume in the middle of an epoch with another {key} "
-            f"({before} in the state, {now} here), since it decides the order. Use {key}={before} "
-            "until this epoch ends, or a state from the end of one."
+            f"Shards that are read whole cannot resume in the middle of an epoch with another "
+            f"{key} ({before} in the state, {now} here), since it decides the order. Use "
+            f"{key}={before} until this epoch ends, or a state from the end of one."
         )
 
 

@@ -20,7 +20,7 @@ from ..puzzle.tiler import TILE_DTYPES, dtype_name, fixed_affine
 from . import driver, layout, nvrtc
 
 BLOCK_SIZE = 256
-_PATCH = np.dtype([("data", "u8"), ("origin", "i4", 2), ("size", "i4", 2)])
+_PATCH = np.dtype([("data", "u8"), ("origin", "i4", 2), ("size", "i4", 2), ("strides", "i8", 2)])
 
 
 class CutArguments(ctypes.Structure):
@@ -58,12 +58,13 @@ def kernel(device: torch.device, dtype: torch.dtype) -> int:
 def pack_launch(
     images: Sequence[torch.Tensor], plans: np.ndarray, puzzle: Definition, dtype: torch.dtype
 ) -> Launch:
-    """`images` are whole, uint8 [H, W, 3] and on one device; `plans` are layout.plan_rows."""
+    """`images` are whole, upright uint8 [H, W, 3] on one device; `plans` are layout.plan_rows."""
     _check(images, plans, puzzle)
     device, blocks = images[0].device, len(plans) * puzzle.slots
     patches = np.zeros(len(images), _PATCH)
     patches["data"] = [image.data_ptr() for image in images]
     patches["size"] = [image.shape[:2] for image in images]
+    patches["strides"] = [(3 * image.shape[1], 3) for image in images]
     table = patches[plans[:, layout.IMAGE].repeat(puzzle.slots)].view(np.uint8)
     words = _scratch_words(plans, puzzle)
     rows, sources = (send(torch.tensor(array), device) for array in (plans, table))
@@ -117,6 +118,7 @@ def _check(images: Sequence[torch.Tensor], plans: np.ndarray, puzzle: Definition
         np.isin(numbers, range(len(images))).all()
         and (sizes[numbers] == plans[:, layout.SIZE]).all()
         and sizes.min() > 0
+        and (plans[:, layout.ORIENTATION] == 1).all()
         and min(crops.min(), corners.min(), extents.min() - 1) >= 0
         and (crops + extents <= plans[:, layout.RESIZED]).all()
         and (corners.max(axis=(1, 2, 3)) + puzzle.tile <= plans[:, layout.SIDE]).all()

@@ -9,7 +9,7 @@ from ..puzzle.plan import Plan
 
 # The columns of a plan, and within SLOTS those of each slot.
 IMAGE, SIZE, RESIZED, CROP, EXTENT = 0, slice(1, 3), slice(3, 5), slice(5, 7), slice(7, 9)
-SIDE, ORIGIN, FLIP, SLOTS = 9, slice(10, 12), 12, slice(13, None)
+SIDE, ORIGIN, ORIENTATION, FLIP, SLOTS = 9, slice(10, 12), 12, 13, slice(14, None)
 CORNERS, GREY, SLOT_COLUMNS = slice(0, 6), 6, 7
 
 # The columns of the image table, as in plugins/gather_operators.h.
@@ -17,14 +17,19 @@ ADDRESS, JPEG_BYTES, REGION_START, REGION_END, IMAGE_COLUMNS = 0, 1, slice(2, 4)
 
 
 def plan_rows(
-    plan: Plan, placement: Placement, images: np.ndarray, origins: np.ndarray | int = 0
+    plan: Plan,
+    placement: Placement,
+    images: np.ndarray,
+    origins: np.ndarray | int = 0,
+    orientations: np.ndarray | int = 1,
 ) -> np.ndarray:
     """The plan as int32. Each repeat is cut from the images with the numbers in `images`, whose
-    decoded regions start at `origins`."""
+    decoded regions start at `origins` once they are turned upright."""
     count, slots = plan.grey.shape
     rows = np.empty((count, SLOTS.start + slots * SLOT_COLUMNS), np.int32)
     by_repeat = rows.reshape(-1, len(images), rows.shape[1])
     by_repeat[..., IMAGE], by_repeat[..., ORIGIN] = images, origins
+    by_repeat[..., ORIENTATION] = orientations
     rows[:, SIZE], rows[:, RESIZED], rows[:, CROP], rows[:, EXTENT] = placement
     rows[:, SIDE], rows[:, FLIP] = plan.definition.crop, plan.flip
     by_slot = rows[:, SLOTS].reshape(count, slots, SLOT_COLUMNS)  # a view, which splits one axis

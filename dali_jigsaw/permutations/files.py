@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from .._system.storage import write_atomically
-from .._system.text import numbered_lines
+from .._system.text import encoding_of, numbered_lines
 from ..errors import describe
 
 _SEPARATORS = {".csv": ",", ".tsv": "\t", ".txt": " "}
@@ -71,7 +71,8 @@ def _read_bin(path: Path) -> np.ndarray:
 def _read_text(path: Path) -> tuple[np.ndarray, list[int]]:
     rows: list[list[float]] = []
     lines: list[int] = []
-    for line, text in numbered_lines(path):
+    data = path.read_bytes()
+    for line, text in numbered_lines(data, encoding_of(data)):
         if text.lstrip('"').startswith(("#", "%", "//")):
             continue
         for cells in _split(text):
@@ -123,13 +124,16 @@ def _starts_with_column_numbers(rows: list[list[float]]) -> bool:
     """pandas heads the columns 0, 1, 2, ..., which looks just like the identity permutation.
 
     It is a header where it cannot be a row: it lacks the index column, counts from another base
-    than the rows, or stands again among them.
+    than the rows, or stands again among them. But `0,1,2,...,9` over `1,...` and `2,...` is a row:
+    its number, and the identity counted from 1.
     """
     if len(rows) < 2 or not _counts_up(rows[0]):
         return False
     first, second = rows[:2]
     if len(first) != len(second):
         return len(first) == len(second) - 1
+    if math.isqrt(len(first)) ** 2 != len(first):
+        return not _counts_up([row[0] for row in rows]) or min(first[1:]) != min(second[1:])
     return all(min(row) != first[0] for row in rows[1:]) or (first[0] == 0 and first in rows[2:])
 
 

@@ -57,22 +57,22 @@ class NativeBulkReader:
     """One call a batch, outside the GIL, into memory that is used again."""
 
     def __init__(self, library: ctypes.CDLL, capacity: int) -> None:
-        self._library, self._capacity = library, capacity
+        self._library, self.capacity = library, capacity
         self._threads = _thread_count()
         self._spare: list[mmap.mmap] = []
 
     def check_headers(self, files: Encoded) -> None:
-        addresses, lengths, sizes = (
-            a.ctypes.data for a in (files.addresses, files.lengths, files.sizes)
+        addresses, lengths, headers = (
+            a.ctypes.data for a in (files.addresses, files.lengths, files.headers)
         )
-        self._library.jigsaw_check(addresses, lengths, len(files.sizes), sizes)
+        self._library.jigsaw_check(addresses, lengths, len(files.headers), headers)
 
     def read(self, extents: Extents) -> Encoded:
         """Where the batch has more than `capacity` bytes, its largest files are left unread."""
         try:
             memory = self._spare.pop()
         except IndexError:
-            memory = mmap.mmap(-1, self._capacity, flags=mmap.MAP_PRIVATE)
+            memory = mmap.mmap(-1, self.capacity, flags=mmap.MAP_PRIVATE)
         arena = np.frombuffer(memoryview(memory), np.uint8)
         weakref.finalize(arena, self._spare.append, memory)  # once the batch is gone
 
@@ -82,15 +82,15 @@ class NativeBulkReader:
         if extents.stamps is not None:
             requests[:, 3:] = extents.stamps
         results = self._call(extents.files, extents.file_numbers, requests, arena)
-        if results[:, 1].sum() > self._capacity:
+        if results[:, 1].sum() > self.capacity:
             # Which files found room depended on the threads' timing, and results must not.
-            chosen = smallest_within(results[:, 1], self._capacity)
+            chosen = smallest_within(results[:, 1], self.capacity)
             results[:] = 0
             results[chosen] = self._call(
                 extents.files, extents.file_numbers[chosen], requests[chosen], arena
             )
         files = Encoded(len(results))
-        files.addresses, files.lengths, files.sizes = results[:, 0], results[:, 1], results[:, 2:4]
+        files.addresses, files.lengths, files.headers = results[:, 0], results[:, 1], results[:, 2:]
         files.memory.append(arena)
         return files
 
@@ -100,7 +100,7 @@ class NativeBulkReader:
     def _call(
         self, files: Names, numbers: np.ndarray, requests: np.ndarray, arena: np.ndarray
     ) -> np.ndarray:
-        results = np.zeros((len(requests), 4), np.int64)
+        results = np.zeros((len(requests), 5), np.int64)
         with stalls.watching(lambda: [files[number] for number in numbers[results[:, 1] < 0]]):
             self._library.jigsaw_read(
                 os.fsencode(os.path.join(files.root, "")),
@@ -119,7 +119,7 @@ class PythonBulkReader:
     """For the torch backend and for machines with no compiler."""
 
     def __init__(self, capacity: int, for_dali: bool) -> None:
-        self._capacity, self._for_dali = capacity, for_dali
+        self.capacity, self._for_dali = capacity, for_dali
         self._pool = ReadingPool(_thread_count(), "read")
 
     def check_headers(self, files: Encoded) -> None:
@@ -128,8 +128,10 @@ class PythonBulkReader:
             if content.startswith(b"\xff\xd8") and content.endswith(b"\xff\xd9"):
                 with contextlib.suppress(Exception):
                     image = open_image(content)
-                    if image.mode in ("L", "RGB") and orientation(image) == 1:
-                        files.sizes[row] = image.height, image.width
+                    # Pillow's header does not show whether a progressive file has all its scans.
+                    if image.mode in ("L", "RGB") and not image.info.get("progressive"):
+                        turn = orientation(image)
+                        files.headers[row] = *image.size[:: 1 if turn >= 5 else -1], turn
 
     def read(self, extents: Extents) -> Encoded:
         paths = [extents.files[number] for number in extents.file_numbers]
@@ -143,14 +145,11 @@ class PythonBulkReader:
             offset, length = int(extents.offsets[row]), int(extents.lengths[row])
             stamp = None if extents.stamps is None else extents.stamps[row]
             with contextlib.suppress(OSError, ValueError, MemoryError):
-                data = read_extent(paths[row], offset, length, stamp)
-                files.lengths[row] = len(data)
-                files.memory.append(data)
-                files.addresses[row] = np.frombuffer(data, np.uint8).ctypes.data
+                files.put(row, read_extent(paths[row], offset, length, stamp))
 
         files.lengths[:] = extents.lengths.clip(0)
         self._for_each(measure, np.flatnonzero(extents.lengths < 0))
-        chosen = smallest_within(files.lengths, self._capacity) & (files.lengths > 0)
+        chosen = smallest_within(files.lengths, self.capacity) & (files.lengths > 0)
         self._for_each(read_one, np.flatnonzero(chosen))
         self.check_headers(files)
         return files

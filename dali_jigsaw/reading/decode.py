@@ -12,12 +12,16 @@ import numpy as np
 from PIL import Image, UnidentifiedImageError
 
 from .._system.retries import is_shortage
+from ..sources.depth import FEW_LEVELS, array_to_rgb, note_lost_contrast, to_8_bits
+from ..sources.formats import foreign_format
+from ..sources.options import ValueRange
 from ..sources.sample import Sample, check_size
 from .repair import without_metadata
+from .wide_colour import has_wide_colour, with_low_bytes
 
 _HUGE_PIXELS = 40_000_000  # a process decodes such images one at a time
 _UNSAFE_FORMATS = ("EPS", "WMF")  # Pillow hands these to other programs
-_TURNS = {
+TURNS = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
     4: Image.Transpose.FLIP_TOP_BOTTOM,
@@ -30,17 +34,32 @@ _huge_image = threading.RLock()
 
 
 @contextlib.contextmanager
-def decoded(sample: Sample) -> Iterator[Image.Image]:
-    """Yield the sample as upright RGB. Reduce it inside the block, which bounds memory."""
+def decoded(
+    sample: Sample, value_range: ValueRange = None, notes: list[str] | None = None
+) -> Iterator[Image.Image]:
+    """Yield the sample as upright RGB. Reduce it inside the block, which bounds memory.
+
+    What the user should know of the conversion, such as lost contrast, is added to `notes`.
+    """
+    notes = [] if notes is None else notes
     if isinstance(sample, np.ndarray):
-        yield Image.fromarray(sample)
+        yield Image.fromarray(array_to_rgb(sample, value_range, notes))
         return
-    image = sample if isinstance(sample, Image.Image) else open_image(bytes(sample))
+    data = None if isinstance(sample, Image.Image) else bytes(sample)
+    image = sample if isinstance(sample, Image.Image) else open_image(data or b"")
+    with room_for(image):
+        wide = data if has_wide_colour(image) else None
+        image.load()  # first, since loading a TIFF turns it and clears the tag
+        turn = TURNS.get(orientation(image))
+        image = _to_rgb(image, wide, value_range, notes)
+        yield image if turn is None else image.transpose(turn)
+
+
+def room_for(image: Image.Image) -> contextlib.AbstractContextManager[None]:
+    """Refuse an image past the limit, and decode huge ones one at a time."""
     check_size(image.height, image.width)
-    with (
-        _room_for_huge() if image.height * image.width > _HUGE_PIXELS else contextlib.nullcontext()
-    ):
-        yield _upright_rgb(image)
+    huge = image.height * image.width > _HUGE_PIXELS
+    return _room_for_huge() if huge else contextlib.nullcontext()
 
 
 def open_image(data: bytes) -> Image.Image:
@@ -60,7 +79,7 @@ def orientation(image: Image.Image) -> int:
     """The EXIF orientation, from 1 (upright) to 8. A damaged tag counts as upright."""
     try:
         value = image.getexif().get(0x112)
-        return int(value) if value in _TURNS else 1
+        return int(value) if value in TURNS else 1
     except Exception as error:
         if is_shortage(error):
             raise
@@ -91,23 +110,26 @@ def _room_for_huge() -> Iterator[None]:
             Image.MAX_IMAGE_PIXELS = limit
 
 
-def _upright_rgb(image: Image.Image) -> Image.Image:
-    image.load()  # first, since loading a TIFF turns it and clears the tag
-    turn = _TURNS.get(orientation(image))
-    if image.mode.startswith("I"):  # 16 bits, which convert() would clip
-        levels = np.asarray(image).clip(0, 65535).astype(np.uint32)
-        image = Image.fromarray(((levels + 128) // 257).astype(np.uint8))
-    elif image.mode == "F":
-        levels = np.nan_to_num(np.asarray(image))
-        levels = levels * 255 if levels.max() <= 1 else levels
-        image = Image.fromarray(levels.round().clip(0, 255).astype(np.uint8))
+def _to_rgb(
+    image: Image.Image, wide: bytes | None, value_range: ValueRange, notes: list[str]
+) -> Image.Image:
+    """`wide` is the file, if it has 16 bits a colour, of which Pillow has kept the high 8."""
+    if image.mode.startswith("I") or image.mode == "F":  # which convert() would clip
+        values = np.asarray(image)
+        top = 65535 if image.mode != "F" else 1 if np.nan_to_num(values).max() <= 1 else 255
+        image = Image.fromarray(to_8_bits(values, top, value_range, notes))
+    elif wide:
+        high = np.asarray(image)[:, :, :3]
+        if value_range:
+            values = with_low_bytes(high, open_image(wide))
+            image = Image.fromarray(to_8_bits(values, 65535, value_range, notes))
+        elif np.ptp(high) < FEW_LEVELS:
+            note_lost_contrast(with_low_bytes(high, open_image(wide)), high, 65535, notes)
     elif image.mode == "La":
         image = image.convert("LA")
     elif image.mode == "P" and "transparency" in image.info:
         image = image.convert("RGBA")  # straight to RGB, Pillow warns
-    if image.mode != "RGB":
-        image = image.convert("RGB")
-    return image if turn is None else image.transpose(turn)
+    return image if image.mode == "RGB" else image.convert("RGB")
 
 
 def _what_it_is(data: bytes) -> str:
@@ -120,6 +142,14 @@ def _what_it_is(data: bytes) -> str:
         return "it is a HEIC, AVIF or video file that this Pillow cannot read; convert it to JPEG"
     if data.startswith(b"\xff\xd8\xff"):
         return "it is a JPEG with a damaged header, or with more than 8 bits a channel"
+    if data.startswith((b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")):
+        return (
+            "it is a TIFF that Pillow cannot read, as are those with more than four bands or with "
+            "float colour; read it in a dataset of your own, with tifffile or rasterio, and give "
+            "one or three bands as an array"
+        )
+    if foreign := foreign_format(data):
+        return foreign
     return f"it is in no image format that Pillow reads (it starts with {data[:12]!r})"
 
 

@@ -13,6 +13,7 @@ from ..puzzle.philox import RandomStream, words
 from ..schedule import Job
 from ..sources import ShardSource, Source
 from ..sources.sample import Sample
+from ..sources.shards.source import MOST_THREADS
 from .bulk import NativeBulkReader, PythonBulkReader
 from .samples import Encoded
 from .window import HeldShards, ShardWindow
@@ -25,7 +26,7 @@ class ReadRequest:
     """A job, with what reading it needs from the loader's own process.
 
     Attributes:
-        shards: The compressed shards that hold its samples, perhaps still being inflated.
+        shards: The shards that hold its samples, perhaps still being downloaded or inflated.
         samples: In their place, for a worker process: the samples taken out of them, by row.
     """
 
@@ -38,13 +39,14 @@ class Fetcher:
     def __init__(self, source: Source, threads: int) -> None:
         self._source = source
         self._shards = cast(ShardSource, source)  # only for jobs that name shards
+        threads = max(threads, MOST_THREADS) if source.is_remote else threads  # they mostly wait
         self._window = ShardWindow(
             lambda shard: cast(ShardSource, source).load_shard(shard), threads
         )
 
     def request(self, job: Job, needless: Callable[[range], bool] | None = None) -> ReadRequest:
         """Call this in the jobs' order. A shard whose samples are `needless` is not inflated."""
-        if not job.shards:
+        if not (job.shards and self._source.windowed):
             return ReadRequest(job)
         bounds = self._shards.bounds
         wanted = [s for s in job.shards if not (needless and needless(range(*bounds[s : s + 2])))]
@@ -87,13 +89,25 @@ class Fetcher:
         )
 
     def fetch_in_bulk(
-        self, request: ReadRequest, rows: np.ndarray, bulk: NativeBulkReader | PythonBulkReader
+        self,
+        request: ReadRequest,
+        rows: np.ndarray,
+        bulk: NativeBulkReader | PythonBulkReader,
+        seed: int | None,
     ) -> Encoded:
         """Those of `rows` that are plain runs of bytes. Failures are left for `fetch` to name."""
         indices, files = request.job.indices[rows], Encoded(len(rows))
         if not request.shards:
-            extents = self._source.extents(indices)
-            return bulk.read(extents) if extents else files
+            if extents := self._source.extents(indices):
+                return bulk.read(extents)
+            room, needs_seeding = bulk.capacity, seed is not None and self._source.runs_user_code
+            for at, data in enumerate(() if needs_seeding else self._source.read_files(indices)):
+                if data:
+                    files.put(at, data)
+                    if (room := room - len(data)) < 0:
+                        break
+            bulk.check_headers(files)
+            return files
         homes = self._shards.shards_of(indices)
         for shard in np.unique(homes).tolist():
             if request.shards[shard].exception() is None:

@@ -14,10 +14,12 @@ from ..errors import FatalReadError, describe
 from ..puzzle.plan import Plan, Planner, Plans
 from ..schedule import Job
 from ..sources import Source
+from ..sources.depth import array_to_rgb
 from ..sources.sample import Sample
 from .bulk import NativeBulkReader, PythonBulkReader, native_library, smallest_within
 from .cache import MemoryCache
 from .decode import decoded
+from .draft import drafted, is_worth_drafting
 from .fetcher import Fetcher, ReadRequest
 from .resize import is_strip, resize_whole, stacked_crops
 from .samples import Encoded, Samples
@@ -74,17 +76,17 @@ class Reader:
             return samples
         report = samples.report
         report.random = self._cache is not None and self._source.is_random
-        files = retrying(self._fetcher.fetch_in_bulk, request, missing, self._bulk)
+        # Only on one thread can a dataset have the global generators to itself.
+        seed = None if self._budget else self._seed
+        files = retrying(self._fetcher.fetch_in_bulk, request, missing, self._bulk, seed)
         for_dali = self._choose_for_dali(files, request.job.indices[missing]) & (not pillow_only)
         if for_dali.any():
             rows = missing[for_dali]
             samples.addresses[rows] = files.addresses[for_dali]
             samples.jpeg_bytes[rows] = files.lengths[for_dali]
             samples.sizes[rows] = files.sizes[for_dali]
+            samples.orientations[rows] = files.headers[for_dali, 2]
             samples.memory.append(files.memory)
-
-        # Only on one thread can a dataset have the global generators to itself.
-        seed = None if self._budget else self._seed
 
         def load(at: int) -> None:
             row = int(missing[at])
@@ -96,7 +98,11 @@ class Reader:
             report.random |= drew
             index = int(request.job.indices[row])
             own = [plan[row :: len(request.job.indices)] for plan in plans.values()]
-            samples.put_pixels(row, *self._decode(index, sample, own, self._filling and not drew))
+            notes: list[str] = []
+            keep = self._filling and not drew
+            samples.put_pixels(row, *self._decode(index, sample, own, keep, notes))
+            if notes:
+                report.notes[row] = notes
 
         rest = np.flatnonzero(~for_dali).tolist()
         for at, error in retry_each(load, rest, self._pillow.map if self._budget else map).items():
@@ -136,6 +142,8 @@ class Reader:
         if self._budget is None or self._filling:
             return np.zeros(len(indices), bool)
         areas = files.sizes.prod(axis=1)
+        if self._source.options.draft:  # which DALI's decoders cannot do
+            areas[is_worth_drafting(files.sizes.T, self._resize)] = 0
         chosen = (
             (areas > 0) & smallest_within(areas, self._budget.pixels) & ~is_strip(files.sizes.T)
         )
@@ -144,12 +152,17 @@ class Reader:
         return chosen
 
     def _decode(
-        self, index: int, sample: Sample, plans: list[Plan], keep: bool
+        self, index: int, sample: Sample, plans: list[Plan], keep: bool, notes: list[str]
     ) -> tuple[np.ndarray, bool]:
         """The sample's pixels, and whether they are its crops already."""
+        options = self._source.options
         if isinstance(sample, np.ndarray) and not keep and self._stays_raw(sample.shape):
-            return sample, False
-        with decoded(sample) as image:
+            return array_to_rgb(sample, options.value_range, notes), False
+        if options.draft and (resized := drafted(sample, self._resize)) is not None:
+            if self._cache and keep:
+                self._cache.put(index, resized)
+            return resized, False
+        with decoded(sample, options.value_range, notes) as image:
             if self._cache and keep and not is_strip(image.size):
                 resized = resize_whole(image, self._resize)
                 self._cache.put(index, resized)

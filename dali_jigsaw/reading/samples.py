@@ -13,14 +13,24 @@ class Encoded:
 
     Attributes:
         addresses: 0 for a file that was not read.
-        sizes: (height, width) of the JPEGs that DALI may decode, and 0 for any other file.
+        headers: Of the JPEGs that DALI may decode, the upright height and width and the EXIF
+            orientation. 0 for any other file.
         memory: Whatever owns the addresses.
     """
 
     def __init__(self, count: int) -> None:
         self.addresses, self.lengths = np.zeros((2, count), np.int64)
-        self.sizes = np.zeros((count, 2), np.int64)
+        self.headers = np.zeros((count, 3), np.int64)
         self.memory: list[object] = []
+
+    @property
+    def sizes(self) -> np.ndarray:
+        return self.headers[:, :2]
+
+    def put(self, row: int, data: bytes) -> None:
+        self.memory.append(data)
+        self.addresses[row] = np.frombuffer(data, np.uint8).ctypes.data
+        self.lengths[row] = len(data)
 
     def view(self, row: int) -> np.ndarray:
         return _view(self.memory, self.addresses[row], (self.lengths[row],))
@@ -32,11 +42,13 @@ class ReadReport:
 
     Attributes:
         failures: Why a row could not be read. Its pixels are black.
+        notes: What a row lost on its way to 8-bit RGB.
         fatal: A fault that skipping must not pass over.
         random: Whether the source proved to be a random dataset.
     """
 
     failures: dict[int, str] = field(default_factory=dict)
+    notes: dict[int, list[str]] = field(default_factory=dict)
     fatal: str | None = None
     random: bool = False
 
@@ -46,7 +58,8 @@ class Samples:
 
     Attributes:
         jpeg_bytes: A JPEG's length, and 0 for pixels.
-        sizes: (height, width).
+        sizes: (height, width), once upright.
+        orientations: A JPEG's EXIF orientation. Pixels are upright already.
         is_cropped: Whether the pixels are the plans' crops, stacked, and not the whole image.
         memory: Whatever owns the addresses.
     """
@@ -54,6 +67,7 @@ class Samples:
     def __init__(self, count: int) -> None:
         self.addresses, self.jpeg_bytes = np.zeros((2, count), np.int64)
         self.sizes = np.zeros((count, 2), np.int64)
+        self.orientations = np.ones(count, np.int64)
         self.is_cropped = np.zeros(count, bool)
         self.report = ReadReport()
         self.memory: list[object] = []

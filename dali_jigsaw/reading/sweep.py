@@ -13,33 +13,49 @@ from ..errors import FatalReadError
 from ..sources.base import Source
 from ..sources.sample import Sample
 from .fetcher import Fetcher, ReadRequest
+from .notes import NoteWarner
 
 _Result = TypeVar("_Result")
 
 
 def sweep(
-    source: Source, indices: Sequence[int], visit: Callable[[Sample], _Result], threads: int
+    source: Source,
+    indices: Sequence[int],
+    visit: Callable[[Sample, list[str]], _Result],
+    threads: int,
 ) -> Generator[tuple[int, _Result | Exception], None, None]:
-    """Yield (index, what `visit` returned or what went wrong)."""
-    fetcher, pool = Fetcher(source, threads), ReadingPool(threads, "sweep")
-    pending: deque[tuple[int, Future[_Result | Exception]]] = deque()
+    """Yield (index, what `visit` returned or what went wrong).
 
-    def attempt(request: ReadRequest) -> _Result | Exception:
+    `visit` gets a sample and a list. Any notes that it leaves there become warnings.
+    """
+    fetcher, pool = Fetcher(source, threads), ReadingPool(threads, "sweep")
+    pending: deque[tuple[int, list[str], Future[_Result | Exception]]] = deque()
+    warner = NoteWarner()
+
+    def attempt(request: ReadRequest, notes: list[str]) -> _Result | Exception:
         try:
-            return retrying(lambda: visit(fetcher.fetch(request, 0)))
+            return retrying(lambda: visit(fetcher.fetch(request, 0), notes))
         except FatalReadError:
             raise
         except Exception as error:
             return error.with_traceback(None)
 
+    def oldest() -> tuple[int, _Result | Exception]:
+        index, notes, future = pending.popleft()
+        result = future.result()
+        if notes:
+            warner.warn(source.name(index), notes)
+        return index, result
+
     try:
         for index in indices:
-            pending.append((index, pool.submit(attempt, fetcher.request_in_order(index))))
+            notes: list[str] = []
+            request = fetcher.request_in_order(index)
+            pending.append((index, notes, pool.submit(attempt, request, notes)))
             if len(pending) > 4 * threads:
-                done, future = pending.popleft()
-                yield done, future.result()
-        for done, future in pending:
-            yield done, future.result()
+                yield oldest()
+        while pending:
+            yield oldest()
     finally:
         pool.shutdown(wait=False)
         fetcher.close()

@@ -37,7 +37,7 @@ def warn_if_scaled_up(short_sides: Sequence[int], resize: int) -> None:
         )
 
 
-def _short_side(sample: Sample) -> int:
+def _short_side(sample: Sample, notes: list[str]) -> int:
     if isinstance(sample, np.ndarray):
         return min(sample.shape[:2])
     return min((sample if isinstance(sample, Image.Image) else open_image(bytes(sample))).size)

@@ -1,4 +1,4 @@
-"""Keep in memory the compressed shards that the schedule needs now and next."""
+"""Keep in memory the shards that are read whole, for as long as the schedule needs them."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ HeldShards = dict[int, Future[LoadedShard]]
 
 
 class ShardWindow:
-    """Threads of the loader's own process inflate each shard once, whatever the worker count."""
+    """Threads of the loader's own process load each shard once, whatever the worker count."""
 
     def __init__(self, load: Callable[[int], LoadedShard], threads: int) -> None:
         self._load = load

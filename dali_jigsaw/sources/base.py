@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import functools
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from .labels import Targets
 from .names import Names
+from .options import SourceOptions
 from .sample import Sample
 
 
@@ -29,6 +32,8 @@ class Extents:
 
 class Source(ABC):
     """A data set, as `loader.dataset` shows it."""
+
+    options = SourceOptions()
 
     @abstractmethod
     def __len__(self) -> int: ...
@@ -57,15 +62,23 @@ class Source(ABC):
         """The class names; empty for unlabelled data."""
         return []
 
-    @property
-    def targets(self) -> list[int]:
+    @functools.cached_property
+    def targets(self) -> Targets:
         """Each sample's class, or -1 where it has none."""
-        return [-1] * len(self)
+        return Targets(self._read_targets())
+
+    @abstractmethod
+    def _read_targets(self) -> Iterable[int]: ...
 
     @property
-    def folder(self) -> str | None:
-        """The folder that the data was found by searching, in which nothing may be written."""
-        return None
+    def folders(self) -> Sequence[str]:
+        """The folders that the data was found by searching, in which nothing may be written."""
+        return ()
+
+    @property
+    def absent(self) -> Sequence[str]:
+        """Shards that were asked for by name and are known not to exist. They are damage too."""
+        return ()
 
     @property
     def damage(self) -> dict[str, str]:
@@ -88,6 +101,14 @@ class Source(ABC):
         return False
 
     @property
+    def is_remote(self) -> bool:
+        return False
+
+    @property
+    def runs_user_code(self) -> bool:
+        return False
+
+    @property
     def is_random(self) -> bool:
         """Whether an index may give other pixels next time. Asking may read a few samples."""
         return False
@@ -99,6 +120,11 @@ class Source(ABC):
     def extents(self, indices: np.ndarray) -> Extents | None:
         """For samples that are runs of bytes in files, where to read them in bulk."""
         return None
+
+    def read_files(self, indices: np.ndarray) -> Iterable[bytes | None]:
+        """For samples that are files but have no extents: their bytes, or None for `read` to see
+        to. It may end early."""
+        return ()
 
 
 def same_data(theirs: Any, ours: Mapping[str, Any]) -> bool:
@@ -113,18 +139,3 @@ def same_data(theirs: Any, ours: Mapping[str, Any]) -> bool:
 def spread(size: int, count: int) -> list[int]:
     """Up to `count` indices, evenly spread."""
     return np.linspace(0, size - 1, min(size, count)).astype(np.int64).tolist()
-
-
-def number_classes(labels: Sequence[str]) -> tuple[list[str], np.ndarray]:
-    """Class names, and the target for each of `labels`, where "" stands for no label.
-
-    Whole numbers keep their values; any other labels are numbered in sorted order.
-    """
-    named = sorted(set(labels) - {""})
-    digits = {label: label.removesuffix(".0") for label in named}
-    if all(d == "-1" or (d.isdecimal() and len(d) <= 6) for d in digits.values()):
-        numbers = {label: int(text) for label, text in digits.items()}
-        named = [str(number) for number in range(max(numbers.values(), default=-1) + 1)]
-    else:
-        numbers = {label: number for number, label in enumerate(named)}
-    return named, np.array([numbers.get(label, -1) for label in labels], np.int32)

@@ -1,4 +1,4 @@
-"""torchvision's ImageFolder, read by path, and any other map-style dataset, called as it is."""
+"""Any map-style dataset, called as it is."""
 
 from __future__ import annotations
 
@@ -6,9 +6,8 @@ import functools
 import numbers
 import os
 import threading
-import warnings
 import zlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar
 
 import numpy as np
@@ -21,42 +20,20 @@ from .._system.retries import retrying
 from ..errors import FatalReadError
 from .arrays import to_pixels
 from .base import Source, spread
-from .files import FileSource, read_extent
-from .formats import readable_extensions
+from .columns import IMAGE_NAMES, image_column, label_column
+from .depth import array_to_rgb
+from .files import read_extent
+from .formats import EXTENSIONS
 from .generators import call_seeded
 from .isolation import call_in_a_fork
-from .names import Names
+from .labels import label_text, number_classes
+from .lists.finder import PathFinder
+from .options import SourceOptions
 from .sample import Sample
-
-_IMAGE_KEYS = ("image", "img", "jpg", "jpeg", "png", "pixel_values")
 
 _NO_TARGET = object()
 
 _Value = TypeVar("_Value")
-
-
-def open_dataset(dataset: Any) -> Source:
-    inner, indices = _unwrap(dataset)
-    if not _is_image_folder(inner):
-        return DatasetSource(dataset)
-    if inner.transform is not None:
-        warnings.warn(
-            "The ImageFolder's transform is ignored: its files are read by path, and the Puzzle "
-            "does the resizing and augmentation. Drop the transform to silence this.",
-            stacklevel=4,
-        )
-    samples = inner.samples if indices is None else [inner.samples[i] for i in indices]
-    paths = Names.pack((os.fspath(path) for path, _ in samples), os.getcwd())
-    return FileSource(paths, inner.classes, np.array([target for _, target in samples], np.int32))
-
-
-def warn_of_a_target_transform(dataset: Any) -> None:
-    if getattr(_unwrap(dataset)[0], "target_transform", None) is not None:
-        warnings.warn(
-            'The output "targets" is taken from the dataset\'s list of targets, where it has one, '
-            "and so without its target_transform. Apply that to the batch instead.",
-            stacklevel=3,
-        )
 
 
 class DatasetSource(Source):
@@ -73,50 +50,75 @@ class DatasetSource(Source):
         return f"{type(self._dataset).__name__}[{range(self._size)[index]}]"
 
     def read(self, index: int) -> Sample:
-        with stalls.pausing(), self._lock, stalls.watching(self.name(index)):
-            return _image_of(self._dataset[index])
+        return self._call(index)
 
     def read_seeded(self, index: int, seed: Callable[[], np.ndarray]) -> tuple[Sample, bool]:
         with self._lock:
             return call_seeded(lambda: self.read(index), seed())
 
+    def read_files(self, indices: np.ndarray) -> Iterable[bytes | None]:
+        for index in indices.tolist() if self._probes and self._probes[1] else ():
+            try:
+                sample = self.read(index)
+            except Exception:  # `read` meets it again, where it is retried and reported
+                sample = b""
+            yield sample if isinstance(sample, bytes) else None
+
+    @property
+    def runs_user_code(self) -> bool:
+        return True
+
     @property
     def is_random(self) -> bool:
-        return self._checksums is None
+        return self._probes is None
 
     def resume_fingerprint(self) -> dict[str, Any]:
-        return {"names": "dataset", "probes": self._checksums or []}
+        return {"names": "dataset", "probes": self._probes[0] if self._probes else []}
 
     def cache_key(self) -> None:
         return None
 
     @property
     def classes(self) -> list[str]:
-        named = getattr(_unwrap(self._dataset)[0], "classes", None)
-        return list(map(str, range(max(self.targets) + 1) if named is None else named))
+        named = (
+            None if self.options.label_key else getattr(unwrap(self._dataset)[0], "classes", None)
+        )
+        return list(map(str, self._labels[0] if named is None else named))
+
+    def _read_targets(self) -> list[int]:
+        return self._labels[1]
 
     @functools.cached_property
-    def targets(self) -> list[int]:
-        inner, indices = _unwrap(self._dataset)
-        listed = getattr(inner, "targets", getattr(inner, "labels", None))
+    def _labels(self) -> tuple[list[str], list[int]]:
+        (inner, indices), key = unwrap(self._dataset), self.options.label_key
+        listed = None if key else getattr(inner, "targets", getattr(inner, "labels", None))
         if listed is not None and len(listed) == len(inner):
-            return [_whole(listed[i]) for i in (range(self._size) if indices is None else indices)]
+            labels = [listed[i] for i in (range(self._size) if indices is None else indices)]
+        else:
+            labels = self._look(lambda: call_seeded(self._labels_of_the_items, np.zeros(6))[0])
+        if key:
+            classes, targets = number_classes(list(map(label_text, labels)), "the dataset")
+            return classes, targets.tolist()
+        whole = list(map(_whole, labels))
+        return list(map(str, range(max(whole) + 1))), whole
 
-        def from_the_items() -> list[int]:
-            targets = [-1] * self._size
-            for index in range(self._size):
-                try:
-                    target = _target_of(retrying(self._dataset.__getitem__, index))
-                except FatalReadError:
-                    raise
-                except Exception:  # it is reported when an epoch reaches it
-                    continue
-                if target is _NO_TARGET:  # nor will the other items have one
-                    break
-                targets[index] = _whole(target)
-            return targets
+    def _labels_of_the_items(self) -> list[Any]:
+        labels: list[Any] = [-1] * self._size
+        for index in range(self._size):
+            try:
+                item = retrying(self._dataset.__getitem__, index)
+            except FatalReadError:
+                raise
+            except Exception:  # it is reported when an epoch reaches it
+                continue
+            if (label := _label_of(item, self.options.label_key)) is _NO_TARGET:
+                break  # nor will the other items have one
+            labels[index] = label if isinstance(label, str | float) else _whole(label)
+        return labels
 
-        return self._look(lambda: call_seeded(from_the_items, np.zeros(6))[0])
+    def _call(self, index: int) -> Sample:
+        with stalls.pausing(), self._lock, stalls.watching(self.name(index)):
+            return image_of(self._dataset[index], self.options)
 
     def _look(self, look: Callable[[], _Value]) -> _Value:
         """A dataset may open its file at first use. Workers forked after that would share the
@@ -132,27 +134,37 @@ class DatasetSource(Source):
         return self._locks.setdefault(os.getpid(), threading.RLock())
 
     @functools.cached_property
-    def _checksums(self) -> list[int] | None:
-        """Of a few samples; None if one draws from a global generator, or changes by itself."""
-        indices = spread(self._size, 8)
-        first, second = self._look(lambda: [list(map(self._checksum, indices)) for _ in range(2)])
-        repeatable = first == second and not any(drew for _, drew in first)
-        return [checksum for checksum, _ in first] if repeatable else None
+    def _probes(self) -> tuple[list[int], bool] | None:
+        """A few samples' checksums, and whether they are files that are still encoded.
 
-    def _checksum(self, index: int) -> tuple[int, bool]:
+        None if one draws from a global generator, or changes by itself.
+        """
+        indices = spread(self._size, 8)
+        first, second = self._look(lambda: [list(map(self._probe, indices)) for _ in range(2)])
+        checksums, drew, encoded = zip(*first, strict=True)
+        return (list(checksums), any(encoded)) if first == second and not any(drew) else None
+
+    def _probe(self, index: int) -> tuple[int, bool, bool]:
+        def seeded() -> tuple[Sample, bool]:
+            with self._lock:
+                return call_seeded(lambda: self._call(index), np.zeros(6))
+
         try:
-            sample, drew = retrying(self.read_seeded, index, lambda: np.zeros(6))
-            return zlib.crc32(sample if isinstance(sample, bytes) else sample.tobytes()), drew
+            sample, drew = retrying(seeded)
+            if isinstance(sample, np.ndarray):
+                sample = array_to_rgb(sample, self.options.value_range, [])
+            content = sample if isinstance(sample, bytes) else sample.tobytes()
+            return zlib.crc32(content), drew, isinstance(sample, bytes)
         except FatalReadError:
             raise
         except Exception:  # it is reported when an epoch reaches it
-            return 0, False
+            return 0, False, False
 
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "_locks": {}}
 
 
-def _unwrap(dataset: Any) -> tuple[Any, list[int] | None]:
+def unwrap(dataset: Any) -> tuple[Any, list[int] | None]:
     """The dataset under any number of Subsets, and which of its samples they keep."""
     indices = None
     while isinstance(dataset, Subset) and type(dataset).__getitem__ is Subset.__getitem__:
@@ -161,21 +173,17 @@ def _unwrap(dataset: Any) -> tuple[Any, list[int] | None]:
     return dataset, indices
 
 
-def _is_image_folder(dataset: Any) -> bool:
-    # By name, since importing torchvision takes seconds.
-    ancestors = {(kind.__module__, kind.__name__) for kind in type(dataset).__mro__}
-    if ("torchvision.datasets.folder", "ImageFolder") in ancestors:
-        return True
-    return ("torchvision.datasets.folder", "DatasetFolder") in ancestors and all(
-        os.fspath(path).lower().endswith(readable_extensions()) for path, _ in dataset.samples
-    )
-
-
-def _image_of(item: Any) -> Sample:
+def image_of(item: Any, options: SourceOptions) -> Sample:
     if isinstance(item, tuple | list) and item:
         item = item[0]
-    elif isinstance(item, Mapping):
-        item = next((item[key] for key in _IMAGE_KEYS if key in item), item)
+    if isinstance(item, Mapping) and (options.image_key or not _is_file_cell(item)):
+        item = item[_image_key(item, options.image_key)]
+    return image_in_cell(item, options)
+
+
+def image_in_cell(item: Any, options: SourceOptions) -> Sample:
+    if _is_file_cell(item):
+        item = item["bytes"] or item.get("path")
     if isinstance(item, np.ndarray | torch.Tensor):
         return to_pixels(item)
     if isinstance(item, Image.Image):
@@ -184,14 +192,38 @@ def _image_of(item: Any) -> Sample:
     if isinstance(item, bytes | bytearray | memoryview):
         return bytes(item)
     if isinstance(item, str | os.PathLike):
-        return read_extent(os.fspath(item), 0, -1)
+        path = os.fspath(item)
+        return read_extent(
+            PathFinder(options.root, True).full(path) if options.root else path, 0, -1
+        )
     raise ValueError(
         f"the dataset gave a {type(item).__name__}, where a PIL image, an array or a tensor is "
         "needed, bare or as (image, target)"
     )
 
 
-def _target_of(item: Any) -> Any:
+def _is_file_cell(item: Any) -> bool:
+    """{"bytes": ..., "path": ...}, as the datasets library stores an image."""
+    return isinstance(item, Mapping) and "bytes" in item and not item.keys() & IMAGE_NAMES
+
+
+def _image_key(row: Mapping[str, Any], key: str | None) -> str:
+    if key is None and (usual := [name for name in IMAGE_NAMES if name in row]):
+        return usual[0]
+
+    def is_image(cell: Any) -> bool:
+        if isinstance(cell, str | os.PathLike):
+            return os.fspath(cell).lower().endswith(EXTENSIONS)
+        is_array = isinstance(cell, np.ndarray | torch.Tensor) and cell.ndim >= 2
+        return is_array or isinstance(cell, bytes | Image.Image) or _is_file_cell(cell)
+
+    likely = [name for name, cell in row.items() if key or is_image(cell)]
+    return image_column("the dataset's dict", list(row), likely, key)
+
+
+def _label_of(item: Any, key: str | None) -> Any:
+    if isinstance(item, Mapping) and key:
+        return item[label_column("the dataset's dict", list(item), list(item), key)]
     if isinstance(item, Mapping):
         return item.get("label", item.get("target", _NO_TARGET))
     return item[1] if isinstance(item, tuple | list) and len(item) > 1 else _NO_TARGET

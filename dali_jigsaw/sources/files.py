@@ -29,49 +29,48 @@ class FileSource(Source):
         classes: Sequence[str] = (),
         targets: np.ndarray | None = None,
         *,
-        folder: str | None = None,
+        folders: Sequence[str] = (),
         unsupported: Sequence[str] = (),
         damage: dict[str, str] | None = None,
     ) -> None:
-        self._paths = paths
+        self.paths = paths
         self._classes = list(classes)
         self._targets = targets
-        self._folder = folder
+        self._folders = folders
         self._unsupported = unsupported
         self._damage = damage or {}
 
     def __len__(self) -> int:
-        return len(self._paths)
+        return len(self.paths)
 
     def name(self, index: int) -> str:
-        return self._paths[index]
+        return self.paths[index]
 
     def read(self, index: int) -> bytes:
-        return read_extent(self._paths[index], 0, -1)
+        return read_extent(self.paths[index], 0, -1)
 
-    def extents(self, indices: np.ndarray) -> Extents:
-        return Extents(self._paths, indices, np.zeros_like(indices), np.full_like(indices, -1))
+    def extents(self, indices: np.ndarray) -> Extents | None:
+        return Extents(self.paths, indices, np.zeros_like(indices), np.full_like(indices, -1))
 
     def resume_fingerprint(self) -> dict[str, Any]:
-        checksums = [checksum(self._paths[index]) for index in spread(len(self), 8)]
-        return {"names": self._paths.digest(), "probes": checksums}
+        checksums = [checksum(self.paths[index]) for index in spread(len(self), 8)]
+        return {"names": self.paths.digest(), "probes": checksums}
 
     def cache_key(self) -> str:
-        paths = [self._paths[index] for index in spread(len(self), 256)]
+        paths = [self.paths[index] for index in spread(len(self), 256)]
         stamps = [_unless_unreadable(functools.partial(stamp_of, p), p, None) for p in paths]
-        return repr((self._paths.digest(), list(map(os.path.realpath, paths)), stamps))
+        return repr((self.paths.digest(), list(map(os.path.realpath, paths)), stamps))
 
     @property
     def classes(self) -> list[str]:
         return self._classes
 
-    @functools.cached_property
-    def targets(self) -> list[int]:
-        return super().targets if self._targets is None else self._targets.tolist()
+    def _read_targets(self) -> list[int]:
+        return [-1] * len(self) if self._targets is None else self._targets.tolist()
 
     @property
-    def folder(self) -> str | None:
-        return self._folder
+    def folders(self) -> Sequence[str]:
+        return self._folders
 
     @property
     def damage(self) -> dict[str, str]:
@@ -86,11 +85,15 @@ def checksum(path: str) -> int:
     """Of a file's size and a piece from its middle; 0 if it cannot be read."""
 
     def read() -> int:
-        size = os.path.getsize(path)
-        length = min(size, 2**16)
-        return zlib.crc32(read_extent(path, (size - length) // 2, length), size & 0xFFFFFFFF)
+        return middle_checksum(os.path.getsize(path), functools.partial(read_extent, path))
 
     return _unless_unreadable(read, path, 0)
+
+
+def middle_checksum(size: int, read: Callable[[int, int], Any]) -> int:
+    """`read` takes an offset and a length."""
+    length = min(size, 2**16)
+    return zlib.crc32(read((size - length) // 2, length), size & 0xFFFFFFFF)
 
 
 def stamp_of(file: str | int) -> tuple[int, ...]:

@@ -12,9 +12,8 @@ import numpy as np
 from .._system.retries import is_folder, retrying
 from ..errors import FatalReadError, describe
 from .files import FileSource
-from .formats import RARE_EXTENSIONS, is_hidden, readable_extensions
+from .formats import RARE_EXTENSIONS, SHARD_EXTENSIONS, is_hidden, readable_extensions
 from .names import Names
-from .shards.index import SHARD_EXTENSIONS
 
 
 @dataclass
@@ -26,6 +25,7 @@ class Listing:
     image_count: int = 0
     shards: list[str] = field(default_factory=list)
     unsupported: list[str] = field(default_factory=list)
+    others: dict[str, str] = field(default_factory=dict)  # one file for each other extension
     damage: dict[str, str] = field(default_factory=dict)
 
 
@@ -70,6 +70,8 @@ def search(root: str) -> Listing:
                 warnings.warn(
                     f"{entry.path} is a link to nothing; is a disk not mounted?", stacklevel=1
                 )
+            elif len(listing.others) < 20:
+                listing.others.setdefault(os.path.splitext(lower)[1], entry.path)
         if images:
             listing.images[relative.rstrip("/")] = "\0".join(images) + "\0"
             listing.image_count += len(images)
@@ -84,26 +86,30 @@ def list_entries(folder: str) -> list[tuple[os.DirEntry[str], bool]]:
     return [(e, is_folder(e.path) if e.is_symlink() else e.is_dir()) for e in entries]
 
 
-def image_folder(listing: Listing) -> FileSource:
-    """The images in ImageFolder's order, with its classes: the subfolders at the top."""
-    if listing.unsupported:
-        warn_unsupported(listing.root, listing.unsupported)
-    folders = sorted(listing.images, key=lambda folder: (folder.partition("/")[0], folder))
-    classes = sorted({folder.partition("/")[0] for folder in folders} - {""})
+def image_folders(listings: list[Listing]) -> FileSource:
+    """The images in ImageFolder's order, with its classes: the subfolders at the top.
+
+    Several roots come one after another, and share the classes that have the same name.
+    """
+    tops, counts, packed = [], [], []
+    for listing in listings:
+        if listing.unsupported:
+            warn_unsupported(listing.root, listing.unsupported)
+        prefix = os.path.join(listing.root, "") if len(listings) > 1 else ""
+        for folder in sorted(listing.images, key=lambda name: (name.partition("/")[0], name)):
+            paths = listing.images[folder]
+            tops.append(folder.partition("/")[0])
+            counts.append(paths.count("\0"))
+            packed.append(os.fsencode(prefix + paths.replace("\0", "\0" + prefix, counts[-1] - 1)))
+    classes = sorted(set(tops) - {""})
     numbers = {name: number for number, name in enumerate(classes)}
-    targets = np.repeat(
-        np.array([numbers.get(folder.partition("/")[0], -1) for folder in folders], np.int32),
-        [listing.images[folder].count("\0") for folder in folders],
-    )
-    packed = b"".join(os.fsencode(listing.images[folder]) for folder in folders)
-    paths = Names(np.frombuffer(packed, np.uint8), listing.root)
     return FileSource(
-        paths,
+        Names(np.frombuffer(b"".join(packed), np.uint8), listings[0].root),
         classes,
-        targets,
-        folder=listing.root,
-        unsupported=listing.unsupported,
-        damage=listing.damage,
+        np.repeat(np.array([numbers.get(top, -1) for top in tops], np.int32), counts),
+        folders=[listing.root for listing in listings],
+        unsupported=[path for listing in listings for path in listing.unsupported],
+        damage={path: cause for listing in listings for path, cause in listing.damage.items()},
     )
 
 

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import hashlib
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 import numpy as np
+
+from .._system.urls import join
 
 
 class Names:
@@ -41,7 +43,10 @@ class Names:
     def __getitem__(self, index: int) -> str:
         index = range(len(self))[index]
         name = os.fsdecode(self.packed[self.starts[index] : self.starts[index + 1] - 1].tobytes())
-        return os.path.join(self.root, name)
+        return join(self.root, name)
+
+    def __iter__(self) -> Iterator[str]:
+        return map(self.__getitem__, range(len(self)))
 
     def digest(self) -> str:
         """Of the names without the folders that they all share, so that data can be moved."""

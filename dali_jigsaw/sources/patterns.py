@@ -1,20 +1,69 @@
-"""Expand a glob pattern. Python's own passes over a folder that it fails to list, in silence."""
+"""Expand WebDataset's braces, and globs."""
 
 from __future__ import annotations
 
 import fnmatch
 import glob
+import itertools
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from braceexpand import braceexpand
+
 from .._system.retries import exists, retrying
+from .._system.urls import shown, split_query
 from ..errors import UnreadableError, describe
 from .folder import list_entries
+from .formats import is_hidden
+
+_MOST_NAMES = 2 * 10**6
+
+
+def expand_braces(pattern: str) -> list[str]:
+    try:
+        names = list(itertools.islice(braceexpand(pattern, escape=False), _MOST_NAMES + 1))
+    except ValueError:  # the braces are unbalanced, and so just part of a name
+        return [pattern]
+    if len(names) > _MOST_NAMES:
+        raise ValueError(f"{shown(pattern)} names over {_MOST_NAMES:,} files; check its ranges.")
+    return names
+
+
+def is_pattern(path: str) -> bool:
+    return "*" in path or "{" in path or "?" in path or "[" in path or "::" in path
+
+
+def is_glob(path: str) -> bool:
+    return glob.has_magic(split_query(path)[0].split("/", 3)[-1] if "://" in path else path)
+
+
+def fixed_folder(pattern: str) -> str:
+    """The folder before the first wildcard."""
+    parts = pattern.split("/")
+    fixed = (at for at in range(len(parts)) if is_glob("/".join(parts[: at + 1])))
+    return "/".join(parts[: next(fixed, len(parts) - 1)]) + "/"
+
+
+def without_clutter(paths: list[str], folder: str) -> list[str]:
+    """What is hidden below `folder` is left out. The folder itself was named, and may be hidden."""
+    depth = shown(folder).rstrip("/").count("/") + 1
+    return [path for path in paths if not any(map(is_hidden, shown(path).split("/")[depth:][-2:]))]
+
+
+def matching(pattern: str, paths: list[str]) -> list[str]:
+    from fsspec.utils import glob_translate
+
+    wanted = re.compile(glob_translate(split_query(shown(pattern))[0]))
+    return [path for path in paths if wanted.match(shown(path))]
 
 
 def expand_glob(pattern: str) -> list[str]:
-    """The sorted matches of an absolute pattern, in which ** is any depth of folders."""
+    """The sorted matches of an absolute pattern, in which ** is any depth of folders.
+
+    Python's own glob passes over a folder that it fails to list, in silence.
+    """
     root, *parts = Path(pattern).parts
     return sorted(_matches(root, parts))
 

@@ -2,36 +2,79 @@
 
 from __future__ import annotations
 
+import copy
+import dataclasses
 import os
-import re
 import warnings
-from pathlib import Path
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
 from torch.utils.data import IterableDataset
 
-from .._system.retries import exists, is_file, is_folder
-from ..errors import whole_number
+from .._system.remote import Remote, require_support
+from .._system.retries import exists, is_folder
+from .._system.storage import PathLike
+from .._system.urls import has_extension, is_url
 from .base import Source
-from .datasets import open_dataset
 from .files import FileSource
-from .folder import image_folder, search
-from .formats import EXTENSIONS, RARE_EXTENSIONS, is_hidden, readable_extensions
-from .lists.source import read_list_file
-from .names import Names
-from .patterns import expand_glob
-from .shards.index import SHARD_EXTENSIONS
+from .formats import SHARD_EXTENSIONS, readable_extensions
+from .known_datasets import open_dataset
+from .lists.finder import PathFinder
+from .lists.source import LIST_EXTENSIONS, read_list_file, read_start_checked
+from .options import DEFAULT_SHARD_BYTES, SourceOptions
+from .paths import naming, open_paths
+from .patterns import is_pattern
 from .shards.source import ShardSource
 
-DEFAULT_SHARD_BYTES = 2**31
+
+class UnusedOption(UserWarning):
+    pass
 
 
-def open_source(source: Any, max_shard_bytes: int = DEFAULT_SHARD_BYTES) -> Source:
-    whole_number("max_shard_bytes", max_shard_bytes, 1)
+def open_source(
+    source: Any,
+    *,
+    root: PathLike | None = None,
+    image_key: str | None = None,
+    label_key: str | None = None,
+    value_range: Sequence[float] | str | None = None,
+    draft: bool = False,
+    storage_options: Mapping[str, Any] | None = None,
+    max_shard_bytes: int = DEFAULT_SHARD_BYTES,
+) -> Source:
+    """Say how to read data. The result is a `source` for a JigsawLoader.
+
+    Args:
+        source: A folder, pattern, list file, shard or URL, a list of paths, or a dataset.
+        root: The folder that a list's paths are under, also those with a leading slash.
+        image_key, label_key: The column, dict key or tar member extension to use.
+        value_range: For 16-bit, 32-bit and float images: (low, high) maps linearly to 0–255,
+            clipped, and "image" uses each image's own least and greatest value.
+        draft: Decode a large JPEG at 1/2, 1/4 or 1/8 size, keeping its short side at the puzzle's
+            `resize` or more. Labels stay, and pixels change a little, alike on both backends.
+        storage_options: Passed to fsspec, for a URL. They are never saved or shown.
+        max_shard_bytes: A shard that takes more memory than this is refused.
+    """
+    options = SourceOptions(**{name: value for name, value in locals().items() if name != "source"})
     if isinstance(source, Source):
-        return source
+        return _reopened(source, options)
+    opened = _open(source, options)
+    opened.options = options
+    return opened
+
+
+def open_held_out(source: Any, own_root: PathLike | None, **arguments: Any) -> Source:
+    """With the training data's options, of which some may not apply to it."""
+    with warnings.catch_warnings():
+        if own_root is None:
+            warnings.simplefilter("ignore", UnusedOption)
+        return open_source(source, **{**arguments, "root": own_root or arguments.get("root")})
+
+
+def _open(source: Any, options: SourceOptions) -> Source:
     if isinstance(source, str | os.PathLike):
-        return _open_path(os.fspath(source), max_shard_bytes)
+        return _open_path(os.fspath(source), options)
     if isinstance(source, IterableDataset) or not (
         hasattr(source, "__len__") and hasattr(source, "__getitem__")
     ):
@@ -41,85 +84,87 @@ def open_source(source: Any, max_shard_bytes: int = DEFAULT_SHARD_BYTES) -> Sour
         )
     if len(source) == 0:
         raise ValueError(f"The {type(source).__name__} given as the source is empty.")
-    if isinstance(source, list | tuple) and all(isinstance(p, str | os.PathLike) for p in source):
-        return _open_paths([os.path.expanduser(path) for path in source], max_shard_bytes)
-    return open_dataset(source)
+    if (paths := _as_paths(source)) is None:
+        opened = open_dataset(source, options)
+        if isinstance(opened, FileSource):
+            _warn_unused(options, "an ImageFolder", "root", "image_key", "label_key")
+        return opened
+    finder = PathFinder(options.root or os.getcwd(), options.root is not None)
+    paths = [os.path.expanduser(path) for path in paths]
+    opened = open_paths(list(map(finder.full, paths)) if options.root else paths, options)
+    if isinstance(opened, FileSource):
+        if not opened.folders:
+            finder.require_some("the list", opened.paths, options)
+        _warn_unused(options, "a list of images", "image_key", "label_key")
+    return opened
 
 
-def _open_path(given: str, limit: int) -> Source:
+def _as_paths(source: Any) -> list[str] | None:
+    """A list, a NumPy array or a pandas Series of paths, as a list of strings."""
+    is_column = getattr(source, "ndim", 0) == 1 and hasattr(source, "tolist")
+    if isinstance(source, np.ndarray) and is_column and source.dtype.kind == "S":
+        return list(map(os.fsdecode, source.tolist()))
+    items = source.tolist() if is_column else source
+    if not isinstance(items, list | tuple) or not isinstance(items[0], str | os.PathLike):
+        return None
+    strays = [at for at, item in enumerate(items) if not isinstance(item, str | os.PathLike)]
+    if strays and is_column:
+        raise ValueError(
+            f"Item {strays[0]} of the {type(source).__name__} of paths is {items[strays[0]]!r}, "
+            "which is no path; drop such items first."
+        )
+    return None if strays else list(map(os.fspath, items))
+
+
+def _open_path(given: str, options: SourceOptions) -> Source:
     if not given:
         raise FileNotFoundError("The path is empty, so it names no folder or file; give one.")
-    path = os.path.abspath(os.path.expanduser(given))
-    if is_folder(path):
-        return _open_folder(path, limit)
-    if not exists(path):
-        if not (matches := _expand(path)):
-            raise FileNotFoundError(
-                f"There is no folder or file {given}, and it matches no image or shard as a "
-                "pattern; check the path."
-            )
-        return _open_paths(matches, limit)
-    if path.lower().endswith(SHARD_EXTENSIONS + readable_extensions()):
-        return _open_paths([path], limit)
-    listed = read_list_file(Path(path))
-    if listed.name(0).lower().endswith(SHARD_EXTENSIONS):
-        return _open_paths([listed.name(index) for index in range(len(listed))], limit)
+    path = given if is_url(given) else os.path.abspath(os.path.expanduser(given))
+    if is_url(path) and has_extension(path, LIST_EXTENSIONS):
+        require_support(path)
+        with naming(path):
+            data = Remote(options.storage_options).read(path)
+    elif _is_local_list(path):
+        data = read_start_checked(path)
+    else:
+        if not is_url(path) and not exists(path) and not is_pattern(given):
+            raise FileNotFoundError(f"There is no folder or file {given}; check the path.")
+        opened = open_paths([given if is_pattern(given) else path], options)
+        if isinstance(opened, FileSource):
+            _warn_unused(options, "a folder or pattern", "root", "image_key", "label_key")
+        elif type(opened) is ShardSource:
+            _warn_unused(options, "shards", "root")
+        return opened
+    listed = read_list_file(path, data, options)
+    if has_extension(listed.paths[0], SHARD_EXTENSIONS):
+        return open_paths(list(listed.paths), options)
     return listed
 
 
-def _open_folder(path: str, limit: int) -> Source:
-    listing = search(path)
-    if not listing.image_count and not listing.shards:
-        unread = len(listing.unsupported)
-        raise ValueError(
-            f"There are no images or shards in {path}; looked in all its subfolders for "
-            f"{' '.join(EXTENSIONS + SHARD_EXTENSIONS)}."
-            + (
-                f" Pillow cannot read {unread} file(s), such as {min(listing.unsupported)}; "
-                "convert them to JPEG."
-                if unread
-                else ""
-            )
-        )
-    use_images = listing.image_count >= len(listing.shards)
-    if listing.image_count and listing.shards:
-        warnings.warn(
-            f"{path} holds {listing.image_count} image(s) and {len(listing.shards)} shard(s), and "
-            f"only the {'images' if use_images else 'shards'} are used; give a pattern such as "
-            "'*.tar' or a list to choose.",
-            stacklevel=5,
-        )
-    return (
-        image_folder(listing)
-        if use_images
-        else ShardSource(listing.shards, limit, path, listing.damage)
-    )
+def _is_local_list(path: str) -> bool:
+    is_data = has_extension(path, SHARD_EXTENSIONS + readable_extensions())
+    return not is_url(path) and not is_data and exists(path) and not is_folder(path)
 
 
-def _open_paths(paths: list[str], limit: int) -> Source:
-    shards = [os.path.abspath(path) for path in paths if path.lower().endswith(SHARD_EXTENSIONS)]
-    if not shards:
-        if os.path.isdir(paths[0]):
-            raise ValueError(f"{paths[0]} is a folder, but a list must name images or shards.")
-        return FileSource(Names.pack(paths, os.getcwd()))
-    if len(shards) < len(paths):
-        raise ValueError(f"The paths mix images with shards such as {shards[0]}; give one kind.")
-    for shard in shards:
-        if not is_file(shard):
-            raise FileNotFoundError(f"There is no shard {shard}; check the path.")
-    return ShardSource(shards, limit)
+def _reopened(source: Source, options: SourceOptions) -> Source:
+    """An open source, with any options that are given laid over its own."""
+    changes = {
+        field.name: value
+        for field in dataclasses.fields(options)
+        if (value := getattr(options, field.name))
+        not in (field.default, getattr(source.options, field.name))
+    }
+    if fixed := changes.keys() - {"value_range", "draft", "max_shard_bytes"}:
+        raise ValueError(f"This source is open already; pass {min(fixed)} where it was opened.")
+    if not changes:
+        return source
+    merged = dataclasses.replace(source.options, **changes)
+    changed = source.uncounted_copy() if isinstance(source, ShardSource) else copy.copy(source)
+    changed.options = merged
+    return changed
 
 
-def _expand(pattern: str) -> list[str]:
-    """The matches of a glob, or WebDataset's numbered range, as in shard-{000..127}.tar."""
-    if numbered := re.search(r"\{(\d{1,7})\.\.(\d{1,7})\}", pattern):
-        first, last = numbered.groups()
-        before, after = pattern[: numbered.start()], pattern[numbered.end() :]
-        return [f"{before}{n:0{len(first)}}{after}" for n in range(int(first), int(last) + 1)]
-    # Rare formats too: those that Pillow lacks are then reported as bad samples.
-    wanted = SHARD_EXTENSIONS + EXTENSIONS + RARE_EXTENSIONS
-    return [
-        path
-        for path in expand_glob(pattern)
-        if path.lower().endswith(wanted) and not any(map(is_hidden, Path(path).parts[-2:]))
-    ]
+def _warn_unused(options: SourceOptions, kind: str, *names: str) -> None:
+    for name in names:
+        if getattr(options, name) is not None:
+            warnings.warn(f"{name} does not apply to {kind}, and is ignored.", UnusedOption, 4)

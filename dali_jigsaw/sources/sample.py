@@ -7,7 +7,7 @@ from PIL import Image
 
 MAX_PIXELS = 250_000_000
 
-# A sample is an encoded file, or pixels: uint8 [H, W, 3] or a Pillow image.
+# A sample is an encoded file, or pixels: an array [H, W, 1 to 4] or a Pillow image.
 Sample = bytes | memoryview | np.ndarray | Image.Image
 
 

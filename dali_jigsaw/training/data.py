@@ -15,6 +15,8 @@ from ..loader import JigsawLoader
 from ..loader.options import from_flags
 from ..permutations import Permutations
 from ..sources import DEFAULT_SHARD_BYTES, open_source
+from ..sources.options import SOURCE_FLAGS
+from ..sources.resolve import open_held_out
 from ..sources.synthetic import write_scenes
 from .distributed import DistContext
 from .settings import Settings
@@ -35,18 +37,19 @@ def open_loaders(
         "device": dist.device,
         "dtype": dtype,
     }
-    limit = common.get("max_shard_bytes", DEFAULT_SHARD_BYTES)
+    how = {name: getattr(settings.reading, name) for name in SOURCE_FLAGS}
+    how["max_shard_bytes"] = common.get("max_shard_bytes", DEFAULT_SHARD_BYTES)
     with contextlib.ExitStack() as stack:
         data: Any = settings.data
         held_out: Any = settings.val
         if data is None:
             scenes = stack.enter_context(temporary_folder(_write_scenes))
             data, held_out = scenes / "train", held_out or scenes / "val"
-        source = open_source(data, limit)
+        source = open_source(data, **how)
         loader = stack.enter_context(JigsawLoader(source, batch_size=settings.batch_size, **common))
         val = None
         if held_out is not None:
-            source = open_source(held_out, limit)
+            source = open_held_out(held_out, settings.val_root, **how)
             shuffled = dataclasses.replace(settings.puzzle, unshuffled=0)  # chance is then 1 in N
             val = JigsawLoader(
                 source,

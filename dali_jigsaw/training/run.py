@@ -15,7 +15,9 @@ import torch
 
 from .._system.progress import Progress
 from .._system.storage import refuse_inside
+from .._system.urls import shown
 from ..loader import JigsawLoader
+from ..loader.state import WINDOWED
 from ..model import CFN
 from ..permutations import Permutations, permutations_from_flag
 from ..puzzle.tiler import dtype_name
@@ -172,7 +174,7 @@ class Run:
         """On more ranks than before, the rest of the epoch may not give each of them a sample."""
         loader, ranks = self.loader, self.loader.world_size
         left = len(loader.dataset) - state["position"]
-        dealable = loader.drop_last or loader.dataset.windowed or not state["position"]
+        dealable = loader.drop_last or state["schedule"] == WINDOWED or not state["position"]
         spare = left % ranks if not dealable and (left < ranks or loader.batch_size == 1) else 0
         if spare and left > 0:
             moved = {"epoch": state["epoch"] + 1, "position": 0}
@@ -209,7 +211,7 @@ def open_run(
         loaders = stack.enter_context(open_loaders(settings, permutations, dist, dtype))
         opened = [loader for loader in loaders if loader is not None]
         for loader in opened:
-            refuse_inside(folder.path, loader.dataset.folder)
+            refuse_inside(folder.path, loader.dataset.folders)
         loader = loaders[0]
         dist.say(
             f"Backend {loader.backend}, tiler {loader.tiler or 'reference'}, device "
@@ -218,7 +220,7 @@ def open_run(
         )
         dist.say(
             f"Training on {len(loader.dataset):,} "
-            f"{f'images from {settings.data}' if settings.data else 'synthetic scenes'}, "
+            f"{f'images from {shown(settings.data)}' if settings.data else 'synthetic scenes'}, "
             f"{len(permutations)} permutations, recipe {settings.recipe}, into {folder.path}"
             + (f", from step {checkpoint['step']}." if checkpoint else ".")
         )
@@ -249,6 +251,7 @@ def _slow_loader_advice(loader: JigsawLoader, settings: Settings, wait: float) -
         "the native tiler (see `dali-jigsaw doctor`)": loader.tiler == "python",
         "--cache memory": settings.loading["cache"] is None,
         f"--repeats {2 * loader.repeats} (more puzzles from each decoded image)": True,
+        "--draft (if the JPEGs are large)": not settings.reading.draft,
         "more --workers": True,
         "`dali-jigsaw pack --resize`": True,
     }

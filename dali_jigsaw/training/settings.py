@@ -7,10 +7,12 @@ import math
 from dataclasses import dataclass, field
 from typing import Any
 
+from .._system.urls import shown
 from ..errors import one_of, whole_number
 from ..loader.options import FLAGGED
 from ..puzzle import Puzzle
 from ..puzzle.overrides import overridden
+from ..sources.options import SOURCE_FLAGS, SourceOptions
 
 OPTIMIZERS = ("adamw", "sgd")
 SCHEDULES = ("step", "cosine", "constant")
@@ -52,6 +54,8 @@ class Settings:
 
     data: str | None = None
     val: str | None = None
+    val_root: str | None = None
+    reading: SourceOptions = field(default_factory=SourceOptions)  # saved among the rest
     recipe: str = "default"
     epochs: int | None = None
     steps: int | None = None
@@ -114,7 +118,8 @@ class Settings:
         puzzle = overridden(base.get("puzzle", {}), given.get("puzzle", {}))
         values = {**base, **given, "puzzle": puzzle}
         loading = {name: values.pop(name, option.default) for name, option in FLAGGED.items()}
-        settings = cls(**values, loading=loading)
+        reading = SourceOptions(**{name: values.pop(name) for name in SOURCE_FLAGS.keys() & values})
+        settings = cls(**values, loading=loading, reading=reading)
         now = settings.as_dict()
         changed = [name for name in FIXED_ON_RESUME if saved and saved[name] != now[name]]
         if saved and changed:
@@ -126,6 +131,12 @@ class Settings:
         return settings
 
     def as_dict(self) -> dict[str, Any]:
-        values = dataclasses.asdict(self)
-        loading = values.pop("loading")
+        """What is saved. It has no credentials, so a resumed run must be given those again."""
+        values = {item.name: getattr(self, item.name) for item in dataclasses.fields(self)}
+        reading, loading = values.pop("reading"), values.pop("loading")
+        values |= {
+            name: getattr(reading, name) for name in SOURCE_FLAGS if name != "storage_options"
+        }
+        for name in ("data", "val", "root", "val_root"):
+            values[name] = values[name] and shown(values[name])
         return values | loading | {"puzzle": self.puzzle.as_dict()}

@@ -21,6 +21,7 @@ from ..errors import UnreadableError, describe
 from ..model.trunks import count_features, make_trunk
 from ..puzzle import Normalization, tiler
 from ..reading.decode import decoded
+from ..reading.draft import drafted
 from ..reading.sweep import sweep
 from ..sources import Source
 from ..sources.sample import Sample
@@ -118,8 +119,10 @@ def _splits(data: Source, val: Source | None) -> tuple[_Split, _Split]:
 def _batches(
     split: _Split, size: int, how: Normalization, device: torch.device, on_error: str
 ) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
-    def centre(sample: Sample) -> np.ndarray:
-        with decoded(sample) as image:
+    def centre(sample: Sample, notes: list[str]) -> np.ndarray:
+        options = split.source.options
+        small = drafted(sample, size) if options.draft else None
+        with decoded(sample if small is None else small, options.value_range, notes) as image:
             return np.asarray(ImageOps.fit(image, (size, size), Image.Resampling.BILINEAR))
 
     def finish() -> tuple[torch.Tensor, torch.Tensor]:

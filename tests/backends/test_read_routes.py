@@ -7,9 +7,11 @@ import threading
 import numpy as np
 import pytest
 import torch
+from PIL import Image, ImageOps
 
 from ..loader.test_bad_samples import spoil_tables
 from ..reading.test_odd_files import odd_files
+from ..sources.test_tables import hub_dataset
 from ..support import WAYS, assert_same, encode, order, picture, puzzles, write_tar
 
 dali = pytest.importorskip("nvidia.dali")
@@ -36,7 +38,7 @@ def through_pillow(request, monkeypatch):
 @pytest.fixture
 def mixed(photos, tmp_path):
     folder, odd = shutil.copytree(photos, tmp_path / "data"), odd_files()
-    for index, name in {3: "cmyk", 9: "JPEG6", 10: "gif", 17: "tall strip"}.items():
+    for index, name in {3: "cmyk", 9: "bmp", 10: "gif", 17: "tall strip"}.items():
         (folder / f"{index:03d}.jpg").write_bytes(odd[name])
     return folder
 
@@ -46,7 +48,50 @@ def test_only_odd_files_leave_the_fast_path(make_loader, mixed, tmp_path, throug
     members = {path.name: path.read_bytes() for path in sorted(mixed.iterdir())}
     source = write_tar(tmp_path / f"a{suffix}", members) if suffix else mixed
     assert_same(puzzles(make_loader(source, **WAYS["native"])), puzzles(make_loader(mixed)))
-    assert through_pillow == {3, 9, 10, 17}
+    progressive = set() if reader.native_library() else {4, 14, 19}
+    assert through_pillow == {3, 9, 10, 17} | progressive
+
+
+@pytest.mark.parametrize("tiler", ["native", "native, whole images", "python"])
+def test_turned_jpegs_stay_on_the_fast_path(
+    make_loader, tmp_path, through_pillow, monkeypatch, tiler
+):
+    if "whole" in tiler:  # as on a GPU
+        monkeypatch.setattr(native_graph, "DECODES_REGIONS", ())
+    upright = []
+    for number in range(24):
+        (exif := Image.Exif())[0x112] = number % 8 + 1
+        size, path = [(203, 310), (131, 77), (52, 60)][number // 8], tmp_path / f"{number:02}.jpg"
+        picture(number, *size).save(path, exif=exif, subsampling=number % 3)
+        upright.append(np.asarray(ImageOps.exif_transpose(Image.open(path))))
+    loader = make_loader(tmp_path, **WAYS[tiler.partition(",")[0]])
+    assert_same(puzzles(loader), puzzles(make_loader(upright)), loader)
+    assert through_pillow == set()
+
+
+@pytest.mark.filterwarnings("ignore:Skipping")
+@pytest.mark.parametrize("progressive", [False, True])
+def test_a_jpeg_cut_short_and_closed_is_the_same_on_both(
+    make_loader, tmp_path, through_pillow, progressive
+):
+    jpeg = encode(picture(0, 150, 250), progressive=progressive, quality=90)
+    for cut in range(700, len(jpeg), len(jpeg) // 90):
+        (tmp_path / f"{cut:05}.jpg").write_bytes(jpeg[:cut] + b"\xff\xd9")
+    found = puzzles(make_loader(tmp_path, on_error="skip", **WAYS["native"]))
+    assert len(found) > 70
+    assert_same(found, puzzles(make_loader(tmp_path, on_error="skip")))
+
+
+@pytest.mark.parametrize("kind", ["bytes", "rows", "Dataset", "Parquet"])
+def test_encoded_jpegs_reach_dali_undecoded(make_loader, mixed, tmp_path, through_pillow, kind):
+    files = [path.read_bytes() for path in sorted(mixed.iterdir())]
+    source = files if kind == "bytes" else [{"bytes": file, "path": None} for file in files]
+    if kind in ("Dataset", "Parquet"):
+        source = hub_dataset(files)
+    if kind == "Parquet":
+        source.to_parquet(source := tmp_path / "a.parquet", batch_size=4)
+    assert_same(puzzles(make_loader(source, **WAYS["native"])), puzzles(make_loader(mixed)))
+    assert through_pillow - {4, 14, 19} == {3, 9, 10, 17}
 
 
 @pytest.mark.parametrize("graph", [native_graph, stock_graph])

@@ -26,8 +26,8 @@ int main() {
     const int engine = Read<int32_t>(1)[0];
     if (engine == 2) {
       auto file = Read<uint8_t>(Read<int32_t>(1)[0]);
-      const Size size = CheckJpeg(file.data(), file.size());
-      fwrite(&size, sizeof size, 1, stdout);
+      const Header header = CheckJpeg(file.data(), file.size());
+      fwrite(&header, sizeof header, 1, stdout);
       continue;
     }
     Case batch;

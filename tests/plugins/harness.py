@@ -79,10 +79,23 @@ class Case:
         assert same, "the tiles are not the reference's"
 
 
-def make_case(puzzle, sizes, jpegs=0, regions=False):
+STORED = {  # by EXIF orientation: how an upright image lies in its file
+    1: lambda a: a,
+    2: lambda a: a[:, ::-1],
+    3: lambda a: a[::-1, ::-1],
+    4: lambda a: a[::-1],
+    5: lambda a: a.swapaxes(0, 1),
+    6: lambda a: np.rot90(a),
+    7: lambda a: a[::-1, ::-1].swapaxes(0, 1),
+    8: lambda a: np.rot90(a, -1),
+}
+
+
+def make_case(puzzle, sizes, jpegs=0, regions=False, turned=False):
     """Noise images, their plans, and the tiles that Pillow and the reference make of them.
 
     The plans name the images in reverse. Unless only `regions` are decoded, one is named twice.
+    If `turned`, the JPEGs have the orientations from 8 downwards.
     """
     numbers = np.array([*range(len(sizes))[::-1], *[0] * (not regions)])
     table = np.asarray(Permutations.generate(20, puzzle.slots))
@@ -103,13 +116,16 @@ def make_case(puzzle, sizes, jpegs=0, regions=False):
             if (number := row[layout.IMAGE]) < jpegs:
                 row[layout.ORIGIN] = start
                 images[number] = images[number][start[0] : end[0], start[1] : end[1]]
+    for number in range(jpegs if turned else 0):
+        plans[numbers == number, layout.ORIENTATION] = 8 - number
+        images[number] = STORED[8 - number](images[number])
     tiles = tiler.cut_by_plan(torch.from_numpy(np.stack(crops)), plan)
     return Case(puzzle, images, plans, jpegs, tiles)
 
 
 def assert_wild_plans_are_refused(harness, engine):
     """Or else they run, but in no case is there a stray read."""
-    values, fields = [-(2**31), -1, 0, 12, 99, 2**31 - 1], [*range(12), 13, 14, 38, 39]
+    values, fields = [-(2**31), -1, 0, 12, 99, 2**31 - 1], [*range(13), 14, 15, 39, 40]
     for jpegs, scale in itertools.product((0, 2), (None, (0.3, 0.6))):
         case = make_case(
             dataclasses.replace(TINY_TILES, scale=scale), [(13, 20), (31, 40)], jpegs, regions=True
@@ -122,6 +138,6 @@ def assert_wild_plans_are_refused(harness, engine):
         refused = np.frombuffer(run(harness, b"".join(requests)), np.int32)
         refused = refused[:: 1 + case.tiles[0].numel()]
         for (field, value), was_refused in zip(changes, refused, strict=True):
-            unused = jpegs == 0 and field in (10, 11)  # only a decoded region has an origin
+            unused = jpegs == 0 and field in (10, 11, 12)  # only a JPEG has an origin or a turn
             if (value == -(2**31) or (value == 99 and field not in (1, 2, 3, 4, 9))) and not unused:
                 assert was_refused, (field, value)

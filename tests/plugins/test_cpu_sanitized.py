@@ -38,7 +38,7 @@ def address(tmp_path_factory):
 @pytest.mark.parametrize(("jpegs", "regions"), [(0, False), (8, False), (8, True), (4, True)])
 def test_the_cpu_core_equals_pillow_and_the_reference_to_the_bit(address, engine, jpegs, regions):
     for puzzle, (dtype, mode) in zip(GEOMETRIES * 2, FORMS, strict=True):
-        case = make_case(dataclasses.replace(puzzle, normalize=mode), SIZES, jpegs, regions)
+        case = make_case(dataclasses.replace(puzzle, normalize=mode), SIZES, jpegs, regions, True)
         case.check(run(address, case.request(engine, dtype)), dtype)
 
 
@@ -63,20 +63,21 @@ def test_a_wild_plan_is_an_error_and_never_a_stray_read(address):
 
 
 @pytest.mark.filterwarnings("ignore")
-def test_the_header_check_accepts_only_what_pillow_sees_as_upright_and_that_size(address):
+def test_the_header_check_gives_only_the_size_and_orientation_that_pillow_sees(address):
     rng = np.random.default_rng(0)
     ordinary = [encode(picture(0)), encode(picture(0).convert("L"), progressive=True)]
     odd = odd_files()
     ordinary += [odd[name] for name in ("JPEG0", "JPEG1", "upright xmp", "trailer", "restarts")]
     files = ordinary + list(odd.values()) + [odd["JPEG1"][:cut] for cut in range(len(odd["JPEG1"]))]
     for _ in range(3000):
-        changed = np.frombuffer(odd[f"JPEG{rng.choice([1, 6])}"], np.uint8).copy()
+        changed = np.frombuffer(odd[rng.choice(["JPEG1", "JPEG6", "camera"])], np.uint8).copy()
         changed[rng.integers(0, 250, 2)] = rng.choice([0, 1, 6, 255, rng.integers(256)], 2)
         files.append(changed.tobytes())
     data = b"".join(np.array([HEADER, len(file)], np.int32).tobytes() + file for file in files)
-    sizes = np.frombuffer(run(address, data), np.int32).reshape(-1, 2).tolist()
-    assert sizes[: len(ordinary)] == [[70, 90]] * len(ordinary)
-    for file, (height, width) in zip(files, sizes, strict=True):
+    sizes = np.frombuffer(run(address, data), np.int32).reshape(-1, 3).tolist()
+    assert sizes[: len(ordinary)] == [[70, 90, 1]] * len(ordinary)
+    assert sizes[files.index(odd["camera"])] == [90, 70, 6]
+    for file, (height, width, turn) in zip(files, sizes, strict=True):
         if height:
             assert b"\xff\xd9" in file
             try:
@@ -84,7 +85,7 @@ def test_the_header_check_accepts_only_what_pillow_sees_as_upright_and_that_size
             except (OSError, Image.DecompressionBombError):
                 continue  # DALI then fails on it too, and its batch is redone
             assert (image.size, orientation(image), image.mode != "CMYK") == (
-                (width, height),
-                1,
+                (width, height) if turn < 5 else (height, width),
+                turn,
                 True,
             )

@@ -129,12 +129,20 @@ def test_the_launcher_leaves_room_for_both_steps_at_random_sizes(harnesses):
         check_kernel(harnesses["address", False], LAUNCHER, puzzle, torch.float32, sizes)
 
 
+@pytest.mark.parametrize("puzzle", [GAPLESS, SCALED_UP], ids=["a window", "scaled"])
+def test_the_kernel_turns_images_upright(harnesses, puzzle):
+    case = make_case(puzzle, [*SIZES, (66, 80), (75, 50)], jpegs=8, turned=True)
+    answer = run(harnesses["address", False], case.request(OPERATOR, torch.float32))
+    case.check(answer, torch.float32)
+
+
 def test_a_wild_plan_never_reaches_the_kernel(harnesses):
     assert_wild_plans_are_refused(harnesses["address", False], OPERATOR)
 
 
 @pytest.mark.parametrize(
-    ("field", "value"), [(0, 2), (0, -1), (1, 99), (3, 5), (5, -9), (7, 99), (9, 2), (13, 99)]
+    ("field", "value"),
+    [(0, 2), (0, -1), (1, 99), (3, 5), (5, -9), (7, 99), (9, 2), (12, 6), (14, 99)],
 )
 def test_the_launcher_refuses_a_wild_plan(field, value):
     case = make_case(TINY_TILES, [(13, 20), (31, 40)])

@@ -5,7 +5,7 @@ import zlib
 
 import numpy as np
 import pytest
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image, ImageOps
 
 from dali_jigsaw import UnreadableError
 from dali_jigsaw.reading.decode import decoded
@@ -20,9 +20,9 @@ def pixels(data):
         return np.asarray(image)
 
 
-def oriented(kind, value):
+def oriented(kind, value, **tags):
     exif = Image.Exif()
-    exif[0x112] = value
+    exif.update({0x112: value} | {ExifTags.Base[name]: text for name, text in tags.items()})
     return encode(IMAGE, kind, exif=exif)
 
 
@@ -35,6 +35,7 @@ def odd_files():
     grey = np.asarray(IMAGE.convert("L"))
     files = {f"{k}{v}": oriented(k, v) for k in ("JPEG", "PNG", "WEBP", "TIFF") for v in range(9)}
     return files | {
+        "camera": oriented("JPEG", 6, Make="A maker", Model="A model"),
         "xmp": encode(IMAGE, xmp=b'<x tiff:Orientation="6"/>'),
         "upright xmp": encode(IMAGE, xmp=b"<tiff:Orientation>1</tiff:Orientation>"),
         "stored as rgb": encode(IMAGE, keep_rgb=True, subsampling=0),

@@ -43,7 +43,9 @@ def read(folder, content):
     quoting=st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
     header=st.booleans(),
     ending=st.sampled_from(["\n", "\r\n", "\r", "\n\n"]),
-    encoding=st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "cp1252"]),
+    encoding=st.sampled_from(
+        ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
+    ),
     form=st.sampled_from(["relative", "absolute", "windows"]),
 )
 def test_lists_as_people_save_them(
@@ -85,7 +87,7 @@ def test_what_programs_write(folder, text):
 
 def test_a_missing_file_keeps_its_index_and_a_stray_line_is_named(folder):
     assert read(folder, "gone.jpg 1\na.jpg 0\n")[0] == ["gone.jpg", "a.jpg"]
-    with pytest.raises(ValueError, match=r"list\.txt, line 3: 'total: 2'"):
+    with pytest.raises(ValueError, match=r"list\.txt, line 3: 'total:'"):
         read(folder, "a.jpg\na.jpg\ntotal: 2\n")
 
 
@@ -97,7 +99,7 @@ def test_a_missing_file_keeps_its_index_and_a_stray_line_is_named(folder):
 def test_any_bytes_give_a_list_or_an_error_that_names_the_file(folder, content):
     try:
         found, labels = read(folder, content)
-    except ValueError as error:
+    except (ValueError, FileNotFoundError) as error:
         assert "list.txt" in str(error)
     else:
         assert len(found) == len(labels) > 0

@@ -109,6 +109,7 @@ def test_each_shard_is_inflated_about_once_an_epoch(tmp_path, make_loader, way, 
     for loader in loaders:
         for _ in range(3):
             assert max(len(held) for _ in loader for held in holdings) <= 6
+        loader.close()  # Python 3.11 can crash if a method is unpatched while a thread calls it
     assert 40 <= loads.total() <= 3 * 20 + 2 * 10  # and what two ranks read ahead
 
 
@@ -227,6 +228,11 @@ def test_a_tensor_shard_is_never_unpickled(tmp_path, make_loader):
         ("cat.jpg cat.0.jpg cat.1.jpg dog.0.jpg", "cat.jpg cat.0.jpg cat.1.jpg dog.0.jpg"),
         ("j.smith.jpg j.doe.jpg j.jpg", "j.smith.jpg j.doe.jpg j.jpg"),
         ("0.depth.png 0.rgb.png 1.depth.png 1.rgb.png", "0.rgb.png 1.rgb.png"),
+        (
+            "0.seg.mask.png 0.left.rgb.png 1.seg.mask.png 1.left.rgb.png",
+            "0.left.rgb.png 1.left.rgb.png",
+        ),
+        ("a.left.rgb.jpg a.cls b.jpg b.seg.mask.png __meta__/logo.jpg", "a.left.rgb.jpg b.jpg"),
         ("0.png 0.jpg 0.json 0.seg.png 0.cls", "0.jpg"),
     ],
 )

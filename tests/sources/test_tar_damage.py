@@ -21,7 +21,7 @@ def small_tar(tmp_path_factory):
 def test_damage_to_a_tar_never_loses_a_sample_silently(small_tar, at, junk, cut):
     members, whole = small_tar
     damaged = whole[:at] if cut else whole[:at] + junk + whole[at + len(junk) :]
-    samples, damage = find_samples(io.BytesIO(damaged))
+    samples, damage, _ = find_samples(io.BytesIO(damaged))
     offsets = {whole.index(content + b"\0", 512) for content in members.values()}
     assert {sample.offset for sample in samples} <= offsets
     assert damage or len(samples) == 5

@@ -44,7 +44,6 @@ def external_sources(next_inputs: NextInputs, described: list[tuple[Any, int]]) 
 
 
 def decode_whole(jpegs: Node, device: torch.device, options: DecoderOptions) -> Node:
-    # Files that need turning never get here: Pillow, which defines the puzzle, turns them.
     if device.type == "cpu":
         return fn.decoders.image(jpegs, device="cpu", adjust_orientation=False)
     return fn.decoders.image(

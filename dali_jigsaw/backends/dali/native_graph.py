@@ -23,6 +23,7 @@ from ...puzzle.tiler import dtype_name, fixed_affine
 from ...reading import Samples
 from ..base import Cut, DecoderOptions
 from .graph import NextInputs, Node, decode_whole, external_sources
+from .orientation import stored_box
 
 # Where only the region under the tiles is decoded. On a GPU that has crashed on some cards.
 DECODES_REGIONS: tuple[str, ...] = ("cpu",)
@@ -69,13 +70,15 @@ class NativeGraph:
         table[:, layout.ADDRESS] = samples.addresses
         table[:, layout.JPEG_BYTES] = samples.jpeg_bytes
         table[:, layout.REGION_END] = samples.sizes
+        origins = np.zeros_like(samples.sizes)
         if self.decodes_regions and is_jpeg.any():
             regions = [layout.decode_regions(plans[name], placements[name]) for name in plans]
             start, end = enclose(regions, len(is_jpeg))
-            table[is_jpeg, layout.REGION_START] = start[is_jpeg]
-            table[is_jpeg, layout.REGION_END] = end[is_jpeg]
-        numbers, origins = np.argsort(jpegs_first), table[:, layout.REGION_START]
-        rows = [layout.plan_rows(plans[n], placements[n], numbers, origins) for n in self.cuts]
+            stored = stored_box(start, end, samples.sizes, samples.orientations)[:, is_jpeg]
+            table[is_jpeg, layout.REGION_START], table[is_jpeg, layout.REGION_END] = stored
+            origins[is_jpeg] = start[is_jpeg]
+        images = np.argsort(jpegs_first), origins, samples.orientations
+        rows = [layout.plan_rows(plans[name], placements[name], *images) for name in self.cuts]
         return [table[None, jpegs_first], *(part[None] for part in rows)]
 
     def tiles(self, outputs: list[torch.Tensor], plans: Plans) -> dict[str, torch.Tensor]:

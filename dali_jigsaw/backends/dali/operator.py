@@ -130,5 +130,5 @@ def _plan_batch(
     rows = layout.plan_rows(plan, placement, np.arange(len(plan)))
     # Without jitter any number will do, since DLPack takes no empty samples.
     colour = plan.colour if plan.colour.size else np.zeros((len(plan), 1), np.float32)
-    box = () if native else stock_graph.resize_arguments(placement)
+    box = () if native else stock_graph.resize_arguments(placement, np.ones(len(plan), int))
     return tuple([np.array(row) for row in output] for output in (plan.labels, rows, colour, *box))

@@ -157,7 +157,9 @@ def _write_files(folder: Path) -> None:
         blobs = Image.fromarray(random.integers(0, 256, (12, 12, 3), np.uint8))
         blobs = blobs.resize((width + 40, height + 40)).convert("L" if number == 4 else "RGB")
         options = {"quality": 95, "subsampling": number % 3, "progressive": number == 3}
-        blobs.save(folder / f"{number}b.jpg", "JPEG", **options)
+        exif = Image.Exif()
+        exif[0x112] = (1, 6, 3, 8, 1, 1)[number]
+        blobs.save(folder / f"{number}b.jpg", "JPEG", exif=exif, **options)
 
 
 if __name__ == "__main__":

@@ -24,8 +24,9 @@ from ...puzzle.plan import Plans
 from ...reading import Samples
 from ..base import Cut, DecoderOptions
 from .graph import NextInputs, Node, decode_whole, external_sources
+from .orientation import is_transposed, mirrored
 
-_INPUTS = [(types.BOOL, 0), (types.UINT8, 1), (types.UINT8, 3)]
+_INPUTS = [(types.BOOL, 0), (types.BOOL, 0), (types.UINT8, 1), (types.UINT8, 3)]
 _BOX = [(types.FLOAT, 1)] * 3
 
 
@@ -62,13 +63,14 @@ class StockGraph:
                 repeat = Placement(*parts)
                 repeat.sizes[trimmed] = repeat.resized[trimmed] = (end - start)[trimmed]
                 repeat.corners[trimmed] -= start[trimmed]
-                boxes += resize_arguments(repeat)
+                boxes += resize_arguments(repeat, samples.orientations)
         no_jpeg = TensorCPU(np.empty(0, np.uint8))
         no_pixels = TensorCPU(np.empty((0, 0, 3), np.uint8), "HWC")
         jpegs = [TensorCPU(array) if array.ndim == 1 else no_jpeg for array in arrays]
         pixels = [TensorCPU(array, "HWC") if array.ndim == 3 else no_pixels for array in arrays]
         return [
             is_jpeg,
+            is_transposed(samples.orientations),
             TensorListCPU(jpegs, contiguous=False),
             TensorListCPU(pixels, "HWC", contiguous=False),
             *boxes,
@@ -86,9 +88,13 @@ class StockGraph:
 @pipeline_def(enable_conditionals=True)
 def _crops(next_inputs: NextInputs, graph: StockGraph) -> tuple[Node, ...]:
     described = _INPUTS + _BOX * graph.output_count
-    is_jpeg, jpegs, pixels, *boxes = do_not_convert(external_sources)(next_inputs, described)
+    is_jpeg, transposed, jpegs, pixels, *boxes = do_not_convert(external_sources)(
+        next_inputs, described
+    )
     if is_jpeg:  # DALI splits the batch here, and skips a branch that gets no sample
         images = decode_whole(jpegs, graph.device, graph.options)
+        if transposed:
+            images = fn.transpose(images, perm=[1, 0, 2], transpose_layout=False)
     else:
         images = pixels.gpu() if graph.device.type == "cuda" else pixels
     return _each_crop(images, boxes, graph)
@@ -106,9 +112,11 @@ def resize(images: Node, cut: Definition, start: Node, end: Node, size: Node) ->
     return fn.resize(boxes, size=[float(cut.crop)] * 2, **linear) if cut.scale else boxes
 
 
-def resize_arguments(placement: Placement) -> list[np.ndarray]:
-    """roi_start, roi_end and size, with which fn.resize gives the crop's box."""
+def resize_arguments(placement: Placement, orientations: np.ndarray) -> list[np.ndarray]:
+    """roi_start, roi_end and size, with which fn.resize gives the crop's box. It mirrors the box
+    along an axis where the start is past the end."""
     sizes, resized, corners, extents = placement
     scale = sizes / resized
     start, end = corners * scale, np.minimum((corners + extents) * scale, sizes)
+    start, end = mirrored(np.stack([start, end]), sizes, orientations)
     return [part.astype(np.float32) for part in (start, end, extents)]

@@ -11,7 +11,7 @@ from pathlib import Path
 from ..._system.storage import refuse_inside
 from ...puzzle import Puzzle
 from ...sources import open_source
-from ..flags import DATA_HELP, add_reading_flags, positive
+from ..flags import DATA_HELP, add_reading_flags, positive, source_arguments
 from ..output import printable, write_json
 from .scan import check
 
@@ -30,9 +30,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    source = open_source(options.data, options.max_shard_bytes)
+    source = open_source(options.data, **source_arguments(options))
     if options.json:
-        refuse_inside(options.json, source.folder)
+        refuse_inside(options.json, source.folders)
     report = check(source, options.workers, options.image_size)
     if options.json:
         write_json(options.json, report)
@@ -47,6 +47,8 @@ def run(options: argparse.Namespace) -> int:
         )
     for name, cause in report["bad"].items():
         print(printable(f"BAD {name}: {cause}"))
+    for name, note in report["lossy"].items():
+        print(printable(f"WARNING {name}: {note}"))
     for name in report["unsupported"]:
         print(printable(f"LEFT OUT {name}: Pillow cannot read this format"))
     if report["bad"]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections import Counter
 from typing import Any
 
@@ -18,15 +19,18 @@ from ...sources.sample import Sample
 
 def check(source: Source, threads: int, resize: int) -> dict[str, Any]:
     bad = dict(source.damage)
+    lossy: dict[str, str] = {}
     formats: Counter[str] = Counter()
     sizes = np.zeros((len(source), 2), np.int64)
-    results = sweep(source, range(len(source)), _inspect, threads)
+    results = sweep(source, range(len(source)), functools.partial(_inspect, source), threads)
     for index, result in Progress(results, "Checking", len(source), unit="image", leave=False):
         if isinstance(result, Exception):
             bad[source.name(index)] = describe(result)
         else:
             formats[result[0]] += 1
             sizes[index] = result[1]
+            if result[2]:
+                lossy[source.name(index)] = "; and ".join(result[2])
     good = np.flatnonzero(sizes[:, 0])
     warn_if_scaled_up(sizes[good].min(axis=1).tolist(), resize)
     by_area = good[np.argsort(sizes[good].prod(axis=1), kind="stable")].tolist()
@@ -47,14 +51,18 @@ def check(source: Source, threads: int, resize: int) -> dict[str, Any]:
             if by_area
         },
         "bad": bad,
+        "lossy": lossy,
         "unsupported": sorted(source.unsupported),
     }
 
 
-def _inspect(sample: Sample) -> tuple[str, tuple[int, int]]:
-    kind = "pixels"
+def _inspect(
+    source: Source, sample: Sample, warnings: list[str]
+) -> tuple[str, tuple[int, int], list[str]]:
+    """The notes go in the report, which lists them all, and so are not warned of."""
+    kind, notes = "pixels", list[str]()
     if isinstance(sample, bytes):
-        sample = open_image(sample)
-        kind = f"{sample.format} {sample.mode}"
-    with decoded(sample) as image:
-        return kind, image.size
+        header = open_image(sample)
+        kind = f"{header.format} {header.mode}"
+    with decoded(sample, source.options.value_range, notes) as image:
+        return kind, image.size, notes

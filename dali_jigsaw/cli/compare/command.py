@@ -13,6 +13,7 @@ from typing import Any
 
 from ..._system.options import flagged
 from ..._system.storage import refuse_inside
+from ..._system.urls import shown
 from ...backends import DecoderOptions
 from ...loader.options import from_flags
 from ...permutations import permutations_from_flag
@@ -22,6 +23,7 @@ from ..flags import (
     DATA_HELP,
     add_loader_flags,
     add_puzzle_flags,
+    add_source_flags,
     data_or_scenes,
     given_puzzle,
     positive,
@@ -56,6 +58,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "DALI's knobs; every combination of the values given is timed"
     )
     add_loader_flags(sweep, flagged(DecoderOptions), nargs="+")
+    add_source_flags(parser)
     add_puzzle_flags(parser)
 
 
@@ -76,8 +79,8 @@ def run(options: argparse.Namespace) -> int:
             options.permutations, puzzle.grid, puzzle.unshuffled > 0
         ),
     }
-    with data_or_scenes(options.data, 256, (500, 375)) as source:
-        refuse_inside(options.out, source.folder)
+    with data_or_scenes(options, 256, (500, 375)) as source:
+        refuse_inside(options.out, source.folders)
         options.out.mkdir(parents=True, exist_ok=True)
         what = f"{len(source):,} {'images' if options.data else 'synthetic scenes'}"
         print(f"Comparing the loaders on {what}, at batch size {options.batch_size}.", flush=True)
@@ -90,7 +93,7 @@ def run(options: argparse.Namespace) -> int:
             knobs=knobs,
         )
 
-    report["data"] = options.data or "synthetic"
+    report["data"] = shown(options.data or "synthetic")
     write_json(options.out / "compare.json", report)
     title = f"{what}, batch size {options.batch_size}\n{report['hardware']}"
     draw_chart(report["loading"], title, options.out / "compare.png")

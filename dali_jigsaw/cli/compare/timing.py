@@ -58,8 +58,8 @@ class Timing:
         if self.error:
             return {"error": self.error}
         return {
-            "images_per_s": statistics.median(self.rates),
-            "puzzles_per_s": statistics.median(self.rates) * repeats,
+            "images_per_s": statistics.fmean(self.rates),
+            "puzzles_per_s": statistics.fmean(self.rates) * repeats,
             "images_per_s_rounds": self.rates,
             "cpu_ms_per_image": statistics.median(self.cpu_ms),
             "data_wait": statistics.median(self.waits),
@@ -70,8 +70,8 @@ class Timing:
 
 
 def ratio(top: Timing, bottom: Timing) -> float:
-    """The median, over the rounds, of how much faster `top` was."""
-    return statistics.median(a / b for a, b in zip(top.rates, bottom.rates, strict=True))
+    """Of the mean speeds, so that a reader who divides two of those gets the same."""
+    return statistics.fmean(top.rates) / statistics.fmean(bottom.rates)
 
 
 def race(contenders: Mapping[str, Contender], *, rounds: int, seconds: float) -> dict[str, Timing]:

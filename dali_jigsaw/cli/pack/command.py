@@ -9,7 +9,7 @@ import argparse
 from pathlib import Path
 
 from ...sources import open_source
-from ..flags import DATA_HELP, add_loader_flags, add_reading_flags, positive
+from ..flags import DATA_HELP, add_loader_flags, add_reading_flags, positive, source_arguments
 from .packing import PackOptions, pack
 
 
@@ -48,7 +48,7 @@ def run(options: argparse.Namespace) -> int:
         format=options.format,
         quality=options.quality,
     )
-    source = open_source(options.source, options.max_shard_bytes)
+    source = open_source(options.source, **source_arguments(options))
     written, total = pack(source, options.out, how, options.on_error, options.workers)
     print(f"Wrote {written} shard(s); the pack in {options.out} is complete with {total}.")
     return 0

@@ -13,19 +13,24 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from PIL import Image
 
 from ..._system.progress import Progress
 from ..._system.storage import only_writer, refuse_inside, write_atomically
 from ...errors import UnreadableError, describe, one_of, whole_number
 from ...reading.decode import decoded, open_image
+from ...reading.draft import drafted
 from ...reading.resize import is_strip, resize_whole
 from ...reading.sweep import sweep
+from ...reading.wide_colour import has_wide_colour
 from ...sources import Source
 from ...sources.base import same_data
 from ...sources.formats import EXTENSIONS
+from ...sources.options import SourceOptions
 from ...sources.sample import Sample
-from ...sources.shards.manifest import read_manifest, write_manifest
+from ...sources.shards.index import index_stored
+from ...sources.shards.manifest import index_record, read_manifest, write_manifest
 
 _Encoded = tuple[str, bytes]  # extension, content
 
@@ -54,14 +59,14 @@ def pack(
 
     Samples keep their order, and so their indices and their puzzles, unless some are skipped.
     """
-    refuse_inside(out, source.folder)
+    refuse_inside(out, source.folders)
     for shard, cause in source.damage.items():
         _report(shard, cause, on_error)
     if len(source) == 0:
         raise ValueError("The source holds no images, so there is nothing to pack.")
     described: dict[str, Any] = {
         "source": {"samples": len(source), **source.resume_fingerprint()},
-        "options": asdict(options),
+        "options": asdict(options) | source.options.of_pixels(),
         "classes": source.classes,
     }
     earlier = read_manifest(out)
@@ -96,15 +101,23 @@ def pack(
             for path, run in shards.items()
             if not path.exists() or sizes.get(path.name) not in (None, path.stat().st_size)
         }
-        write_manifest(out, {**described, "shards": sizes, "complete": not missing})
+        indexes = earlier.get("indexes", {}) if earlier else {}
+        indexes = {name: record for name, record in indexes.items() if out / name not in missing}
+        described |= {"shards": sizes, "indexes": indexes}
+        write_manifest(out, {**described, "complete": not missing})
         indices = [index for run in missing.values() for index in run]
-        encode = functools.partial(_encode, options=options)
+        encode = functools.partial(_encode, options=options, reading=source.options)
         with contextlib.closing(sweep(source, indices, encode, threads)) as results:
             shown = iter(Progress(results, "Packing", len(indices), unit="image"))
             for path, run in missing.items():
                 _write_shard(path, source, itertools.islice(shown, len(run)), on_error)
             next(shown, None)  # lets the bar finish
         sizes = {path.name: path.stat().st_size for path in shards}
+        for path in shards:
+            # A larger shard could not be read from a URL without raising max_shard_bytes.
+            if path.name not in indexes and sizes[path.name] <= source.options.max_shard_bytes:
+                stored = np.asarray(np.memmap(path, np.uint8, "r"))
+                indexes[path.name] = index_record(index_stored(path.name, stored, SourceOptions()))
         write_manifest(out, {**described, "shards": sizes, "complete": True})
     return len(missing), len(shards)
 
@@ -133,14 +146,20 @@ def _report(name: str, cause: str, on_error: str) -> None:
     warnings.warn(f"Skipping {name}: {cause}.", stacklevel=2)
 
 
-def _encode(sample: Sample, options: PackOptions) -> _Encoded:
-    original = sample if isinstance(sample, bytes) else None
+def _encode(
+    sample: Sample, notes: list[str], options: PackOptions, reading: SourceOptions
+) -> _Encoded:
+    original, kind, side = sample if isinstance(sample, bytes) else None, "", options.resize
     if original is not None:
-        sample = open_image(original)
-    kind = f".{getattr(sample, 'format', None)}".lower().replace(".jpeg2000", ".jp2")
-    with decoded(sample) as image:  # even when copying, so that no broken file gets in
-        side = options.resize
+        header = open_image(original)
+        kind = f".{header.format}".lower().replace(".jpeg2000", ".jp2")
+        is_deep = header.mode[0] in "IF" or has_wide_colour(header)
+        original = None if is_deep and reading.value_range else original
+    small = drafted(sample, side) if side and reading.draft else None
+    # Even when copying, so that no broken file gets in.
+    with decoded(sample if small is None else small, reading.value_range, notes) as image:
         shrink = side is not None and min(image.size) > side and not is_strip(image.size)
+        shrink |= small is not None
         if original is not None and not shrink and kind in EXTENSIONS:
             return ".jpg" if kind in (".jpeg", ".mpo") else kind, original
         if side and shrink:

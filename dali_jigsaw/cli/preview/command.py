@@ -22,7 +22,14 @@ from ...puzzle.plan import Planner
 from ...reading.upscaling import sample_short_sides, warn_if_scaled_up
 from ...sources.base import spread
 from ...transfer.export import model_of, read_checkpoint
-from ..flags import DATA_HELP, add_puzzle_flags, data_or_scenes, given_puzzle, positive
+from ..flags import (
+    DATA_HELP,
+    add_puzzle_flags,
+    add_source_flags,
+    data_or_scenes,
+    given_puzzle,
+    positive,
+)
 from ..output import printable
 from .drawing import preview
 
@@ -54,6 +61,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="JSON",
         help='views to draw too, such as \'{"image": {"size": 224, "scale": [0.08, 1]}}\'',
     )
+    add_source_flags(parser)
     add_puzzle_flags(parser)
 
 
@@ -84,8 +92,8 @@ def run(options: argparse.Namespace) -> int:
     seed = whole_number("seed", options.seed, 0, MAX_SEED)
     planner = Planner(puzzle, table, seed, check_views("views", options.views))
     epoch = whole_number("epoch", options.epoch, 0, MAX_EPOCH)
-    with data_or_scenes(options.data, max(16, options.count), (528, 480)) as source:
-        refuse_inside(options.out, source.folder)
+    with data_or_scenes(options, max(16, options.count), (528, 480)) as source:
+        refuse_inside(options.out, source.folders)
         indices = options.indices or spread(len(source), options.count)
         for index in indices:
             whole_number("index", index, 0, len(source) - 1)

@@ -16,6 +16,8 @@ from ...puzzle.colour import apply_jitter
 from ...puzzle.crops import place_crops
 from ...puzzle.plan import TILES, Plan, Planner, Plans
 from ...reading.decode import decoded
+from ...reading.draft import drafted
+from ...reading.notes import NoteWarner
 from ...reading.resize import MAX_ASPECT, is_strip, stacked_crops
 from ...sources import Source
 
@@ -56,13 +58,16 @@ def _row(
     puzzle = planner.puzzle
     plans = {name: planner.draw(epoch, np.array([index]), name) for name in (TILES, *planner.views)}
     try:
-        with decoded(source.read(index)) as image:
+        sample, options, notes = source.read(index), source.options, list[str]()
+        small = drafted(sample, puzzle.resize) if options.draft else None
+        with decoded(sample if small is None else small, options.value_range, notes) as image:
             crops = {name: np.array(stacked_crops(image, [plan])) for name, plan in plans.items()}
             photograph = _photograph(image, plans, planner.table)
     except Exception as error:
         raise UnreadableError(
             f"Cannot read {source.name(index)}: {describe(error)}. Choose others with --indices."
         ) from error
+    NoteWarner().warn(source.name(index), notes)
     plan = plans[TILES]
     tiles, label = _tiles(crops[TILES], plan), int(plan.labels[0])
     order = planner.table[label]

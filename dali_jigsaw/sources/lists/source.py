@@ -1,158 +1,148 @@
-"""List files: a path on each line, with or without a label."""
+"""From a list file of any kind to its paths and classes."""
 
 from __future__ import annotations
 
+import contextlib
 import csv
 import itertools
-import os
 import re
+import statistics
 from array import array
-from collections.abc import Callable, Iterator
-from pathlib import Path
+from collections.abc import Iterator
 
 import numpy as np
 
-from ..._system.retries import is_file
-from ..._system.text import from_legacy, numbered_lines
-from ..base import number_classes
+from ..._system.retries import open_retrying
+from ..._system.text import encoding_of, numbered_lines
+from ..._system.urls import is_url, parent, shown
 from ..files import FileSource
-from ..formats import EXTENSIONS, RARE_EXTENSIONS
+from ..formats import foreign_format
+from ..labels import number_classes
 from ..names import Names
-from ..shards.index import SHARD_EXTENSIONS
+from ..options import SourceOptions
+from ..remote_files import RemoteFileSource
+from .finder import PathFinder
+from .plain import names_a_file
+from .rows import Rows
+from .structured import json_rows, numpy_rows
+from .text import text_rows
 
-_KNOWN = (*EXTENSIONS, *RARE_EXTENSIONS, *SHARD_EXTENSIONS)
-_PATH_THEN_LABEL = re.compile(
-    rf"(.*(?:{'|'.join(map(re.escape, _KNOWN))}))[\s,;|]+(.*)", re.IGNORECASE
-)
-_LABEL_HEADINGS = re.compile(r"label|class|target|category|species|synset|wnid|^y$", re.IGNORECASE)
-_MOST_TITLE_LINES = 20
+LIST_EXTENSIONS = (".txt", ".csv", ".tsv", ".lst", ".list", ".json", ".jsonl", ".ndjson", ".npy")
 
-Split = Callable[[str], tuple[str, str]]
+_NUMPY = b"\x93NUMPY"
+_JSON = re.compile(r'\{\s*("|$)|\[\s*([\[{"]|$)')
+_MOST_CLASSES_OF_ONE_IMAGE = 1000
 
 
-def read_list_file(file: Path) -> FileSource:
-    root = str(file.parent)
+def read_start_checked(path: str) -> bytes:
+    """The whole file, unless its start shows it to be something else, which may be huge."""
+    with open_retrying(path, watched=False) as file:
+        start = file.peek(512)
+        if not start.startswith(_NUMPY) and (foreign := foreign_format(start)):
+            raise ValueError(f"Cannot read {path}: {foreign}.")
+        return b"".join(iter(lambda: file.read(2**24), b""))
+
+
+def read_list_file(file: str, data: bytes, options: SourceOptions) -> FileSource:
+    place, is_numpy = shown(file), data.startswith(_NUMPY)
+    encoding = "utf_8" if is_numpy else encoding_of(data)
+    finder = PathFinder(options.root or parent(file), options.root is not None, encoding)
     labels: dict[str, int] = {}
-    codes = array("i")
+    codes, were_completed = array("i"), False
 
-    def paths() -> Iterator[str]:
-        for path, label in _entries(file, root):
+    def paths(rows: Rows) -> Iterator[str]:
+        nonlocal were_completed
+        for number, path, label in rows.entries:
             codes.append(labels.setdefault(label, len(labels)))
-            yield _as_on_disk(path, root) if "\\" in path or not path.isascii() else path
+            if "\0" not in path and names_a_file(path):
+                yield finder.place(path)
+            elif completed := finder.completed(path):
+                were_completed = True
+                yield completed
+            elif path and "\0" not in path and (finder.exists(path) or is_url(path)):
+                yield finder.place(path)
+            elif (
+                path
+                and "\0" not in path
+                and " " not in path
+                and (were_completed or len(codes) < 20)
+            ):
+                missing.append((number, path))
+                yield finder.place(path)
+            else:
+                raise _stray(place, rows, number, path)
 
-    names = Names.pack(paths(), root)
-    classes, targets = number_classes([from_legacy(label) for label in labels])
-    return FileSource(names, classes, targets[np.frombuffer(codes, np.intc)])
-
-
-def _entries(file: Path, root: str) -> Iterator[tuple[str, str]]:
-    lines = (
-        (number, text)
-        for number, text in numbered_lines(file)
-        if not text.startswith(("#", '"#')) or _exists(_split_plain(text)[0], root)
-    )
-    # Whatever comes before the first path is a title or a header.
-    header = ""
-    for first in itertools.islice(lines, _MOST_TITLE_LINES):
-        if split := _find_layout(first[1], header, root):
-            break
-        header = first[1]
-    else:
-        raise ValueError(
-            f"{file} lists no images: no path is among its first lines. A list file is text with "
-            "`path` or `path label` on each line, absolute or relative to the file."
+    missing: list[tuple[int, str]] = []
+    with _any_cell_size(), _naming(place):
+        rows = (
+            numpy_rows(place, data) if is_numpy else _rows(place, data, encoding, finder, options)
         )
-    for number, text in itertools.chain([first], lines):
-        path, label = split(text)
-        if "\0" in path or not (path.lower().endswith(_KNOWN) or _exists(path, root)):
-            if header and text == header:  # two lists joined end to end
-                continue
-            raise ValueError(
-                f"{file}, line {number}: {text[:80]!r} names no image and no existing file; "
-                "mend the line, or start it with #."
-            )
-        yield path, label
+        names = Names.pack(paths(rows), finder.root)
+    if len(names) == 0:
+        raise ValueError(f"{place} lists no images.")
+    finder.require_some(place, names, options)
+    if missing and not were_completed:
+        raise _stray(place, rows, *missing[0])
+    by_row = np.frombuffer(codes, np.intc)
+    if rows.labels_are != "named" and _are_no_classes(
+        list(labels), len(by_row), rows, were_completed
+    ):
+        labels, by_row = {"": 0}, np.zeros_like(by_row)
+    classes, targets = number_classes(list(labels), place)
+    kind = RemoteFileSource if is_url(names[0]) else FileSource
+    return kind(names, classes, targets[by_row])
 
 
-def _find_layout(text: str, header: str, root: str) -> Split | None:
-    """How to split lines like this one, or None if it holds no path."""
-    if "\0" in text:
-        return None
-
-    def has_extension(path: str) -> bool:
-        return path.lower().endswith(_KNOWN)
-
-    # A file that exists is the better evidence, since a name may hold a delimiter.
-    for is_path in (lambda path: _exists(path, root), has_extension):
-        for delimiter in "\t,;|":
-            cells = _cells(text, delimiter)
-            if len(cells) > 1 and (columns := [at for at, c in enumerate(cells) if is_path(c)]):
-                return _table_layout(delimiter, columns[0], _cells(header, delimiter), len(cells))
-        if is_path(_split_plain(text)[0]):
-            return _split_plain
-    return None
+def _rows(
+    place: str, data: bytes, encoding: str, finder: PathFinder, options: SourceOptions
+) -> Rows:
+    lines = numbered_lines(data, encoding)
+    first = list(itertools.islice(lines, 1))
+    read = json_rows if first and _JSON.match(first[0][1]) else text_rows
+    return read(place, itertools.chain(first, lines), finder, options)
 
 
-def _table_layout(delimiter: str, column: int, headings: list[str], width: int) -> Split:
-    headings = headings if len(headings) == width else []
-    named = [
-        at for at, name in enumerate(headings) if at != column and _LABEL_HEADINGS.search(name)
-    ]
-    if named:
-        label_column = named[0]
-    elif headings and width > 2:
-        label_column = width  # other facts, such as sizes, and no label
-    else:  # it follows the path, or in `label,path` stands before it
-        label_column = 0 if (column, width) == (1, 2) and not headings else column + 1
+def _are_no_classes(labels: list[str], count: int, rows: Rows, were_completed: bool) -> bool:
+    """Whether what stands beside the paths is masks, captions, or a count of the rows.
 
-    def split(text: str) -> tuple[str, str]:
-        cells = _cells(text, delimiter)
-        if len(cells) <= column or (len(cells) != width and column == 0):
-            return _split_plain(text)  # no label, or a delimiter in an unquoted name
-        return cells[column], cells[label_column] if label_column < len(cells) else ""
-
-    return split
+    `labels` has each one once, in the order in which they first came.
+    """
+    some = [label for label in labels[:1000] if label]
+    if not some or all(map(names_a_file, some)):
+        return True
+    if 2 * len(labels) > count and statistics.median(len(text.split()) for text in some) >= 3:
+        return True
+    if len(labels) < max(2, count) or not all(label.isdecimal() for label in labels):
+        return False
+    steps = np.diff(np.array(labels, float))
+    if rows.labels_are == "before":  # the numbers may have gaps, where rows were taken out
+        return bool((steps > 0).all())
+    return bool((steps == 1).all()) and (were_completed or count > _MOST_CLASSES_OF_ONE_IMAGE)
 
 
-def _cells(text: str, delimiter: str) -> list[str]:
-    if '"' not in text or len(text) > csv.field_size_limit() or "\0" in text:
-        return [cell.strip() for cell in text.split(delimiter)]
-    return [c.strip() for c in next(csv.reader([text], delimiter=delimiter, skipinitialspace=True))]
-
-
-def _split_plain(text: str) -> tuple[str, str]:
-    """The image extension marks the end of the path, so names and labels may both hold spaces."""
-    text = text.strip()
-    path, _, label = text.rpartition(" ")
-    if label.isdecimal() and path.lower().endswith(_KNOWN) and text[0] not in "\"'":
-        return path, label
-    if text[:1] in ('"', "'") and (end := text.rfind(text[0], 1, _quote_limit(text))) > 0:
-        return text[1:end].replace('""', '"'), _first_cell(text[end + 1 :])
-    if text.lower().endswith(_KNOWN):
-        return text, ""
-    if found := _PATH_THEN_LABEL.fullmatch(text):
-        return found[1], _first_cell(found[2])
-    return (path.rstrip(), label) if path and label.isdecimal() else (text, "")
-
-
-def _quote_limit(text: str) -> int:
-    """Just past the quote that closes the path: the first one that ends a cell."""
-    closing = re.search(rf"{text[0]}(?=$|[\s,;|])", text[1:])
-    return closing.end() + 1 if closing else 0
-
-
-def _first_cell(text: str) -> str:
-    return _cells(text.strip(" \t,;|").replace("\t", ",").replace(";", ","), ",")[0]
-
-
-def _exists(path: str, root: str) -> bool:
-    return is_file(os.path.join(root, _as_on_disk(path, root)))
-
-
-def _as_on_disk(path: str, root: str) -> str:
-    """A list from Windows has backslashes, and perhaps a legacy encoding."""
-    path, rewritten = (
-        os.fsdecode(text.encode(errors="surrogateescape"))  # whatever the locale can spell
-        for text in (path, from_legacy(path).replace("\\", "/"))
+def _stray(place: str, rows: Rows, number: int, path: str) -> ValueError:
+    remedy = "mend the line, or start it with #" if rows.unit == "line" else "mend or remove it"
+    return ValueError(
+        f"{place}, {rows.unit} {number}: {shown(path)[:80]!r} names no image and no existing file; "
+        f"{remedy}."
     )
-    return path if rewritten == path or os.path.lexists(os.path.join(root, path)) else rewritten
+
+
+@contextlib.contextmanager
+def _any_cell_size() -> Iterator[None]:
+    """A column of run-length masks passes the limit of csv, which is a global."""
+    limit = csv.field_size_limit(2**31 - 1)
+    try:
+        yield
+    finally:
+        csv.field_size_limit(limit)
+
+
+@contextlib.contextmanager
+def _naming(place: str) -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, csv.Error) as error:
+        if place in str(error):
+            raise
+        raise ValueError(f"Cannot read the list {place}: {error}.") from None

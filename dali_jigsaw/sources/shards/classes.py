@@ -9,6 +9,10 @@ import re
 import numpy as np
 
 from ..names import Names
+from ..splits import SPLIT
+
+# Hexadecimal, digits among letters, or a longer run of consonants than words have.
+_RANDOM = re.compile(r"^(?=.*\d)[0-9a-f]{6,}$|[a-z]\d+[a-z]|\d[a-z]+\d|[b-df-hj-np-tv-xz]{6}", re.I)
 
 
 def classes_from_names(
@@ -21,9 +25,26 @@ def classes_from_names(
     names = [parts[depth] if len(parts) > depth else "" for parts in folders]
     if not any(names):
         stems = [os.path.basename(paths[at]).partition(".")[0] for at in range(len(paths))]
-        series = len({re.sub(r"\d+", "", stem) for stem in stems}) == 1
-        if not series or all(re.fullmatch(r"n\d{8}", stem) for stem in stems):
+        if _name_classes(stems):
             names = np.repeat(stems, np.diff(bounds)).tolist()
     classes = sorted(set(names) - {""})
     numbers = {name: number for number, name in enumerate(classes)}
     return classes, np.array([numbers.get(name, -1) for name in names], np.int32)
+
+
+def _name_classes(stems: list[str]) -> bool:
+    """Not if they are numbered, are splits, or look like hashes or temporary files' names."""
+    if all(re.match(r"n\d{8}(\D|$)", stem) for stem in stems):  # WordNet's, as in ImageNet
+        return True
+    if len({re.sub(r"\d+", "", stem) for stem in stems}) == 1:
+        return False
+    if all(re.search(r"[-_]\d+$", stem) or SPLIT.search(stem) for stem in stems):
+        return False
+    parts = [set(re.split(r"[-_ ]", stem)) for stem in stems]
+    own = [words - set.intersection(*parts) for words in parts]
+    random = sum(any(map(_RANDOM.search, words)) for words in own)
+    lengths = {len("".join(words)) for words in own}
+    equally_long = (
+        len(lengths) == 1 and min(lengths) >= (8 if len(stems) < 5 else 6) and len(stems) > 2
+    )
+    return 2 * random < len(stems) and not equally_long

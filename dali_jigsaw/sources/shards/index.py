@@ -1,32 +1,30 @@
-"""What one shard holds: found once, then kept in the user's cache folder."""
+"""What one shard holds: found once, and then kept."""
 
 from __future__ import annotations
 
-import contextlib
+import dataclasses
 import hashlib
-import io
-import os
 import zlib
-from dataclasses import dataclass, fields
-from pathlib import Path
-from typing import IO, cast
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from ..._system import stalls
 from ..._system.retries import open_retrying, retrying
-from ..._system.storage import cache_folder, write_atomically
+from ..._system.urls import has_extension, is_url, shown
 from ...errors import FatalReadError, UnreadableError, describe
-from ..files import stamp_of
+from ..columns import ColumnError
+from ..files import middle_checksum
+from ..formats import OTHER_COMPRESSIONS, PARQUET_EXTENSIONS, TENSOR_EXTENSIONS
 from ..names import Names
-from . import inflate, tensors
+from ..options import SourceOptions
+from . import inflate, parquet, tensors
+from .kept import kept_or_made
+from .store import Store
 from .tar import Member, find_samples
 
-TENSOR_EXTENSIONS = (".pt", ".pt.gz", ".pth", ".pth.gz")
-_OTHER_COMPRESSIONS = (".tar.bz2", ".tar.xz", ".tar.zst")  # known, so as to be reported
-SHARD_EXTENSIONS = (".tar", ".tar.gz", ".tgz", *TENSOR_EXTENSIONS, *_OTHER_COMPRESSIONS)
-
-_FORMAT_VERSION = 2  # part of the file's name, so an index of another version is just rebuilt
+FORMAT_VERSION = 3  # part of the file's name, so an index of another version is just rebuilt
+ABSENT = "it does not exist"
 
 
 @dataclass(frozen=True)
@@ -38,77 +36,108 @@ class ShardIndex:
     lengths: np.ndarray
     label_names: np.ndarray
     label_codes: np.ndarray
+    keys: np.ndarray  # a tar's member extensions, which image_key and label_key choose among
+    groups: np.ndarray  # the rows in each of a Parquet file's row groups
     stamp: np.ndarray  # the file's size and times when it was indexed
     digest: np.ndarray  # tells whether a file with another stamp still holds the same samples
+    checksums: np.ndarray  # of a remote file's middle, and of all of it
     size: np.ndarray  # of the content, once inflated
     memory: np.ndarray  # what max_shard_bytes is held against
-    compressed: np.ndarray
+    is_read_whole: np.ndarray
     damage: np.ndarray
 
 
-def holds_tensors(path: str) -> bool:
-    return path.lower().endswith(TENSOR_EXTENSIONS)
-
-
-def index_shard(path: str, limit: int) -> ShardIndex:
+def index_shard(path: str, options: SourceOptions, store: Store) -> ShardIndex:
     """The same whether or not it was kept before, since ranks must agree on the samples."""
-    key = hashlib.sha256(os.fsencode(os.path.realpath(path))).hexdigest()[:32]
-    kept = cache_folder() / "indexes" / f"{key}-v{_FORMAT_VERSION}.npz"
+    what = FORMAT_VERSION, options.image_key, options.label_key, bool(options.value_range)
+    stamp = np.zeros(3, np.int64)
     try:
-        with stalls.watching(path):
-            stamp = np.array(retrying(stamp_of, path))
-        if (index := _load(kept, stamp)) is None:
-            index = retrying(_build, path, limit, stamp)
-            _keep(index, kept)
-        inflate.check_size(int(index.memory), limit)
+        stamp = np.array(store.stamp(path))
+        arrays = kept_or_made(
+            path, what, stamp, lambda: vars(retrying(_build, path, stamp, options, store))
+        )
+        return within_limit(ShardIndex(**arrays), options.max_shard_bytes)
     except inflate.TooLargeError as error:
         return _index([], stamp, str(error), size=0)  # not kept, since the limit may be raised
     except FatalReadError:
         raise
     except OSError as error:
+        if is_url(path) and isinstance(error, FileNotFoundError):
+            return _index([], stamp, ABSENT, size=0)
         # Not damage, which is a fact about the file: it may be read next time, or by another rank.
-        raise UnreadableError(f"Cannot read the shard {path}: {describe(error)}.") from error
+        raise UnreadableError(f"Cannot read the shard {shown(path)}: {describe(error)}.") from error
+
+
+def within_limit(index: ShardIndex, limit: int) -> ShardIndex:
+    try:
+        inflate.check_size(int(index.memory), limit)
+    except inflate.TooLargeError as error:
+        return _index([], index.stamp, str(error), size=0)
     return index
 
 
-def _load(kept: Path, stamp: np.ndarray) -> ShardIndex | None:
-    with contextlib.suppress(Exception), np.load(kept) as arrays:
-        if np.array_equal(arrays["stamp"], stamp):
-            return ShardIndex(**arrays)
-    return None
+def index_stored(path: str, stored: np.ndarray, options: SourceOptions) -> ShardIndex:
+    """For a file that is in memory, as one at a URL is each time that it is used."""
+    stamp = np.array([len(stored), 0, 0])
+    middle = middle_checksum(len(stored), lambda at, length: stored[at : at + length].data)
+    index = _index_whole(path, stored, stamp, options)
+    return dataclasses.replace(index, checksums=np.array([middle, zlib.crc32(stored.data)]))
 
 
-def _keep(index: ShardIndex, kept: Path) -> None:
-    with contextlib.suppress(OSError):
-        kept.parent.mkdir(parents=True, exist_ok=True)
-        with write_atomically(kept) as file:
-            np.savez(file, **{field.name: getattr(index, field.name) for field in fields(index)})
-
-
-def _build(path: str, limit: int, stamp: np.ndarray) -> ShardIndex:
-    if path.lower().endswith(_OTHER_COMPRESSIONS):
+def _build(path: str, stamp: np.ndarray, options: SourceOptions, store: Store) -> ShardIndex:
+    if has_extension(path, OTHER_COMPRESSIONS):
         return _index([], stamp, "only gzip is read; unpack it to a plain tar")
-    if not holds_tensors(path) and not inflate.is_gzip(path):
-        with open_retrying(path) as file:
-            members, damage = find_samples(file)
-        return _index(members, stamp, damage)
-    content, gzip_damage = inflate.load(path, limit)
-    members, damage, memory = [], "", len(content)
-    if not holds_tensors(path):
-        members, damage = find_samples(
-            cast(IO[bytes], io.BufferedReader(inflate.BufferFile(content)))
-        )
+    if has_extension(path, PARQUET_EXTENSIONS):
+        return _index_parquet(path, stamp, options, store)
+    if is_url(path):
+        return index_stored(path, store.download(path, stamp[0], options.max_shard_bytes), options)
+    if has_extension(path, TENSOR_EXTENSIONS) or inflate.is_gzip(path):
+        return _index_whole(path, path, stamp, options)
+    with open_retrying(path) as file:
+        members, damage, keys = find_samples(file, options.image_key, options.label_key)
+    return _index(members, stamp, damage, keys=keys)
+
+
+def _index_whole(
+    path: str, stored: inflate.Stored, stamp: np.ndarray, options: SourceOptions
+) -> ShardIndex:
+    content, gzip_damage = inflate.load(stored, options.max_shard_bytes)
+    members, damage, keys, memory = list[Member](), "", list[str](), len(content)
+    if not has_extension(path, TENSOR_EXTENSIONS):
+        file = inflate.as_file(content)
+        members, damage, keys = find_samples(file, options.image_key, options.label_key)
     elif not gzip_damage:
         try:
             memory = max(memory, tensors.records_size(content))
-            labels = tensors.unpack(content, limit)[1]
+            labels = tensors.unpack(content, options, shown(path))[1]
             members = [Member(str(at), at, 0, label) for at, label in enumerate(labels)]
-        except inflate.TooLargeError:
+        except (inflate.TooLargeError, ColumnError):
             raise
         except ValueError as error:
             damage = str(error)
     whole = len(content), memory, zlib.crc32(content.data)
-    return _index(members, stamp, gzip_damage or damage, *whole)
+    return _index(members, stamp, gzip_damage or damage, *whole, keys=keys)
+
+
+def _index_parquet(
+    path: str, stamp: np.ndarray, options: SourceOptions, store: Store
+) -> ShardIndex:
+    with store.open(path, int(stamp[0])) as file:
+
+        def read(offset: int, length: int) -> Any:
+            file.seek(offset)
+            return file.read(length)
+
+        try:
+            rows, sizes = parquet.row_groups(file, shown(path), options.image_key)
+        except parquet.DamagedError as error:
+            return _index([], stamp, str(error), size=0)
+        middle = middle_checksum(file.seek(0, 2), read)
+    return dataclasses.replace(
+        _index([], stamp, "", 0, max(sizes, default=0), (middle, rows, sizes)),
+        groups=np.array(rows, np.int64),
+        checksums=np.array([middle, 0]),
+    )
 
 
 def _index(
@@ -117,7 +146,8 @@ def _index(
     damage: str,
     size: int | None = None,
     memory: int = 0,
-    checksum: int = 0,
+    checksum: object = 0,
+    keys: list[str] | None = None,
 ) -> ShardIndex:
     """`size` is None for a shard that is read in place."""
     names, codes = np.unique(np.array([m.label for m in members], str), return_inverse=True)
@@ -127,10 +157,13 @@ def _index(
         lengths=np.array([member.length for member in members], np.int64),
         label_names=names,
         label_codes=codes.astype(np.int32),
+        keys=np.array(keys or [], str),
+        groups=np.zeros(0, np.int64),
         stamp=stamp,
         digest=np.array(hashlib.sha256(ascii((members, checksum)).encode()).hexdigest()),
+        checksums=np.zeros(2, np.int64),
         size=np.array(size or 0),
         memory=np.array(memory),
-        compressed=np.array(size is not None),
+        is_read_whole=np.array(size is not None),
         damage=np.array(damage),
     )

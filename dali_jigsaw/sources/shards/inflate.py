@@ -15,38 +15,42 @@ from ..._system.retries import open_retrying
 # gzip.open works in 8 KiB steps and so spends its time contending for the GIL.
 _STEP_IN, _STEP_OUT = 2**22, 2**24
 
+Stored = str | np.ndarray  # a path, or a file's bytes
+
 
 class TooLargeError(ValueError):
     pass
 
 
-def is_gzip(path: str) -> bool:
-    with open_retrying(path) as file:
+def is_gzip(stored: Stored) -> bool:
+    with _open(stored) as file:
         return file.read(2) == b"\x1f\x8b"
 
 
-def load(path: str, limit: int, size: int | None = None) -> tuple[np.ndarray, str]:
+def load(stored: Stored, limit: int, size: int | None = None) -> tuple[np.ndarray, str]:
     """The shard's content, inflated if it is gzip, and what is wrong with it ("" if nothing).
 
     Of a damaged shard this is as much as could be read. `size` is the content's, where known.
     """
-    if not is_gzip(path):
-        with open_retrying(path) as file:  # np.fromfile would take a failed read for the end
+    if not is_gzip(stored):
+        if isinstance(stored, np.ndarray):
+            return stored, ""
+        with _open(stored) as file:  # np.fromfile would take a failed read for the end
             check_size(size := file.seek(0, os.SEEK_END), limit)
             content = np.empty(size, np.uint8)
             file.seek(0)
             return content[: file.readinto(content.data)], ""
     if size is None:
         # The trailer gives the size unless the file is cut short, has several parts or is a bomb.
-        with open_retrying(path) as file:
+        with _open(stored) as file:
             file.seek(-4, os.SEEK_END)
             claimed = int.from_bytes(file.read(), "little")
         try:
-            return _inflate(path, claimed if claimed <= limit else 0)
+            return _inflate(stored, claimed if claimed <= limit else 0)
         except TooLargeError:
-            size = _measure(path, limit)
+            size = _measure(stored, limit)
     check_size(size, limit)
-    return _inflate(path, size)
+    return _inflate(stored, size)
 
 
 class BufferFile(io.RawIOBase):
@@ -72,6 +76,10 @@ class BufferFile(io.RawIOBase):
         return len(part)
 
 
+def as_file(content: np.ndarray) -> io.BufferedReader:
+    return io.BufferedReader(BufferFile(content))
+
+
 def check_size(size: int, limit: int) -> None:
     if size > limit:
         raise TooLargeError(
@@ -80,10 +88,14 @@ def check_size(size: int, limit: int) -> None:
         )
 
 
-def _inflate(path: str, size: int) -> tuple[np.ndarray, str]:
+def _open(stored: Stored) -> io.BufferedReader:
+    return open_retrying(stored) if isinstance(stored, str) else as_file(stored)
+
+
+def _inflate(stored: Stored, size: int) -> tuple[np.ndarray, str]:
     content, filled = np.empty(size, np.uint8), 0
     try:
-        for chunk in _chunks(path):
+        for chunk in _chunks(stored):
             if filled + len(chunk) > size:
                 raise TooLargeError("it has grown since it was counted")
             content[filled : filled + len(chunk)] = np.frombuffer(chunk, np.uint8)
@@ -93,10 +105,10 @@ def _inflate(path: str, size: int) -> tuple[np.ndarray, str]:
     return content[:filled], ""
 
 
-def _measure(path: str, limit: int) -> int:
+def _measure(stored: Stored, limit: int) -> int:
     size = 0
     try:
-        for chunk in _chunks(path):
+        for chunk in _chunks(stored):
             size += len(chunk)
             check_size(size, limit)
     except zlib.error:
@@ -104,9 +116,9 @@ def _measure(path: str, limit: int) -> int:
     return size
 
 
-def _chunks(path: str) -> Iterator[bytes]:
+def _chunks(stored: Stored) -> Iterator[bytes]:
     inflater = zlib.decompressobj(wbits=31)
-    with open_retrying(path) as file:
+    with _open(stored) as file:
         while data := file.read(_STEP_IN):
             while data:
                 if inflater.eof:  # another part may follow, perhaps after padding

@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 
 from ..arrays import to_pixels
+from ..files import read_extent
+from ..lists.finder import PathFinder
 from ..sample import Sample
 
 
@@ -43,4 +45,42 @@ class LoadedTensors:
         return 0, 0
 
 
-LoadedShard = LoadedTar | LoadedTensors
+class LoadedRows:
+    """The image column of a Parquet row group, in Arrow's chunks. A row is a file or its path."""
+
+    def __init__(self, chunks: list[Any], first: int, root: str, root_is_given: bool) -> None:
+        import pyarrow as pa
+
+        self._first, self._finder = first, PathFinder(root, root_is_given)
+        self._column = pa.chunked_array(chunks)
+        self._files, addresses, lengths = [], [], []
+        for chunk in chunks:
+            if pa.types.is_struct(chunk.type):
+                chunk = chunk.flatten()[chunk.type.get_field_index("bytes")]
+            files = chunk if "binary" in str(chunk.type) else pa.nulls(len(chunk))
+            self._files.append(files := files.cast(pa.large_binary()))  # it shares the bytes
+            _, offsets, data = files.buffers()
+            bounds = np.frombuffer(offsets, np.int64)[files.offset :][: len(files) + 1]
+            addresses.append(bounds[:-1] + (data.address if data else 0))
+            lengths.append(np.diff(bounds))
+        self._addresses, self._lengths = np.concatenate(addresses), np.concatenate(lengths)
+
+    def read(self, index: int) -> Sample:
+        cell = self._column[index - self._first].as_py()
+        if isinstance(cell, dict):
+            cell = cell["bytes"] or cell.get("path")
+        if cell is None:
+            raise ValueError("its row has no image")
+        if isinstance(cell, bytes):
+            return cell
+        try:
+            return read_extent(path := self._finder.full(cell), 0, -1)
+        except FileNotFoundError:
+            raise ValueError(f"there is no {path}. {self._finder.advice()}") from None
+
+    def locate(self, indices: np.ndarray) -> tuple[Any, Any]:
+        lengths = self._lengths[indices - self._first]
+        return np.where(lengths > 0, self._addresses[indices - self._first], 0), lengths
+
+
+LoadedShard = LoadedTar | LoadedTensors | LoadedRows

@@ -1,13 +1,23 @@
-"""pack.json, which `dali-jigsaw pack` writes beside its shards to keep the class names."""
+"""pack.json, which `dali-jigsaw pack` writes beside its shards, with class names and counts."""
 
 from __future__ import annotations
 
+import base64
+import contextlib
+import io
 import json
+import os
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from ..._system.remote import Remote
 from ..._system.retries import is_file, retrying
 from ..._system.storage import write_atomically
+from ..._system.urls import is_url, join, parent, shown
+from ...errors import FatalReadError, UnreadableError, describe
+from . import index
 
 FORMAT_VERSION = 1
 NAME = "pack.json"
@@ -23,10 +33,59 @@ def write_manifest(folder: Path, fields: dict[str, Any]) -> None:
 def read_manifest(folder: Path) -> dict[str, Any] | None:
     """None where the folder is no pack of ours."""
     path = folder / NAME
-    if not is_file(path):
-        return None
+    return _parsed(retrying(path.read_bytes), str(path)) if is_file(path) else None
+
+
+def read_remote_manifest(remote: Remote, folder: str) -> dict[str, Any] | None:
+    url = join(folder, NAME)
     try:
-        manifest = json.loads(retrying(path.read_bytes))
+        data = remote.read(url)
+    except (FileNotFoundError, FatalReadError):  # a signed URL opens only its own object
+        return None
+    except OSError as error:
+        raise UnreadableError(f"Cannot read from {shown(folder)}: {describe(error)}.") from None
+    return _parsed(data, shown(url)) if data.lstrip().startswith(b"{") else None
+
+
+def manifest_beside(shards: list[str], remote: Remote) -> dict[str, Any] | None:
+    """That of the pack which all these shards are from, if there is one."""
+    if len({parent(shown(shard)) for shard in shards}) > 1:
+        return None
+    home = parent(shards[0])
+    manifest = read_remote_manifest(remote, home) if is_url(home) else read_manifest(Path(home))
+    if manifest and not manifest["complete"]:
+        raise ValueError(
+            f"The pack in {shown(home)} is unfinished, so samples would be missing; "
+            "run the same `dali-jigsaw pack` command again to complete it."
+        )
+    return manifest
+
+
+def missing_from_pack(manifest: dict[str, Any], shards: list[str]) -> dict[str, str]:
+    expected = {join(parent(shards[0]), name) for name in manifest["shards"]}
+    return dict.fromkeys(sorted(expected - set(shards)), "it is missing from the pack")
+
+
+def index_record(shard: index.ShardIndex) -> dict[str, Any]:
+    """For "indexes", which spares a loader from downloading each shard just to count it."""
+    np.savez_compressed(file := io.BytesIO(), **vars(shard))
+    arrays = base64.b64encode(file.getvalue()).decode()
+    return {"samples": len(shard.offsets), "version": index.FORMAT_VERSION, "arrays": arrays}
+
+
+def recorded_index(manifest: dict[str, Any] | None, shard: str) -> index.ShardIndex | None:
+    """None where the shard has to be counted after all."""
+    with contextlib.suppress(Exception):
+        record = (manifest or {})["indexes"][os.path.basename(shard)]
+        if record["version"] == index.FORMAT_VERSION:
+            with np.load(io.BytesIO(base64.b64decode(record["arrays"]))) as arrays:
+                return index.ShardIndex(**arrays)
+    return None
+
+
+def _parsed(data: bytes, path: str) -> dict[str, Any] | None:
+    try:
+        manifest = json.loads(data)
     except ValueError as error:
         raise ValueError(f"{path} is damaged ({error}); restore it, or delete it.") from None
     if not isinstance(manifest, dict) or manifest.get("format") != _FORMAT:

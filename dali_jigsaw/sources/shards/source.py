@@ -5,48 +5,34 @@ from __future__ import annotations
 import functools
 import hashlib
 import os
+import zlib
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
 
-from ..._system import stalls
 from ..._system.machine import usable_cores
-from ..._system.progress import Progress
-from ..._system.threads import ReadingPool
-from ...errors import FatalReadError
-from ..base import Extents, Source, number_classes, spread
-from ..files import checksum, read_extent, stamp_of
+from ..._system.urls import has_extension, is_url, shown
+from ...errors import FatalReadError, UnreadableError
+from ..base import Extents, Source, spread
+from ..columns import ColumnError
+from ..files import checksum, read_extent
+from ..formats import TENSOR_EXTENSIONS
+from ..labels import number_classes
 from ..names import Names
+from ..options import SourceOptions
 from ..sample import Sample
 from . import inflate, tensors
 from .classes import classes_from_names
-from .index import ShardIndex, holds_tensors, index_shard
+from .index import ABSENT, ShardIndex, index_shard, within_limit
 from .loaded import LoadedShard, LoadedTar, LoadedTensors
-from .manifest import read_manifest
+from .manifest import manifest_beside, missing_from_pack, recorded_index
+from .store import Store
+from .table import Table, for_each_file, merge_indexes
 
-_MOST_INDEXING_THREADS = 8  # each holds a whole shard
+MOST_THREADS = 8  # that count or download shards; each holds a whole one
 
 _Value = TypeVar("_Value")
-
-
-@dataclass(frozen=True)
-class _Table:
-    """All the shards' indexes as one. Shard s holds samples bounds[s] to bounds[s + 1]."""
-
-    bounds: np.ndarray
-    members: Names
-    offsets: np.ndarray
-    lengths: np.ndarray
-    label_names: list[str]
-    label_codes: np.ndarray
-    stamps: np.ndarray
-    digests: list[str]
-    sizes: list[int]
-    windowed: bool
-    damage: dict[str, str]
 
 
 class ShardSource(Source):
@@ -55,47 +41,43 @@ class ShardSource(Source):
     def __init__(
         self,
         paths: Sequence[str],
-        limit: int,
-        folder: str | None = None,
+        options: SourceOptions,
+        folders: Sequence[str] = (),
         damage: Mapping[str, str] | None = None,
     ) -> None:
-        self._paths = Names.pack(paths)
-        self._limit = limit
-        self._folder = folder
+        self.options, self._store = options, Store(options)
+        self._paths, self._names = Names.pack(paths), Names.pack(map(shown, paths))
+        self._folders, self._unlisted = folders, dict(damage or {})
+        self._is_remote = any(map(is_url, paths))
         self._latest: tuple[int, LoadedShard] | None = None
-        homes = {Path(path).parent for path in paths}
-        self._manifest = read_manifest(*homes) if len(homes) == 1 else None
-        if self._manifest and not self._manifest["complete"]:
-            raise ValueError(
-                f"The pack in {homes.pop()} is unfinished, so samples would be missing; "
-                "run the same `dali-jigsaw pack` command again to complete it."
-            )
-        self._missing = dict(damage or {})
-        if self._manifest and folder:  # a pattern or a list may choose only some
-            expected = {
-                os.path.join(os.path.dirname(paths[0]), name) for name in self._manifest["shards"]
-            }
-            self._missing |= dict.fromkeys(
-                sorted(expected - set(paths)), "it is missing from the pack"
-            )
+        if not self._is_remote:
+            _ = self._manifest  # an unfinished pack is refused now
+
+    def uncounted_copy(self) -> ShardSource:
+        return type(self)(list(self._paths), self.options, self._folders, self._unlisted)
 
     def __len__(self) -> int:
-        return int(self.bounds[-1])
+        return int(self._table.bounds[-1])
 
     @property
     def bounds(self) -> np.ndarray:
+        """Shard s, the unit that is read whole, has the samples from bounds[s] to bounds[s + 1]."""
         return self._table.bounds
 
     @property
     def windowed(self) -> bool:
         return self._table.windowed
 
+    @property
+    def is_remote(self) -> bool:
+        return self._is_remote
+
     def shards_of(self, indices: np.ndarray | int) -> np.ndarray:
         return np.searchsorted(self.bounds, indices, side="right") - 1
 
     def name(self, index: int) -> str:
         index = range(len(self))[index]
-        return f"{self._paths[int(self.shards_of(index))]}:{self._table.members[index]}"
+        return f"{self._names[int(self.shards_of(index))]}:{self._table.members[index]}"
 
     def read(self, index: int) -> Sample:
         shard, table = int(self.shards_of(index)), self._table
@@ -115,74 +97,38 @@ class ShardSource(Source):
         return Extents(self._paths, shards, offsets, lengths, self._table.stamps[shards])
 
     def load_shard(self, shard: int) -> LoadedShard:
-        return self._as_counted(shard, lambda: self._load(shard))
-
-    def _as_counted(self, shard: int, read: Callable[[], _Value]) -> _Value:
-        """What `read` gives or raises, if the shard is still the one that was counted."""
-        for _ in range(3):
-            counted = tuple(self._table.stamps[shard])
-            try:
-                value = read()
-            except ValueError:
-                if self._has_stamp(shard, counted):
-                    raise
-            else:
-                if self._has_stamp(shard, counted):
-                    return value
-        raise self._changed(shard)
-
-    def _has_stamp(self, shard: int, stamp: tuple[int, ...]) -> bool:
-        """If not, a file that was only touched, or copied over itself, gets its new stamp."""
-        path = self._paths[shard]
-        with stalls.watching(path):
-            if stamp_of(path) == stamp:
-                return True
-        index = index_shard(path, self._limit)
-        if str(index.digest) != self._table.digests[shard]:
-            raise self._changed(shard)
-        self._table.stamps[shard] = index.stamp
-        return False
-
-    def _changed(self, shard: int) -> FatalReadError:
-        return FatalReadError(
-            f"The shard {self._paths[shard]} has changed since the loader counted it, so its "
-            "indices would give other images; put the old one back, or make a new loader."
-        )
-
-    def _load(self, shard: int) -> LoadedShard:
-        path, table = self._paths[shard], self._table
-        content, damage = inflate.load(path, self._limit, table.sizes[shard])
-        if damage and path not in table.damage:
-            raise ValueError(f"its shard cannot be read: {damage}")
-        if holds_tensors(path):
-            images: Any = tensors.unpack(content, self._limit)[0]
-            if not isinstance(images, list | tuple):
-                images = images.numpy()  # whose rows are several times quicker to take
-            return LoadedTensors(images, table.offsets)
-        return LoadedTar(content, table.offsets, table.lengths)
+        if is_url(path := self._paths[shard]):
+            return self._load(shard, self._download(shard))
+        return self._as_counted(shard, lambda: self._load(shard, path))
 
     def resume_fingerprint(self) -> dict[str, Any]:
         names = hashlib.sha256(self.bounds.astype("<i8").tobytes())
         names.update(self._table.members.packed.data)
-        names.update(self._paths.digest().encode())
-        checksums = [checksum(self._paths[shard]) for shard in spread(len(self._paths), 8)]
+        names.update(self._names.digest().encode())
+        checksums = [
+            int(self._table.checksums[file, 0])
+            if is_url(path := self._paths[file])
+            else checksum(path)
+            for file in spread(len(self._paths), 8)
+        ]
         return {"names": names.hexdigest()[:16], "probes": checksums}
 
     def cache_key(self) -> str:
-        paths = [os.path.realpath(self._paths[shard]) for shard in range(len(self._paths))]
-        return repr((paths, self._table.stamps.tolist(), len(self)))
+        names = [name if is_url(name) else os.path.realpath(name) for name in self._names]
+        return repr((names, self._table.stamps.tolist(), self._table.digests, len(self)))
 
     @property
     def classes(self) -> list[str]:
         return self._labels[0]
 
-    @functools.cached_property
-    def targets(self) -> list[int]:
-        return self._labels[1].tolist()
+    @property
+    def folders(self) -> Sequence[str]:
+        return [folder for folder in self._folders if not is_url(folder)]
 
     @property
-    def folder(self) -> str | None:
-        return self._folder
+    def absent(self) -> Sequence[str]:
+        counted = self._table.damage if "_table" in vars(self) else {}
+        return [name for name, cause in (self._unlisted | counted).items() if cause == ABSENT]
 
     @property
     def damage(self) -> dict[str, str]:
@@ -190,60 +136,115 @@ class ShardSource(Source):
 
     @property
     def lost_shards(self) -> tuple[int, int]:
-        empty = np.flatnonzero(np.diff(self.bounds) == 0).tolist()
-        lost = sum(self._paths[shard] in self._table.damage for shard in empty)
+        empty = np.flatnonzero(np.diff(self._table.bounds) == 0).tolist()
+        lost = sum(self._names[file] in self._table.damage for file in empty)
         return lost + len(self._missing), len(self._paths) + len(self._missing)
+
+    def _read_targets(self) -> list[int]:
+        return self._labels[1].tolist()
+
+    def _as_counted(self, file: int, read: Callable[[], _Value]) -> _Value:
+        """What `read` gives or raises, if the file is still the one that was counted."""
+        faults = (ValueError, UnreadableError) if is_url(self._paths[file]) else (ValueError,)
+        for _ in range(3):
+            counted = tuple(self._table.stamps[file])
+            try:
+                value = read()
+            except faults:
+                if self._has_stamp(file, counted):
+                    raise
+            else:
+                if self._has_stamp(file, counted):
+                    return value
+        raise self._changed(file)
+
+    def _has_stamp(self, file: int, stamp: tuple[int, ...]) -> bool:
+        """If not, a file that was only touched, or copied over itself, gets its new stamp."""
+        if self._store.stamp(path := self._paths[file]) == stamp:
+            return True
+        index = index_shard(path, self.options, self._store)
+        if str(index.digest) != self._table.digests[file]:
+            raise self._changed(file)
+        self._table.stamps[file] = index.stamp
+        return False
+
+    def _changed(self, file: int) -> FatalReadError:
+        return FatalReadError(
+            f"The shard {self._names[file]} has changed since it was counted, so its indices would "
+            "give other images; put the old one back, or make a new loader."
+            + " Its pack.json has the old one's counts, so delete that too."
+            * bool(self._manifest)
+        )
+
+    def _download(self, file: int) -> np.ndarray:
+        """Its checksum shows that it is whole and unchanged, which saves asking the server."""
+        path, size = self._paths[file], int(self._table.stamps[file, 0])
+        for _ in range(2):
+            try:
+                stored = self._store.download(path, size, self.options.max_shard_bytes)
+            except UnreadableError:
+                if self._store.stamp(path)[0] == size:
+                    raise
+                break
+            if zlib.crc32(stored.data) == self._table.checksums[file, 1]:
+                return stored
+        raise self._changed(file)
+
+    def _load(self, file: int, stored: inflate.Stored) -> LoadedShard:
+        name, table = self._names[file], self._table
+        content, damage = inflate.load(stored, self.options.max_shard_bytes, table.sizes[file])
+        if damage and name not in table.damage:
+            raise ValueError(f"its shard cannot be read: {damage}")
+        if has_extension(name, TENSOR_EXTENSIONS):
+            return LoadedTensors(tensors.unpack(content, self.options, name)[0], table.offsets)
+        return LoadedTar(content, table.offsets, table.lengths)
+
+    @functools.cached_property
+    def _manifest(self) -> dict[str, Any] | None:
+        return manifest_beside(list(self._paths), self._store.remote)
+
+    @functools.cached_property
+    def _missing(self) -> dict[str, str]:
+        if not (self._manifest and self._folders):  # a pattern or a list may choose only some
+            return self._unlisted
+        return self._unlisted | missing_from_pack(self._manifest, list(self._names))
 
     @functools.cached_property
     def _labels(self) -> tuple[list[str], np.ndarray]:
-        """From .cls members, or else from names."""
+        """From label members, or else from names."""
         table = self._table
         if any(table.label_names) or self._manifest:
-            classes, targets = number_classes(table.label_names)
-            return self._manifest["classes"] if self._manifest else classes, targets[
-                table.label_codes
-            ]
-        return classes_from_names(table.members, self._paths, table.bounds)
+            classes, targets = number_classes(table.label_names, self._names[0])
+            named = self._manifest["classes"] if self._manifest else classes
+            return named, targets[table.label_codes]
+        return classes_from_names(table.members, self._names, table.bounds)
 
     @functools.cached_property
-    def _table(self) -> _Table:
-        indexes = self._index_all()
-        label_starts = np.cumsum([0] + [len(index.label_names) for index in indexes])
-        codes = [
-            i.label_codes + int(start) for i, start in zip(indexes, label_starts, strict=False)
-        ]
-        return _Table(
-            bounds=np.cumsum([0] + [len(index.offsets) for index in indexes]),
-            members=Names(np.concatenate([index.members for index in indexes])),
-            offsets=np.concatenate([index.offsets for index in indexes]),
-            lengths=np.concatenate([index.lengths for index in indexes]),
-            **_merge_labels(indexes, np.concatenate(codes)),
-            stamps=np.stack([index.stamp for index in indexes]),
-            digests=[str(index.digest) for index in indexes],
-            sizes=[int(index.size) for index in indexes],
-            windowed=any(index.compressed for index in indexes),
-            damage={self._paths[s]: str(i.damage) for s, i in enumerate(indexes) if str(i.damage)},
-        )
+    def _table(self) -> Table:
+        manifest, options = self._manifest, self.options
 
-    def _index_all(self) -> list[ShardIndex]:
-        count = len(self._paths)
-        # Processes that start together begin at different shards, and find each other's indexes.
-        first = int.from_bytes(os.urandom(4), "little") % count
-        order = [(first + step) % count for step in range(count)]
-        pool = ReadingPool(min(usable_cores(), _MOST_INDEXING_THREADS), "index")
-        try:
-            found = pool.map(lambda shard: index_shard(self._paths[shard], self._limit), order)
-            with Progress(found, "Counting shards", count, leave=False, delay=2) as shown:
-                indexes = dict(zip(order, shown, strict=True))
-        finally:
-            pool.shutdown(cancel_futures=True)
-        return [indexes[shard] for shard in range(count)]
+        def index(file: int) -> ShardIndex:
+            path, has_keys = self._paths[file], options.image_key or options.label_key
+            if is_url(path) and not has_keys and (known := recorded_index(manifest, shown(path))):
+                return within_limit(known, options.max_shard_bytes)
+            return index_shard(path, options, self._store)
+
+        indexes = for_each_file(len(self._paths), index, self._threads, "Counting shards")
+        table = merge_indexes(self._names, indexes)
+        for option, found in (
+            ("image_key", table.bounds[-1]),
+            ("label_key", any(table.label_names)),
+        ):
+            if (key := getattr(options, option)) and table.keys and not found:
+                raise ColumnError(
+                    f"{option}={key!r} is the extension of no member of {self._names[0]}; its "
+                    f"members end in {', '.join(table.keys[:20])}."
+                )
+        return table
+
+    @property
+    def _threads(self) -> int:
+        return MOST_THREADS if self._is_remote else min(usable_cores(), MOST_THREADS)
 
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "_latest": None}
-
-
-def _merge_labels(indexes: list[ShardIndex], codes: np.ndarray) -> dict[str, Any]:
-    every = np.concatenate([index.label_names for index in indexes])
-    names, merged = np.unique(every, return_inverse=True)
-    return {"label_names": names.tolist(), "label_codes": merged.astype(np.int32)[codes]}

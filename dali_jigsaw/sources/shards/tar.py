@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import json
 import os
 import posixpath
+import re
 import tarfile
 import zlib
 from collections import Counter
@@ -13,12 +15,14 @@ from typing import IO
 
 import numpy as np
 
-from ..formats import EXTENSIONS, RARE_EXTENSIONS, is_hidden
+from ..columns import LABEL_NAMES
+from ..formats import EXTENSIONS, is_hidden
+from ..labels import label_text
+from .keys import choose_images
 
 _BLOCK = 512
-_LONGEST_LABEL = 1024
-_IMAGE_EXTENSIONS = EXTENSIONS + RARE_EXTENSIONS
-_PHOTOGRAPH_FIELDS = (".rgb", ".image", ".img", ".input")
+_LONGEST_LABEL = 2**16
+_METADATA = re.compile(r"__[^/]*__(/|$)")  # which WebDataset passes over
 
 
 @dataclass(frozen=True)
@@ -30,40 +34,33 @@ class Member:
     checksum: int = 0  # of a piece of it
 
 
-def find_samples(file: IO[bytes]) -> tuple[list[Member], str]:
-    """The images in the order that they are stored, and any damage that was met ("" if none).
-
-    Members that share a key are one sample: of `key.jpg`, `key.seg.png` and `key.cls`, the first
-    is the image and the last its label. A middle part such as `seg` names a field only where other
-    keys have it too, so `cat.1.jpg` and `j.smith.jpg` are samples of their own.
-    """
+def find_samples(
+    file: IO[bytes], image_key: str | None = None, label_key: str | None = None
+) -> tuple[list[Member], str, list[str]]:
+    """The images as they are stored, any damage ("" if none), and the members' extensions."""
     members, damage = _members(file)
-    labels, images = {}, []
+    members = [member for member in members if not _METADATA.match(member.name)]
+    label_end, labels = "." + (label_key or "cls").lower().lstrip("."), {}
     for member in members:
-        stem, extension = posixpath.splitext(member.name)
-        if extension.lower() == ".cls" and member.length <= _LONGEST_LABEL:
+        if member.name.lower().endswith(label_end) and member.length <= _LONGEST_LABEL:
             file.seek(member.offset)
-            labels[stem] = file.read(member.length).decode(errors="replace").strip()
-        elif extension.lower() in _IMAGE_EXTENSIONS:
-            images.append(
-                (*posixpath.splitext(stem), _IMAGE_EXTENSIONS.index(extension.lower()), member)
-            )
-    uses = Counter(field for _, field, _, _ in images if field[1:2].isalpha())
-    best: dict[str, tuple[tuple[bool, bool, int], list[Member]]] = {}
-    for key, field, kind, member in images:
-        if uses[field] < 2 and not (uses[field] and key in labels):
-            key, field = key + field, ""
-        rank = bool(field), field not in _PHOTOGRAPH_FIELDS, kind
-        if key not in best or rank < best[key][0]:
-            best[key] = rank, [member]
-        elif best[key][1][0].name == member.name:  # tars that were joined may repeat names
-            best[key][1].append(member)
-    samples = [
-        replace(m, label=labels.get(key, "")) for key, (_, kept) in best.items() for m in kept
-    ]
+            labels[member.name[: -len(label_end)]] = _label(file.read(member.length))
+    chosen = choose_images([member.name for member in members], labels, image_key)
+    samples = [replace(members[at], label=label) for at, label in chosen]
     if not samples and any(member.name.endswith(".tar") for member in members):
         damage = damage or "it holds other tars and no images; unpack this outer one"
-    return sorted(samples, key=lambda member: member.offset), damage
+    extensions = Counter(posixpath.basename(m.name).partition(".")[2] for m in members)
+    keys = [extension for extension, _ in extensions.most_common(20)]
+    return sorted(samples, key=lambda member: member.offset), damage, keys
+
+
+def _label(content: bytes) -> str:
+    text = content.decode(errors="replace").strip()
+    with contextlib.suppress(ValueError, RecursionError):
+        if text.startswith("{"):
+            row = json.loads(text)
+            return label_text(next((row[name] for name in LABEL_NAMES if name in row), ""))
+    return text
 
 
 def _members(file: IO[bytes]) -> tuple[list[Member], str]:

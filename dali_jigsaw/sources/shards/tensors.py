@@ -1,8 +1,7 @@
-"""Shards saved with torch.save: uint8 images, as one tensor or a list."""
+"""Shards saved with torch.save: uint8 images, as tensors or NumPy arrays."""
 
 from __future__ import annotations
 
-import io
 import pickle
 import zipfile
 from collections.abc import Sequence
@@ -14,46 +13,53 @@ import torch
 from ..._system.retries import is_shortage
 from ...errors import describe
 from ..arrays import channels_first
-from .inflate import BufferFile, check_size
+from ..columns import image_column, label_column
+from ..labels import label_text
+from ..options import SourceOptions
+from .inflate import BufferFile, as_file, check_size
+from .numpy_globals import numpy_allowed
 
-_IMAGE_KEYS = ("images", "image", "data", "x")
+_IMAGE_KEYS = ("images", "image", "data", "x", "frames")
 _LABEL_KEYS = ("labels", "label", "targets", "y")
+_Array = np.ndarray | torch.Tensor
 
 
-def unpack(content: np.ndarray, limit: int) -> tuple[Sequence[torch.Tensor], list[str]]:
-    """The shard's images, and a label ("" for none) for each."""
-    check_size(records_size(content), limit)
+def unpack(
+    content: np.ndarray, options: SourceOptions, place: str
+) -> tuple[Sequence[Any], list[str]]:
+    """The shard's images, and a label ("" for none) for each. A scene gives each of its views."""
+    check_size(records_size(content), options.max_shard_bytes)
     try:
-        file = cast(IO[bytes], io.BufferedReader(BufferFile(content)))
-        stored = torch.load(file, map_location="cpu", weights_only=True)
+        with numpy_allowed():
+            stored = torch.load(as_file(content), map_location="cpu", weights_only=True)
     except pickle.UnpicklingError:
         raise ValueError(
-            "it holds more than tensors, or is no torch file, and loading it could run code; "
-            "save plain uint8 tensors with torch.save"
+            "it holds more than tensors and arrays of numbers, or is no torch file, and loading it "
+            "could run code; save plain uint8 tensors with torch.save"
         ) from None
     except Exception as error:
         if is_shortage(error):
             raise
         raise ValueError(f"torch cannot load it ({describe(error)[:120]})") from None
 
-    images, labels = _images_and_labels(stored)
-    for image in [images] if isinstance(images, torch.Tensor) else images:
-        axes = getattr(image, "ndim", 0) - (image is images)
-        if not isinstance(image, torch.Tensor) or image.dtype != torch.uint8 or axes not in (2, 3):
-            found = type(image).__name__
-            if isinstance(image, torch.Tensor):
-                found = f"{image.dtype} tensor of shape {tuple(image.shape)}"
-            raise ValueError(
-                f"it holds a {found}; a shard must be uint8 images, as one NHWC or NCHW tensor "
-                "or as a list"
-            )
-        if axes == 3:
-            channels_first(tuple(image.shape[-3:]), by_default=True)
-    if isinstance(labels, torch.Tensor):
+    items, labels = _items_and_labels(stored, options, place)
+    if isinstance(labels, _Array):
         labels = labels.flatten().tolist()
-    if not isinstance(labels, list | tuple) or len(labels) != len(images):
-        labels = [None] * len(images)
-    return images, [_label_text(label) for label in labels]
+    if not isinstance(labels, list | tuple) or len(labels) != _count(items):
+        labels = [None] * (_count(items) or 0)
+    texts = list(map(label_text, labels))
+    if isinstance(items, _Array):
+        _check(items, items.ndim - 1, options)
+        if isinstance(items, torch.Tensor):  # an array's rows are several times quicker to take
+            items = (items.float() if items.dtype == torch.bfloat16 else items).detach().numpy()
+        if items.ndim < 5:
+            return cast(Any, items), texts
+    images, by_image = [], []
+    for item, text in zip(items, texts, strict=True):
+        _check(item, getattr(item, "ndim", 0), options)
+        images += (views := list(item) if item.ndim == 4 else [item])
+        by_image += [text] * len(views)
+    return images, by_image
 
 
 def records_size(content: np.ndarray) -> int:
@@ -67,32 +73,68 @@ def records_size(content: np.ndarray) -> int:
         raise ValueError(f"it is cut short or damaged ({error})") from None
 
 
-def _images_and_labels(stored: Any) -> tuple[Any, Any]:
+def _check(item: Any, axes: int, options: SourceOptions) -> None:
+    if not isinstance(item, _Array) or axes not in (2, 3, 4):
+        found = (
+            f"array of shape {tuple(item.shape)}"
+            if isinstance(item, _Array)
+            else type(item).__name__
+        )
+        raise ValueError(
+            f"it holds a {found}; a shard must be uint8 images, as one NHWC or NCHW tensor or as "
+            "a list"
+        )
+    if "uint8" not in str(item.dtype) and not options.value_range:
+        raise ValueError(
+            f"it holds {item.dtype} of shape {tuple(item.shape)}; images in a shard must be uint8, "
+            "unless value_range is given"
+        )
+    if axes > 2:
+        channels_first(tuple(item.shape[-3:]), by_default=True)
+
+
+def _items_and_labels(stored: Any, options: SourceOptions, place: str) -> tuple[Any, Any]:
+    """Each item is an image, or a scene's views. What stands beside it may be a label or poses."""
     labels = None
     if isinstance(stored, dict):
-        labels = next((stored[key] for key in _LABEL_KEYS if key in stored), None)
-        stored = next((stored[key] for key in _IMAGE_KEYS if key in stored), stored)
-    if isinstance(stored, list | tuple):
-        if len(stored) == 2 and _is_labels(stored[1]) and len(stored[1]) == _count(stored[0]):
-            return stored[0], stored[1]
-        if stored and all(isinstance(pair, list | tuple) and len(pair) == 2 for pair in stored):
-            return [image for image, _ in stored], [label for _, label in stored]
-        return stored, labels
-    return stored if isinstance(stored, torch.Tensor) else [stored], labels
+        stored, labels = _from_dict(stored, options, place)
+    if not isinstance(stored, list | tuple):
+        return stored if isinstance(stored, _Array) else [stored], labels
+    if len(stored) == 2 and _goes_with(*stored):
+        return stored[0], stored[1] if _is_labels(stored[1]) else None
+    if stored and all(isinstance(item, dict) for item in stored):
+        stored = [_from_dict(item, options, place) for item in stored]
+    if stored and all(isinstance(pair, list | tuple) and len(pair) == 2 for pair in stored):
+        return [image for image, _ in stored], [label for _, label in stored]
+    return stored, labels
+
+
+def _from_dict(stored: dict[str, Any], options: SourceOptions, place: str) -> tuple[Any, Any]:
+    keys = list(stored)
+    images = next((stored[key] for key in _IMAGE_KEYS if key in stored), stored)
+    labels = next((stored[key] for key in _LABEL_KEYS if key in stored), None)
+    if options.image_key:
+        images = stored[image_column(place, keys, keys, options.image_key)]
+    if options.label_key:
+        labels = stored[label_column(place, keys, keys, options.label_key) or ""]
+    return images, labels
+
+
+def _goes_with(images: Any, other: Any) -> bool:
+    """Whether a pair is many images with their labels or poses, and not just two images."""
+    if _is_labels(other):
+        is_one_image = isinstance(images, _Array) and images.ndim < 3
+        return len(other) == _count(images) and not is_one_image
+    are_arrays = isinstance(images, _Array) and isinstance(other, _Array) and images.ndim >= 4
+    return are_arrays and len(other) == len(images) and other.ndim <= images.ndim - 2
 
 
 def _count(images: Any) -> int | None:
-    is_many = isinstance(images, list | tuple) or getattr(images, "ndim", 0) >= 3
+    is_many = isinstance(images, list | tuple) or getattr(images, "ndim", 0) > 0
     return len(images) if is_many else None
 
 
 def _is_labels(value: Any) -> bool:
-    if isinstance(value, torch.Tensor):
-        return value.ndim in (1, 2) and value.numel() == len(value)
+    if isinstance(value, _Array):
+        return value.ndim in (1, 2) and np.prod(value.shape) == len(value)
     return isinstance(value, list | tuple) and all(getattr(x, "ndim", 0) == 0 for x in value)
-
-
-def _label_text(label: Any) -> str:
-    if isinstance(label, torch.Tensor) and label.ndim == 0:
-        label = label.item()
-    return str(label) if isinstance(label, int | str) else ""

@@ -1,0 +1,189 @@
+"""Objects at URLs, through fsspec. No error from here holds a credential."""
+
+from __future__ import annotations
+
+import errno
+import io
+import os
+import zlib
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, TypeVar
+from urllib.parse import unquote
+
+import numpy as np
+
+from ..errors import FatalReadError, describe
+from . import stalls
+from .retries import is_shortage, retrying
+from .urls import is_http, shown, split_query
+
+_EXTRAS = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs", "http": "http", "https": "http"}
+_LARGEST_REQUEST, _SMALLEST_REQUEST = 2**25, 2**15
+_WORTH_RETRYING = (408, 425, 429)  # and any status from 500 up
+
+_Value = TypeVar("_Value")
+
+
+def require_support(url: str) -> None:
+    """Raise unless this kind of URL can be read. Nothing is requested."""
+    import fsspec
+
+    scheme = url.partition("://")[0].lower()
+    try:
+        fsspec.get_filesystem_class(scheme)
+    except ImportError as error:
+        remedy = f'pip install "dali-jigsaw[{_EXTRAS[scheme]}]"' if scheme in _EXTRAS else error
+        raise ImportError(f"Reading {shown(url)} needs another package: {remedy}.") from None
+    except ValueError:
+        raise ValueError(f"{shown(url)} cannot be read: fsspec knows no {scheme}://.") from None
+    if scheme in _EXTRAS and not is_http(url) and shown(url) != url:
+        raise ValueError(
+            f"The URL of {shown(url)} has credentials in it, which {scheme}:// does not take; give "
+            "them in the environment or in storage_options."
+        )
+
+
+class Remote:
+    """Passing failures are retried. A missing object is a FileNotFoundError."""
+
+    def __init__(self, options: Mapping[str, Any] | None) -> None:
+        self._options = dict(options or {})
+        self._systems: dict[tuple[int, str], Any] = {}  # by process, since none survives a fork
+
+    def stamp(self, url: str) -> tuple[int, int, int]:
+        """The size, or -1 if the server does not say, and what changes with the content."""
+        info = self._call(url, lambda system: system.info(url))
+        marks = ("ETag", "etag", "Last-Modified", "LastModified", "updated", "mtime")
+        mark = next((info[name] for name in marks if info.get(name)), "")
+        return -1 if info.get("size") is None else info["size"], zlib.crc32(f"{mark}".encode()), 0
+
+    def read(self, url: str) -> bytes:
+        return self._call(url, lambda system: system.cat_file(url))
+
+    def open(self, url: str, size: int) -> RemoteFile:
+        return RemoteFile(self, url, size) if size >= 0 else RemoteFile.of(self, url)
+
+    def files_under(self, url: str) -> list[str]:
+        """At any depth, except on a web server, where only the folder's own page is read."""
+        if is_http(url):
+            return sorted(self._call(url, lambda system: system.ls(url, detail=False)))
+        scheme = url.partition("://")[0]
+        return sorted(f"{scheme}://{p}" for p in self._call(url, lambda system: system.find(url)))
+
+    def _call(self, url: str, use: Callable[[Any], _Value]) -> _Value:
+        def attempt() -> _Value:
+            try:
+                with stalls.watching(shown(url)):
+                    return use(self._system(url))
+            except Exception as error:
+                ours = self._translate(error, url)
+            raise ours  # out here, so that it has no link to an error that may quote the URL
+
+        return retrying(attempt)
+
+    def _system(self, url: str) -> Any:
+        import fsspec
+
+        key = os.getpid(), url.partition("://")[0].lower()
+        if key not in self._systems:
+            fresh = {"skip_instance_cache": True, "use_listings_cache": False}
+            self._systems[key] = fsspec.filesystem(key[1], **{**fresh, **self._options})
+        return self._systems[key]
+
+    def _translate(self, error: BaseException, url: str) -> Exception:
+        if is_http(url) and isinstance(error, FileNotFoundError) and error.__cause__:
+            error = error.__cause__  # fsspec calls any failed request a missing file
+        status, kind = getattr(error, "status", getattr(error, "code", None)), type(error).__name__
+        text = self._without_secrets(describe(error), url)
+        if isinstance(status, int) and status >= 400:
+            text = f"the server answers {status}"
+        elif is_shortage(error):
+            number = getattr(error, "errno", None) or errno.ENOMEM
+            return OSError(number, os.strerror(number))
+        if isinstance(error, FileNotFoundError) or status in (404, 410):
+            return FileNotFoundError(errno.ENOENT, "there is no such object")
+        if isinstance(error, PermissionError) or status in (401, 403) or "Credential" in kind:
+            return FatalReadError(
+                f"The credentials for {shown(url)} are missing or refused ({text}); give them in "
+                "the environment or in storage_options, which for a public bucket is "
+                '{"anon": true} on S3 and {"token": "anon"} on Google Cloud.'
+            )
+        refused = isinstance(status, int) and 400 <= status < 500 and status not in _WORTH_RETRYING
+        if refused or isinstance(error, TypeError | ValueError) or "Certificate" in kind:
+            return FatalReadError(
+                f"Cannot read {shown(url)}: {text}; check the URL and storage_options."
+            )
+        # botocore has already tried several times when it gives up on an endpoint.
+        return OSError(errno.ECONNREFUSED if "Endpoint" in kind else errno.ECONNRESET, text)
+
+    def _without_secrets(self, text: str, url: str) -> str:
+        base, query = split_query(url)
+        user = base.partition("://")[2].rpartition("@")[0] if shown(base) != base else ""
+        secrets = [*user.split(":"), *(part.partition("=")[2] for part in query.split("&"))]
+        secrets += [*map(unquote, secrets), *_secret_options(self._options)]
+        text = " ".join(map(shown, text.split()))
+        for secret in sorted(secrets, key=len, reverse=True):
+            text = text.replace(secret, "…") if len(secret) > 3 else text
+        return text[:200]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_systems": {}}
+
+
+class RemoteFile(io.RawIOBase):
+    """Reads are range requests, which shrink when connections drop, so that they get through."""
+
+    def __init__(self, remote: Remote, url: str, size: int) -> None:
+        self._remote, self._url, self.size = remote, url, size
+        self._at, self._step = 0, _LARGEST_REQUEST
+        self._whole: bytes | None = None  # from a server that ignores ranges
+
+    @classmethod
+    def of(cls, remote: Remote, url: str) -> RemoteFile:
+        """For an object of unknown size, which has to be read at once."""
+        whole = remote.read(url)
+        file = cls(remote, url, len(whole))
+        file._whole = whole
+        return file
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = 0) -> int:
+        self._at = max(0, offset + (0, self._at, self.size)[whence])
+        return self._at
+
+    def readinto(self, buffer: Any) -> int:
+        out, first = np.frombuffer(buffer, np.uint8), self._at
+        end = min(self.size, first + len(out))
+        while self._at < end:
+            if self._whole is None:
+                part = self._remote._call(self._url, lambda system: self._request(system, end))
+            if self._whole is not None:
+                part = memoryview(self._whole)[self._at : end]
+            out[self._at - first :][: len(part)] = np.frombuffer(part, np.uint8)
+            self._at += len(part)
+        return self._at - first
+
+    def _request(self, system: Any, end: int) -> bytes | memoryview:
+        wanted = min(self._step, end - self._at)
+        step, self._step = self._step, max(_SMALLEST_REQUEST, wanted // 2)
+        part = system.cat_file(self._url, start=self._at, end=self._at + wanted)
+        if len(part) == self.size:
+            self._whole = part
+        elif len(part) != wanted:
+            raise OSError(f"the server sent {len(part):,} bytes in place of {wanted:,}")
+        self._step = step
+        return part
+
+
+def _secret_options(options: Any) -> Iterator[str]:
+    """Any text among them may be one, except for where the server is."""
+    if isinstance(options, str):
+        yield from () if is_http(options) and shown(options) == options else [options]
+    elif isinstance(options, Mapping | list | tuple):
+        for value in options.values() if isinstance(options, Mapping) else options:
+            yield from _secret_options(value)

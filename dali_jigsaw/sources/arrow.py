@@ -1,0 +1,78 @@
+"""Arrow's columns, as Parquet files and Hugging Face datasets both have them."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+from typing import Any
+
+import numpy as np
+
+from . import columns
+from .labels import label_text, number_classes
+
+
+def require_pyarrow(place: str) -> None:
+    try:
+        import pyarrow.parquet  # noqa: F401
+    except ImportError:
+        raise ImportError(
+            f'Reading {place} needs pyarrow: pip install "dali-jigsaw[parquet]".'
+        ) from None
+
+
+def file_columns(schema: Any) -> list[str]:
+    """Those that hold bytes, or {"bytes", "path"} as the datasets library stores images."""
+    import pyarrow as pa
+
+    def holds_bytes(kind: Any) -> bool:
+        if pa.types.is_struct(kind):
+            return kind.get_field_index("bytes") >= 0
+        return str(kind) in ("binary", "large_binary", "binary_view")
+
+    return [field.name for field in schema if holds_bytes(field.type)]
+
+
+def image_column(place: str, schema: Any, key: str | None) -> str:
+    """Text may be paths, so such a column counts if it is asked for or has a path's usual name."""
+    texts = [field.name for field in schema if "string" in str(field.type).partition("<")[0]]
+    files = file_columns(schema)
+    paths = [name for name in texts if name.lower() in (*columns.IMAGE_NAMES, *columns.PATH_NAMES)]
+    return columns.image_column(place, schema.names, files + texts if key else files or paths, key)
+
+
+def label_column(place: str, schema: Any, key: str | None) -> str | None:
+    import pyarrow as pa
+
+    files = file_columns(schema)
+    scalars = [f.name for f in schema if not pa.types.is_nested(f.type) and f.name not in files]
+    return columns.label_column(place, schema.names, scalars, key, list(class_names(schema)))
+
+
+def class_names(schema: Any) -> dict[str, list[str]]:
+    """By column, for each `ClassLabel` that the datasets library has recorded."""
+    with contextlib.suppress(AttributeError, KeyError, TypeError, ValueError):
+        features = json.loads(schema.metadata[b"huggingface"])["info"]["features"]
+        return {
+            name: list(map(str, feature["names"]))
+            for name, feature in features.items()
+            if isinstance(feature, dict) and feature.get("_type") == "ClassLabel"
+        }
+    return {}
+
+
+def label_codes(column: Any) -> tuple[np.ndarray, np.ndarray]:
+    """The column's different labels as text, and which of them each row has."""
+    return np.unique(np.array(list(map(label_text, column.to_pylist())), str), return_inverse=True)
+
+
+def classes_of(
+    place: str, labels: np.ndarray, codes: np.ndarray, declared: list[str] | None
+) -> tuple[list[str], np.ndarray]:
+    classes, targets = number_classes(labels.tolist(), place)
+    if declared is not None and len(classes) > len(declared):
+        raise ValueError(
+            f"{place} has the label {classes[-1]}, but names only {len(declared)} classes; mend "
+            "its ClassLabel."
+        )
+    return classes if declared is None else declared, targets[codes]

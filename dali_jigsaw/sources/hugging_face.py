@@ -1,0 +1,79 @@
+"""A `datasets.Dataset`, whose images are taken out of its Arrow table still encoded."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+
+from . import arrow
+from .columns import IMAGE_NAMES
+from .datasets import DatasetSource, image_in_cell
+from .options import SourceOptions
+from .sample import Sample
+
+_PLACE = "the Dataset"
+
+
+class HuggingFaceSource(DatasetSource):
+    """One with a transform, or whose images are arrays, is called as any other dataset is."""
+
+    def __init__(self, dataset: Any, options: SourceOptions) -> None:
+        super().__init__(dataset)
+        self._schema = dataset.features.arrow_schema
+        self._images: Any = None
+        key, files = options.image_key, arrow.file_columns(self._schema)
+        others = {key} if key else {*IMAGE_NAMES}
+        if dataset.format["type"] == "custom" or others & {*self._schema.names} - {*files}:
+            return
+        column = arrow.image_column(_PLACE, self._schema, key)
+        if not getattr(dataset.features[column], "mode", None):
+            self._images = dataset.select_columns([column]).with_format("arrow")
+
+    def read(self, index: int) -> Sample:
+        if self._images is None:
+            return super().read(index)
+        return image_in_cell(self._cells([index])[0], self.options)
+
+    def read_seeded(self, index: int, seed: Callable[[], np.ndarray]) -> tuple[Sample, bool]:
+        return (
+            super().read_seeded(index, seed) if self.runs_user_code else (self.read(index), False)
+        )
+
+    def read_files(self, indices: np.ndarray) -> Iterable[bytes | None]:
+        if self._images is None:
+            return super().read_files(indices)
+        # A few at a time, so that a batch of huge files can stop early.
+        parts = (self._cells(indices[at : at + 32].tolist()) for at in range(0, len(indices), 32))
+        cells = (cell for part in parts for cell in part)
+        files = (cell["bytes"] if isinstance(cell, dict) else cell for cell in cells)
+        return (file if isinstance(file, bytes) else None for file in files)
+
+    @property
+    def runs_user_code(self) -> bool:
+        return self._images is None
+
+    @property
+    def is_random(self) -> bool:
+        return self.runs_user_code and super().is_random
+
+    @property
+    def classes(self) -> list[str]:
+        return self._labels[0]
+
+    @functools.cached_property
+    def _labels(self) -> tuple[list[str], list[int]]:
+        column = arrow.label_column(_PLACE, self._schema, self.options.label_key)
+        if column is None:
+            return [], [-1] * len(self)
+        table = self._dataset.with_format("arrow").select_columns([column])[:]
+        labels = arrow.label_codes(table.column(0))
+        classes, targets = arrow.classes_of(
+            _PLACE, *labels, arrow.class_names(self._schema).get(column)
+        )
+        return classes, targets.tolist()
+
+    def _cells(self, indices: list[int]) -> list[Any]:
+        return self._images[indices].column(0).to_pylist()

@@ -1,0 +1,112 @@
+"""Find the file that a list's entry means."""
+
+from __future__ import annotations
+
+import os
+
+from ..._system.remote import Remote, require_support
+from ..._system.retries import is_file, is_folder, retrying
+from ..._system.urls import is_url, join, shown
+from ...errors import FatalReadError
+from ..base import spread
+from ..formats import KNOWN_EXTENSIONS
+from ..names import Names
+from ..options import SourceOptions
+
+_LOOKED_FOR = 20  # of a list's first paths, and again of all the others
+
+
+class PathFinder:
+    """Entries are relative to `root`. If the user gave it, so are those with a leading slash."""
+
+    def __init__(self, root: str, is_given: bool, encoding: str = "utf_8") -> None:
+        self.root, self._is_given = root, is_given
+        self._encoding = "utf_8" if encoding.startswith("utf") else encoding
+        self._extensions: dict[str, dict[str, str]] = {}  # by folder, and by the rest of the name
+
+    def place(self, path: str) -> str:
+        """The entry as the file system has it."""
+        if self._is_given and path[:1] in "/\\" and not path.startswith(join(self.root, "")):
+            path = path.lstrip("/\\")
+        if path.isascii() and "\\" not in path:
+            return path
+        # A list from Windows has backslashes. And a name on disk may be the list's own bytes.
+        raw = os.fsdecode(path.encode(self._encoding, "surrogateescape"))
+        usual = os.fsdecode(path.replace("\\", "/").encode(errors="surrogateescape"))
+        return raw if raw != usual and os.path.lexists(join(self.root, raw)) else usual
+
+    def full(self, path: str) -> str:
+        return join(self.root, self.place(path))
+
+    def exists(self, path: str) -> bool:
+        return bool(path) and not is_url(full := self.full(path)) and is_file(full)
+
+    def completed(self, path: str) -> str | None:
+        """For an entry with no extension, such as a Kaggle id: the one image with that stem."""
+        if "\0" in path or is_url(path) or is_url(self.root):
+            return None
+        folder, slash, stem = (placed := self.place(path)).rpartition("/")
+        if (extensions := self._extensions.get(folder + slash)) is None:
+            extensions = self._extensions[folder + slash] = self._list(folder + slash)
+        if " " in (extension := extensions.get(stem, "")):
+            raise ValueError(
+                f"{path!r} has no extension, and there is a file for each of {extension}; "
+                "write the extensions in the list"
+            )
+        return placed + extension if extension else None
+
+    def require_some(self, place: str, paths: Names, options: SourceOptions) -> None:
+        indices = dict.fromkeys(
+            [*range(len(paths))[:_LOOKED_FOR], *spread(len(paths), _LOOKED_FOR)]
+        )
+        remote = Remote(options.storage_options)
+        if not any(_is_there(paths[index], remote) for index in indices):
+            raise FileNotFoundError(
+                f"None of the first {min(len(paths), _LOOKED_FOR)} path(s) in {place} exists: "
+                f"there is no {shown(paths[0])}. {self.advice()}"
+            )
+
+    def advice(self) -> str:
+        root = shown(self.root)
+        if not self._is_given:
+            return (
+                f"Relative paths are looked for in {root}; if the files are under another folder, "
+                "give it as open_source(..., root=) or --root (--val-root for held-out data)."
+            )
+        missing = "" if is_url(root) or is_folder(root) else ", which is no folder"
+        return (
+            f"Paths are looked for under root={root!r}{missing}; check it (--root, or --val-root "
+            "for held-out data)."
+        )
+
+    def _list(self, folder: str) -> dict[str, str]:
+        try:
+            names = retrying(os.listdir, os.path.join(self.root, folder))
+        except OSError as error:
+            if error.errno is None:  # it outlasted the retries
+                raise
+            return {}
+        found: dict[str, str] = {}
+        shared: dict[str, str] = {}  # one string for each extension, and not one for each file
+        for name in names:
+            if name.lower().endswith(KNOWN_EXTENSIONS):
+                stem, _, extension = name.rpartition(".")
+                extension = f"{found[stem]} and .{extension}" if stem in found else f".{extension}"
+                found[stem] = shared.setdefault(extension, extension)
+        for name in found.keys() & names:  # a file that really has no extension
+            if is_file(os.path.join(self.root, folder, name)):
+                del found[name]
+        return found
+
+
+def _is_there(path: str, remote: Remote) -> bool:
+    if not is_url(path):
+        return is_file(path)
+    require_support(path)
+    try:
+        remote.stamp(path)
+    except FatalReadError:
+        raise
+    except OSError as error:
+        return not isinstance(error, FileNotFoundError)  # reading it will name the fault
+    return True

@@ -1,0 +1,97 @@
+"""List files in JSON, JSON Lines and NumPy's format."""
+
+from __future__ import annotations
+
+import io
+import itertools
+import json
+import os
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from ...errors import describe
+from ..columns import image_column, label_column
+from ..labels import label_text
+from ..options import SourceOptions
+from .finder import PathFinder
+from .plain import names_a_file
+from .rows import Rows
+
+_RECORDS_LOOKED_AT = 100
+
+
+def numpy_rows(place: str, data: bytes) -> Rows:
+    try:
+        paths = np.load(io.BytesIO(data), allow_pickle=False)
+    except (ValueError, EOFError) as error:
+        raise ValueError(
+            f"{place} is no plain NumPy array ({describe(error)}); save the paths with "
+            "numpy.save(file, numpy.array(paths, dtype=str))."
+        ) from None
+    if paths.dtype.kind not in "US" or paths.ndim not in (1, 2) or paths.size > 2 * len(paths):
+        raise ValueError(
+            f"{place} holds {paths.dtype} of shape {paths.shape}, and no paths; to use an array of "
+            'images, give numpy.load(file, mmap_mode="r") itself as the source.'
+        )
+    rows = paths.reshape(len(paths), -1) if paths.size else ()
+    entries = ((at, *map(os.fsdecode, [*row.tolist(), ""][:2])) for at, row in enumerate(rows, 1))
+    return Rows(entries, "after", "item")  # type: ignore[arg-type]
+
+
+def json_rows(
+    place: str, lines: Iterator[tuple[int, str]], finder: PathFinder, options: SourceOptions
+) -> Rows:
+    """Each item is a path, a [path, label] pair or an object."""
+    unit, items = _items(place, lines)
+    head = list(itertools.islice(items, _RECORDS_LOOKED_AT))
+    objects = [item for _, item in head if isinstance(item, dict)]
+    path_key = label_key = None
+    if objects:
+        columns = list({name: None for item in objects for name in item})
+
+        def holding(kind: Any) -> dict[str, Any]:
+            return {k: v for item in objects for k, v in item.items() if isinstance(v, kind)}
+
+        texts = holding(str)
+        likely = [name for name, text in texts.items() if names_a_file(text)]
+        likely = likely or [n for n, t in texts.items() if finder.exists(t) or finder.completed(t)]
+        path_key = image_column(
+            place, columns, list(texts) if options.image_key else likely, options.image_key
+        )
+        scalars = [name for name in holding(str | int | float) if name not in (path_key, *likely)]
+        label_key = label_column(place, columns, scalars, options.label_key)
+
+    def entries() -> Iterator[tuple[int, str, str]]:
+        for number, item in itertools.chain(head, items):
+            if isinstance(item, dict):
+                item = [item.get(path_key), item.get(label_key)]
+            path, label = [*item, None, None][:2] if isinstance(item, list) else (item, None)
+            if not isinstance(path, str):
+                raise ValueError(f"{place}, {unit} {number} has no path; mend or remove it.")
+            yield number, path, label_text(label)
+
+    return Rows(entries(), "named" if objects else "after", unit)
+
+
+def _items(place: str, lines: Iterator[tuple[int, str]]) -> tuple[str, Iterator[tuple[int, Any]]]:
+    def parsed(number: int, text: str) -> Any:
+        try:
+            return json.loads(text)
+        except (ValueError, RecursionError) as error:
+            cause = getattr(error, "msg", "it is nested too deeply")
+            raise ValueError(
+                f"{place}, from line {number}, is no JSON ({cause}); mend it."
+            ) from None
+
+    start = list(itertools.islice(lines, 2))
+    lines = itertools.chain(start, lines)
+    if len(start) == 2 and start[0][1].endswith(("}", "]")):
+        return "line", ((number, parsed(number, text)) for number, text in lines)
+    whole = parsed(start[0][0], "\n".join(text for _, text in lines))
+    if isinstance(whole, dict) and isinstance(whole.get("images"), list):  # as COCO has it
+        whole = whole["images"]
+    elif isinstance(whole, dict):
+        whole = list(map(list, whole.items())) if all(map(names_a_file, whole)) else [whole]
+    return "item", enumerate(whole, 1)

@@ -1,0 +1,182 @@
+"""List files in text: find their layout from the first lines, and then read them all."""
+
+from __future__ import annotations
+
+import csv
+import itertools
+import re
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+from ..columns import LABEL_HEADING, image_column, label_column
+from ..options import SourceOptions
+from .finder import PathFinder
+from .plain import NUMBER_FIRST, names_a_file, split_number_first, split_plain
+from .rows import Rows
+
+_MOST_TITLE_LINES, _LINES_LOOKED_AT = 20, 200
+_DELIMITERS = ("\t", ",", ";", "|", None)  # None is a plain line
+_NO_LABEL_HEADING = re.compile(
+    r"caption|text|descr|prompt|title|comment|sentence|^alt|width|height|^size|url|mask", re.I
+)
+
+_Line = tuple[int, str]
+_Record = tuple[int, str, list[str]]  # its first line's number and text, and its cells
+
+
+@dataclass(frozen=True)
+class _Layout:
+    delimiter: str | None
+    titles: list[_Record]  # whatever comes before the first path
+    first: _Record
+    path_columns: list[int]
+
+
+def text_rows(
+    place: str, lines: Iterator[_Line], finder: PathFinder, options: SourceOptions
+) -> Rows:
+    head = list(itertools.islice(lines, _LINES_LOOKED_AT))
+    if (layout := _find_layout(head, finder)) is None:
+        raise ValueError(
+            f"{place} lists no images: none of its first lines has a path with an image's "
+            f"extension, or the name of a file. {finder.advice()}"
+        )
+    titles = {text for _, text, _ in layout.titles}  # they come again where two lists were joined
+    records = _records(itertools.chain(head, lines), layout.delimiter, finder)
+    records = (record for record in records if record[1] not in titles)
+    if layout.delimiter is not None:
+        return _table_rows(place, layout, records, options)
+    if options.image_key:
+        image_column(place, _headings(layout), [], options.image_key)
+    label_column(place, _headings(layout), [], options.label_key)
+    numbered = _is_numbered([text for number, text in head if number >= layout.first[0]], finder)
+    split = split_number_first if numbered else split_plain
+    entries = ((number, *split(text)) for number, text, _ in records)
+    return Rows(entries, "before" if numbered else "after")
+
+
+def _records(
+    lines: Iterable[_Line], delimiter: str | None, finder: PathFinder
+) -> Iterator[_Record]:
+    """A quoted cell may span lines, but a quote that is never closed does not swallow rows."""
+    start: _Line | None = None
+
+    def is_comment(text: str) -> bool:
+        return text.startswith(("#", '"#')) and not finder.exists(split_plain(text)[0])
+
+    def is_a_row(text: str) -> bool:
+        cells = (text.partition('"')[0] if text.count('"') % 2 else text).split(delimiter)
+        return len(cells) > 1 and any(names_a_file(cell.strip('" ')) for cell in cells)
+
+    def feed() -> Iterator[str]:
+        nonlocal start
+        for line in lines:
+            if start and is_a_row(line[1]):
+                yield '"'
+            if start or not is_comment(line[1]):
+                start = start or line
+                yield line[1].replace("\0", "\ufffd") + "\n"
+
+    if delimiter is None:
+        yield from ((number, text, []) for number, text in lines if not is_comment(text))
+        return
+    for cells in csv.reader(feed(), delimiter=delimiter, skipinitialspace=True):
+        number, text = start or (0, "")
+        start = None
+        yield number, text, cells
+
+
+def _find_layout(head: list[_Line], finder: PathFinder) -> _Layout | None:
+    """The earliest path decides. On one line, a file that exists is better evidence than an
+    extension, since a name may hold a delimiter. A bare stem counts only if nothing else does."""
+    tests: list[Callable[[str], object]] = [finder.exists, names_a_file, finder.completed]
+    found: list[tuple[tuple[int, ...], _Layout]] = []
+    for order, delimiter in enumerate(_DELIMITERS):
+        records = list(itertools.islice(_records(head, delimiter, finder), _MOST_TITLE_LINES))
+        for (at, record), (rank, is_path) in itertools.product(
+            enumerate(records), enumerate(tests)
+        ):
+            cells = record[2] if delimiter else [split_plain(record[1])[0]]
+            if "\0" in record[1] or (delimiter and len(cells) < 2):
+                continue
+            if columns := [column for column, cell in enumerate(cells) if is_path(cell.strip())]:
+                found.append(
+                    (
+                        (rank == 2, record[0], rank, order),
+                        _Layout(delimiter, records[:at], record, columns),
+                    )
+                )
+                break
+    if not found:
+        return None
+    layout = min(found, key=lambda candidate: candidate[0])[1]
+    return _with_missing_first_rows(layout)
+
+
+def _with_missing_first_rows(layout: _Layout) -> _Layout:
+    """An entry with no extension whose file is missing would pass for a title, and shift every
+    index. It gives itself away by ending in a number, as the row below it does."""
+
+    def ends_in_a_number(record: _Record) -> bool:
+        cells = record[2] or record[1].split()
+        return len(cells) == width > 1 and cells[-1].strip().removeprefix("-").isdecimal()
+
+    width, titles = len(layout.first[2] or layout.first[1].split()), list(layout.titles)
+    has_extension = any(map(names_a_file, layout.first[2] or [split_plain(layout.first[1])[0]]))
+    while titles and not has_extension and all(map(ends_in_a_number, (titles[-1], layout.first))):
+        titles.pop()
+    return _Layout(layout.delimiter, titles, layout.first, layout.path_columns)
+
+
+def _is_numbered(texts: list[str], finder: PathFinder) -> bool:
+    """Whether lines start with a number that is no part of the file's name."""
+    texts = [text for text in texts if not text.startswith("#")][:_MOST_TITLE_LINES]
+    return all(map(NUMBER_FIRST.fullmatch, texts)) and not any(
+        finder.exists(split_plain(text)[0]) for text in texts
+    )
+
+
+def _headings(layout: _Layout) -> list[str]:
+    """Of a header and the units or types below it, the row that is most like a header."""
+
+    def likeness(cells: list[str]) -> tuple[bool, bool]:
+        known = any(LABEL_HEADING.search(c) or _NO_LABEL_HEADING.search(c) for c in cells)
+        return bool(cells[layout.path_columns[0]]), known
+
+    rows = [[cell.strip() for cell in cells] for _, _, cells in reversed(layout.titles) if cells]
+    return max((row for row in rows if len(row) == len(layout.first[2])), key=likeness, default=[])
+
+
+def _table_rows(
+    place: str, layout: _Layout, records: Iterator[_Record], options: SourceOptions
+) -> Rows:
+    headings, width, column = _headings(layout), len(layout.first[2]), layout.path_columns[0]
+    if options.image_key:
+        column = headings.index(image_column(place, headings, headings, options.image_key))
+    labels_are: Literal["named", "before", "after"] = "named"
+    others = [at for at in range(len(headings)) if at not in (column, *layout.path_columns)]
+    if key := options.label_key and label_column(place, headings, headings, options.label_key):
+        label = headings.index(key)
+    elif named := [at for at in others if LABEL_HEADING.search(headings[at])]:
+        label = named[0]
+    elif headings and (width > 2 or any(_NO_LABEL_HEADING.search(headings[at]) for at in others)):
+        label = width  # other facts, such as sizes or captions
+    elif (column, width) == (1, 2) and not headings:
+        label, labels_are = 0, "before"
+    else:
+        label, labels_are = column + 1, "after"
+
+    def entries() -> Iterator[tuple[int, str, str]]:
+        for number, text, cells in records:
+            if len(cells) > column and (len(cells) == width or column > 0):
+                yield (
+                    number,
+                    cells[column].strip(),
+                    cells[label].strip() if label < len(cells) else "",
+                )
+            else:  # no label, or a delimiter in an unquoted name or caption
+                path, rest = split_plain(text)
+                yield number, path, rest if label == 1 else ""
+
+    return Rows(entries(), labels_are)

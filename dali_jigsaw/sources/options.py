@@ -1,0 +1,100 @@
+"""How to read data. `open_source`'s arguments, the flags and saved settings come from here."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import math
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from .._system.options import Flag, check_options, flagged, option, truth, whole
+from .._system.urls import absolute
+
+DEFAULT_SHARD_BYTES = 2**31
+
+ValueRange = tuple[float, float] | Literal["image"] | None
+
+
+def _root(name: str, value: Any) -> str:
+    if not isinstance(value, str | os.PathLike) or not os.fspath(value):
+        raise ValueError(f"{name}={value!r} must be a folder's path.")
+    return absolute(os.fspath(value))
+
+
+def _key(name: str, value: Any) -> str:
+    if not isinstance(value, str) or not value:
+        raise ValueError(f"{name}={value!r} must be the name of a column, key or extension.")
+    return value
+
+
+def _value_range(name: str, value: Any) -> ValueRange:
+    try:
+        words = " ".join([value] if isinstance(value, str) else [f"{part}" for part in value])
+        if words == "image":
+            return "image"
+        low, high = map(float, words.replace(",", " ").split())
+    except (TypeError, ValueError):
+        low = high = 0
+    if not -math.inf < low < high < math.inf:
+        raise ValueError(f'{name}={value!r} must be (low, high) with low below high, or "image".')
+    return low, high
+
+
+def _storage_options(name: str, value: Any) -> dict[str, Any]:
+    if not isinstance(value, Mapping):  # the value may be a secret, so it is not shown
+        raise TypeError(f"{name} must be a dict, as fsspec takes it.")
+    return dict(value)
+
+
+def _json(text: str) -> Any:
+    try:
+        return dict(json.loads(text))
+    except (TypeError, ValueError):
+        raise argparse.ArgumentTypeError('it must be JSON, such as {"anon": true}') from None
+
+
+@dataclass(frozen=True, kw_only=True)
+class SourceOptions:
+    """`open_source` describes each of these."""
+
+    root: str | None = option(
+        None, _root, Flag("the folder that a list's paths are under", metavar="DIR")
+    )
+    image_key: str | None = option(
+        None, _key, Flag("the images' column, key or tar member extension", metavar="NAME")
+    )
+    label_key: str | None = option(None, _key, Flag("the same for the labels", metavar="NAME"))
+    value_range: ValueRange = option(
+        None,
+        _value_range,
+        Flag(
+            "for 16-bit, 32-bit and float images: LOW HIGH to map to 0-255, or the word image for "
+            "each one's own range",
+            metavar="X",
+            several=True,
+        ),
+    )
+    draft: bool = option(False, truth, Flag("decode large JPEGs at 1/2, 1/4 or 1/8 size", bool))
+    storage_options: dict[str, Any] | None = field(
+        default=None,
+        repr=False,
+        metadata={
+            "check": _storage_options,
+            "flag": Flag("for a URL, as fsspec takes them; never saved", _json, metavar="JSON"),
+        },
+    )
+    max_shard_bytes: int = option(DEFAULT_SHARD_BYTES, whole(1))
+
+    def __post_init__(self) -> None:
+        check_options(self)
+
+    def of_pixels(self) -> dict[str, Any]:
+        """Those that are set and that change pixels, as JSON has them."""
+        chosen = {name: getattr(self, name) for name in ("image_key", "value_range", "draft")}
+        return json.loads(json.dumps({name: value for name, value in chosen.items() if value}))
+
+
+SOURCE_FLAGS = flagged(SourceOptions)

@@ -1,0 +1,66 @@
+"""Samples that are one object each, at a URL. Every one costs a request, so shards are quicker."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from .._system.remote import Remote
+from .._system.threads import ReadingPool
+from .._system.urls import is_url, shown
+from .base import spread
+from .files import FileSource, middle_checksum, read_extent
+from .names import Names
+
+_REQUESTS_AT_ONCE = 16
+
+
+class RemoteFileSource(FileSource):
+    def name(self, index: int) -> str:
+        return shown(self.paths[index])
+
+    def read(self, index: int) -> bytes:
+        path = self.paths[index]
+        return self._remote.read(path) if is_url(path) else read_extent(path, 0, -1)
+
+    def extents(self, indices: np.ndarray) -> None:
+        return None
+
+    def read_files(self, indices: np.ndarray) -> Iterator[bytes | None]:
+        pool = ReadingPool(_REQUESTS_AT_ONCE, "download")
+        try:
+            yield from pool.map(self._read_if_possible, indices.tolist())
+        finally:
+            pool.shutdown(wait=False)
+
+    def resume_fingerprint(self) -> dict[str, Any]:
+        files = self.read_files(np.array(spread(len(self), 8)))
+        return {"names": self._digest, "probes": list(map(_checksum, files))}
+
+    def cache_key(self) -> str:
+        return repr((self.name(0), self.resume_fingerprint()))
+
+    @property
+    def is_remote(self) -> bool:
+        return True
+
+    @functools.cached_property
+    def _remote(self) -> Remote:
+        return Remote(self.options.storage_options)
+
+    @functools.cached_property
+    def _digest(self) -> str:
+        return Names.pack(map(self.name, range(len(self)))).digest()
+
+    def _read_if_possible(self, index: int) -> bytes | None:
+        with contextlib.suppress(OSError, ValueError):
+            return self.read(index)
+        return None
+
+
+def _checksum(data: bytes | None) -> int:
+    return middle_checksum(len(data), lambda at, length: data[at : at + length]) if data else 0

@@ -1,0 +1,43 @@
+"""Keep what was learnt about a file in the user's cache folder, for as long as it is unchanged."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import os
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+from filelock import FileLock
+
+from ..._system.storage import cache_folder, write_atomically
+from ..._system.urls import is_url, shown
+
+Arrays = dict[str, np.ndarray]
+
+
+def kept_or_made(path: str, what: object, stamp: np.ndarray, make: Callable[[], Arrays]) -> Arrays:
+    """`what` tells apart the things that are kept about one file, and their versions."""
+    name = shown(path) if is_url(path) else os.path.realpath(path)
+    key = hashlib.sha256(ascii((name, what)).encode()).hexdigest()[:32]
+    kept = cache_folder() / "indexes" / f"{key}.npz"
+    if (arrays := _load(kept, stamp)) is not None:
+        return arrays
+    with contextlib.ExitStack() as stack:
+        with contextlib.suppress(OSError, NotImplementedError):
+            kept.parent.mkdir(parents=True, exist_ok=True)
+            if is_url(path):  # ranks that start together then share one download
+                stack.enter_context(FileLock(kept.with_suffix(".lock")))
+        if (arrays := _load(kept, stamp)) is None:
+            arrays = {**make(), "stamp": stamp}
+            with contextlib.suppress(OSError), write_atomically(kept) as file:
+                np.savez(file, **arrays)  # type: ignore[arg-type]
+    return arrays
+
+
+def _load(kept: Path, stamp: np.ndarray) -> Arrays | None:
+    with contextlib.suppress(Exception), np.load(kept) as arrays:
+        if np.array_equal(arrays["stamp"], stamp):
+            return dict(arrays)
+    return None

@@ -1,0 +1,83 @@
+"""Read a Parquet file's footer, one of its row groups, or its labels."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from ..._system.retries import is_shortage
+from ...errors import describe
+from .. import arrow
+from .inflate import check_size
+
+_ROWS_AT_ONCE = 256
+
+
+class DamagedError(ValueError):
+    pass
+
+
+def open_file(file: Any, footer: Any = None) -> Any:
+    import pyarrow.parquet as pq
+
+    with _as_damage():
+        return pq.ParquetFile(
+            file, metadata=footer, pre_buffer=False, page_checksum_verification=True
+        )
+
+
+def row_groups(file: Any, place: str, key: str | None) -> tuple[list[int], list[int]]:
+    """How many rows each has, and how many bytes its images take."""
+    table = open_file(file)
+    name, footer = arrow.image_column(place, table.schema_arrow, key), table.metadata
+    paths = [footer.schema.column(at).path for at in range(footer.num_columns)]
+    columns = [at for at, path in enumerate(paths) if path in (name, f"{name}.bytes")]
+    groups = [footer.row_group(at) for at in range(footer.num_row_groups)]
+    sizes = [sum(group.column(at).total_uncompressed_size for at in columns) for group in groups]
+    return [group.num_rows for group in groups], sizes
+
+
+def read_images(table: Any, place: str, key: str | None, group: int, limit: int) -> list[Any]:
+    """The group's image column, in chunks. Its size is watched, since a file that repeats one image
+    stores it once, and says nothing of what the copies take."""
+    name, chunks, size = arrow.image_column(place, table.schema_arrow, key), list[Any](), 0
+    batches = table.iter_batches(_ROWS_AT_ONCE, [group], [name], use_threads=False)
+    while True:
+        with _as_damage():
+            batch = next(batches, None)
+        if batch is None:
+            return chunks
+        chunks.append(batch.column(0))
+        check_size(size := size + batch.nbytes, limit)
+
+
+def read_labels(table: Any, place: str, key: str | None) -> dict[str, np.ndarray]:
+    """No byte of an image is read."""
+    name = arrow.label_column(place, table.schema_arrow, key)
+    if name is None:
+        labels, codes = np.array([""]), np.zeros(table.metadata.num_rows, np.int32)
+    else:
+        with _as_damage():
+            column = table.read([name], use_threads=False).column(0)
+        labels, codes = arrow.label_codes(column)
+    declared = arrow.class_names(table.schema_arrow).get(name or "", [])
+    return {"labels": labels, "codes": codes, "declared": np.array(declared, str)}
+
+
+@contextlib.contextmanager
+def _as_damage() -> Iterator[None]:
+    """pyarrow's own errors are about the content. Those of the storage pass through it."""
+    import pyarrow as pa
+
+    try:
+        yield
+    except (pa.ArrowException, OSError) as error:
+        is_pyarrows = isinstance(error, pa.ArrowException) or (
+            type(error) is OSError and not error.errno
+        )
+        if is_shortage(error) or not is_pyarrows:
+            raise
+        raise DamagedError(f"it is damaged, or no Parquet file ({describe(error)[:120]})") from None

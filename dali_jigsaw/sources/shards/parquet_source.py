@@ -1,0 +1,124 @@
+"""Parquet files, each of whose row groups is one shard to the window."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..._system.urls import is_url, parent, shown
+from ...errors import describe
+from .. import arrow
+from ..options import SourceOptions
+from . import parquet
+from .kept import Arrays, kept_or_made
+from .loaded import LoadedRows, LoadedShard
+from .source import ShardSource
+from .table import for_each_file, merge_labels
+
+_LABELS_VERSION = 1
+
+
+class ParquetSource(ShardSource):
+    def __init__(
+        self,
+        paths: Sequence[str],
+        options: SourceOptions,
+        folders: Sequence[str] = (),
+        damage: Mapping[str, str] | None = None,
+    ) -> None:
+        arrow.require_pyarrow(shown(paths[0]))
+        super().__init__(paths, options, folders, damage)
+        self._footers: dict[int, tuple[tuple[int, ...], Any]] = {}
+        if not is_url(paths[0]):  # so that an unclear column is an error at once
+            with contextlib.suppress(parquet.DamagedError), self._store.open(paths[0], 0) as file:
+                schema = parquet.open_file(file).schema_arrow
+                arrow.image_column(paths[0], schema, options.image_key)
+                if options.label_key:
+                    arrow.label_column(paths[0], schema, options.label_key)
+
+    @functools.cached_property
+    def bounds(self) -> np.ndarray:
+        return np.cumsum(np.concatenate([[0], *self._table.groups]))
+
+    def name(self, index: int) -> str:
+        index, starts = range(len(self))[index], self._table.bounds
+        file = int(np.searchsorted(starts, index, side="right")) - 1
+        return f"{self._names[file]}:{index - starts[file]}"
+
+    def load_shard(self, shard: int) -> LoadedShard:
+        file = int(np.searchsorted(self._first_groups, shard, side="right")) - 1
+        group, name, options = (
+            shard - int(self._first_groups[file]),
+            self._names[file],
+            self.options,
+        )
+
+        def read() -> list[Any]:
+            with self._opened(file) as table:
+                return parquet.read_images(
+                    table, name, options.image_key, group, options.max_shard_bytes
+                )
+
+        chunks = self._as_counted(file, read)
+        if sum(map(len, chunks)) != self.bounds[shard + 1] - self.bounds[shard]:
+            raise ValueError("its row group has another number of rows than the file's footer says")
+        root = options.root or parent(name)
+        return LoadedRows(chunks, int(self.bounds[shard]), root, options.root is not None)
+
+    @functools.cached_property
+    def _first_groups(self) -> np.ndarray:
+        return np.cumsum([0, *map(len, self._table.groups)])
+
+    @contextlib.contextmanager
+    def _opened(self, file: int) -> Iterator[Any]:
+        """A file's footer is parsed once, since it grows with the number of row groups."""
+        stamp = tuple(self._table.stamps[file].tolist())
+        known, footer = self._footers.get(file, (None, None))
+        with self._store.open(self._paths[file], stamp[0]) as stored:
+            table = parquet.open_file(stored, footer if known == stamp else None)
+            self._footers[file] = stamp, table.metadata
+            yield table
+
+    @functools.cached_property
+    def _manifest(self) -> None:
+        return None
+
+    @functools.cached_property
+    def _labels(self) -> tuple[list[str], np.ndarray]:
+        files = np.flatnonzero(np.diff(self._table.bounds)).tolist()
+        if not files:
+            return [], np.zeros(0, np.int32)
+        parts = for_each_file(
+            len(files), lambda at: self._labels_in(files[at]), self._threads, "Labels"
+        )
+        declared = parts[0]["declared"].tolist()
+        for file, part in zip(files, parts, strict=True):
+            if part["declared"].tolist() != declared:
+                raise ValueError(
+                    f"{self._names[files[0]]} and {self._names[file]} name different classes, so "
+                    "their labels cannot be mixed; give the files of one data set."
+                )
+        merged = merge_labels([(part["labels"], part["codes"]) for part in parts])
+        return arrow.classes_of(self._names[files[0]], *merged, declared or None)
+
+    def _labels_in(self, file: int) -> Arrays:
+        name, key = self._names[file], self.options.label_key
+
+        def read() -> Arrays:
+            with self._opened(file) as table:
+                return parquet.read_labels(table, name, key)
+
+        what, stamp = ("labels", _LABELS_VERSION, key), self._table.stamps[file]
+        try:
+            return kept_or_made(
+                self._paths[file], what, stamp, lambda: self._as_counted(file, read)
+            )
+        except parquet.DamagedError as error:
+            raise ValueError(f"Cannot read the labels of {name}: {describe(error)}.") from None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**super().__getstate__(), "_footers": {}}
