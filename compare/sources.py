@@ -52,7 +52,7 @@ def sources(bench: Bench) -> str:
         THREADS,
     )
     with _serving(tars) as url:
-        name = f"tars over loopback HTTP, {1000 * _DELAY:.0f} ms added to each request, against on disk"
+        name = f"tars over loopback HTTP with {1000 * _DELAY:.0f} ms a request, against on disk"
         add({name: ("http", "disk")}, {"disk": ours(tars), "http": _by_window(url, _SHARD)})
     add(
         {"JPEGs with EXIF orientation 6, against the same without it": ("turned", "upright")},

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
-_NUMBER = re.compile(r"[+-]?\d+([.,]0*|\.\d+e\+\d+)?")  # 7, 7.0, and numpy.savetxt's 7.0e+00
+_NUMBER = re.compile(r"[+-]?\d+([.,]\d*)?([eE]\+\d+)?")  # 7, 7.0, and numpy.savetxt's 7.0e+00
 _MOST_CLASSES = 10**6
 _NO_LABEL = {"", "NaN", "nan", "<NA>", "#N/A"}
 _NO_NUMBER = {"na", "n/a", "null", "none", "nan", "-", "–", "?", ".", "\\n"}  # these may be names
@@ -54,6 +54,8 @@ def number_classes(labels: Sequence[str], place: str) -> tuple[list[str], np.nda
 
 def label_text(value: Any) -> str:
     """A label from JSON, Parquet or a tensor, as a list file would have it."""
+    if type(value) in (int, str):
+        return str(value)
     if isinstance(value, np.generic | np.ndarray | torch.Tensor) and value.ndim == 0:
         value = value.item()
     if isinstance(value, float):

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import hashlib
+import itertools
 import os
 from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from .._system.urls import join
+from .._system.urls import join, shown
 
 
 class Names:
@@ -30,11 +31,13 @@ class Names:
 
     @classmethod
     def pack(cls, names: Iterable[str], root: str = "") -> Names:
-        packed = bytearray()
-        for name in names:
-            if "\0" in name:
-                raise ValueError(f"The path {name[:80]!r} holds a NUL character; mend it.")
-            packed += os.fsencode(name + "\0")
+        packed, names = bytearray(), iter(names)
+        while some := list(itertools.islice(names, 4096)):
+            joined = "\0".join(some) + "\0"
+            if joined.count("\0") > len(some):
+                name = next(name for name in some if "\0" in name)
+                raise ValueError(f"The path {shown(name)[:80]!r} holds a NUL character; mend it.")
+            packed += os.fsencode(joined)
         return cls(np.frombuffer(packed, np.uint8), root)
 
     def __len__(self) -> int:

@@ -107,7 +107,7 @@ def test_a_stray_checkpoint_leaves_the_full_shuffle_and_old_states_go_on(
     expected = order(make_loader(tmp_path))
     torch.save({"weight": torch.zeros(3)}, tmp_path / "model.pt")
     loader = make_loader(tmp_path, on_error="skip", shard_window=1, **way)
-    assert order(loader) == expected
+    assert (order(loader), loader.dataset.classes) == (expected, [])
     windows = {"schedule": state.WINDOWED, "shard_window": 1, "world_size": 1, "position": 9}
     loader.load_state_dict(loader.state_dict() | windows)
     rest = order(loader)

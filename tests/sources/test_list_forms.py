@@ -62,6 +62,7 @@ def check(source, images, targets):
         ("id,filename,class,width\n,,,px\n", "{n},{path},{label},48", LABELS),
         ("file,width,label\nstr,px,int\n", "{path},48,{label}", LABELS),
         ("file,label\n", "{path},{label}.000000e+00", LABELS),
+        ("file,label\n", "{path},{label}E+00", LABELS),
         ("file,label,mask\n", "{path},{label}," + "1 " * 70_000, LABELS),
         ("", '{{"id": {n}, "file_name": "{path}", "label": {label}}}', LABELS),
         ("", '{{"file_name": "{path}", "text": "picture {n}"}}', NONE),
@@ -121,6 +122,11 @@ def test_a_wrong_root_is_an_error_up_front(images, line):
         with pytest.raises((FileNotFoundError, ValueError), match=f"{tried}.*--root") as caught:
             open_source(written(images, line), root=root)
         assert "mend" not in str(caught.value).lower()
+
+
+def test_a_heading_that_is_also_a_files_stem_is_still_a_heading(images):
+    (images / "image.jpg").touch()
+    check(open_source(written(images, "{path},{label}", "image,y\n"), root=images), images, LABELS)
 
 
 def test_columns_may_be_named(images):

@@ -43,7 +43,7 @@ class PathFinder:
 
     def completed(self, path: str) -> str | None:
         """For an entry with no extension, such as a Kaggle id: the one image with that stem."""
-        if "\0" in path or is_url(path) or is_url(self.root):
+        if "\0" in path or "://" in path or "://" in self.root:
             return None
         folder, slash, stem = (placed := self.place(path)).rpartition("/")
         if (extensions := self._extensions.get(folder + slash)) is None:

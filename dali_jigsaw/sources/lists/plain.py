@@ -14,18 +14,17 @@ NUMBER_FIRST = re.compile(r"(-?\d+)\s+(.+)")
 
 
 def names_a_file(path: str) -> bool:
-    lower = path.lower()
-    return lower.endswith(KNOWN_EXTENSIONS) or (
-        "://" in lower and lower.partition("?")[0].endswith(KNOWN_EXTENSIONS)
-    )
+    name = path.partition("?")[0] if "://" in path else path
+    return "." in name and name.lower().endswith(KNOWN_EXTENSIONS)
 
 
 def split_plain(text: str) -> tuple[str, str]:
     """The image extension marks the end of the path, so names and labels may both hold spaces."""
     text = text.strip()
     path, _, label = text.rpartition(" ")
-    if label.isdecimal() and path.lower().endswith(KNOWN_EXTENSIONS) and text[0] not in "\"'":
-        return path, label
+    is_usual = label.isdecimal() and path and text[0] not in "\"'"
+    if is_usual and ("." not in path or path.lower().endswith(KNOWN_EXTENSIONS)):
+        return path.rstrip(), label
     if text[:1] in ('"', "'") and (end := text.rfind(text[0], 1, _quote_limit(text))) > 0:
         return text[1:end].replace('""', '"'), _first_cell(text[end + 1 :])
     if text.lower().endswith(KNOWN_EXTENSIONS):

@@ -115,9 +115,10 @@ def _are_no_classes(labels: list[str], count: int, rows: Rows, were_completed: b
     if len(labels) < max(2, count) or not all(label.isdecimal() for label in labels):
         return False
     steps = np.diff(np.array(labels, float))
-    if rows.labels_are == "before":  # the numbers may have gaps, where rows were taken out
+    if rows.labels_are == "leading":  # the numbers may have gaps, where rows were taken out
         return bool((steps > 0).all())
-    return bool((steps == 1).all()) and (were_completed or count > _MOST_CLASSES_OF_ONE_IMAGE)
+    few = 2 if rows.labels_are == "before" else _MOST_CLASSES_OF_ONE_IMAGE
+    return bool((steps == 1).all()) and (were_completed or count > few)
 
 
 def _stray(place: str, rows: Rows, number: int, path: str) -> ValueError:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import io
 import itertools
 import json
@@ -66,8 +67,9 @@ def json_rows(
     def entries() -> Iterator[tuple[int, str, str]]:
         for number, item in itertools.chain(head, items):
             if isinstance(item, dict):
-                item = [item.get(path_key), item.get(label_key)]
-            path, label = [*item, None, None][:2] if isinstance(item, list) else (item, None)
+                path, label = item.get(path_key), item.get(label_key)
+            else:
+                path, label = [*item, None, None][:2] if isinstance(item, list) else (item, None)
             if not isinstance(path, str):
                 raise ValueError(f"{place}, {unit} {number} has no path; mend or remove it.")
             yield number, path, label_text(label)
@@ -85,10 +87,18 @@ def _items(place: str, lines: Iterator[tuple[int, str]]) -> tuple[str, Iterator[
                 f"{place}, from line {number}, is no JSON ({cause}); mend it."
             ) from None
 
+    def line_by_line() -> Iterator[tuple[int, Any]]:
+        while some := list(itertools.islice(lines, 1024)):  # one call for many is twice as quick
+            items = []
+            with contextlib.suppress(ValueError, RecursionError):
+                items = json.loads(f"[{','.join(text for _, text in some)}]")
+            items = items if len(items) == len(some) else [parsed(*line) for line in some]
+            yield from zip((number for number, _ in some), items, strict=True)
+
     start = list(itertools.islice(lines, 2))
     lines = itertools.chain(start, lines)
     if len(start) == 2 and start[0][1].endswith(("}", "]")):
-        return "line", ((number, parsed(number, text)) for number, text in lines)
+        return "line", line_by_line()
     whole = parsed(start[0][0], "\n".join(text for _, text in lines))
     if isinstance(whole, dict) and isinstance(whole.get("images"), list):  # as COCO has it
         whole = whole["images"]

@@ -44,7 +44,8 @@ def text_rows(
         )
     titles = {text for _, text, _ in layout.titles}  # they come again where two lists were joined
     records = _records(itertools.chain(head, lines), layout.delimiter, finder)
-    records = (record for record in records if record[1] not in titles)
+    if titles:
+        records = (record for record in records if record[1] not in titles)
     if layout.delimiter is not None:
         return _table_rows(place, layout, records, options)
     if options.image_key:
@@ -53,7 +54,7 @@ def text_rows(
     numbered = _is_numbered([text for number, text in head if number >= layout.first[0]], finder)
     split = split_number_first if numbered else split_plain
     entries = ((number, *split(text)) for number, text, _ in records)
-    return Rows(entries, "before" if numbered else "after")
+    return Rows(entries, "leading" if numbered else "after")
 
 
 def _records(
@@ -74,12 +75,14 @@ def _records(
         for line in lines:
             if start and is_a_row(line[1]):
                 yield '"'
-            if start or not is_comment(line[1]):
+            if start or "#" not in line[1] or not is_comment(line[1]):
                 start = start or line
                 yield line[1].replace("\0", "\ufffd") + "\n"
 
     if delimiter is None:
-        yield from ((number, text, []) for number, text in lines if not is_comment(text))
+        for number, text in lines:
+            if "#" not in text or not is_comment(text):
+                yield number, text, []
         return
     for cells in csv.reader(feed(), delimiter=delimiter, skipinitialspace=True):
         number, text = start or (0, "")
@@ -88,9 +91,17 @@ def _records(
 
 
 def _find_layout(head: list[_Line], finder: PathFinder) -> _Layout | None:
-    """The earliest path decides. On one line, a file that exists is better evidence than an
-    extension, since a name may hold a delimiter. A bare stem counts only if nothing else does."""
-    tests: list[Callable[[str], object]] = [finder.exists, names_a_file, finder.completed]
+    """A bare stem counts only if nothing else does, since a heading may be one by chance."""
+    if layout := _earliest_path(head, finder, [finder.exists, names_a_file]):
+        return layout
+    layout = _earliest_path(head, finder, [finder.completed])
+    return layout and _with_missing_first_rows(layout)
+
+
+def _earliest_path(
+    head: list[_Line], finder: PathFinder, tests: list[Callable[[str], object]]
+) -> _Layout | None:
+    """On one line, an earlier test is the better evidence: a name may hold a delimiter."""
     found: list[tuple[tuple[int, ...], _Layout]] = []
     for order, delimiter in enumerate(_DELIMITERS):
         records = list(itertools.islice(_records(head, delimiter, finder), _MOST_TITLE_LINES))
@@ -101,17 +112,10 @@ def _find_layout(head: list[_Line], finder: PathFinder) -> _Layout | None:
             if "\0" in record[1] or (delimiter and len(cells) < 2):
                 continue
             if columns := [column for column, cell in enumerate(cells) if is_path(cell.strip())]:
-                found.append(
-                    (
-                        (rank == 2, record[0], rank, order),
-                        _Layout(delimiter, records[:at], record, columns),
-                    )
-                )
+                layout = _Layout(delimiter, records[:at], record, columns)
+                found.append(((record[0], rank, order), layout))
                 break
-    if not found:
-        return None
-    layout = min(found, key=lambda candidate: candidate[0])[1]
-    return _with_missing_first_rows(layout)
+    return min(found, key=lambda candidate: candidate[0])[1] if found else None
 
 
 def _with_missing_first_rows(layout: _Layout) -> _Layout:
@@ -123,8 +127,7 @@ def _with_missing_first_rows(layout: _Layout) -> _Layout:
         return len(cells) == width > 1 and cells[-1].strip().removeprefix("-").isdecimal()
 
     width, titles = len(layout.first[2] or layout.first[1].split()), list(layout.titles)
-    has_extension = any(map(names_a_file, layout.first[2] or [split_plain(layout.first[1])[0]]))
-    while titles and not has_extension and all(map(ends_in_a_number, (titles[-1], layout.first))):
+    while titles and all(map(ends_in_a_number, (titles[-1], layout.first))):
         titles.pop()
     return _Layout(layout.delimiter, titles, layout.first, layout.path_columns)
 

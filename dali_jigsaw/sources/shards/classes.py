@@ -24,9 +24,10 @@ def classes_from_names(
     depth = len(list(itertools.takewhile(lambda level: len(set(level)) == 1, levels)))
     names = [parts[depth] if len(parts) > depth else "" for parts in folders]
     if not any(names):
-        stems = [os.path.basename(paths[at]).partition(".")[0] for at in range(len(paths))]
-        if _name_classes(stems):
-            names = np.repeat(stems, np.diff(bounds)).tolist()
+        filled = np.flatnonzero(counts := np.diff(bounds))
+        stems = [os.path.basename(paths[at]).partition(".")[0] for at in filled.tolist()]
+        if stems and _name_classes(stems):
+            names = np.repeat(stems, counts[filled]).tolist()
     classes = sorted(set(names) - {""})
     numbers = {name: number for number, name in enumerate(classes)}
     return classes, np.array([numbers.get(name, -1) for name in names], np.int32)
