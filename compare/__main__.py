@@ -53,7 +53,7 @@ def main() -> None:
                 return
             text = SECTIONS[name](bench)
         hardware = describe_hardware(torch.device("cpu"))
-        text += f"\n\nMeasured on {hardware}, in {options.rounds} rounds."
+        text += f"\n\nMeasured on {hardware}."
         print(f"\n## {name}\n\n{text}", flush=True)
         fill(DOCS / "performance.md", name, text)
 

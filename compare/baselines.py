@@ -6,57 +6,23 @@ import itertools
 from typing import Any
 
 import numpy as np
-import torch
 from nvidia.dali import Pipeline, fn, math, types
 from nvidia.dali.plugin.pytorch import DALIGenericIterator
-from PIL import Image
-from torch.utils.data import DataLoader, Dataset, RandomSampler
-from torchvision import transforms
-from torchvision.transforms import functional as TF
 
-from dali_jigsaw import Permutations
+from dali_jigsaw import Permutations, Puzzle, open_source
 from dali_jigsaw.cli.compare.contenders import endless
 from dali_jigsaw.cli.compare.timing import Batches
+from dali_jigsaw.cli.compare.usual import TileByTile, usual_loader
 
 GRID, RESIZE, CROP, CELL, TILE, SHIFT, GREY = 3, 256, 255, 85, 64, 2, 0.3
 
 
-class TileByTile(Dataset[tuple[torch.Tensor, int]]):
-    """torchvision transforms on each tile in turn, as public jigsaw code has it."""
-
-    def __init__(self, paths: list[str]) -> None:
-        self.paths = paths
-        self.table = np.asarray(Permutations.generate(100))
-        self.whole = transforms.Compose([transforms.Resize(RESIZE), transforms.RandomCrop(CROP)])
-        self.tile = transforms.Compose(
-            [transforms.RandomCrop(TILE + SHIFT), transforms.PILToTensor()]
-        )
-
-    def __len__(self) -> int:
-        return len(self.paths)
-
-    def __getitem__(self, index: int) -> tuple[torch.Tensor, int]:
-        image = self.whole(Image.open(self.paths[index]).convert("RGB"))
-        grey = bool(torch.rand(()) < GREY)
-        if grey:
-            image = TF.to_grayscale(image, 3)
-        label = int(torch.randint(len(self.table), ()))
-        tiles = []
-        for cell in self.table[label]:
-            tile = self.tile(TF.crop(image, cell // GRID * CELL, cell % GRID * CELL, CELL, CELL))
-            shifts = torch.randint(1 if grey else SHIFT + 1, (3, 2)).tolist()
-            channels = [tile[c, y : y + TILE, x : x + TILE] for c, (y, x) in enumerate(shifts)]
-            tile = torch.stack(channels).float()
-            mean, deviation = tile.mean((1, 2)), tile.std((1, 2), correction=0).clamp(min=1)
-            tiles.append(TF.normalize(tile, mean, deviation, inplace=True))
-        return torch.stack(tiles), label
+def tile_by_tile(paths: list[str]) -> TileByTile:
+    return TileByTile(open_source(paths), Puzzle(), np.asarray(Permutations.generate(100)))
 
 
 def torchvision_batches(kind: Any, paths: list[str], batch_size: int, workers: int) -> Batches:
-    # One long epoch, which spares the baseline the pause that a DataLoader makes between epochs.
-    dataset = kind(paths)
-    sampler = RandomSampler(dataset, num_samples=10**9)
-    return endless(DataLoader(dataset, batch_size, sampler=sampler, num_workers=workers))
+    return endless(usual_loader(kind(paths), batch_size, workers))
 
 
 def stock_dali_pipeline(paths: list[str], batch_size: int, threads: int) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import textwrap
 from functools import partial
 from pathlib import Path
@@ -13,7 +14,7 @@ from dali_jigsaw._system.machine import processor_name
 from dali_jigsaw.cli.compare.chart import draw_chart
 from dali_jigsaw.cli.compare.timing import Contender, Timing, ratio
 
-from .baselines import TileByTile, stock_dali_batches, torchvision_batches
+from .baselines import stock_dali_batches, tile_by_tile, torchvision_batches
 from .bench import BATCH, THREADS, Bench, ours, rate
 from .floors import decode_alone, read_stage_alone
 from .report import fill, markdown
@@ -39,6 +40,7 @@ _RATIOS = (
 
 
 def headline(bench: Bench) -> str:
+    bench = dataclasses.replace(bench, rounds=2 * bench.rounds)  # these figures are the most read
     data, paths = bench.data, bench.paths
     timings = bench.race(
         {
@@ -48,7 +50,7 @@ def headline(bench: Bench) -> str:
             ONE: ours(data, num_workers=1),
             TORCH: ours(data, "torch"),
             TORCHVISION: Contender(
-                partial(torchvision_batches, TileByTile, paths, BATCH, THREADS),
+                partial(torchvision_batches, tile_by_tile, paths, BATCH, THREADS),
                 2 * THREADS,
                 THREADS,
             ),
@@ -58,9 +60,7 @@ def headline(bench: Bench) -> str:
         }
     )
     rows = {name: timing.summary() for name, timing in timings.items()}
-    drawn = sorted(
-        (NATIVE, DECODE, TORCH, TORCHVISION, PYTHON, STOCK), key=lambda n: -rows[n]["images_per_s"]
-    )
+    drawn = TORCHVISION, STOCK, TORCH, PYTHON, NATIVE, DECODE
     hardware = f"{THREADS} cores of {processor_name()}, no GPU"
     title = f"Jigsaw puzzles from {len(paths)} photographs\n{hardware}"
     draw_chart({name: rows[name] for name in drawn}, title, bench.docs / "speed.png")
@@ -89,10 +89,9 @@ def _summary(timings: dict[str, Timing], hardware: str) -> str:
         return f"{ratio(timings[top], timings[bottom]):.{digits}f}×"
 
     text = (
-        f"On ImageNet photographs it loads **{times(NATIVE, TORCHVISION)} as fast as torchvision "
-        f"tile by tile**, {times(NATIVE, TORCH)} as fast as our own tuned DataLoader, and at "
-        f"{times(NATIVE, DECODE, 2)} the speed of DALI's JPEG decode alone; with a warm cache, at "
-        f"{times(CACHE, DECODE)}. Measured on {hardware}: see [Performance](docs/performance.md)."
+        f"On ImageNet photographs it loads **{times(NATIVE, TORCHVISION)} as fast as the usual "
+        f"torchvision loader**, and at {times(NATIVE, DECODE, 2)} the speed of JPEG decode alone. "
+        f"Measured on {hardware}: see [Performance](docs/performance.md)."
     )
     return textwrap.fill(text, 100)
 

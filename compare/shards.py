@@ -75,7 +75,7 @@ def compressed(bench: Bench) -> str:
     )
     return (
         f"{table}\n\nTwo threads inflate and load shards {ratio(alone['2'], alone['1']):.2f}× as "
-        "fast as one (target 1.6×).\nWith the caller taking the samples on the same two cores, as "
+        "fast as one.\nWith the caller taking the samples on the same two cores, as "
         f"in the table, the gain is {ratio(two, one):.2f}×."
     )
 

@@ -14,7 +14,8 @@ from compare import baselines, report
 
 def from_torchvision(path):
     torch.manual_seed(0)
-    return [baselines.TileByTile([path])[0] for _ in range(30)]
+    items = [baselines.tile_by_tile([path])[0] for _ in range(30)]
+    return [(tiles[0], int(labels[0])) for tiles, labels in items]
 
 
 def from_stock_dali(path):

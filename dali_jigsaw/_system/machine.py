@@ -9,9 +9,12 @@ import os
 import platform
 import sys
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import psutil
-import torch
+
+if TYPE_CHECKING:
+    import torch
 
 if sys.platform != "win32":
     import resource
@@ -65,6 +68,8 @@ def processor_name() -> str:
 
 
 def describe_hardware(device: torch.device) -> str:
+    import torch
+
     card = f"{torch.cuda.get_device_name(device)}, " if device.type == "cuda" else ""
     return f"{card}{usable_cores()} cores of {processor_name()}"
 

@@ -18,6 +18,7 @@ from .retries import is_shortage, retrying
 from .urls import is_http, shown, split_query
 
 _EXTRAS = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs", "http": "http", "https": "http"}
+_PACKAGES = {"s3": "s3fs", "gcs": "gcsfs", "http": "aiohttp requests"}
 _LARGEST_REQUEST, _SMALLEST_REQUEST = 2**25, 2**15
 _WORTH_RETRYING = (408, 425, 429)  # and any status from 500 up
 
@@ -32,8 +33,13 @@ def require_support(url: str) -> None:
     try:
         fsspec.get_filesystem_class(scheme)
     except ImportError as error:
-        remedy = f'pip install "dali-jigsaw[{_EXTRAS[scheme]}]"' if scheme in _EXTRAS else error
-        raise ImportError(f"Reading {shown(url)} needs another package: {remedy}.") from None
+        extra = _EXTRAS.get(scheme, "")
+        remedy = (
+            f"run `pip install {_PACKAGES.get(extra)}`, which is the extra dali-jigsaw[{extra}]"
+        )
+        raise ImportError(
+            f"Reading {shown(url)} needs another package: {remedy if extra else describe(error)}."
+        ) from None
     except ValueError:
         raise ValueError(f"{shown(url)} cannot be read: fsspec knows no {scheme}://.") from None
     if scheme in _EXTRAS and not is_http(url) and shown(url) != url:
@@ -136,7 +142,8 @@ class RemoteFile(io.RawIOBase):
     def __init__(self, remote: Remote, url: str, size: int) -> None:
         self._remote, self._url, self.size = remote, url, size
         self._at, self._step = 0, _LARGEST_REQUEST
-        self._whole: bytes | None = None  # from a server that ignores ranges
+        self._whole: bytes | None = None
+        self.ignores_ranges = False
 
     @classmethod
     def of(cls, remote: Remote, url: str) -> RemoteFile:
@@ -173,7 +180,7 @@ class RemoteFile(io.RawIOBase):
         step, self._step = self._step, max(_SMALLEST_REQUEST, wanted // 2)
         part = system.cat_file(self._url, start=self._at, end=self._at + wanted)
         if len(part) == self.size:
-            self._whole = part
+            self._whole, self.ignores_ranges = part, wanted < self.size
         elif len(part) != wanted:
             raise OSError(f"the server sent {len(part):,} bytes in place of {wanted:,}")
         self._step = step

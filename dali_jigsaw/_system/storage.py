@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import re
 import tempfile
 import uuid
 from collections.abc import Callable, Iterable, Iterator
@@ -87,6 +88,8 @@ def only_writer(folder: Path) -> Iterator[None]:
 
 def refuse_inside(output: PathLike, data_folders: Iterable[str]) -> None:
     """Nothing may be written in a data set: it would be read as data from then on."""
+    if re.match(r"(s3a?|gc?s|https?):/", os.fspath(output)):  # a Path has lost its second slash
+        raise ValueError("Output cannot be written to a URL; give a local path, and upload it.")
     for folder in data_folders:
         if Path(output).resolve().is_relative_to(Path(folder).resolve()):
             raise ValueError(

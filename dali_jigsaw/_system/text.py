@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import io
 from collections.abc import Iterator
-
-import charset_normalizer
 
 _ENCODINGS = ["utf_8", "utf_32", "utf_16", "utf_16_le", "utf_16_be", "cp1252", "latin_1"]
 _PADDING = " \r\n\x00\x1a\ufeff\u200b\xa0"
@@ -14,6 +13,7 @@ _PADDING = " \r\n\x00\x1a\ufeff\u200b\xa0"
 def encoding_of(data: bytes) -> str:
     """The library would choose the reading that is most like prose. Paths and numbers are none, so
     every valid reading is let through, and the one with the most ASCII is taken."""
+    import charset_normalizer
 
     def likeness(encoding: str) -> tuple[float, int]:
         text = data[:4096].decode(encoding, "ignore")
@@ -29,6 +29,9 @@ def encoding_of(data: bytes) -> str:
 def numbered_lines(data: bytes, encoding: str) -> Iterator[tuple[int, str]]:
     """Yield (line number, text) for each line that is neither empty nor Excel's `sep=` hint."""
     for number, line in enumerate(io.TextIOWrapper(io.BytesIO(data), encoding), 1):
+        if encoding in ("cp1252", "latin_1") and not line.isascii():
+            with contextlib.suppress(UnicodeError):  # a file joined from two systems has UTF-8 too
+                line = line.encode(encoding).decode()
         line = line.strip(_PADDING)
         if line.strip(' \t,;|"') and not (number == 1 and line.lstrip('"').startswith("sep=")):
             yield number, line

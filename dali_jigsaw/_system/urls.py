@@ -8,8 +8,9 @@ import re
 _SCHEME = r"[a-zA-Z][a-zA-Z0-9+.-]+://"
 _URL = re.compile(_SCHEME)
 # A secret key may hold slashes, so only a port number tells `host:80/a@b` from `key:se/cret@host`.
-_USER = re.compile(rf"({_SCHEME})(?:[^/]*@|[^/@:\[]*:(?!\d+/)[^@]*@)")
-_QUERY = re.compile(r"(https?://[^?]*)\?.*?(?=::|$)", re.IGNORECASE | re.DOTALL)
+_USER = re.compile(rf"({_SCHEME})(?:[^/?]*@|[^/?@:\[]*:(?!\d+[/?])[^@]*@)")
+# Outside HTTP, a question mark with no = after it is a wildcard.
+_QUERY = re.compile(rf"(https?://[^?]*|{_SCHEME}[^?]*(?=\?[^/]*=))\?.*?(?=::|$)", re.I | re.DOTALL)
 
 
 def is_url(path: str) -> bool:
@@ -37,7 +38,9 @@ def join(folder: str, path: str) -> str:
     if not is_url(folder):
         return os.path.join(folder, path)
     base, query = split_query(folder)
-    return f"{base.rstrip('/')}/{path.lstrip('/').removeprefix('./')}{query}"
+    path = path.lstrip("/").removeprefix("./")
+    path = path.replace("#", "%23") if is_http(folder) else path
+    return f"{base.rstrip('/')}/{path}{query}"
 
 
 def parent(path: str) -> str:

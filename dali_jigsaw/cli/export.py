@@ -5,8 +5,7 @@ from __future__ import annotations
 import argparse
 from pathlib import Path
 
-from ..model.trunks import RESNETS
-from ..transfer.export import checkpoint_file, export
+from ..options.model import RESNETS
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -19,6 +18,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
+    from ..transfer.export import checkpoint_file, export
+
     out = options.out or checkpoint_file(options.checkpoint).with_name("trunk.pt")
     content = export(options.checkpoint, out)
     print(f"Wrote the {content['backbone']} trunk of step {content['step']} to {out}")

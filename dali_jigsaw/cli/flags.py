@@ -6,16 +6,17 @@ import argparse
 import contextlib
 import dataclasses
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from .._system.machine import usable_cores
 from .._system.options import flagged
 from .._system.storage import temporary_folder
-from ..loader.options import FLAGGED
+from ..options.loader import FLAGGED
+from ..options.source import DEFAULT_SHARD_BYTES, SOURCE_FLAGS
 from ..puzzle import Puzzle
-from ..sources import DEFAULT_SHARD_BYTES, Source, open_source
-from ..sources.options import SOURCE_FLAGS
-from ..sources.synthetic import write_scenes
+
+if TYPE_CHECKING:
+    from ..sources import Source
 
 DATA_HELP = (
     "a folder of images, a list file, or shards or Parquet (a folder, quoted pattern or URL)"
@@ -111,6 +112,9 @@ def data_or_scenes(
     options: argparse.Namespace, count: int, size: tuple[int, int]
 ) -> Iterator[Source]:
     """The data that was named, or else synthetic scenes in a temporary folder."""
+    from ..sources import open_source
+    from ..sources.synthetic import write_scenes
+
     if options.data is not None:
         yield open_source(options.data, **source_arguments(options))
         return

@@ -10,18 +10,17 @@ import signal
 import sys
 import warnings
 from collections.abc import Sequence
-
-import torch
+from typing import NoReturn
 
 from .. import __version__
+from .._system.urls import shown
 from ..errors import OperatorError
-from . import export, permutations, probe, train
+from . import export, permutations, preview, probe, train
 from .check import command as check
 from .compare import command as compare
 from .doctor import command as doctor
 from .output import printable
 from .pack import command as pack
-from .preview import command as preview
 
 _COMMANDS = (train, compare, preview, permutations, check, pack, export, probe, doctor)
 _MISTAKES = (
@@ -31,12 +30,16 @@ _MISTAKES = (
     ArithmeticError,
     MemoryError,
     OperatorError,
-    torch.OutOfMemoryError,
 )
 
 
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        super().error(" ".join(map(shown, message.split(" "))))  # it may quote a signed URL
+
+
 def make_parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
+    parser = _Parser(
         prog="dali-jigsaw",
         description="Jigsaw-puzzle pretraining with a fast, exactly reproducible loader.",
         epilog="Set DALI_JIGSAW_TRACEBACK=1 to see the traceback of an error.",
@@ -56,6 +59,8 @@ def make_parser() -> argparse.ArgumentParser:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     options = make_parser().parse_args(arguments)
+    import torch
+
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a file's name may be any bytes
     try:
@@ -69,7 +74,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         with contextlib.suppress(OSError):
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
-    except _MISTAKES as error:
+    except (*_MISTAKES, torch.OutOfMemoryError) as error:
         if os.environ.get("DALI_JIGSAW_TRACEBACK"):
             raise
         message = str(error) or type(error).__name__

@@ -3,22 +3,23 @@
 from __future__ import annotations
 
 import argparse
+import os
 from pathlib import Path
 
 from .._system.storage import refuse_inside
 from ..errors import whole_number
-from ..loader.placement import parse_device, resolve_device
-from ..sources import open_source
-from ..sources.resolve import open_held_out
-from ..transfer.export import read_trunk
-from ..transfer.probe import probe
+from ..options.model import TIMM_PREFIX
 from .flags import add_loader_flags, add_source_flags, source_arguments
 from .output import table, write_json
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("checkpoint", type=Path, metavar="CHECKPOINT", help="last.pt, its folder, or an export")
+    add(
+        "checkpoint",
+        metavar="CHECKPOINT",
+        help="last.pt, its folder, an export, or timm:NAME for timm's published weights",
+    )
     add("data", metavar="DATA", help="labelled images, such as a folder for each class")
     add("--val", metavar="DATA", help="held-out images (default: every fifth of DATA)")
     add(
@@ -36,7 +37,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    trunk, how = read_trunk(options.checkpoint), source_arguments(options)
+    from ..loader.placement import parse_device, resolve_device
+    from ..sources import open_source
+    from ..sources.resolve import open_held_out
+    from ..transfer.export import read_trunk, timm_export
+    from ..transfer.probe import probe
+
+    size, how = whole_number("size", options.size, 8, 2048), source_arguments(options)
+    if options.checkpoint.startswith(TIMM_PREFIX) and not os.path.exists(options.checkpoint):
+        trunk = timm_export(options.checkpoint, size)
+    else:
+        trunk = read_trunk(Path(options.checkpoint))
     data = open_source(options.data, **how)
     val = None if options.val is None else open_held_out(options.val, options.val_root, **how)
     for source in (data, val):
@@ -46,7 +57,7 @@ def run(options: argparse.Namespace) -> int:
         trunk,
         data,
         val,
-        size=whole_number("size", options.size, 8, 2048),
+        size=size,
         device=resolve_device(parse_device(options.device)),
         seed=options.seed,
         on_error=options.on_error,

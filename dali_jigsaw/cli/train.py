@@ -11,14 +11,15 @@ from pathlib import Path
 from typing import Any
 
 from .._system.urls import absolute
-from ..loader.options import FLAGGED
-from ..model import BACKBONES
-from ..model.cfn import check_backbone
-from ..model.trunks import VARIANTS
-from ..sources.options import SOURCE_FLAGS
-from ..training import Settings, train
-from ..training.settings import OPTIMIZERS, PRECISIONS, RECIPES, SCHEDULES
+from ..options.loader import FLAGGED
+from ..options.model import BACKBONES, TIMM_PREFIX, VARIANTS
+from ..options.source import SOURCE_FLAGS
+from ..options.training import OPTIMIZERS, PRECISIONS, RECIPES, SCHEDULES, Settings
+from ..permutations import count_or_file
+from .config import overlaid, read_config
 from .flags import DATA_HELP, add_loader_flags, add_puzzle_flags, add_source_flags, given_puzzle
+
+_SETTINGS = {*(field.name for field in dataclasses.fields(Settings)), *FLAGGED, *SOURCE_FLAGS}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -39,6 +40,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(parser, "--val", "held-out images, scored on fixed puzzles", metavar="DATA")
     parser.add_argument(
         "--out", type=Path, metavar="DIR", help="the run's folder (default runs/1, runs/2, ...)"
+    )
+    parser.add_argument(
+        "--config",
+        type=Path,
+        metavar="FILE",
+        help="a run's settings.json, or the same keys in TOML; flags override it",
     )
     parser.add_argument(
         "--resume",
@@ -81,29 +88,34 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(group, "--decay-every", "for the step schedule", type=int)
     add(group, "--precision", "auto is bfloat16 where the hardware has it", choices=PRECISIONS)
     add(group, "--compile", "use torch.compile", action="store_true")
+    parser.set_defaults(settings={a.dest: a for a in parser._actions if a.dest in _SETTINGS})
 
 
 def _backbone(name: str) -> str:
-    try:
-        check_backbone(name)
-    except ValueError as error:
-        raise argparse.ArgumentTypeError(str(error)) from None
+    if name not in BACKBONES and not name.startswith(TIMM_PREFIX):
+        raise argparse.ArgumentTypeError(
+            f"backbone={name!r} must be one of {', '.join(BACKBONES)} or timm:NAME."
+        )
     return name
 
 
 def run(options: argparse.Namespace) -> int:
-    names = [*(field.name for field in dataclasses.fields(Settings)), *FLAGGED, *SOURCE_FLAGS]
-    given = {name: value for name in names if (value := getattr(options, name, None)) is not None}
-    for name in {
-        "data",
-        "val",
-        "root",
-        "val_root",
-    } & given.keys():  # so that --resume works from any folder
+    from ..training import train
+
+    given = {key: value for key in options.settings if (value := vars(options)[key]) is not None}
+    given["puzzle"] = given_puzzle(options)
+    if options.config:
+        given = overlaid(read_config(options.config, options.settings), given)
+    for name in {"data", "val", "root", "val_root"} & given.keys():
         if not given[name]:
             raise ValueError(f"The path given for {name} is empty; is a shell variable unset?")
-        given[name] = absolute(given[name])
-    stopped_by = train(
-        {**given, "puzzle": given_puzzle(options)}, options.out, options.resume, options.slurm
-    )
+        given[name] = absolute(given[name])  # so that the saved settings work from any folder
+    if isinstance(count_or_file(given.get("permutations")), str):
+        given["permutations"] = absolute(given["permutations"])
+    try:
+        if options.config and not options.resume:
+            Settings.resolve(given)
+    except TypeError as error:  # flags have their types, so it is the file's
+        raise ValueError(f"{options.config}: {error}") from None
+    stopped_by = train(given, options.out, options.resume, options.slurm)
     return 128 + stopped_by if stopped_by else 0

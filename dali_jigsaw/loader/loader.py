@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import warnings
 from collections.abc import Callable, Iterator, Mapping
@@ -9,11 +10,13 @@ from typing import Any, cast
 
 import numpy as np
 import torch
+from PIL import Image
 
 from .._system.options import takes_fields_of
 from ..backends import BackendConfig, Batch
 from ..backends.torch_backend import forks_workers
 from ..errors import whole_number
+from ..options.loader import BACKENDS, TILERS
 from ..permutations import resolve_permutations
 from ..puzzle import Puzzle, View
 from ..puzzle.philox import MAX_EPOCH
@@ -22,6 +25,7 @@ from ..schedule import GlobalSchedule, Schedule, WindowedSchedule
 from ..schedule.dealing import Dealing
 from ..sources import ShardSource, open_source
 from ..sources.datasets import DatasetSource
+from ..sources.files import FileSource
 from ..sources.known_datasets import warn_of_a_target_transform
 from . import placement, state
 from .agreement import check_ranks_agree, describe_for_ranks
@@ -30,7 +34,8 @@ from .bad_samples import BadSamples
 from .batches import BatchStream, close_with
 from .caching import open_cache
 from .cursor import Cursor
-from .options import BACKENDS, TILERS, LoaderOptions
+from .drawing import draw_puzzles
+from .options import LoaderOptions
 from .outputs import Outputs
 
 __all__ = ["BACKENDS", "TILERS", "JigsawLoader"]
@@ -62,7 +67,8 @@ class JigsawLoader:
         device: By default this rank's GPU if there is one, else the CPU.
         num_workers: DALI threads or DataLoader workers; by default this rank's share of the cores.
         rank, world_size: By default from torch.distributed, or else from the launcher.
-        tiler: For DALI: "native", "python", or "auto" for native where it can be built.
+        tiler: What cuts the tiles on DALI: "native" (our C++ and CUDA operator), "python" (torch
+            operations), or "auto" for native where it can be built.
         cache: "memory" keeps resized images, once for a host, up to `cache_bytes` (by default
             half of the free memory).
         on_error: "raise", or "skip" to leave unreadable samples out and list them in `skipped`.
@@ -73,7 +79,7 @@ class JigsawLoader:
         shard_window: How many are mixed at a time, of shards that are read whole: compressed or
             remote ones, and Parquet's row groups.
         max_shard_bytes: Such a shard is refused if it takes more memory than this.
-        decoder: DALI's knobs.
+        decoder: The settings of DALI's decoder.
         outputs: What a batch holds: any of "tiles", "labels", "indices", "targets" (classes),
             "mosaic" (the tiles as one picture) and the views' names. By default tiles, labels and
             each view.
@@ -170,6 +176,20 @@ class JigsawLoader:
         """Lightning asks this of whatever has a `sampler`."""
         return _NoBatchSampler()
 
+    def __repr__(self) -> str:
+        """It reads nothing and starts nothing, so it leaves out what is not settled yet."""
+        shown = {name: getattr(self, name) for name in ("batch_size", "backend", "seed", "outputs")}
+        for name in ("device", "fixed", "shuffle", "drop_last", "repeats", "cache", "on_error"):
+            if (value := getattr(self._options, name)) != getattr(LoaderOptions, name):
+                shown[name] = value
+        default = Puzzle()
+        fields = {k: v for k, v in vars(self.puzzle).items() if v != getattr(default, k)}
+        return (
+            f"JigsawLoader({self.dataset!r}, {_as_arguments(shown)}, "
+            f"puzzle=Puzzle({_as_arguments(fields)}), permutations={len(self.permutations)}; "
+            f"at epoch {self.epoch}, position {self.position})"
+        )
+
     def __len__(self) -> int:
         """The batches in a whole epoch, which is the same on every rank."""
         return self._schedule().dealing.count()
@@ -197,6 +217,13 @@ class JigsawLoader:
             if batch.job.last:
                 epoch, position = self._cursor.following(epoch), 0
 
+    def preview(self, count: int = 4) -> Image.Image:
+        """A picture of the next batch's first images and puzzles, which a notebook shows."""
+        job = next(self._schedule().jobs(*self._cursor.upcoming()))
+        indices = job.indices[: whole_number("count", count, 1)].tolist()
+        planner, transform = dataclasses.replace(self._planner, repeats=1), self._options.transform
+        return draw_puzzles(self.dataset, planner, job.epoch, indices, transform=transform)[0]
+
     def state_dict(self) -> dict[str, Any]:
         """Where the loader stands, counting delivered batches: JSON, the same on all ranks."""
         return {
@@ -209,7 +236,10 @@ class JigsawLoader:
         """Make the next `iter` yield exactly the rest of the state's epoch."""
         windows = isinstance(state_dict, Mapping) and state_dict.get("schedule") == state.WINDOWED
         schedule = self._schedule(windows)
-        epoch, position = state.read_position(state_dict, self._description(schedule))
+        own = self._description(schedule)
+        if isinstance(self.dataset, FileSource) and state.is_of_a_dataset(state_dict):
+            own["data"] |= self.dataset.fingerprint_as_a_dataset()
+        epoch, position = state.read_position(state_dict, own)
         schedule.dealing.count(position)
         if windows != self._follows_windows and not self.dataset.windowed:
             self.close()
@@ -327,6 +357,10 @@ class JigsawLoader:
         if message not in self._warned:
             self._warned.add(message)
             warnings.warn(message, stacklevel=2)
+
+
+def _as_arguments(values: Mapping[str, Any]) -> str:
+    return ", ".join(f"{name}={value!r}" for name, value in values.items())
 
 
 class _NoBatchSampler:

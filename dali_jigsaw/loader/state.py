@@ -74,6 +74,12 @@ def read_position(state: Any, own: Mapping[str, Any]) -> tuple[int, int]:
     return epoch, position
 
 
+def is_of_a_dataset(state: Any) -> bool:
+    with contextlib.suppress(KeyError, TypeError):
+        return state["data"]["names"] == "dataset"
+    return False
+
+
 def require_same(key: str, before: Any, now: Any) -> None:
     """For what decides the order of shards that are read whole, in the middle of an epoch."""
     if before != now:

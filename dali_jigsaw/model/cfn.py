@@ -8,11 +8,10 @@ import torch
 from torch import nn
 
 from ..errors import one_of, whole_number
+from ..options.model import BACKBONES
 from . import trunks
 from .layers import SmallBatchNorm
 from .timm_trunks import is_timm, timm_trunk
-
-BACKBONES = ("alexnet", *trunks.RESNETS)
 
 
 class CFN(nn.Module):

@@ -3,18 +3,31 @@
 from __future__ import annotations
 
 import contextlib
+import functools
+from typing import Any
 
 from torch import nn
 
-PREFIX = "timm:"
+from ..errors import describe
+from ..options.model import TIMM_PREFIX
 
 
 def is_timm(backbone: object) -> bool:
-    return isinstance(backbone, str) and backbone.startswith(PREFIX)
+    return isinstance(backbone, str) and backbone.startswith(TIMM_PREFIX)
 
 
 def timm_trunk(backbone: str, tile: int) -> nn.Module:
     """With fresh weights and no classifier. A ViT is made for tiles, and takes other sizes too."""
+    return _create(backbone, tile)
+
+
+def pretrained_trunk(backbone: str, size: int) -> tuple[nn.Module, dict[str, Any]]:
+    """With timm's published weights, which it downloads, and what it records about them."""
+    trunk: Any = _create(backbone, size, pretrained=True)
+    return trunk, trunk.pretrained_cfg
+
+
+def _create(backbone: str, tile: int, pretrained: bool = False) -> nn.Module:
     try:
         import timm  # here, since it is optional
     except ImportError as error:
@@ -22,22 +35,23 @@ def timm_trunk(backbone: str, tile: int) -> nn.Module:
             f"The backbone {backbone} needs timm, which does not import ({error}); run "
             "`pip install timm`."
         ) from None
-    name = backbone.removeprefix(PREFIX)
+    name = backbone.removeprefix(TIMM_PREFIX)
     if not timm.is_model(name):  # so that a name in a checkpoint can never start a download
         like = ", ".join(timm.list_models(f"*{name[:8]}*")[:4])
         raise ValueError(
             f"timm has no model called {name!r}; timm.list_models() has their names"
             + (f", such as {like}." if like else ".")
         )
+    create = functools.partial(timm.create_model, name, pretrained=pretrained, num_classes=0)
     try:
         with contextlib.suppress(TypeError):  # which models that lack these arguments raise
-            return timm.create_model(
-                name, num_classes=0, img_size=tile, dynamic_img_size=True, dynamic_img_pad=True
-            )
+            return create(img_size=tile, dynamic_img_size=True, dynamic_img_pad=True)
         with contextlib.suppress(TypeError):
-            return timm.create_model(name, num_classes=0, img_size=tile)
-        return timm.create_model(name, num_classes=0)
+            return create(img_size=tile)
+        return create()
     except (AssertionError, RuntimeError, ZeroDivisionError) as error:
+        if pretrained:
+            raise ValueError(f"timm cannot load {name}'s weights ({describe(error)}).") from error
         raise ValueError(
             f"timm cannot make {name} for {tile}-pixel tiles ({error}); choose another tile."
         ) from error

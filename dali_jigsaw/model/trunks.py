@@ -11,13 +11,9 @@ from torch import nn
 from .._system.storage import PathLike
 from .._system.torch_files import read_torch_file
 from ..errors import describe, one_of, whole_number
+from ..options.model import RESNETS, VARIANTS
 from .timm_trunks import is_timm, timm_trunk
 
-VARIANTS = ("default", "paper")
-RESNETS = (
-    *("resnet18", "resnet34", "resnet50", "resnet101", "resnet152"),
-    *("resnext50_32x4d", "resnext101_32x8d", "wide_resnet50_2", "wide_resnet101_2"),
-)
 PAPER_INPUT_SCALE = 50.0  # the authors' code brings normalised tiles back to pixel scale
 
 # Output channels, kernel, padding, groups, whether a pool follows, and the paper's initial bias.

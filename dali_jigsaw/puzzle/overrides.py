@@ -7,7 +7,7 @@ from typing import Any
 
 from .definition import Puzzle
 
-_SET_BY_IMAGE_SIZE = ("resize", "crop", "tile", "channel_shift")
+SET_BY_IMAGE_SIZE = ("resize", "crop", "tile", "channel_shift")
 
 
 def overridden(stored: Mapping[str, Any], given: Mapping[str, Any]) -> Puzzle:
@@ -15,5 +15,5 @@ def overridden(stored: Mapping[str, Any], given: Mapping[str, Any]) -> Puzzle:
     given = dict(given)
     if (side := given.pop("image_size", None)) is None:
         return Puzzle(**{**stored, **given})
-    kept = {name: value for name, value in stored.items() if name not in _SET_BY_IMAGE_SIZE}
+    kept = {name: value for name, value in stored.items() if name not in SET_BY_IMAGE_SIZE}
     return Puzzle.for_size(side, **{**kept, **given})

@@ -12,12 +12,12 @@ import numpy as np
 from PIL import Image, UnidentifiedImageError
 
 from .._system.retries import is_shortage
+from ..options.source import ValueRange
 from ..sources.depth import FEW_LEVELS, array_to_rgb, note_lost_contrast, to_8_bits
 from ..sources.formats import foreign_format
-from ..sources.options import ValueRange
 from ..sources.sample import Sample, check_size
 from .repair import without_metadata
-from .wide_colour import has_wide_colour, with_low_bytes
+from .wide_colour import has_wide_colour, netpbm_maxval, with_low_bytes
 
 _HUGE_PIXELS = 40_000_000  # a process decodes such images one at a time
 _UNSAFE_FORMATS = ("EPS", "WMF")  # Pillow hands these to other programs
@@ -49,8 +49,12 @@ def decoded(
     image = sample if isinstance(sample, Image.Image) else open_image(data or b"")
     with room_for(image):
         wide = data if has_wide_colour(image) else None
+        maxval = netpbm_maxval(image) if value_range else 0
         image.load()  # first, since loading a TIFF turns it and clears the tag
         turn = TURNS.get(orientation(image))
+        if maxval > 255:  # Pillow has stretched the file's values over the mode's whole range
+            values = np.asarray(image) * (maxval / (255 if image.mode == "RGB" else 65535))
+            image = Image.fromarray(to_8_bits(values.round(), maxval, value_range, notes))
         image = _to_rgb(image, wide, value_range, notes)
         yield image if turn is None else image.transpose(turn)
 

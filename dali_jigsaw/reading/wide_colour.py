@@ -1,4 +1,4 @@
-"""PNG and TIFF files with 16 bits a colour, of which Pillow gives only the high byte."""
+"""Files whose values Pillow does not give as they are stored: 16-bit colour, and deep Netpbm."""
 
 from __future__ import annotations
 
@@ -14,9 +14,16 @@ _OTHER_ORDER = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "
 
 
 def has_wide_colour(image: Image.Image) -> bool:
-    """Ask before it is loaded."""
+    """Whether Pillow will give only the high bytes. Ask before it is loaded."""
     tiles = getattr(image, "tile", None) or ()
     return image.format in ("PNG", "TIFF") and any(_WIDE.fullmatch(_mode(t[3])) for t in tiles)
+
+
+def netpbm_maxval(image: Image.Image) -> int:
+    """That of a PGM or PPM file that Pillow will rescale, or else 0. Ask before it is loaded."""
+    tiles = getattr(image, "tile", None) or ()
+    is_scaled = image.mode != "1" and any(tile[0] in ("ppm", "ppm_plain") for tile in tiles)
+    return int(tiles[0][3][-1]) if is_scaled else 0  # type: ignore[misc]
 
 
 def with_low_bytes(high: np.ndarray, unloaded: Any) -> np.ndarray:

@@ -1,7 +1,7 @@
 """Where samples come from. A source gives bytes or pixels for an index, and decodes nothing."""
 
+from ..options.source import DEFAULT_SHARD_BYTES
 from .base import Extents, Source
-from .options import DEFAULT_SHARD_BYTES
 from .resolve import open_source
 from .shards.loaded import LoadedShard
 from .shards.source import ShardSource

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import json
+import re
 from typing import Any
 
 import numpy as np
@@ -11,13 +12,16 @@ import numpy as np
 from . import columns
 from .labels import label_text, number_classes
 
+_NO_IMAGES = re.compile(r"md5|sha\d|hash|embedding|^(uu)?id$|^(label|class)$", re.IGNORECASE)
+
 
 def require_pyarrow(place: str) -> None:
     try:
         import pyarrow.parquet  # noqa: F401
     except ImportError:
         raise ImportError(
-            f'Reading {place} needs pyarrow: pip install "dali-jigsaw[parquet]".'
+            f"Reading {place} needs another package: run `pip install pyarrow`, which is the extra "
+            "dali-jigsaw[parquet]."
         ) from None
 
 
@@ -28,9 +32,10 @@ def file_columns(schema: Any) -> list[str]:
     def holds_bytes(kind: Any) -> bool:
         if pa.types.is_struct(kind):
             return kind.get_field_index("bytes") >= 0
+        kind = kind.value_type if pa.types.is_dictionary(kind) else kind
         return str(kind) in ("binary", "large_binary", "binary_view")
 
-    return [field.name for field in schema if holds_bytes(field.type)]
+    return [f.name for f in schema if holds_bytes(f.type) and not _NO_IMAGES.search(f.name)]
 
 
 def image_column(place: str, schema: Any, key: str | None) -> str:

@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
+from ..options.source import SourceOptions
 from .labels import Targets
 from .names import Names
-from .options import SourceOptions
 from .sample import Sample
 
 
@@ -34,6 +34,9 @@ class Source(ABC):
     """A data set, as `loader.dataset` shows it."""
 
     options = SourceOptions()
+
+    def __repr__(self) -> str:
+        return f"<{len(self):,} samples, from {self.name(0)}>"
 
     @abstractmethod
     def __len__(self) -> int: ...

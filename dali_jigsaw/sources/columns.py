@@ -7,12 +7,22 @@ from collections.abc import Sequence
 
 IMAGE_NAMES = ("image", "img", "jpg", "jpeg", "png", "pixel_values")
 LABEL_HEADING = re.compile(r"label|class|target|category|species|synset|wnid|^y$|^cls$", re.I)
+# Whole words, so that "texture" is no text.
+NO_LABEL_HEADING = re.compile(
+    r"(?<![a-z])(captions?|texts?|descr[a-z]*|prompts?|title|comments?|sentences?|alt|blip\d?|url)"
+    r"(?![a-z])|^(width|height|size|mask)$",
+    re.IGNORECASE,
+)
 PATH_NAMES = ("file_name", "filename", "path", "image_path", "filepath", "file_path", "file")
 LABEL_NAMES = ("label", "labels", "target", "class", "cls")
 
 
 class ColumnError(ValueError):
     """The data may be sound, but `image_key` or `label_key` is wrong or is needed."""
+
+
+def is_label_heading(name: str) -> bool:
+    return bool(LABEL_HEADING.search(name)) and not NO_LABEL_HEADING.search(name)
 
 
 def image_column(place: str, columns: Sequence[str], likely: Sequence[str], key: str | None) -> str:
@@ -39,7 +49,7 @@ def label_column(
     for name in LABEL_NAMES:
         if name in scalars:
             return name
-    likely = declared or [name for name in scalars if LABEL_HEADING.search(name)]
+    likely = declared or [name for name in scalars if is_label_heading(name)]
     if len(likely) > 1:
         raise _unclear(place, columns, likely, "label_key", "labels")
     return likely[0] if likely else None

@@ -7,7 +7,7 @@ import numbers
 import os
 import threading
 import zlib
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -17,10 +17,12 @@ from torch.utils.data import Subset
 
 from .._system import stalls
 from .._system.retries import retrying
+from .._system.urls import shown
 from ..errors import FatalReadError
+from ..options.source import SourceOptions
 from .arrays import to_pixels
 from .base import Source, spread
-from .columns import IMAGE_NAMES, image_column, label_column
+from .columns import IMAGE_NAMES, LABEL_NAMES, image_column, label_column
 from .depth import array_to_rgb
 from .files import read_extent
 from .formats import EXTENSIONS
@@ -28,12 +30,15 @@ from .generators import call_seeded
 from .isolation import call_in_a_fork
 from .labels import label_text, number_classes
 from .lists.finder import PathFinder
-from .options import SourceOptions
 from .sample import Sample
 
 _NO_TARGET = object()
 
 _Value = TypeVar("_Value")
+
+
+class _Name(str):
+    """A class's name under a dict's label key. Text in a tuple may as well be a caption."""
 
 
 class DatasetSource(Source):
@@ -90,21 +95,28 @@ class DatasetSource(Source):
 
     @functools.cached_property
     def _labels(self) -> tuple[list[str], list[int]]:
+        return self._given_labels()
+
+    def _given_labels(self) -> tuple[list[str], list[int]]:
         (inner, indices), key = unwrap(self._dataset), self.options.label_key
         listed = None if key else getattr(inner, "targets", getattr(inner, "labels", None))
         if listed is not None and len(listed) == len(inner):
             labels = [listed[i] for i in (range(self._size) if indices is None else indices)]
         else:
-            labels = self._look(lambda: call_seeded(self._labels_of_the_items, np.zeros(6))[0])
-        if key:
-            classes, targets = number_classes(list(map(label_text, labels)), "the dataset")
+            labels = self._look(
+                lambda: call_seeded(
+                    lambda: self._labels_of_the_items(range(self._size)), np.zeros(6)
+                )[0]
+            )
+        if key or any(isinstance(label, _Name) for label in labels):
+            classes, targets = number_classes(list(map(_text, labels)), "the dataset")
             return classes, targets.tolist()
         whole = list(map(_whole, labels))
         return list(map(str, range(max(whole) + 1))), whole
 
-    def _labels_of_the_items(self) -> list[Any]:
-        labels: list[Any] = [-1] * self._size
-        for index in range(self._size):
+    def _labels_of_the_items(self, indices: Sequence[int]) -> list[Any]:
+        labels: list[Any] = [-1] * len(indices)
+        for at, index in enumerate(indices):
             try:
                 item = retrying(self._dataset.__getitem__, index)
             except FatalReadError:
@@ -113,7 +125,14 @@ class DatasetSource(Source):
                 continue
             if (label := _label_of(item, self.options.label_key)) is _NO_TARGET:
                 break  # nor will the other items have one
-            labels[index] = label if isinstance(label, str | float) else _whole(label)
+            is_name = isinstance(item, Mapping) and isinstance(label, str)
+            labels[at] = (
+                _Name(label)
+                if is_name
+                else label_text(label)
+                if self.options.label_key
+                else _whole(label)
+            )
         return labels
 
     def _call(self, index: int) -> Sample:
@@ -192,10 +211,12 @@ def image_in_cell(item: Any, options: SourceOptions) -> Sample:
     if isinstance(item, bytes | bytearray | memoryview):
         return bytes(item)
     if isinstance(item, str | os.PathLike):
-        path = os.fspath(item)
-        return read_extent(
-            PathFinder(options.root, True).full(path) if options.root else path, 0, -1
-        )
+        finder = PathFinder(options.root or os.getcwd(), options.root is not None)
+        path = finder.full(os.fspath(item)) if options.root else os.fspath(item)
+        try:
+            return read_extent(path, 0, -1)
+        except FileNotFoundError:
+            raise ValueError(f"there is no {shown(path)}. {finder.advice()}") from None
     raise ValueError(
         f"the dataset gave a {type(item).__name__}, where a PIL image, an array or a tensor is "
         "needed, bare or as (image, target)"
@@ -225,8 +246,14 @@ def _label_of(item: Any, key: str | None) -> Any:
     if isinstance(item, Mapping) and key:
         return item[label_column("the dataset's dict", list(item), list(item), key)]
     if isinstance(item, Mapping):
-        return item.get("label", item.get("target", _NO_TARGET))
+        return next(
+            (item[name] for name in ("label", "target", *LABEL_NAMES) if name in item), _NO_TARGET
+        )
     return item[1] if isinstance(item, tuple | list) and len(item) > 1 else _NO_TARGET
+
+
+def _text(label: Any) -> str:
+    return "" if label == -1 else label_text(label)
 
 
 def _whole(target: Any) -> int:

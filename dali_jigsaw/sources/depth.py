@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
+from ..options.source import ValueRange
 from .arrays import stack_bands
-from .options import ValueRange
 
 FEW_LEVELS = 65  # what 14-bit values keep when they are taken for 16-bit ones
 _CLIPPED_SHARE = 0.01

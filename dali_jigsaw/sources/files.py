@@ -56,6 +56,14 @@ class FileSource(Source):
         checksums = [checksum(self.paths[index]) for index in spread(len(self), 8)]
         return {"names": self.paths.digest(), "probes": checksums}
 
+    def fingerprint_as_a_dataset(self) -> dict[str, Any]:
+        """What version 1 of a state has for a NumPy array or pandas Series of these paths."""
+
+        def whole(index: int) -> int:
+            return _unless_unreadable(lambda: zlib.crc32(self.read(index)), self.name(index), 0)
+
+        return {"names": "dataset", "probes": list(map(whole, spread(len(self), 8)))}
+
     def cache_key(self) -> str:
         paths = [self.paths[index] for index in spread(len(self), 256)]
         stamps = [_unless_unreadable(functools.partial(stamp_of, p), p, None) for p in paths]

@@ -8,10 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from ..options.source import SourceOptions
 from . import arrow
+from .base import spread
 from .columns import IMAGE_NAMES
 from .datasets import DatasetSource, image_in_cell
-from .options import SourceOptions
+from .generators import call_seeded
 from .sample import Sample
 
 _PLACE = "the Dataset"
@@ -65,14 +67,23 @@ class HuggingFaceSource(DatasetSource):
 
     @functools.cached_property
     def _labels(self) -> tuple[list[str], list[int]]:
+        classes, targets = self._stored_labels()
+        if self._dataset.format["type"] != "custom":
+            return classes, targets
+        some = spread(len(self), 8)  # enough to see whether the transform makes labels of its own
+        given = self._look(
+            lambda: call_seeded(lambda: self._labels_of_the_items(some), np.zeros(6))[0]
+        )
+        same = given in ([targets[index] for index in some], [-1] * len(some))
+        return (classes, targets) if same else self._given_labels()
+
+    def _stored_labels(self) -> tuple[list[str], list[int]]:
         column = arrow.label_column(_PLACE, self._schema, self.options.label_key)
         if column is None:
             return [], [-1] * len(self)
         table = self._dataset.with_format("arrow").select_columns([column])[:]
-        labels = arrow.label_codes(table.column(0))
-        classes, targets = arrow.classes_of(
-            _PLACE, *labels, arrow.class_names(self._schema).get(column)
-        )
+        declared = arrow.class_names(self._schema).get(column)
+        classes, targets = arrow.classes_of(_PLACE, *arrow.label_codes(table.column(0)), declared)
         return classes, targets.tolist()
 
     def _cells(self, indices: list[int]) -> list[Any]:

@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
+from ..options.source import SourceOptions
 from .base import Source
 from .datasets import DatasetSource, unwrap
 from .files import FileSource
 from .formats import readable_extensions
 from .hugging_face import HuggingFaceSource
 from .names import Names
-from .options import SourceOptions
 
 _TORCHVISION = "torchvision.datasets.folder"
 

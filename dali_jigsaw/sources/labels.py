@@ -29,6 +29,13 @@ class Targets(list[int]):
         found = list(map(super().__getitem__, index.ravel().tolist()))
         return np.array(found, np.int64).reshape(index.shape)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Targets, (list(self),)
+
+
+# A checkpoint that holds one then opens with weights_only=True, as it does with a plain list.
+torch.serialization.add_safe_globals([Targets])
+
 
 def number_classes(labels: Sequence[str], place: str) -> tuple[list[str], np.ndarray]:
     """Class names, and the target for each of `labels`, where "" stands for no label.
@@ -58,6 +65,8 @@ def label_text(value: Any) -> str:
         return str(value)
     if isinstance(value, np.generic | np.ndarray | torch.Tensor) and value.ndim == 0:
         value = value.item()
+    if isinstance(value, bytes):
+        return value.decode(errors="replace")
     if isinstance(value, float):
         return str(int(value)) if value.is_integer() else ""
     return str(value) if isinstance(value, int | str) else ""

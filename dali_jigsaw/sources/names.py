@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import itertools
 import os
+import re
 from collections.abc import Iterable, Iterator
 
 import numpy as np
@@ -39,6 +40,10 @@ class Names:
                 raise ValueError(f"The path {shown(name)[:80]!r} holds a NUL character; mend it.")
             packed += os.fsencode(joined)
         return cls(np.frombuffer(packed, np.uint8), root)
+
+    @property
+    def has_urls(self) -> bool:
+        return re.search(b"://", self.packed.data) is not None
 
     def __len__(self) -> int:
         return len(self.starts) - 1

@@ -12,6 +12,7 @@ from .._system.remote import Remote, require_support
 from .._system.retries import exists, is_folder
 from .._system.urls import has_extension, is_http, is_url, join, shown, split_sources
 from ..errors import FatalReadError, UnreadableError, describe
+from ..options.source import SourceOptions
 from . import patterns
 from .base import Source
 from .files import FileSource, read_extent
@@ -24,7 +25,6 @@ from .formats import (
     foreign_format,
 )
 from .names import Names
-from .options import SourceOptions
 from .remote_files import RemoteFileSource
 from .shards.index import ABSENT
 from .shards.manifest import read_remote_manifest

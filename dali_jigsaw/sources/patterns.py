@@ -10,8 +10,6 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from braceexpand import braceexpand
-
 from .._system.retries import exists, retrying
 from .._system.urls import shown, split_query
 from ..errors import UnreadableError, describe
@@ -22,6 +20,10 @@ _MOST_NAMES = 2 * 10**6
 
 
 def expand_braces(pattern: str) -> list[str]:
+    if "{" not in pattern:
+        return [pattern]
+    from braceexpand import braceexpand
+
     try:
         names = list(itertools.islice(braceexpand(pattern, escape=False), _MOST_NAMES + 1))
     except ValueError:  # the braces are unbalanced, and so just part of a name

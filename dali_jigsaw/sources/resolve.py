@@ -16,13 +16,14 @@ from .._system.remote import Remote, require_support
 from .._system.retries import exists, is_folder
 from .._system.storage import PathLike
 from .._system.urls import has_extension, is_url
+from ..options.source import DEFAULT_SHARD_BYTES, SourceOptions
 from .base import Source
 from .files import FileSource
 from .formats import SHARD_EXTENSIONS, readable_extensions
 from .known_datasets import open_dataset
 from .lists.finder import PathFinder
+from .lists.plain import names_a_file
 from .lists.source import LIST_EXTENSIONS, read_list_file, read_start_checked
-from .options import DEFAULT_SHARD_BYTES, SourceOptions
 from .paths import naming, open_paths
 from .patterns import is_pattern
 from .shards.source import ShardSource
@@ -91,6 +92,8 @@ def _open(source: Any, options: SourceOptions) -> Source:
         return opened
     finder = PathFinder(options.root or os.getcwd(), options.root is not None)
     paths = [os.path.expanduser(path) for path in paths]
+    if not names_a_file(paths[0]) and not exists(finder.full(paths[0])):
+        paths = [finder.completed(path) or path for path in paths]
     opened = open_paths(list(map(finder.full, paths)) if options.root else paths, options)
     if isinstance(opened, FileSource):
         if not opened.folders:
@@ -119,6 +122,8 @@ def _as_paths(source: Any) -> list[str] | None:
 def _open_path(given: str, options: SourceOptions) -> Source:
     if not given:
         raise FileNotFoundError("The path is empty, so it names no folder or file; give one.")
+    if "/pipe:" in f"/{given}" and not exists(given):
+        raise ValueError("WebDataset's pipe: commands are not run; give the shards' URLs instead.")
     path = given if is_url(given) else os.path.abspath(os.path.expanduser(given))
     if is_url(path) and has_extension(path, LIST_EXTENSIONS):
         require_support(path)

@@ -1,6 +1,6 @@
 """Pretraining."""
 
+from ..options.training import Settings
 from .loop import train
-from .settings import Settings
 
 __all__ = ["Settings", "train"]

@@ -12,14 +12,14 @@ import torch
 
 from .._system.storage import temporary_folder
 from ..loader import JigsawLoader
-from ..loader.options import from_flags
+from ..options.loader import from_flags
+from ..options.source import SOURCE_FLAGS
+from ..options.training import Settings
 from ..permutations import Permutations
 from ..sources import DEFAULT_SHARD_BYTES, open_source
-from ..sources.options import SOURCE_FLAGS
 from ..sources.resolve import open_held_out
 from ..sources.synthetic import write_scenes
 from .distributed import DistContext
-from .settings import Settings
 from .step import Stepper
 from .stopping import StopRequest, in_step
 

@@ -19,6 +19,7 @@ from .._system.urls import shown
 from ..loader import JigsawLoader
 from ..loader.state import WINDOWED
 from ..model import CFN
+from ..options.training import Settings
 from ..permutations import Permutations, permutations_from_flag
 from ..puzzle.tiler import dtype_name
 from ..reading.upscaling import sample_short_sides, warn_if_scaled_up
@@ -26,7 +27,6 @@ from .data import open_loaders, validate
 from .distributed import DistContext
 from .meter import Meter
 from .run_folder import CHECKPOINT, RunFolder, default_folder
-from .settings import Settings
 from .step import Stepper, choose_precision
 from .stopping import StopRequest
 

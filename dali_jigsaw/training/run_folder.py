@@ -15,6 +15,7 @@ from .._system.retries import exists, retrying
 from .._system.storage import only_writer, write_atomically
 from .._system.torch_files import DamagedFileError, read_torch_file, write_torch_file
 from ..errors import describe
+from ..options.training import SETTINGS_VERSION
 from .curves import draw_curves
 
 CHECKPOINT, METRICS, SETTINGS, CURVES = "last.pt", "metrics.jsonl", "settings.json", "curves.png"
@@ -58,8 +59,9 @@ class RunFolder:
                 lines = self._metrics_held_by(checkpoint) if checkpoint else []
                 with write_atomically(self.path / METRICS) as file:
                     file.writelines(json.dumps(line).encode() + b"\n" for line in lines)
+                saved = {"format_version": SETTINGS_VERSION, **settings}
                 with write_atomically(self.path / SETTINGS) as file:
-                    file.write(json.dumps(settings, indent=1).encode())
+                    file.write(json.dumps(saved, indent=1).encode())
             with contextlib.suppress(ImportError):
                 from torch.utils.tensorboard import SummaryWriter
 

@@ -13,9 +13,9 @@ from torch.nn.parallel import DistributedDataParallel
 
 from .._system.machine import keep_freed_memory
 from ..model.timm_trunks import is_timm
+from ..options.training import Settings
 from ..puzzle.tiler import DTYPES
 from .distributed import DistContext
-from .settings import Settings
 
 
 def choose_precision(asked: str, device: torch.device) -> torch.dtype:

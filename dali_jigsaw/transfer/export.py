@@ -7,7 +7,7 @@ from typing import Any
 
 from .._system.torch_files import read_torch_file, write_torch_file
 from ..model import CFN, AlexNetTrunk
-from ..model.timm_trunks import is_timm
+from ..model.timm_trunks import is_timm, pretrained_trunk
 from ..puzzle import IMAGENET_MEAN, IMAGENET_STD, Normalization
 from ..training.run_folder import CHECKPOINT
 
@@ -76,6 +76,17 @@ def read_trunk(path: Path) -> dict[str, Any]:
     """An export, from an export, a checkpoint or a run's folder."""
     content = read_torch_file(checkpoint_file(path), "checkpoint", "export")
     return export_of(content) if "model" in content else content
+
+
+def timm_export(backbone: str, size: int) -> dict[str, Any]:
+    """A trunk with published weights, as an export has it, to compare ours with."""
+    trunk, published = pretrained_trunk(backbone, size)
+    return {
+        "backbone": backbone,
+        "arguments": {"tile": size},
+        "normalization": _described((published["mean"], published["std"])),
+        "state_dict": trunk.state_dict(),
+    }
 
 
 def checkpoint_file(path: Path) -> Path:

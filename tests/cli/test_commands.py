@@ -6,11 +6,11 @@ import pytest
 
 from dali_jigsaw import Permutations
 from dali_jigsaw.cli import main
+from dali_jigsaw.cli.doctor import trials
 from dali_jigsaw.cli.pack import packing
 
 from ..support import (
     NEEDS_DALI,
-    SMALL,
     assert_same,
     encode,
     picture,
@@ -141,91 +141,6 @@ def test_a_pack_stops_at_a_bad_file_or_skips_it(labelled, tmp_path, make_loader)
     assert make_loader(tmp_path / "packed").dataset.targets == [0] * 5 + [1] * 5
 
 
-QUICK_RACE = [
-    "--rounds",
-    2,
-    "--seconds",
-    0.05,
-    "--batch-size",
-    4,
-    "--workers",
-    1,
-    "--resize",
-    52,
-    "--crop",
-    49,
-    "--tile",
-    12,
-]
-
-
-@NEEDS_DALI
-def test_compare_reports_speed_parity_and_advice(photos, tmp_path, capsys):
-    assert (
-        run(
-            "compare",
-            photos,
-            "--out",
-            tmp_path,
-            *QUICK_RACE,
-            "--prefetch",
-            3,
-            "--fancy-upsampling",
-            "off",
-            "--device",
-            "cpu",
-        )
-        == 0
-    )
-    report = json.loads((tmp_path / "compare.json").read_text())
-    assert len(report["loading"]) == 3 and list(report["knobs"]) == [
-        "prefetch=3 fancy_upsampling=False"
-    ]
-    for row in report["loading"].values():
-        assert len(row["images_per_s_rounds"]) == 2
-        assert min(row["images_per_s"], row["first_batch_s"], row["peak_memory_mb"]) > 0
-    assert report["parity"]["DALI, native operator"]["largest_gap"] == 0
-    assert 0 < report["parity"]["DALI, python tiler"]["mean_gap"] < 0.5
-    assert report["advice"] in capsys.readouterr().out
-    assert (tmp_path / "compare.png").read_bytes().startswith(b"\x89PNG")
-
-
-@NEEDS_DALI
-def test_compare_fails_where_parity_does(photos, tmp_path, monkeypatch, capsys):
-    from dali_jigsaw.backends.dali import native_graph, stock_graph
-    from dali_jigsaw.cli.compare import comparison, timing
-
-    def race(contenders, **_):
-        return {name: timing.Timing([9 if "DALI" in name else 1], [1], [0]) for name in contenders}
-
-    monkeypatch.setattr(comparison, "race", race)
-    for graph in (native_graph.NativeGraph, stock_graph.StockGraph):
-        # One puzzle in 23 is a little off, which a mean over all of them would hide.
-        def tiles(self, outputs, plans, right=graph.tiles):
-            made = right(self, outputs, plans)
-            made["tiles"][0] += 2 * (len(made["tiles"]) < 4)
-            return made
-
-        monkeypatch.setattr(graph, "tiles", tiles)
-    assert run("compare", photos, "--out", tmp_path, *QUICK_RACE, "--device", "cpu") == 1
-    output = capsys.readouterr().out
-    assert output.count("FAILED") == 2 and "Use torch DataLoader" in output
-
-
-def test_training_contenders_report_their_wait(photos):
-    from dali_jigsaw.cli.compare.contenders import loader_contender
-
-    options = {
-        "batch_size": 4,
-        "backend": "torch",
-        "num_workers": 0,
-        "puzzle": SMALL,
-        "device": "cpu",
-    }
-    images, waited = next(loader_contender(photos, train=True, **options).make())
-    assert images == 4 and waited > 0
-
-
 @NEEDS_DALI
 def test_doctor_runs_each_path_and_gives_the_fix(monkeypatch, capsys):
     monkeypatch.setenv("CXX", "/no/such/g++")
@@ -240,6 +155,15 @@ def test_doctor_runs_each_path_and_gives_the_fix(monkeypatch, capsys):
         verdicts["cpu: dali, native tiler"].startswith("NO")
         and "Set CXX" in verdicts["cpu: dali, native tiler"]
     )
+
+
+@NEEDS_DALI
+def test_doctor_says_when_it_is_compiling(monkeypatch, tmp_path, capsys, photos):
+    (cxx := tmp_path / "g++").write_text('#!/bin/sh\necho "g++ 12"; [ "$1" = --version ]\n')
+    cxx.chmod(0o755)
+    monkeypatch.setenv("CXX", str(cxx))
+    assert not trials._try_path(str(photos), "dali", "native", "cpu")[0]
+    assert "Compiling the" in capsys.readouterr().out
 
 
 def test_a_pack_notices_lost_shards_and_other_data(labelled, tmp_path, make_loader):

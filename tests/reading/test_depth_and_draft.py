@@ -115,6 +115,14 @@ def test_value_range_is_alike_on_every_backend_and_spares_8_bit_images(deep, mak
     )
 
 
+def test_a_12_bit_pgm_has_its_own_values(make_loader):
+    values = (FIELD * 3000).astype(">u2")
+    found = make_loader(open_source([b"P5 90 70 4095\n" + values.tobytes()], value_range=(0, 3000)))
+    assert_within_a_level(
+        puzzles(found), puzzles(make_loader([(values / 3000 * 255).round().astype("u1")]))
+    )
+
+
 def test_without_it_each_file_is_named(deep, make_loader, way):
     for paths in np.array_split(sorted(deep.iterdir()), 2):
         with pytest.warns(UserWarning, match="value_range") as caught:

@@ -120,7 +120,10 @@ def test_a_stray_checkpoint_leaves_the_full_shuffle_and_old_states_go_on(
     [
         ("cat cow dog", True),
         ("01_daisy 02_tulips", True),
-        ("boeing747 cessna", True),
+        ("a320neo b737max", True),
+        ("baseball football swimming", True),
+        ("lightswitch watchstrap", True),
+        ("kqzvbnaw ptrixmcd wjhoslfg", False),
         (" ".join(str(uuid.UUID(int=n * 3**77)) for n in (1, 2)), False),
         ("part-3f9a2c part-b71e04", False),
         ("tmpwaokeuab tmpqenuicol tmpboaxilet", False),

@@ -51,6 +51,11 @@ def check(source, images, targets):
         ("", "{stem} {n1}", NONE),
         ("", "{stem} {label}", LABELS),
         ("", "{stem}", NONE),
+        ("", "{stem} {label} 1 1", LABELS),
+        ("file,x,y,label\n", "{path},1,2,{label}", LABELS),
+        ("file,subclass,label\n", "{path},1,{label}", LABELS),
+        ("mask,image,label\n", "kind0/p0.jpg,{path},{label}", LABELS),
+        ("file,texture\n", "{path},{label}", LABELS),
         ("id,label\n", "{stem},{label}", LABELS),
         ("file_name,text\n", "{path},picture {n}", NONE),
         ("file_name,text\n", '{path},"picture {n}\nof four"', NONE),
@@ -93,6 +98,7 @@ def test_paths_in_arrays_and_series(images):
         check(open_source(images / "paths.npy"), images, NONE)
         check(open_source(paths, root=images), images, NONE)
     check(open_source(pd.Series(NAMES, index=[9, 3, 5, 0]), root=images), images, NONE)
+    check(open_source(pd.Series([name[:-4] for name in NAMES]), root=images), images, NONE)
     with pytest.raises(ValueError, match="Item 1 of the Series"):
         open_source(pd.Series([NAMES[0], None]))
     np.save(images / "paths.npy", np.array(NAMES, object))
@@ -129,6 +135,35 @@ def test_a_heading_that_is_also_a_files_stem_is_still_a_heading(images):
     check(open_source(written(images, "{path},{label}", "image,y\n"), root=images), images, LABELS)
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "7 1\n8 0\n9 1",
+        "7  1\n8  0\n9  1",
+        "7,1\n8,0\n9,1",
+        ",id,label\n0,7,1\n1,8,0\n2,9,1",
+        "label,id\n1,7\n0,8\n1,9",
+        "id,width,label\n7,64,1\n8,64,0\n9,64,1",
+    ],
+)
+def test_labels_that_are_also_files_names_are_still_labels(tmp_path, text):
+    for number in range(12):
+        (tmp_path / f"{number}.jpg").touch()
+    (tmp_path / "list").write_text(text)
+    source = open_source(tmp_path / "list")
+    assert list(map(source.name, range(3))) == [f"{tmp_path}/{n}.jpg" for n in (7, 8, 9)]
+    assert source.targets == [1, 0, 1]
+    (tmp_path / "list").write_text("0,7\n1,8\n2,9")
+    with pytest.raises(ValueError, match=r"columns 1, 2 .*image_key"):
+        open_source(tmp_path / "list")
+
+
+def test_utf_8_survives_a_stray_line_from_windows(images):
+    (images / "list").write_bytes(f"\ufeff{NAMES[0]} 猫\n{NAMES[1]} caf".encode() + b"\xe9\n")
+    source = open_source(images / "list")
+    assert (source.name(0), source.classes) == (f"{images}/{NAMES[0]}", ["café", "猫"])
+
+
 def test_columns_may_be_named(images):
     file = written(images, "{stem}.png,{path},1,{label}", "mask,photo,coarse_label,fine_label\n")
     check(open_source(file, root=images, image_key="photo", label_key="fine_label"), images, LABELS)
@@ -144,6 +179,7 @@ def test_a_missing_file_with_no_extension_keeps_its_index_and_two_matches_are_re
     (images / NAMES[0]).unlink()
     source = open_source(written(images, "{stem} {label}"), root=images)
     assert (source.targets, source.name(1)) == (LABELS, f"{images}/{NAMES[1]}")
+    assert len(open_source(written(images, "{stem}"), root=images)) == 4
     (images / "kind1" / "p3.png").touch()
     with pytest.raises(ValueError, match=r"list.*'kind1/p3' has no extension"):
         open_source(written(images, "{stem} {label}"), root=images)
@@ -165,6 +201,8 @@ def test_targets_take_tensors_and_arrays_and_are_still_a_list(images):
     assert (targets[1], targets[1:3], targets[torch.tensor(3)]) == (10, [10, 7], 30)
     assert torch.equal(targets[torch.tensor([3, 0])], torch.tensor([30, 2]))
     assert torch.equal(targets[torch.tensor([2])], torch.tensor([7]))
+    torch.save(targets, images / "saved")
+    assert torch.load(images / "saved", weights_only=True) == LABELS
     assert targets[np.array([True, False, False, True])].tolist() == [2, 30]
 
 

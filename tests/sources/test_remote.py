@@ -175,6 +175,19 @@ def test_no_traceback_holds_a_credential(server, make_loader, fault):
     assert SECRET not in "".join(traceback.format_exception(caught.value))
 
 
+def test_signed_urls_in_a_list_are_read_and_not_shown(server, photos, tmp_path, capsys):
+    (server.folder / "a.jpg").symlink_to(photos / "000.jpg")
+    server.secret, url = SECRET, f"{server.url}/a.jpg?user=a@b.c&token={SECRET}"
+    (tmp_path / "list.txt").write_text(f"{photos}/000.jpg dog\n{url} cat\n")
+    source = open_source(tmp_path / "list.txt")
+    assert (source.read(1), source.name(1)) == (source.read(0), f"{server.url}/a.jpg")
+    assert source.targets == [1, 0]
+    assert main(["pack", str(photos), url]) == main(["check", f"pipe:curl {url}"]) == 1
+    with pytest.raises(SystemExit):
+        main(["check", url, url])
+    assert SECRET not in "".join(capsys.readouterr())
+
+
 def test_s3(bucket, make_loader):
     expected = puzzles(make_loader())
     for url in ("tars", "tars/", "tars/*.tar", f"tars/{TARS}", "table", "*/*.parquet"):
@@ -204,5 +217,5 @@ def test_keys_in_an_s3_url_are_refused_unseen():
 def test_a_missing_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "gcsfs", None)
     assert "gs" not in fsspec.registry
-    with pytest.raises(ImportError, match=r'^Reading gs://data/a\.tar.*"dali-jigsaw\[gcs\]"\.$'):
+    with pytest.raises(ImportError, match=r"^Reading gs://data/a\.tar.*gcsfs.*\[gcs\]\.$"):
         open_source("gs://data/a.tar")

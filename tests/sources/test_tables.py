@@ -5,6 +5,7 @@ import io
 import sys
 
 import datasets
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -101,6 +102,35 @@ def test_an_unclear_column_is_an_error_that_lists_them(files, tmp_path, make_loa
         make_loader(chosen).load_state_dict(
             make_loader(open_source(source, image_key="left")).state_dict()
         )
+
+
+def test_a_transforms_own_labels_and_named_classes_in_dicts(files):
+    flipped = hub_dataset(files[:3]).with_transform(
+        lambda b: b | {"label": [2 - n for n in b["label"]]}
+    )
+    assert open_source(flipped).targets == [2, 1, 0]
+    source = open_source(
+        [{"image": file, "class": name} for file, name in zip(files, "bab", strict=False)]
+    )
+    assert (source.classes, source.targets) == (["a", "b"], [1, 0, 1])
+
+
+def test_hashes_and_captions_are_neither_images_nor_labels(files, tmp_path):
+    columns = {
+        "md5": [b"1", b"2"],
+        "bytes": pa.array(files[:2]).dictionary_encode(),
+        "target_text": ["a", "b"],
+    }
+    pq.write_table(pa.table(columns), tmp_path / "a.parquet")
+    source = open_source(tmp_path)
+    assert (source.read(1), source.classes) == (files[1], [])
+
+
+def test_a_state_from_when_an_array_of_paths_was_a_dataset_loads(photos, files, make_loader):
+    earlier, loader = make_loader(files), make_loader(np.array(sorted(map(str, photos.iterdir()))))
+    next(iter(earlier))
+    loader.load_state_dict(earlier.state_dict())
+    assert len(order(loader)) == 18
 
 
 def test_rows_may_hold_paths_and_a_null_is_a_bad_sample(photos, files, tmp_path, make_loader, way):

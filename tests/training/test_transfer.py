@@ -120,3 +120,22 @@ def test_preview_draws_the_loaders_puzzle_and_the_models_answer(
     assert np.array_equal(last_slot, tiles[2, 3, :, 20:, 20:].permute(1, 2, 0))
     assert main(["preview", str(photos), "--checkpoint", str(run), "--out", str(out)]) == 0
     assert capsys.readouterr().out.count("model says") == 4
+
+
+def test_probe_takes_timms_published_weights_with_their_normalisation(workplace, monkeypatch):
+    import timm
+
+    from dali_jigsaw.transfer import probe
+
+    made, create, seen = [], timm.create_model, []
+
+    def offline(name, pretrained, **options):
+        made.append((pretrained, create(name, **options)))
+        return made[-1][1]
+
+    monkeypatch.setattr(timm, "create_model", offline)
+    monkeypatch.setattr(probe, "probe", lambda export, *a, **k: seen.append(export) or 1 / 0)
+    assert main(["probe", "timm:test_resnet", "photos"]) == 1
+    ((pretrained, model),), (export,) = made, seen
+    assert pretrained and export["normalization"]["mean"] == list(model.pretrained_cfg["mean"])
+    assert all(torch.equal(export["state_dict"][k], v) for k, v in model.state_dict().items())

@@ -10,10 +10,8 @@ from pathlib import Path
 
 from ..._system.storage import refuse_inside
 from ...puzzle import Puzzle
-from ...sources import open_source
 from ..flags import DATA_HELP, add_reading_flags, positive, source_arguments
 from ..output import printable, write_json
-from .scan import check
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -30,6 +28,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
+    from ...sources import open_source
+    from .scan import check
+
     source = open_source(options.data, **source_arguments(options))
     if options.json:
         refuse_inside(options.json, source.folders)

@@ -2,33 +2,45 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import textwrap
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from ..._system.storage import write_atomically
 
 
-def draw_chart(rows: Mapping[str, Mapping[str, Any]], title: str, path: Path) -> None:
-    """`rows` are Timing summaries by name. Bars show the median, and whiskers the range."""
+def draw_chart(
+    rows: Mapping[str, Mapping[str, Any]],
+    title: str,
+    path: Path,
+    caption: Sequence[str] = (),
+    unit: str = "images",
+) -> None:
+    """`rows` are Timing summaries by name. Each bar also shows its ratio to the first."""
     from matplotlib.figure import Figure  # here, since importing it takes a while
 
     timed = {name: row for name, row in rows.items() if "error" not in row}
-    figure = Figure(figsize=(8, 1.1 + 0.38 * len(timed)), layout="constrained")
-    axes = figure.add_subplot()
-    for at, (name, row) in enumerate(timed.items()):
-        median, rounds = row["images_per_s"], row["images_per_s_rounds"]
-        colour = "#4c9a2a" if "native" in name else "#8a94a0"
-        axes.barh(at, median, 0.68, color=colour)
+    lines = [
+        line for text in caption for line in textwrap.wrap(text, 125, subsequent_indent="    ")
+    ]
+    below = 0.15 * len(lines)
+    figure = Figure(figsize=(8, (height := 1.1 + 0.38 * len(timed) + below)))
+    figure.set_layout_engine("constrained", rect=(0, below / height, 1, 1 - below / height))
+    axes, speeds = figure.add_subplot(), [row[f"{unit}_per_s"] for row in timed.values()]
+    for at, ((name, row), speed) in enumerate(zip(timed.items(), speeds, strict=True)):
+        rounds = [rate * speed / row["images_per_s"] for rate in row["images_per_s_rounds"]]
+        axes.barh(at, speed, 0.68, color="#4c9a2a" if "native" in name else "#8a94a0")
         axes.plot([min(rounds), max(rounds)], [at, at], color="#222222", linewidth=1)
-        axes.annotate(
-            f"{median:,.0f}", (max(rounds), at), (5, 0), textcoords="offset points", va="center"
-        )
-    axes.set_yticks(range(len(timed)), list(timed))
+        text = f"{speed:,.0f}" + f"  ({speed / speeds[0]:.1f}×)" * (at > 0)
+        axes.annotate(text, (max(rounds), at), (5, 0), textcoords="offset points", va="center")
+    names = [name if len(name) <= 40 else f"{name[:10]}…{name[-29:]}" for name in timed]
+    axes.set_yticks(range(len(timed)), names, parse_math=False)
     axes.invert_yaxis()
-    axes.margins(x=0.1)
-    axes.set_xlabel("images/s (median, with the range over the rounds)")
+    axes.margins(x=0.22)
+    axes.set_xlabel(f"{unit}/s (the mean, with the range over the turns)")
     axes.spines[["top", "right"]].set_visible(False)
     figure.suptitle(title, fontsize=10, parse_math=False)
+    figure.text(0.01, 0.01, "\n".join(lines), fontsize=7.5, color="#444444", parse_math=False)
     with write_atomically(path) as file:
         figure.savefig(file, format="png", dpi=110)

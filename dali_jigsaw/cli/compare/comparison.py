@@ -1,21 +1,26 @@
-"""DALI against the DataLoader, on one data set."""
+"""Our loaders against the usual one and the user's own, on one data set."""
 
 from __future__ import annotations
 
 import dataclasses
+import importlib.metadata
 import itertools
+import platform
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from ... import __version__
 from ..._system.machine import describe_hardware
 from ...backends import GET_DALI, DecoderOptions, why_no_dali
 from ...errors import OperatorError
 from ...loader import JigsawLoader
-from .contenders import loader_contender
+from ...loader.placement import default_workers
+from ...puzzle.tiler import dtype_name
+from .contenders import loader_contender, own_contender, usual_contender
 from .parity import measure_parity
-from .timing import race
+from .report import TORCH, USUAL, advice
+from .timing import Contender, race
 
-TORCH = "torch DataLoader"
 _LOADERS = {
     "DALI, native operator": {"backend": "dali", "tiler": "native"},
     "DALI, python tiler": {"backend": "dali", "tiler": "python"},
@@ -32,8 +37,10 @@ def compare(
     seconds: float,
     train: bool,
     knobs: Mapping[str, Sequence[Any]],
+    against: tuple[str, str] | None = None,
 ) -> dict[str, Any]:
-    """Time and check each loader. `knobs` lists values of DecoderOptions to try in combination."""
+    """Time and check each loader. `knobs` lists values of DecoderOptions to try in combination,
+    and `against` is the user's function with the data to call it on."""
     options = {**options, "world_size": 1}
     sample_loader = JigsawLoader(source, **options, backend="torch")
     report: dict[str, Any] = {
@@ -43,6 +50,16 @@ def compare(
         "samples": len(sample_loader.dataset),
         "batch_size": sample_loader.batch_size,
         "repeats": sample_loader.repeats,
+        "puzzle": sample_loader.puzzle.as_dict(),
+        "permutations": len(sample_loader.permutations),
+        "dtype": dtype_name(sample_loader.dtype),
+        "cache": options.get("cache"),
+        "reading": sample_loader.dataset.options.of_pixels(),
+        "workers": sample_loader.num_workers,
+        "dali_threads": options.get("num_workers", default_workers("dali")),
+        "rounds": rounds,
+        "seconds": seconds,
+        "versions": _versions(),
         "unavailable": {},
     }
     loaders = {}
@@ -57,14 +74,30 @@ def compare(
     }
     report["parity"] = {name: dataclasses.asdict(parity) for name, parity in checked.items()}
 
-    def timed(chosen: Mapping[str, dict[str, Any]], train: bool = False) -> dict[str, Any]:
-        contenders = {
-            name: loader_contender(source, train=train, **o) for name, o in chosen.items()
-        }
-        timings = race(contenders, rounds=rounds, seconds=seconds)
-        return {name: timing.summary(sample_loader.repeats) for name, timing in timings.items()}
+    def timed(
+        chosen: Mapping[str, dict[str, Any]],
+        train: bool = False,
+        others: Mapping[str, Contender] | None = None,
+    ) -> dict[str, Any]:
+        ours = {name: loader_contender(source, train=train, **o) for name, o in chosen.items()}
+        rows = {}
+        for name, timing in race(
+            {**ours, **(others or {})}, rounds=rounds, seconds=seconds
+        ).items():
+            row = rows[name] = timing.summary(report["repeats"] if name in {*ours, USUAL} else 1)
+            if "error" not in row:
+                row["minutes_an_epoch"] = report["samples"] / row["images_per_s"] / 60
+        return rows
 
-    report["loading"] = timed(loaders)
+    workers, skip = sample_loader.num_workers, options.get("on_error") == "skip"
+    baselines = (
+        {f"yours ({against[0]})": own_contender(sample_loader, workers, *against)}
+        if against
+        else {}
+    )
+    baselines[USUAL] = usual_contender(sample_loader, workers, skip)
+    report["loading"] = timed(loaders, others=baselines)
+    report["baselines"] = {name: report["loading"].pop(name) for name in baselines}
     if train:
         report["training"] = timed(loaders, train=True)
     if knobs and (best := next(iter(loaders))) != TORCH:
@@ -80,36 +113,22 @@ def compare(
                 for s in settings
             }
         )
-    report["advice"] = advice(report)
+    report["advice"] = advice(report, {name: _flags(choice) for name, choice in _LOADERS.items()})
     return report
 
 
-def advice(report: Mapping[str, Any]) -> str:
-    """One sentence on which loader to use."""
-    speeds = {
-        name: row["images_per_s"]
-        for name, row in report["loading"].items()
-        if "error" not in row and report["parity"][name]["holds"]
+def _flags(choice: Mapping[str, str]) -> str:
+    return " ".join(f"--{key.replace('backend', 'loader')} {name}" for key, name in choice.items())
+
+
+def _versions() -> dict[str, str]:
+    versions = {"dali_jigsaw": __version__, "Python": platform.python_version()}
+    if why_no_dali() is None:
+        versions["DALI"] = importlib.import_module("nvidia.dali").__version__
+    return versions | {
+        name: importlib.metadata.version(name)
+        for name in ("torch", "torchvision", "Pillow", "NumPy")
     }
-    if not speeds:
-        return "No loader both ran and gave the right puzzles here; see `dali-jigsaw doctor`."
-    best = max(speeds, key=lambda name: speeds[name])
-    flags = " ".join(
-        f"--{key.replace('backend', 'loader')} {value}" for key, value in _LOADERS[best].items()
-    )
-    if len(speeds) == 1:
-        return f"Use {best} ({flags}): it is the only one that works here."
-    other = (
-        TORCH
-        if best != TORCH and TORCH in speeds
-        else max(set(speeds) - {best}, key=lambda name: speeds[name])
-    )
-    gain = speeds[best] / speeds[other]
-    sentence = f"Use {best} ({flags}): here it loads {gain:.1f}× as fast as {other}"
-    waits = [row.get("data_wait", 1) for row in report.get("training", {}).values()]
-    if waits and max(waits) < 0.02:
-        return f"{sentence}, though training waits for none of them."
-    return f"{sentence}."
 
 
 def _obstacle(sample_loader: JigsawLoader, choice: dict[str, str]) -> str | None:

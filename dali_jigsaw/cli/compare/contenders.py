@@ -1,20 +1,25 @@
-"""A JigsawLoader as a contender, alone or feeding the CFN."""
+"""The loaders that are timed: ours, alone or feeding the CFN, the usual one, and the user's."""
 
 from __future__ import annotations
 
 import functools
+import itertools
 import time
 from collections.abc import Iterable
 from typing import Any
+
+import numpy as np
+import torch
 
 from ...backends import DecoderOptions
 from ...loader import JigsawLoader
 from ...loader.placement import default_workers, parse_device, resolve_device
 from ...model import CFN
+from ...options.training import Settings
 from ...training.distributed import DistContext
 from ...training.meter import Meter
-from ...training.settings import Settings
 from ...training.step import Stepper
+from .against import first_part, own_batches
 from .timing import Batches, Contender
 
 
@@ -31,6 +36,17 @@ def loader_contender(source: Any, *, train: bool = False, **options: Any) -> Con
     return Contender(make, prefetched=2 * workers, burst=workers, card=card)
 
 
+def usual_contender(like: JigsawLoader, workers: int, skip: bool) -> Contender:
+    arguments = like.dataset, like.puzzle, np.asarray(like.permutations), like.repeats, skip
+    make = functools.partial(_usual, arguments, like.batch_size, workers, like.device)
+    return Contender(make, 2 * max(1, workers), max(1, workers), like.device.index)
+
+
+def own_contender(like: JigsawLoader, workers: int, given: str, data: str) -> Contender:
+    make = functools.partial(_own, (given, data, like.batch_size, workers), like.device)
+    return Contender(make, 2 * max(1, workers), max(1, workers), like.device.index)
+
+
 def endless(loader: Iterable[Any], repeats: int = 1) -> Batches:
     """Epoch after epoch of anything whose batches start with their tiles."""
     start = time.perf_counter()
@@ -38,6 +54,25 @@ def endless(loader: Iterable[Any], repeats: int = 1) -> Batches:
         for batch in loader:
             yield len(batch[0]) // repeats, time.perf_counter() - start
             start = time.perf_counter()
+
+
+def _usual(arguments: Any, batch_size: int, workers: int, device: torch.device) -> Batches:
+    from .usual import TileByTile, usual_loader  # here, since torchvision takes seconds to import
+
+    # Shuffled, a plain Dataset would load a whole compressed shard for nearly every sample.
+    shuffle, pin = not arguments[0].windowed, device.type == "cuda"
+    loader = usual_loader(TileByTile(*arguments), batch_size, workers, shuffle, pin)
+    return _delivered((batch for _ in itertools.count() for batch in loader), device)
+
+
+def _own(arguments: Any, device: torch.device) -> Batches:
+    return _delivered(own_batches(*arguments), device)
+
+
+def _delivered(batches: Iterable[Any], device: torch.device) -> Batches:
+    """To the device, as ours are."""
+    parts = map(first_part, batches)
+    return endless((p.to(device, non_blocking=True) if torch.is_tensor(p) else p,) for p in parts)
 
 
 def _loading(source: Any, options: dict[str, Any]) -> Batches:

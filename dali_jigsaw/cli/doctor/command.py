@@ -8,7 +8,6 @@ from __future__ import annotations
 import argparse
 
 from ..output import printable
-from .trials import describe_machine, try_paths
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -16,6 +15,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
+    from .trials import describe_machine, try_paths
+
     for name, fact in describe_machine().items():
         print(f"{name:<13} {printable(fact)}", flush=True)
     print()

@@ -7,8 +7,10 @@ import json
 import platform
 import subprocess
 import sys
+import threading
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 
@@ -17,10 +19,12 @@ from ..._system.storage import cache_folder, temporary_folder
 from ...backends import GET_DALI, why_no_dali
 from ...errors import OperatorError, describe
 from ...native import driver, kernel_check, nvrtc, toolchain
+from ...native.build import COMPILING
 from ...sources.synthetic import write_scenes
 from ..compare.parity import measure_parity
 
 _SECONDS = 600
+_VERDICT = "verdict: "
 _PATHS = (("torch", "auto"), ("dali", "native"), ("dali", "python"))
 
 
@@ -86,23 +90,26 @@ def try_paths() -> Iterator[Finding]:
 
 
 def _try_path(*arguments: str) -> tuple[bool, str]:
-    command = [sys.executable, "-m", __name__, *arguments]
-    try:
-        done = subprocess.run(
-            command,
-            env=child_environment(),
-            capture_output=True,
-            text=True,
-            errors="replace",
-            timeout=_SECONDS,
-        )
-        works, detail = json.loads(done.stdout.splitlines()[-1])
-    except subprocess.TimeoutExpired:
+    command, lines = [sys.executable, "-m", __name__, *arguments], [""]
+    output: dict[str, Any] = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    with subprocess.Popen(command, env=child_environment(), errors="replace", **output) as child:
+        (timer := threading.Timer(_SECONDS, child.kill)).start()
+        try:
+            for line in child.stdout or ():
+                if line.startswith(COMPILING):
+                    print(f"    Compiling {line.removeprefix(COMPILING).strip()}", flush=True)
+                lines += [line.strip()] * bool(line.strip())
+            timed_out = timer.finished.is_set()
+        finally:
+            timer.cancel()
+    for line in lines:
+        if line.startswith(_VERDICT):
+            works, detail = json.loads(line.removeprefix(_VERDICT))
+            return works, detail
+    if timed_out:
         return False, f"it gave no answer in {_SECONDS} s; use a path that works"
-    except (IndexError, ValueError):
-        said = done.stderr.strip().rpartition("\n")[2][:300]
-        return False, f"it crashed with status {done.returncode} ({said}); use a path that works"
-    return works, detail
+    said = lines[-1][:300]
+    return False, f"it crashed with status {child.returncode} ({said}); use a path that works"
 
 
 def _gpu_count() -> int:
@@ -123,4 +130,4 @@ def _run_path(folder: str, backend: str, tiler: str, device: str) -> tuple[bool,
 
 
 if __name__ == "__main__":
-    print(json.dumps(_run_path(*sys.argv[1:])))
+    print(f"\n{_VERDICT}{json.dumps(_run_path(*sys.argv[1:]))}")

@@ -8,9 +8,7 @@ from __future__ import annotations
 import argparse
 from pathlib import Path
 
-from ...sources import open_source
 from ..flags import DATA_HELP, add_loader_flags, add_reading_flags, positive, source_arguments
-from .packing import PackOptions, pack
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -42,6 +40,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
+    from ...sources import open_source
+    from .packing import PackOptions, pack
+
     how = PackOptions(
         shard_size=options.shard_size,
         resize=options.resize,

@@ -19,15 +19,15 @@ from PIL import Image
 from ..._system.progress import Progress
 from ..._system.storage import only_writer, refuse_inside, write_atomically
 from ...errors import UnreadableError, describe, one_of, whole_number
+from ...options.source import SourceOptions
 from ...reading.decode import decoded, open_image
 from ...reading.draft import drafted
 from ...reading.resize import is_strip, resize_whole
 from ...reading.sweep import sweep
-from ...reading.wide_colour import has_wide_colour
+from ...reading.wide_colour import has_wide_colour, netpbm_maxval
 from ...sources import Source
 from ...sources.base import same_data
 from ...sources.formats import EXTENSIONS
-from ...sources.options import SourceOptions
 from ...sources.sample import Sample
 from ...sources.shards.index import index_stored
 from ...sources.shards.manifest import index_record, read_manifest, write_manifest
@@ -153,7 +153,7 @@ def _encode(
     if original is not None:
         header = open_image(original)
         kind = f".{header.format}".lower().replace(".jpeg2000", ".jp2")
-        is_deep = header.mode[0] in "IF" or has_wide_colour(header)
+        is_deep = header.mode[0] in "IF" or has_wide_colour(header) or netpbm_maxval(header) > 255
         original = None if is_deep and reading.value_range else original
     small = drafted(sample, side) if side and reading.draft else None
     # Even when copying, so that no broken file gets in.

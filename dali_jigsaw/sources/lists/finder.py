@@ -6,12 +6,12 @@ import os
 
 from ..._system.remote import Remote, require_support
 from ..._system.retries import is_file, is_folder, retrying
-from ..._system.urls import is_url, join, shown
+from ..._system.urls import has_extension, is_url, join, shown
 from ...errors import FatalReadError
+from ...options.source import SourceOptions
 from ..base import spread
-from ..formats import KNOWN_EXTENSIONS
+from ..formats import KNOWN_EXTENSIONS, SHARD_EXTENSIONS
 from ..names import Names
-from ..options import SourceOptions
 
 _LOOKED_FOR = 20  # of a list's first paths, and again of all the others
 
@@ -31,7 +31,7 @@ class PathFinder:
         if path.isascii() and "\\" not in path:
             return path
         # A list from Windows has backslashes. And a name on disk may be the list's own bytes.
-        raw = os.fsdecode(path.encode(self._encoding, "surrogateescape"))
+        raw = os.fsdecode(path.encode(self._encoding, "replace"))
         usual = os.fsdecode(path.replace("\\", "/").encode(errors="surrogateescape"))
         return raw if raw != usual and os.path.lexists(join(self.root, raw)) else usual
 
@@ -100,6 +100,8 @@ class PathFinder:
 
 
 def _is_there(path: str, remote: Remote) -> bool:
+    if has_extension(path, SHARD_EXTENSIONS) and ("{" in path or "*" in path):
+        return True  # a pattern, which is looked at when it is expanded
     if not is_url(path):
         return is_file(path)
     require_support(path)

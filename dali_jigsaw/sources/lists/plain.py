@@ -5,6 +5,7 @@ from __future__ import annotations
 import csv
 import re
 
+from ..._system.urls import is_http
 from ..formats import KNOWN_EXTENSIONS
 
 _PATH_THEN_LABEL = re.compile(
@@ -21,6 +22,8 @@ def names_a_file(path: str) -> bool:
 def split_plain(text: str) -> tuple[str, str]:
     """The image extension marks the end of the path, so names and labels may both hold spaces."""
     text = text.strip()
+    if "?" in text and is_http(text) and "?" in (url := text.split()[0]):  # a query has no spaces
+        return url, _first_cell(text[len(url) :])
     path, _, label = text.rpartition(" ")
     is_usual = label.isdecimal() and path and text[0] not in "\"'"
     if is_usual and ("." not in path or path.lower().endswith(KNOWN_EXTENSIONS)):
@@ -40,6 +43,13 @@ def split_number_first(text: str) -> tuple[str, str]:
         return split_plain(text)
     path, label = split_plain(found[2])
     return path, label or found[1]
+
+
+def split_first_word(text: str) -> tuple[str, str]:
+    """For a stem with no extension to mark its end. Of several numbers, the first is the label."""
+    stem, *words = text.split() or [""]
+    are_numbers = all(word.removeprefix("-").isdecimal() for word in words)
+    return stem, " ".join(words[:1] if are_numbers else words)
 
 
 def _quote_limit(text: str) -> int:

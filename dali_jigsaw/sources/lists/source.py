@@ -7,6 +7,7 @@ import csv
 import itertools
 import re
 import statistics
+import warnings
 from array import array
 from collections.abc import Iterator
 
@@ -15,14 +16,14 @@ import numpy as np
 from ..._system.retries import open_retrying
 from ..._system.text import encoding_of, numbered_lines
 from ..._system.urls import is_url, parent, shown
+from ...options.source import SourceOptions
 from ..files import FileSource
 from ..formats import foreign_format
 from ..labels import number_classes
 from ..names import Names
-from ..options import SourceOptions
 from ..remote_files import RemoteFileSource
 from .finder import PathFinder
-from .plain import names_a_file
+from .plain import names_a_file, split_plain
 from .rows import Rows
 from .structured import json_rows, numpy_rows
 from .text import text_rows
@@ -84,12 +85,10 @@ def read_list_file(file: str, data: bytes, options: SourceOptions) -> FileSource
     if missing and not were_completed:
         raise _stray(place, rows, *missing[0])
     by_row = np.frombuffer(codes, np.intc)
-    if rows.labels_are != "named" and _are_no_classes(
-        list(labels), len(by_row), rows, were_completed
-    ):
+    if _are_no_classes(place, list(labels), len(by_row), rows, were_completed):
         labels, by_row = {"": 0}, np.zeros_like(by_row)
     classes, targets = number_classes(list(labels), place)
-    kind = RemoteFileSource if is_url(names[0]) else FileSource
+    kind = RemoteFileSource if is_url(finder.root) or names.has_urls else FileSource
     return kind(names, classes, targets[by_row])
 
 
@@ -98,27 +97,44 @@ def _rows(
 ) -> Rows:
     lines = numbered_lines(data, encoding)
     first = list(itertools.islice(lines, 1))
-    read = json_rows if first and _JSON.match(first[0][1]) else text_rows
+    is_json = first and _JSON.match(first[0][1]) and not finder.exists(split_plain(first[0][1])[0])
+    read = json_rows if is_json else text_rows
     return read(place, itertools.chain(first, lines), finder, options)
 
 
-def _are_no_classes(labels: list[str], count: int, rows: Rows, were_completed: bool) -> bool:
+def _are_no_classes(
+    place: str, labels: list[str], count: int, rows: Rows, were_completed: bool
+) -> bool:
     """Whether what stands beside the paths is masks, captions, or a count of the rows.
 
     `labels` has each one once, in the order in which they first came.
     """
+
+    def doubtful(what: str) -> bool:
+        warnings.warn(
+            f"What follows the paths in {place}, such as {some[0][:40]!r}, is taken for {what} and "
+            "not for classes. To use it, give the list as CSV with a column headed label.",
+            stacklevel=2,
+        )
+        return True
+
+    if rows.labels_are == "named":
+        return False
     some = [label for label in labels[:1000] if label]
     if not some or all(map(names_a_file, some)):
         return True
     if 2 * len(labels) > count and statistics.median(len(text.split()) for text in some) >= 3:
-        return True
+        return doubtful("captions")
     if len(labels) < max(2, count) or not all(label.isdecimal() for label in labels):
         return False
     steps = np.diff(np.array(labels, float))
     if rows.labels_are == "leading":  # the numbers may have gaps, where rows were taken out
         return bool((steps > 0).all())
-    few = 2 if rows.labels_are == "before" else _MOST_CLASSES_OF_ONE_IMAGE
-    return bool((steps == 1).all()) and (were_completed or count > few)
+    if (steps != 1).any():
+        return False
+    if were_completed or (rows.labels_are == "before" and count > 2):
+        return True
+    return count > _MOST_CLASSES_OF_ONE_IMAGE and doubtful("row numbers")
 
 
 def _stray(place: str, rows: Rows, number: int, path: str) -> ValueError:

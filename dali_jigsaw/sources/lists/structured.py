@@ -13,9 +13,9 @@ from typing import Any
 import numpy as np
 
 from ...errors import describe
+from ...options.source import SourceOptions
 from ..columns import image_column, label_column
 from ..labels import label_text
-from ..options import SourceOptions
 from .finder import PathFinder
 from .plain import names_a_file
 from .rows import Rows
@@ -59,7 +59,10 @@ def json_rows(
         likely = [name for name, text in texts.items() if names_a_file(text)]
         likely = likely or [n for n, t in texts.items() if finder.exists(t) or finder.completed(t)]
         path_key = image_column(
-            place, columns, list(texts) if options.image_key else likely, options.image_key
+            place,
+            columns,
+            list(holding(str | int)) if options.image_key else likely,
+            options.image_key,
         )
         scalars = [name for name in holding(str | int | float) if name not in (path_key, *likely)]
         label_key = label_column(place, columns, scalars, options.label_key)
@@ -70,6 +73,7 @@ def json_rows(
                 path, label = item.get(path_key), item.get(label_key)
             else:
                 path, label = [*item, None, None][:2] if isinstance(item, list) else (item, None)
+            path = str(path) if type(path) is int and options.image_key else path
             if not isinstance(path, str):
                 raise ValueError(f"{place}, {unit} {number} has no path; mend or remove it.")
             yield number, path, label_text(label)

@@ -7,19 +7,17 @@ import itertools
 import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Literal
 
-from ..columns import LABEL_HEADING, image_column, label_column
-from ..options import SourceOptions
+from ...options.source import SourceOptions
+from ..columns import LABEL_HEADING, NO_LABEL_HEADING, image_column, label_column
 from .finder import PathFinder
-from .plain import NUMBER_FIRST, names_a_file, split_number_first, split_plain
+from .plain import NUMBER_FIRST, names_a_file, split_first_word, split_number_first, split_plain
 from .rows import Rows
+from .table_columns import label_place, path_column, stem_column
 
 _MOST_TITLE_LINES, _LINES_LOOKED_AT = 20, 200
 _DELIMITERS = ("\t", ",", ";", "|", None)  # None is a plain line
-_NO_LABEL_HEADING = re.compile(
-    r"caption|text|descr|prompt|title|comment|sentence|^alt|width|height|^size|url|mask", re.I
-)
+_PATH_HEADING = re.compile(r"id|im[ag]|file|name|path|photo|pic|sample|stem|key", re.IGNORECASE)
 
 _Line = tuple[int, str]
 _Record = tuple[int, str, list[str]]  # its first line's number and text, and its cells
@@ -30,7 +28,8 @@ class _Layout:
     delimiter: str | None
     titles: list[_Record]  # whatever comes before the first path
     first: _Record
-    path_columns: list[int]
+    path_columns: list[int]  # of a plain line: 0 for all before the label, 1 for the first word
+    by_stem: bool = False
 
 
 def text_rows(
@@ -47,12 +46,14 @@ def text_rows(
     if titles:
         records = (record for record in records if record[1] not in titles)
     if layout.delimiter is not None:
-        return _table_rows(place, layout, records, options)
+        return _table_rows(place, layout, records, finder, options)
     if options.image_key:
         image_column(place, _headings(layout), [], options.image_key)
     label_column(place, _headings(layout), [], options.label_key)
-    numbered = _is_numbered([text for number, text in head if number >= layout.first[0]], finder)
-    split = split_number_first if numbered else split_plain
+    texts = [text for number, text in head if number >= layout.first[0]]
+    numbered = not layout.by_stem and _is_numbered(texts, finder)
+    usual = split_plain if layout.path_columns[0] == 0 else split_first_word
+    split = split_number_first if numbered else usual
     entries = ((number, *split(text)) for number, text, _ in records)
     return Rows(entries, "leading" if numbered else "after")
 
@@ -92,14 +93,17 @@ def _records(
 
 def _find_layout(head: list[_Line], finder: PathFinder) -> _Layout | None:
     """A bare stem counts only if nothing else does, since a heading may be one by chance."""
-    if layout := _earliest_path(head, finder, [finder.exists, names_a_file]):
+    if layout := _earliest_path(head, finder, [finder.exists, names_a_file], [split_plain]):
         return layout
-    layout = _earliest_path(head, finder, [finder.completed])
+    layout = _earliest_path(head, finder, [finder.completed], [split_plain, split_first_word])
     return layout and _with_missing_first_rows(layout)
 
 
 def _earliest_path(
-    head: list[_Line], finder: PathFinder, tests: list[Callable[[str], object]]
+    head: list[_Line],
+    finder: PathFinder,
+    tests: list[Callable[[str], object]],
+    splits: list[Callable[[str], tuple[str, str]]],
 ) -> _Layout | None:
     """On one line, an earlier test is the better evidence: a name may hold a delimiter."""
     found: list[tuple[tuple[int, ...], _Layout]] = []
@@ -108,7 +112,7 @@ def _earliest_path(
         for (at, record), (rank, is_path) in itertools.product(
             enumerate(records), enumerate(tests)
         ):
-            cells = record[2] if delimiter else [split_plain(record[1])[0]]
+            cells = record[2] if delimiter else [split(record[1])[0] for split in splits]
             if "\0" in record[1] or (delimiter and len(cells) < 2):
                 continue
             if columns := [column for column, cell in enumerate(cells) if is_path(cell.strip())]:
@@ -120,16 +124,18 @@ def _earliest_path(
 
 def _with_missing_first_rows(layout: _Layout) -> _Layout:
     """An entry with no extension whose file is missing would pass for a title, and shift every
-    index. It gives itself away by ending in a number, as the row below it does."""
+    index. So a line that is shaped like the rows is one, unless it has a heading's words."""
 
-    def ends_in_a_number(record: _Record) -> bool:
+    def is_a_row(record: _Record) -> bool:
         cells = record[2] or record[1].split()
-        return len(cells) == width > 1 and cells[-1].strip().removeprefix("-").isdecimal()
+        is_heading = not any(letter.isdecimal() for letter in cells[0]) and any(
+            _PATH_HEADING.search(cell) or LABEL_HEADING.search(cell) for cell in cells
+        )
+        return len(cells) == len(layout.first[2] or layout.first[1].split()) and not is_heading
 
-    width, titles = len(layout.first[2] or layout.first[1].split()), list(layout.titles)
-    while titles and all(map(ends_in_a_number, (titles[-1], layout.first))):
-        titles.pop()
-    return _Layout(layout.delimiter, titles, layout.first, layout.path_columns)
+    titles = list(itertools.takewhile(is_a_row, reversed(layout.titles)))
+    kept = layout.titles[: len(layout.titles) - len(titles)]
+    return _Layout(layout.delimiter, kept, layout.first, layout.path_columns, by_stem=True)
 
 
 def _is_numbered(texts: list[str], finder: PathFinder) -> bool:
@@ -144,7 +150,7 @@ def _headings(layout: _Layout) -> list[str]:
     """Of a header and the units or types below it, the row that is most like a header."""
 
     def likeness(cells: list[str]) -> tuple[bool, bool]:
-        known = any(LABEL_HEADING.search(c) or _NO_LABEL_HEADING.search(c) for c in cells)
+        known = any(LABEL_HEADING.search(c) or NO_LABEL_HEADING.search(c) for c in cells)
         return bool(cells[layout.path_columns[0]]), known
 
     rows = [[cell.strip() for cell in cells] for _, _, cells in reversed(layout.titles) if cells]
@@ -152,23 +158,23 @@ def _headings(layout: _Layout) -> list[str]:
 
 
 def _table_rows(
-    place: str, layout: _Layout, records: Iterator[_Record], options: SourceOptions
+    place: str,
+    layout: _Layout,
+    records: Iterator[_Record],
+    finder: PathFinder,
+    options: SourceOptions,
 ) -> Rows:
-    headings, width, column = _headings(layout), len(layout.first[2]), layout.path_columns[0]
+    headings, width = _headings(layout), len(layout.first[2])
+    head = list(itertools.islice(records, _LINES_LOOKED_AT))
+    records = itertools.chain(head, records)
     if options.image_key:
         column = headings.index(image_column(place, headings, headings, options.image_key))
-    labels_are: Literal["named", "before", "after"] = "named"
-    others = [at for at in range(len(headings)) if at not in (column, *layout.path_columns)]
-    if key := options.label_key and label_column(place, headings, headings, options.label_key):
-        label = headings.index(key)
-    elif named := [at for at in others if LABEL_HEADING.search(headings[at])]:
-        label = named[0]
-    elif headings and (width > 2 or any(_NO_LABEL_HEADING.search(headings[at]) for at in others)):
-        label = width  # other facts, such as sizes or captions
-    elif (column, width) == (1, 2) and not headings:
-        label, labels_are = 0, "before"
+    elif layout.by_stem:
+        column = stem_column(place, headings, [r[2] for r in head if len(r[2]) == width], finder)
     else:
-        label, labels_are = column + 1, "after"
+        column = path_column(headings, layout.path_columns)
+    paths = [column] if layout.by_stem else [column, *layout.path_columns]
+    label, labels_are = label_place(place, headings, width, paths, options.label_key)
 
     def entries() -> Iterator[tuple[int, str, str]]:
         for number, text, cells in records:

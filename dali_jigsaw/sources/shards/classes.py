@@ -12,7 +12,7 @@ from ..names import Names
 from ..splits import SPLIT
 
 # Hexadecimal, digits among letters, or a longer run of consonants than words have.
-_RANDOM = re.compile(r"^(?=.*\d)[0-9a-f]{6,}$|[a-z]\d+[a-z]|\d[a-z]+\d|[b-df-hj-np-tv-xz]{6}", re.I)
+_RANDOM = re.compile(r"^(?=.*\d)[0-9a-f]{6,}$|\d[a-z]+\d|[b-df-hj-np-tv-xz]{7}", re.I)
 
 
 def classes_from_names(
@@ -44,8 +44,10 @@ def _name_classes(stems: list[str]) -> bool:
     parts = [set(re.split(r"[-_ ]", stem)) for stem in stems]
     own = [words - set.intersection(*parts) for words in parts]
     random = sum(any(map(_RANDOM.search, words)) for words in own)
-    lengths = {len("".join(words)) for words in own}
-    equally_long = (
-        len(lengths) == 1 and min(lengths) >= (8 if len(stems) < 5 else 6) and len(stems) > 2
-    )
-    return 2 * random < len(stems) and not equally_long
+    rests = ["".join(words).lower() for words in own]
+    if len(stems) > 2 and len(set(map(len, rests))) == 1 and len(rests[0]) >= 6:
+        letters = "".join(rests)  # of equally long names, words have many vowels and no digits
+        is_wordy = letters.isalpha() and sum(map(letters.count, "aeiouy")) > 0.3 * len(letters)
+        if not is_wordy or all(rest.startswith("tmp") for rest in rests):
+            return False
+    return 2 * random < len(stems)

@@ -13,11 +13,11 @@ import numpy as np
 from ..._system.retries import open_retrying, retrying
 from ..._system.urls import has_extension, is_url, shown
 from ...errors import FatalReadError, UnreadableError, describe
+from ...options.source import SourceOptions
 from ..columns import ColumnError
 from ..files import middle_checksum
 from ..formats import OTHER_COMPRESSIONS, PARQUET_EXTENSIONS, TENSOR_EXTENSIONS
 from ..names import Names
-from ..options import SourceOptions
 from . import inflate, parquet, tensors
 from .kept import kept_or_made
 from .store import Store

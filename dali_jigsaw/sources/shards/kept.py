@@ -19,9 +19,7 @@ Arrays = dict[str, np.ndarray]
 
 def kept_or_made(path: str, what: object, stamp: np.ndarray, make: Callable[[], Arrays]) -> Arrays:
     """`what` tells apart the things that are kept about one file, and their versions."""
-    name = shown(path) if is_url(path) else os.path.realpath(path)
-    key = hashlib.sha256(ascii((name, what)).encode()).hexdigest()[:32]
-    kept = cache_folder() / "indexes" / f"{key}.npz"
+    kept = _folder() / f"{_digest(path)}-{hashlib.sha256(ascii(what).encode()).hexdigest()[:8]}.npz"
     if (arrays := _load(kept, stamp)) is not None:
         return arrays
     with contextlib.ExitStack() as stack:
@@ -34,6 +32,22 @@ def kept_or_made(path: str, what: object, stamp: np.ndarray, make: Callable[[], 
             with contextlib.suppress(OSError), write_atomically(kept) as file:
                 np.savez(file, **arrays)  # type: ignore[arg-type]
     return arrays
+
+
+def forget(path: str) -> None:
+    """For a file that has changed though its stamp has not, as on a server that gives no ETag."""
+    with contextlib.suppress(OSError):
+        for kept in _folder().glob(f"{_digest(path)}-*.npz"):
+            kept.unlink()
+
+
+def _folder() -> Path:
+    return cache_folder() / "indexes"
+
+
+def _digest(path: str) -> str:
+    name = shown(path) if is_url(path) else os.path.realpath(path)
+    return hashlib.sha256(os.fsencode(name)).hexdigest()[:32]
 
 
 def _load(kept: Path, stamp: np.ndarray) -> Arrays | None:

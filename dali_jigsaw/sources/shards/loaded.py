@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ..._system.urls import is_url, shown
 from ..arrays import to_pixels
 from ..files import read_extent
 from ..lists.finder import PathFinder
@@ -55,6 +56,8 @@ class LoadedRows:
         self._column = pa.chunked_array(chunks)
         self._files, addresses, lengths = [], [], []
         for chunk in chunks:
+            if pa.types.is_dictionary(chunk.type):
+                chunk = chunk.dictionary_decode()
             if pa.types.is_struct(chunk.type):
                 chunk = chunk.flatten()[chunk.type.get_field_index("bytes")]
             files = chunk if "binary" in str(chunk.type) else pa.nulls(len(chunk))
@@ -73,10 +76,12 @@ class LoadedRows:
             raise ValueError("its row has no image")
         if isinstance(cell, bytes):
             return cell
+        if is_url(cell):
+            raise ValueError(f"its row has the URL {shown(cell)}; give such URLs as a list file")
         try:
             return read_extent(path := self._finder.full(cell), 0, -1)
         except FileNotFoundError:
-            raise ValueError(f"there is no {path}. {self._finder.advice()}") from None
+            raise ValueError(f"there is no {shown(path)}. {self._finder.advice()}") from None
 
     def locate(self, indices: np.ndarray) -> tuple[Any, Any]:
         lengths = self._lengths[indices - self._first]

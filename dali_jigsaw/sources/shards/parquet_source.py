@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -11,8 +12,8 @@ import numpy as np
 
 from ..._system.urls import is_url, parent, shown
 from ...errors import describe
+from ...options.source import SourceOptions
 from .. import arrow
-from ..options import SourceOptions
 from . import parquet
 from .kept import Arrays, kept_or_made
 from .loaded import LoadedRows, LoadedShard
@@ -82,6 +83,13 @@ class ParquetSource(ShardSource):
             table = parquet.open_file(stored, footer if known == stamp else None)
             self._footers[file] = stamp, table.metadata
             yield table
+            if getattr(stored, "ignores_ranges", False) and table.metadata.num_row_groups > 1:
+                warnings.warn(
+                    f"The server of {parent(self._names[file])} ignores range requests, so a "
+                    "Parquet file is downloaded whole for each of its row groups; use another "
+                    "server, or a local copy.",
+                    stacklevel=1,
+                )
 
     @functools.cached_property
     def _manifest(self) -> None:

@@ -14,17 +14,18 @@ import numpy as np
 from ..._system.machine import usable_cores
 from ..._system.urls import has_extension, is_url, shown
 from ...errors import FatalReadError, UnreadableError
+from ...options.source import SourceOptions
 from ..base import Extents, Source, spread
 from ..columns import ColumnError
 from ..files import checksum, read_extent
 from ..formats import TENSOR_EXTENSIONS
 from ..labels import number_classes
 from ..names import Names
-from ..options import SourceOptions
 from ..sample import Sample
 from . import inflate, tensors
 from .classes import classes_from_names
 from .index import ABSENT, ShardIndex, index_shard, within_limit
+from .kept import forget
 from .loaded import LoadedShard, LoadedTar, LoadedTensors
 from .manifest import manifest_beside, missing_from_pack, recorded_index
 from .store import Store
@@ -55,6 +56,10 @@ class ShardSource(Source):
 
     def uncounted_copy(self) -> ShardSource:
         return type(self)(list(self._paths), self.options, self._folders, self._unlisted)
+
+    def __repr__(self) -> str:
+        samples = f"{len(self):,} samples in " if "_table" in vars(self) else ""
+        return f"<{samples}{len(self._paths):,} shard file(s), from {self._names[0]}>"
 
     def __len__(self) -> int:
         return int(self._table.bounds[-1])
@@ -188,6 +193,7 @@ class ShardSource(Source):
                 break
             if zlib.crc32(stored.data) == self._table.checksums[file, 1]:
                 return stored
+        forget(path)
         raise self._changed(file)
 
     def _load(self, file: int, stored: inflate.Stored) -> LoadedShard:

@@ -10,8 +10,8 @@ from ..._system import stalls
 from ..._system.remote import Remote
 from ..._system.retries import open_retrying, retrying
 from ..._system.urls import is_url
+from ...options.source import SourceOptions
 from ..files import stamp_of
-from ..options import SourceOptions
 from .inflate import check_size
 
 

@@ -7,11 +7,11 @@ import json
 import math
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, Literal
 
 from .._system.options import Flag, check_options, flagged, option, truth, whole
-from .._system.urls import absolute
+from .._system.urls import absolute, shown
 
 DEFAULT_SHARD_BYTES = 2**31
 
@@ -78,18 +78,19 @@ class SourceOptions:
         ),
     )
     draft: bool = option(False, truth, Flag("decode large JPEGs at 1/2, 1/4 or 1/8 size", bool))
-    storage_options: dict[str, Any] | None = field(
-        default=None,
-        repr=False,
-        metadata={
-            "check": _storage_options,
-            "flag": Flag("for a URL, as fsspec takes them; never saved", _json, metavar="JSON"),
-        },
+    storage_options: dict[str, Any] | None = option(
+        None,
+        _storage_options,
+        Flag("for a URL, as fsspec takes them; never saved", _json, metavar="JSON"),
     )
     max_shard_bytes: int = option(DEFAULT_SHARD_BYTES, whole(1))
 
     def __post_init__(self) -> None:
         check_options(self)
+
+    def __repr__(self) -> str:
+        public = vars(self) | {"root": self.root and shown(self.root), "storage_options": ...}
+        return f"SourceOptions({', '.join(f'{k}={v!r}' for k, v in public.items())})"
 
     def of_pixels(self) -> dict[str, Any]:
         """Those that are set and that change pixels, as JSON has them."""

@@ -9,11 +9,12 @@ from typing import Any
 
 from .._system.urls import shown
 from ..errors import one_of, whole_number
-from ..loader.options import FLAGGED
 from ..puzzle import Puzzle
 from ..puzzle.overrides import overridden
-from ..sources.options import SOURCE_FLAGS, SourceOptions
+from .loader import FLAGGED
+from .source import SOURCE_FLAGS, SourceOptions
 
+SETTINGS_VERSION = 1  # of settings.json; one with no "format_version" is of version 1
 OPTIMIZERS = ("adamw", "sgd")
 SCHEDULES = ("step", "cosine", "constant")
 PRECISIONS = ("auto", "float32", "bfloat16", "float16")

@@ -11,18 +11,14 @@ import json
 from pathlib import Path
 
 import numpy as np
+from PIL import Image
 
-from ..._system.storage import refuse_inside
-from ...errors import whole_number
-from ...loader.options import check_views
-from ...permutations import permutations_from_flag
-from ...puzzle.overrides import overridden
-from ...puzzle.philox import MAX_EPOCH, MAX_SEED
-from ...puzzle.plan import Planner
-from ...reading.upscaling import sample_short_sides, warn_if_scaled_up
-from ...sources.base import spread
-from ...transfer.export import model_of, read_checkpoint
-from ..flags import (
+from .._system.storage import refuse_inside, write_atomically
+from ..errors import whole_number
+from ..permutations import permutations_from_flag
+from ..puzzle.overrides import overridden
+from ..puzzle.philox import MAX_EPOCH, MAX_SEED
+from .flags import (
     DATA_HELP,
     add_puzzle_flags,
     add_source_flags,
@@ -30,8 +26,7 @@ from ..flags import (
     given_puzzle,
     positive,
 )
-from ..output import printable
-from .drawing import preview
+from .output import printable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -74,6 +69,16 @@ def _json_object(text: str) -> dict[str, object]:
 
 
 def run(options: argparse.Namespace) -> int:
+    from ..loader.drawing import draw_puzzles
+    from ..loader.options import check_views
+    from ..puzzle.plan import Planner
+    from ..reading.upscaling import sample_short_sides, warn_if_scaled_up
+    from ..sources.base import spread
+    from ..transfer.export import model_of, read_checkpoint
+
+    kind = Image.registered_extensions().get(options.out.suffix.lower())
+    if kind not in ("PNG", "JPEG", "WEBP"):
+        raise ValueError(f"{options.out} must end in .png, .jpg or .webp.")
     model, given = None, given_puzzle(options)
     if options.checkpoint:
         if options.permutations or given.keys() & {"grid", "tile", "image_size", "normalize"}:
@@ -99,7 +104,11 @@ def run(options: argparse.Namespace) -> int:
             whole_number("index", index, 0, len(source) - 1)
         if options.data:
             warn_if_scaled_up(sample_short_sides(source), puzzle.resize)
-        for line in preview(source, planner, epoch, indices, model, options.out):
-            print(printable(line))
+        sheet, lines = draw_puzzles(source, planner, epoch, indices, model)
+    options.out.parent.mkdir(parents=True, exist_ok=True)
+    with write_atomically(options.out) as file:
+        sheet.save(file, kind)
+    for line in lines:
+        print(printable(line))
     print(f"Drew {options.out}")
     return 0

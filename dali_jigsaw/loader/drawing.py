@@ -2,40 +2,42 @@
 
 from __future__ import annotations
 
-from pathlib import Path
+from collections.abc import Callable
 
 import numpy as np
 import torch
 from PIL import Image, ImageDraw, ImageFont
 
-from ..._system.storage import write_atomically
-from ...errors import UnreadableError, describe
-from ...model import CFN
-from ...puzzle import Puzzle, tiler
-from ...puzzle.colour import apply_jitter
-from ...puzzle.crops import place_crops
-from ...puzzle.plan import TILES, Plan, Planner, Plans
-from ...reading.decode import decoded
-from ...reading.draft import drafted
-from ...reading.notes import NoteWarner
-from ...reading.resize import MAX_ASPECT, is_strip, stacked_crops
-from ...sources import Source
+from ..errors import UnreadableError, describe
+from ..puzzle import Puzzle, tiler
+from ..puzzle.colour import apply_jitter
+from ..puzzle.crops import place_crops
+from ..puzzle.finish import Transform, transform_random
+from ..puzzle.plan import TILES, Plan, Planner, Plans
+from ..reading.decode import decoded
+from ..reading.draft import drafted
+from ..reading.notes import NoteWarner
+from ..reading.resize import MAX_ASPECT, is_strip, stacked_crops
+from ..sources import Source
 
 _SIDE, _GAP, _CAPTION = 256, 16, 24
 _INK, _MARK, _RIGHT, _WRONG = "#222222", "#ffd400", "#1a7f37", "#cf222e"
 _VIEW = "#00c2ff"
 
+_Model = Callable[[torch.Tensor], torch.Tensor]
 _Panel = tuple[Image.Image, str, str]  # the picture, its caption, and the caption's colour
 
 
-def preview(
-    source: Source, planner: Planner, epoch: int, indices: list[int], model: CFN | None, out: Path
-) -> list[str]:
-    """Write one row of pictures for each index. Returns a line of text for each."""
-    formats = Image.registered_extensions()
-    if formats.get(out.suffix.lower()) not in ("PNG", "JPEG", "WEBP"):
-        raise ValueError(f"{out} must end in .png, .jpg or .webp.")
-    rows = [_row(source, planner, epoch, index, model) for index in indices]
+def draw_puzzles(
+    source: Source,
+    planner: Planner,
+    epoch: int,
+    indices: list[int],
+    model: _Model | None = None,
+    transform: Transform | None = None,
+) -> tuple[Image.Image, list[str]]:
+    """A row of pictures for each index, and a line of text for each."""
+    rows = [_row(source, planner, epoch, index, model, transform) for index in indices]
     widths = [max(row[at][0].width for row in rows) + _GAP for at in range(len(rows[0]))]
     step = _SIDE + _CAPTION + _GAP
     sheet = Image.new("RGB", (sum(widths) + _GAP, step * len(rows) + _GAP), "white")
@@ -45,15 +47,17 @@ def preview(
             x, y = _GAP + sum(widths[:at]), _GAP + step * number
             sheet.paste(picture, (x, y + _CAPTION))
             draw.text((x, y), caption, colour, ImageFont.load_default(15))
-    out.parent.mkdir(parents=True, exist_ok=True)
-    with write_atomically(out) as file:
-        sheet.save(file, formats[out.suffix.lower()])
     captions = (", ".join(caption for _, caption, _ in row[1:]) for row in rows)
-    return [f"{source.name(i)}: {text}" for i, text in zip(indices, captions, strict=True)]
+    return sheet, [f"{source.name(i)}: {text}" for i, text in zip(indices, captions, strict=True)]
 
 
 def _row(
-    source: Source, planner: Planner, epoch: int, index: int, model: CFN | None
+    source: Source,
+    planner: Planner,
+    epoch: int,
+    index: int,
+    model: _Model | None,
+    transform: Transform | None,
 ) -> list[_Panel]:
     puzzle = planner.puzzle
     plans = {name: planner.draw(epoch, np.array([index]), name) for name in (TILES, *planner.views)}
@@ -65,11 +69,13 @@ def _row(
             photograph = _photograph(image, plans, planner.table)
     except Exception as error:
         raise UnreadableError(
-            f"Cannot read {source.name(index)}: {describe(error)}. Choose others with --indices."
+            f"Cannot read {source.name(index)}: {describe(error)}. Choose other indices."
         ) from error
     NoteWarner().warn(source.name(index), notes)
     plan = plans[TILES]
     tiles, label = _tiles(crops[TILES], plan), int(plan.labels[0])
+    if transform:
+        tiles = transform(tiles, transform_random(planner, epoch, np.array([index]), tiles.device))
     order = planner.table[label]
     panels = [
         (photograph, f"sample {index}{_notes(plan)}", _INK),

@@ -1,0 +1,152 @@
+"""A comparison's figures as advice, as text for the terminal, and as Markdown."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from ..output import printable, table
+from .parity import Parity
+
+TORCH, USUAL = "torch DataLoader", "torchvision, tile by tile"
+
+Report = Mapping[str, Any]
+
+_SECTIONS = {"loading": "Loading", "training": "Training", "knobs": "Decoder settings"}
+_PARITY = "Parity with the reference (Pillow and torch on the CPU), in grey levels"
+
+
+def advice(report: Report, flags: Mapping[str, str]) -> str:
+    """Which loader to use, and what that gains over what the user would otherwise run."""
+    speeds = {
+        name: row["puzzles_per_s"]
+        for name, row in _timed(report["loading"]).items()
+        if report["parity"][name]["holds"]
+    }
+    if not speeds:
+        return "No loader both ran and gave the right puzzles here; see `dali-jigsaw doctor`."
+    best = max(speeds, key=lambda name: speeds[name])
+    others = {name: row["puzzles_per_s"] for name, row in _timed(report["baselines"]).items()}
+    if best != TORCH and TORCH in speeds:
+        others["our torch backend"] = speeds[TORCH]
+    gains = [f"{speeds[best] / speed:.1f}× as fast as {name}" for name, speed in others.items()]
+    if not gains:
+        return f"Use {best} ({flags[best]}): it is the quickest that works here."
+    choose = "Of ours, use" if max(others.values()) > speeds[best] else "Use"
+    sentence = f"{choose} {best} ({flags[best]}): here it loads {'; '.join(gains)}"
+    waits = [row.get("data_wait", 1) for row in report.get("training", {}).values()]
+    if waits and max(waits) < 0.02:
+        return f"{sentence}, though training waits for none of ours."
+    return f"{sentence}."
+
+
+def all_loaders(report: Report) -> dict[str, Any]:
+    """What the user would otherwise run comes first."""
+    return {**report["baselines"], **{_label(name): row for name, row in report["loading"].items()}}
+
+
+def conditions(report: Report) -> dict[str, str]:
+    puzzle = ", ".join(f"{name}={value!r}" for name, value in report["puzzle"].items())
+    reading = "".join(f", {name}={value!r}" for name, value in report["reading"].items())
+    threads = report["dali_threads"]
+    return {
+        "Data": f"{report['data']}, {report['samples']:,} images{reading}",
+        "Puzzle": f"{puzzle}; {report['permutations']} permutations, {report['dtype']}",
+        "Loading": f"batch size {report['batch_size']}, {report['workers']} workers"
+        + f" ({threads} threads for DALI)" * (threads != report["workers"])
+        + f", repeats={report['repeats']}" * (report["repeats"] > 1)
+        + ", ours from a warm cache" * bool(report["cache"]),
+        "Hardware": f"{report['hardware']}; batches on {report['device']}",
+        "Versions": ", ".join(f"{name} {version}" for name, version in report["versions"].items()),
+        "Timing": f"the mean of {report['rounds']} turns of at least {report['seconds']:g} s each",
+    }
+
+
+def as_text(report: Report) -> str:
+    lines = [f"{name:<9} {printable(text)}" for name, text in conditions(report).items()]
+    for rows, failures in _tables(report):
+        lines += ["", table([[printable(cell) for cell in row] for row in rows])]
+        lines += map(printable, failures)
+    lines += ["", _PARITY, *(f"  {printable(line)}" for line in _parity_lines(report))]
+    return "\n".join([*lines, "", printable(report["advice"])])
+
+
+def as_markdown(report: Report) -> str:
+    lines = ["### Loader comparison", "", _escaped(report["advice"])]
+    for (heading, *rows), failures in _tables(report):
+        rule = ["---"] + ["---:"] * (len(heading) - 1)
+        cells = [heading, rule, *([_escaped(name), *rest] for name, *rest in rows)]
+        lines += ["", *(f"| {' | '.join(row)} |" for row in cells)]
+        lines += [line for failure in failures for line in ("", _escaped(failure))]
+    lines += ["", *(f"- **{name}:** {_escaped(text)}" for name, text in conditions(report).items())]
+    lines += ["", f"{_PARITY}:", "", *(f"- {_escaped(line)}" for line in _parity_lines(report))]
+    return "\n".join([*lines, ""])
+
+
+def _label(name: str) -> str:
+    return f"{name} (our backend)" if name == TORCH else name
+
+
+def _timed(rows: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: row for name, row in rows.items() if "error" not in row}
+
+
+def _tables(report: Report) -> list[tuple[list[list[str]], list[str]]]:
+    """For each section: its heading and rows, and a line for each loader that failed."""
+    tables = []
+    for key, heading in _SECTIONS.items():
+        if key not in report:
+            continue
+        rows = (
+            all_loaders(report)
+            if key == "loading"
+            else {_label(n): r for n, r in report[key].items()}
+        )
+        timed = _timed(rows)
+        columns = {
+            "puzzles/s": "{puzzles_per_s:,.0f}",
+            "images/s": "{images_per_s:,.0f}",
+            "range": "{low:,.0f}-{high:,.0f}",
+            "minutes/epoch": "{minutes}",
+            "CPU ms/image": "{cpu_ms_per_image:.2f}",
+            "first batch": "{first_batch_s:.2f} s",
+            "peak memory": "{peak_memory_mb:,.0f} MB",
+        }
+        if timed and all(row["peak_gpu_memory_mb"] is not None for row in timed.values()):
+            columns["GPU memory"] = "{peak_gpu_memory_mb:,.0f} MB"
+        if key == "training":
+            columns["data wait"] = "{data_wait:.1%}"
+        lines = [[heading, *columns]]
+        for name, row in timed.items():
+            rounds, minutes = row["images_per_s_rounds"], row["minutes_an_epoch"]
+            more = {"low": min(rounds), "high": max(rounds)}
+            more["minutes"] = f"{minutes:,.0f}" if minutes >= 100 else f"{minutes:.3g}"
+            lines.append([name, *(cell.format(**row, **more) for cell in columns.values())])
+        failures = [
+            f"{name} FAILED: {row['error']}" for name, row in rows.items() if "error" in row
+        ]
+        tables.append((lines, failures))
+    return tables
+
+
+def _parity_lines(report: Report) -> list[str]:
+    return [
+        *(
+            f"{'ok' if parity['holds'] else 'FAILED'}  {_label(name)}: {Parity(**parity)}"
+            for name, parity in report["parity"].items()
+        ),
+        *(f"not run  {name}: {reason}" for name, reason in report["unavailable"].items()),
+    ]
+
+
+def _escaped(text: str) -> str:
+    """A path or a message stays text. GitHub would also make links of @name, #1 and URLs, which
+    only a code span prevents."""
+
+    def as_code(word: re.Match[str]) -> str:
+        fence = "`" * (1 + max(map(len, re.findall("`+", word[0])), default=0))
+        pad = " " * (len(fence) > 1)
+        return f"{fence}{pad}{word[0]}{pad}{fence}".replace("|", "\\|")
+
+    return re.sub(r"\S*(?:[\\`*_\[\]<>|#@&~$!]|://|www\.)\S*", as_code, printable(text))

@@ -1,0 +1,67 @@
+"""The settings of DALI's decoder."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from .._system.options import (
+    Flag,
+    check_options,
+    choice,
+    height_by_width,
+    on_or_off,
+    option,
+    share,
+    whole,
+)
+from ..errors import whole_number
+
+
+def _size(name: str, value: Any) -> tuple[int, ...]:
+    if not isinstance(value, tuple | list) or len(value) != 2:
+        raise ValueError(f"{name}={value!r} must be (height, width).")
+    return tuple(whole_number(name, side, 0) for side in value)
+
+
+@dataclass(frozen=True, kw_only=True)
+class DecoderOptions:
+    """DALI's settings. All but `prefetch` act only on a GPU.
+
+    Attributes:
+        prefetch: How many batches DALI works on ahead of the caller.
+        hw_decoder_load: The share of JPEGs given to the hardware decoder, on cards with one.
+        preallocate: (height, width) of the largest image expected, so that the hardware decoder
+            takes its memory at the start and not in the middle of a run.
+        device_memory_padding, host_memory_padding: nvJPEG's buffers for each thread, in bytes.
+        fancy_upsampling: Interpolate subsampled chroma, as the CPU does. Without it, pixels are
+            further from the CPU's, and the hardware decoder may be quicker.
+    """
+
+    prefetch: int = option(2, whole(1, 64), Flag("batches that DALI works ahead", int))
+    hw_decoder_load: float = option(
+        0.65, share, Flag("the share of JPEGs for a GPU's hardware decoder", float)
+    )
+    preallocate: tuple[int, int] = option(
+        (0, 0),
+        _size,
+        Flag(
+            "the largest image expected by a GPU's decoder (default: none)",
+            height_by_width,
+            metavar="HxW",
+        ),
+    )
+    device_memory_padding: int = option(16 * 2**20, whole(0))
+    host_memory_padding: int = option(8 * 2**20, whole(0))
+    fancy_upsampling: bool = option(
+        True,
+        choice((True, False)),
+        Flag(
+            "whether a GPU's decoder interpolates chroma as the CPU does (default on)",
+            on_or_off,
+            metavar="on|off",
+        ),
+    )
+
+    def __post_init__(self) -> None:
+        check_options(self)

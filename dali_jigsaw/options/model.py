@@ -1,0 +1,9 @@
+"""The networks that can be chosen by name."""
+
+VARIANTS = ("default", "paper")
+RESNETS = (
+    *("resnet18", "resnet34", "resnet50", "resnet101", "resnet152"),
+    *("resnext50_32x4d", "resnext101_32x8d", "wide_resnet50_2", "wide_resnet101_2"),
+)
+BACKBONES = ("alexnet", *RESNETS)
+TIMM_PREFIX = "timm:"

@@ -1,0 +1,148 @@
+"""`dali-jigsaw compare`."""
+
+import dataclasses
+import json
+
+import numpy as np
+import PIL
+import pytest
+import torch
+
+from dali_jigsaw import Permutations, open_source
+from dali_jigsaw.cli.compare import against, report, usual
+
+from ..support import AUGMENTED, NEEDS_DALI, SMALL
+from .test_commands import run
+
+QUICK_RACE = [
+    "--rounds",
+    2,
+    "--seconds",
+    0.05,
+    "--batch-size",
+    4,
+    "--workers",
+    1,
+    "--resize",
+    52,
+    "--crop",
+    49,
+    "--tile",
+    12,
+]
+OWN = """
+import os, torch
+
+def make(data, batch_size, num_workers):
+    assert len(os.listdir(data)) == 23 and num_workers == 1
+    return ({"name": "x", "pixels": torch.zeros(batch_size, 3)} for _ in range(3))
+
+def empty(data, batch_size, num_workers):
+    return []
+"""
+
+
+@NEEDS_DALI
+def test_compare_reports_speed_parity_conditions_and_advice(photos, tmp_path, capsys):
+    (tmp_path / "own.py").write_text(OWN)
+    flags = ["--prefetch", 3, "--fancy-upsampling", "off", "--device", "cpu", "--workers", 1]
+    flags += ["--against", own := f"{tmp_path}/own.py:make"]
+    assert run("compare", photos, "--out", tmp_path, *QUICK_RACE, *flags) == 0
+    found = json.loads((tmp_path / "compare.json").read_text())
+    assert len(found["loading"]) == 3
+    assert list(found["knobs"]) == ["prefetch=3 fancy_upsampling=False"]
+    assert list(found["baselines"]) == [f"yours ({own})", "torchvision, tile by tile"]
+    for row in (found["loading"] | found["baselines"]).values():
+        assert len(row["images_per_s_rounds"]) == 2
+        assert min(row["images_per_s"], row["first_batch_s"], row["peak_memory_mb"]) > 0
+        assert row["minutes_an_epoch"] * 60 * row["images_per_s"] == pytest.approx(23)
+    assert found["parity"]["DALI, native operator"]["largest_gap"] == 0
+    assert 0 < found["parity"]["DALI, python tiler"]["mean_gap"] < 0.5
+    best = max(row["images_per_s"] for row in found["loading"].values())
+    gain = best / found["baselines"]["torchvision, tile by tile"]["images_per_s"]
+    assert f"{gain:.1f}× as fast as torchvision" in found["advice"]
+    text, page = capsys.readouterr().out, (tmp_path / "compare.md").read_text()
+    assert found["advice"] in text
+    facts = str(photos), "tile=", "1 workers", "batch size", found["hardware"], PIL.__version__
+    assert all(fact in text and fact in page for fact in (*facts, "minutes/epoch"))
+    assert (tmp_path / "compare.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_users_text_stays_text_in_markdown():
+    assert report._escaped("a <b>|c @me `x`\n1") == "a `<b>\\|c` `@me` `` `x` `` 1"
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        ("own.py", "FILE.py:FUNCTION"),
+        ("gone.py:make", "no file gone.py"),
+        ("own.py:other", "no function other"),
+        ("no_such_module:make", "Importing no_such_module"),
+    ],
+)
+def test_a_wrong_against_is_one_line(workplace, capsys, monkeypatch, given, message):
+    monkeypatch.syspath_prepend(workplace)
+    (workplace / "own.py").write_text(OWN)
+    assert run("compare", "photos", "--against", given) == 1
+    assert message in capsys.readouterr().err
+
+
+def test_an_own_loader_is_called_again_when_it_runs_dry(photos, tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    (tmp_path / "own_module.py").write_text(OWN)
+    batches = against.own_batches("own_module:make", photos, 5, 1)
+    assert [len(against.first_part(next(batches))) for _ in range(7)] == [5] * 7
+    with pytest.raises(ValueError, match="gave no batch"):
+        next(against.own_batches("own_module:empty", photos, 5, 1))
+    tiles = torch.zeros(5, 3)
+    for batch in (tiles, (tiles, 1), [[tiles] * 9, tiles], [{"data": tiles.numpy()}], ["a"] * 5):
+        assert len(against.first_part(batch)) == 5
+
+
+@pytest.mark.parametrize("normalize", ["none", "imagenet", ((0.5,) * 3, (0.2,) * 3)])
+def test_the_usual_loader_makes_the_same_kind_of_puzzle(photos, make_loader, normalize):
+    puzzle = dataclasses.replace(AUGMENTED, normalize=normalize)
+    torch.manual_seed(0)
+    dataset = usual.TileByTile(open_source(photos), puzzle, np.asarray(Permutations.generate(9)), 8)
+    theirs = torch.cat([dataset[index][0] for index in range(23)])
+    ours = make_loader(puzzle=puzzle, batch_size=23, repeats=8).peek()[0]
+    assert (theirs.shape, theirs.dtype) == (ours.shape, ours.dtype)
+    assert abs(theirs.mean() - ours.mean()) < 0.2 * ours.std()
+    assert 0.8 < theirs.std() / ours.std() < 1.2
+
+
+@NEEDS_DALI
+def test_compare_fails_where_parity_does(photos, tmp_path, monkeypatch, capsys):
+    from dali_jigsaw.backends.dali import native_graph, stock_graph
+    from dali_jigsaw.cli.compare import comparison, timing
+
+    def race(contenders, **_):
+        return {name: timing.Timing([9 if "DALI" in name else 1], [1], [0]) for name in contenders}
+
+    monkeypatch.setattr(comparison, "race", race)
+    for graph in (native_graph.NativeGraph, stock_graph.StockGraph):
+        # One puzzle in 23 is a little off, which a mean over all of them would hide.
+        def tiles(self, outputs, plans, right=graph.tiles):
+            made = right(self, outputs, plans)
+            made["tiles"][0] += 2 * (len(made["tiles"]) < 4)
+            return made
+
+        monkeypatch.setattr(graph, "tiles", tiles)
+    assert run("compare", photos, "--out", tmp_path, *QUICK_RACE, "--device", "cpu") == 1
+    output = capsys.readouterr().out
+    assert output.count("FAILED") == 2 and "Use torch DataLoader" in output
+
+
+def test_training_contenders_report_their_wait(photos):
+    from dali_jigsaw.cli.compare.contenders import loader_contender
+
+    options = {
+        "batch_size": 4,
+        "backend": "torch",
+        "num_workers": 0,
+        "puzzle": SMALL,
+        "device": "cpu",
+    }
+    images, waited = next(loader_contender(photos, train=True, **options).make())
+    assert images == 4 and waited > 0
