@@ -5,8 +5,11 @@ import shlex
 
 import pytest
 
+from dali_jigsaw import Puzzle
 from dali_jigsaw.cli import main
+from dali_jigsaw.cli.config import read_config
 from dali_jigsaw.cli.main import make_parser
+from dali_jigsaw.options.training import Settings
 
 from .support import NEEDS_DALI, ROOT, TINY
 
@@ -30,6 +33,18 @@ def test_code_samples_run(workplace, page):
         assert main(["export", "run"]) == 0
     for block in blocks(page, "python"):
         exec(compile(block, page.name, "exec"), {"__name__": "__main__"})
+
+
+def test_the_sample_config_is_taken(tmp_path):
+    (text,) = blocks(ROOT / "docs" / "training.md", "toml")
+    (tmp_path / "a.toml").write_text(text)
+    flags = make_parser().parse_args(["train"]).settings
+    assert Settings.resolve(read_config(tmp_path / "a.toml", flags)).puzzle.scale == (0.6, 1)
+
+
+def test_every_field_of_a_puzzle_is_under_interface():
+    page = (ROOT / "docs" / "interface.md").read_text()
+    assert all(f"`{name}`" in page for name in vars(Puzzle()))
 
 
 def test_commands_parse():

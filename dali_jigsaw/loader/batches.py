@@ -18,7 +18,7 @@ from ..backends.torch_backend import reference_batch
 from ..errors import FatalReadError, UnreadableError
 from ..schedule import Job, Schedule
 
-_MOST_STAND_IN_TRIES = 1000
+_MOST_SUBSTITUTE_TRIES = 1000
 _OWN_THREADS = ("dali_jigsaw", "Dummy", "QueueFeeder", "_pin_memory_loop")  # "Dummy" is DALI's
 
 
@@ -62,10 +62,10 @@ class BatchStream:
     def put_back(self, batch: Batch) -> None:
         self._held = batch
 
-    def stand_in(self, job: Job) -> Batch:
+    def substitute(self, job: Job) -> Batch:
         """The nearest readable sample, for a rank that must yield something in this step."""
         size = len(self._config.source)
-        for step in range(1, min(size, _MOST_STAND_IN_TRIES)):
+        for step in range(1, min(size, _MOST_SUBSTITUTE_TRIES)):
             indices = np.array([(job.indices[0] + step) % size])
             batch = reference_batch(
                 self._config, dataclasses.replace(job, indices=indices, shards=())

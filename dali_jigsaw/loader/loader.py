@@ -293,7 +293,7 @@ class JigsawLoader:
         if len(batch.report.failures) == len(batch.job.indices):
             if self.world_size == 1:
                 return None
-            batch = stream.stand_in(batch.job)  # or the other ranks would wait for good
+            batch = stream.substitute(batch.job)  # or the other ranks would wait for good
             self.repeated += counted
         return self._outputs.make(batch, self.device, copy=not counted)
 

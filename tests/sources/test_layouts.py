@@ -206,3 +206,37 @@ def test_an_overridden_getitem_is_pointed_out(tmp_path):
     write_photos(tmp_path / "cat", 1)
     with pytest.warns(UserWarning, match=r"Own\.__getitem__ is ignored"):
         open_source(Own(tmp_path))
+
+
+@pytest.mark.parametrize(
+    ("files", "line", "root", "targets"),
+    [
+        (
+            "train/n01/n01_10.JPEG train/n02/n02_7.JPEG",
+            "n01/n01_10 1\nn02/n02_7 2",
+            "train",
+            [-1, -1],
+        ),
+        (
+            "data_256/a/abbey/1.jpg data_256/b/bar/1.jpg",
+            "/a/abbey/1.jpg 0\n/b/bar/1.jpg 1",
+            "data_256",
+            [0, 1],
+        ),
+        (
+            "pacs/photo/dog/056_1.jpg pacs/photo/house/p.jpg",
+            "photo/dog/056_1.jpg 1\nphoto/house/p.jpg 6",
+            "pacs",
+            [1, 6],
+        ),
+        ("train/n01/images/n01_0.JPEG train/n02/images/n02_0.JPEG", None, "train", [0, 1]),
+    ],
+    ids=["Kaggle's ImageNet", "Places365", "PACS", "Tiny ImageNet"],
+)
+def test_the_manuals_data_sets(tmp_path, files, line, root, targets):
+    for name in files.split():
+        (tmp_path / name).parent.mkdir(parents=True)
+        (tmp_path / name).touch()
+    (listed := tmp_path / "list.txt").write_text(line or "")
+    source = open_source(listed, root=tmp_path / root) if line else open_source(tmp_path / root)
+    assert (names(source, tmp_path), source.targets) == (files.split(), targets)
