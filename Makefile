@@ -3,12 +3,15 @@ PYTHON ?= python3
 DATA ?= $(DALI_JIGSAW_TEST_DATA)/photos/train
 BIN := .venv/bin
 
-.PHONY: demo test lint bench test-gpu
+.PHONY: demo test test-all lint bench test-gpu
 
 demo: .venv/installed
 	$(BIN)/dali-jigsaw train
 
 test: .venv/installed-dev
+	$(BIN)/pytest -n 2 --dist loadgroup -m "not gpu and not slow"
+
+test-all: .venv/installed-dev
 	$(BIN)/pytest -n 2 --dist loadgroup -m "not gpu"
 
 lint: .venv/installed-dev

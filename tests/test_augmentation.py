@@ -82,8 +82,11 @@ def test_three_jitters_are_within_a_level_of_torchvisions(name, factor):
     for image in (picture(0), Image.fromarray(noise)):
         levels = TF.pil_to_tensor(image)
         ours = jittered(levels, ["brightness", "contrast", "saturation"].index(name), factor)
-        for theirs in (adjust(levels, factor), TF.pil_to_tensor(adjust(image, factor))):
-            assert (ours - theirs).abs().max() <= (factor != 1)
+        assert (ours - TF.pil_to_tensor(adjust(image, factor))).abs().max() <= (factor != 1)
+        # Older releases truncate a tensor's grey where Pillow rounds it, which a factor of 2 shows.
+        truncates = TF.rgb_to_grayscale(torch.tensor([0, 1, 0]).byte().view(3, 1, 1)).item() == 0
+        allowed = (factor != 1) + (truncates and (name, factor) == ("saturation", 2))
+        assert (ours - adjust(levels, factor)).abs().max() <= allowed
 
 
 @pytest.mark.parametrize("turn", [-0.5, -0.2, 0.05, 1 / 3])

@@ -67,12 +67,16 @@ def _start_method(name: str, value: Any) -> Any:
 
 
 @dataclass(frozen=True)
-class LoaderOptions(LoaderFlags):
-    """JigsawLoader describes each of these."""
-
+class _Required:
     source: Any
     _: KW_ONLY
     batch_size: int = field(metadata={"check": whole(1)})
+
+
+@dataclass(frozen=True, kw_only=True)
+class LoaderOptions(LoaderFlags, _Required):
+    """JigsawLoader describes each of these."""
+
     puzzle: Puzzle | Mapping[str, Any] | None = option(None, instance_or_fields(Puzzle))
     permutations: int | PathLike | Permutations | None = None
     seed: int = option(0, whole(0, MAX_SEED))

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import locale
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -53,6 +54,7 @@ def compile_kernels(target: str, *more_options: str) -> tuple[bytes, str]:
         _strings([header.read_bytes() for header in headers]),
         _strings([header.name.encode() for header in headers]),
     )
+    users_locale = locale.setlocale(locale.LC_ALL)
     try:
         encoded = _strings([option.encode() for option in options])
         failed = _library().nvrtcCompileProgram(program, len(options), encoded)
@@ -61,6 +63,7 @@ def compile_kernels(target: str, *more_options: str) -> tuple[bytes, str]:
             raise OperatorError(f"NVRTC {version()} failed ({' '.join(log.split())[:300]})")
         return _result(program, "CUBIN" if target.startswith("sm_") else "PTX"), log
     finally:
+        locale.setlocale(locale.LC_ALL, users_locale)  # NVRTC 12 leaves it at C, which is ASCII
         _call("DestroyProgram", ctypes.byref(program))
 
 

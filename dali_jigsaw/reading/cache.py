@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import hashlib
 import mmap
 import os
@@ -23,7 +24,8 @@ from ..errors import describe
 if sys.platform != "win32":
     import fcntl
 
-SUPPORTED = hasattr(os, "memfd_create")
+SUPPORTED = sys.platform == "linux" and hasattr(ctypes.CDLL(None), "memfd_create")
+_CLOSE_ON_EXEC = 1
 
 _USED, _FULL, _HEADER = 0, 1, 2  # int64 words, before a row of (offset, height, width) a sample
 
@@ -103,7 +105,10 @@ class MemoryCache:
             holders[:] = [holder for holder in holders if self._holds(holder)]
 
     def _create(self, budget: int) -> None:
-        file = os.memfd_create(self._name)
+        # libc's, since the Python that conda builds has no os.memfd_create.
+        file = ctypes.CDLL(None, use_errno=True).memfd_create(self._name.encode(), _CLOSE_ON_EXEC)
+        if file < 0:
+            raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
         try:
             os.ftruncate(file, self._start + budget)
             self._attach(file)

@@ -42,7 +42,8 @@ def spoil_flip(monkeypatch):
 
 def spoil_decoder(monkeypatch):
     def decode(jpegs, *_):
-        return native_graph.fn.decoders.image(jpegs, output_type=native_graph.types.BGR)
+        swapped = native_graph.types.BGR
+        return native_graph.fn.decoders.image(jpegs, output_type=swapped, adjust_orientation=False)
 
     monkeypatch.setattr(native_graph, "decode_whole", decode)
 

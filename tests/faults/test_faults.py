@@ -90,6 +90,7 @@ def wait_until_waiting(process):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("loader", LOADERS)
 def test_a_run_killed_at_random_on_flaky_storage_ends_with_the_same_weights(
     faults, photos, tmp_path, loader

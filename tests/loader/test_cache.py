@@ -9,11 +9,11 @@ import tempfile
 import numpy as np
 import pytest
 
-from dali_jigsaw.reading.cache import SUPPORTED, MemoryCache
+from dali_jigsaw.reading.cache import MemoryCache
 
 from ..support import ROOT, assert_same, order, puzzles, write_photos
 
-pytestmark = pytest.mark.skipif(not SUPPORTED, reason="the cache needs Linux")
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the cache needs Linux")
 
 
 @pytest.fixture

@@ -118,3 +118,14 @@ def test_a_gpu_that_torch_cannot_use_is_pointed_out(fake_driver, monkeypatch, bu
 @NO_GPU
 def test_the_kernels_are_right_on_this_card():
     assert kernel_check.check_kernels(torch.device("cuda", 0)) == 30
+
+
+def test_compiling_leaves_the_locale_alone(tmp_path):
+    code = """
+        import locale
+        from dali_jigsaw.native import nvrtc
+        before = locale.setlocale(locale.LC_ALL)
+        nvrtc.build_kernels(80)
+        assert "UTF-8" in before and locale.setlocale(locale.LC_ALL) == before
+    """
+    python(code, LC_ALL="C.UTF-8", XDG_CACHE_HOME=str(tmp_path))

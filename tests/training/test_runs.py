@@ -120,7 +120,13 @@ def test_both_loaders_train_the_same_weights(photos, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "more", [[], ["--recipe", "paper", "--permutations", 10], ["--precision", "bfloat16"]], ids=str
+    "more",
+    [
+        [],
+        pytest.param(["--recipe", "paper", "--permutations", 10], marks=pytest.mark.slow),
+        pytest.param(["--precision", "bfloat16"], marks=pytest.mark.slow),
+    ],
+    ids=str,
 )
 def test_after_signals_and_kills_a_run_ends_bit_identical(photos, tmp_path, more):
     def words(out):
@@ -219,6 +225,7 @@ def test_data_wait_is_the_share_of_time_spent_waiting_for_batches(photos, tmp_pa
     assert found == [(0.75, round(23 / 20, 1))] * 2
 
 
+@pytest.mark.slow
 def test_a_compiled_model_trains_as_the_plain_one(photos, tmp_path, monkeypatch):
     graphs = torch._dynamo.utils.counters["stats"]
     before = graphs["unique_graphs"]
