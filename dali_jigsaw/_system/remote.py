@@ -99,7 +99,8 @@ class Remote:
     def _translate(self, error: BaseException, url: str) -> Exception:
         if is_http(url) and isinstance(error, FileNotFoundError) and error.__cause__:
             error = error.__cause__  # fsspec calls any failed request a missing file
-        status, kind = getattr(error, "status", getattr(error, "code", None)), type(error).__name__
+        status = getattr(error, "status", None) or getattr(error, "code", None)
+        kind = type(error).__name__
         text = self._without_secrets(describe(error), url)
         if isinstance(status, int) and status >= 400:
             text = f"the server answers {status}"
