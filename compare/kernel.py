@@ -11,17 +11,18 @@ from collections.abc import Callable
 import numpy as np
 import torch
 
-from dali_jigsaw import Permutations, Puzzle
+from dali_jigsaw import Permutations, Puzzle, View
 from dali_jigsaw.native import driver, launcher, layout
 from dali_jigsaw.native.kernel_check import check_kernels
 from dali_jigsaw.puzzle.crops import place_crops
-from dali_jigsaw.puzzle.plan import Planner
+from dali_jigsaw.puzzle.plan import TILES, Planner
 from dali_jigsaw.puzzle.tiler import DTYPES, dtype_name
 
 from .report import markdown
 
 _BATCH, _REPEATS = 256, 50
 _SIZES = {"341×256, as cached": (256, 341), "500×375": (375, 500), "4000×3000": (3000, 4000)}
+_VIEWS = {"view": View(224, scale=(0.08, 1))}
 
 
 def main() -> None:
@@ -30,23 +31,26 @@ def main() -> None:
     device = torch.device("cuda", torch.cuda.current_device())
     launches = check_kernels(device)
     print(f"{torch.cuda.get_device_name(device)}: {launches} launches equal the reference.\n")
+    # A view is one block's work, so from a large image it may be far slower than nine tiles.
+    outputs = [*((TILES, dtype) for dtype in DTYPES.values()), ("view", torch.float32)]
     rows = [
-        [name, dtype_name(dtype), *_measure(make_launch(size, dtype, device, _BATCH))]
-        for (name, size), dtype in itertools.product(_SIZES.items(), DTYPES.values())
+        [name, cut, dtype_name(dtype), *_measure(make_launch(size, dtype, device, _BATCH, cut))]
+        for (name, size), (cut, dtype) in itertools.product(_SIZES.items(), outputs)
     ]
-    print(markdown(["images", "tiles", "puzzles/s", "GB/s written", "by a copy"], rows))
+    print(markdown(["images", "output", "dtype", "images/s", "GB/s written", "by a copy"], rows))
 
 
 def make_launch(
-    size: tuple[int, int], dtype: torch.dtype, device: torch.device, count: int
+    size: tuple[int, int], dtype: torch.dtype, device: torch.device, count: int, cut: str = TILES
 ) -> launcher.Launch:
-    """Default puzzles from noise, which takes a gigabyte at most: large images are shared."""
-    puzzle, distinct = Puzzle(), min(count, 2**30 // (3 * size[0] * size[1]))
+    """Default puzzles or views from noise, which takes 1 GiB at most: large images are shared."""
+    distinct = min(count, 2**30 // (3 * size[0] * size[1]))
     images = torch.randint(256, (distinct, *size, 3), dtype=torch.uint8, device=device)
-    plan = Planner(puzzle, np.asarray(Permutations.generate(100)), 0).draw(0, np.arange(count))
+    planner = Planner(Puzzle(), np.asarray(Permutations.generate(100)), 0, _VIEWS)
+    plan = planner.draw(0, np.arange(count), cut)
     placement = place_crops(plan, np.tile(size, (count, 1)))
     plans = layout.plan_rows(plan, placement, np.arange(count) % distinct)
-    return launcher.pack_launch(list(images), plans, puzzle, dtype)
+    return launcher.pack_launch(list(images), plans, plan.definition, dtype)
 
 
 def _measure(launch: launcher.Launch) -> list[str]:

@@ -1,4 +1,4 @@
-"""Today's methods against the same written with torchvision, and what `repeats` gains."""
+"""The PIRL and JigenDG loaders against torchvision versions, and what `repeats` gains."""
 
 from __future__ import annotations
 

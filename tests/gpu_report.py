@@ -53,6 +53,8 @@ def steps(device, scratch):
         return ["dali_jigsaw", "train", *common, *length, "--out", scratch / name, *more]
 
     no_charts = missing("matplotlib")
+    torchrun = ["torch.distributed.run", "--standalone", "--nproc-per-node", 2, "-m"]
+    one_card = on_gpu and torch.cuda.device_count() < 2 and "it needs two GPUs"
     return [
         ("kernels", 60, ["compare.kernel"], not on_gpu and "they need a GPU"),
         ("doctor", 180, ["dali_jigsaw", "doctor"], None),
@@ -65,6 +67,7 @@ def steps(device, scratch):
             train("dali", "--loader", "dali", "--tiler", "native"),
             no_dali or no_charts,
         ),
+        ("train, 2 ranks", 120, [*torchrun, *train("ranks")], one_card or no_charts),
     ]
 
 
@@ -96,7 +99,7 @@ def main():
                 print(f"Running {name} ...", flush=True)
                 output, verdict = run(arguments, seconds)
                 sections.append(f"== {name}\n{output}")
-            verdicts.append(f"{name:<13} {verdict}")
+            verdicts.append(f"{name:<15} {verdict}")
     if why_no_dali():
         verdicts.append(
             "Without DALI, its backend was also left out of doctor, the tests and compare."

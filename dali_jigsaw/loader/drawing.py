@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from PIL import Image, ImageDraw, ImageFont
 
+from .._system.devices import send
 from ..errors import UnreadableError, describe
 from ..puzzle import Puzzle, tiler
 from ..puzzle.colour import apply_jitter
@@ -23,6 +24,7 @@ from ..sources import Source
 _SIDE, _GAP, _CAPTION = 256, 16, 24
 _INK, _MARK, _RIGHT, _WRONG = "#222222", "#ffd400", "#1a7f37", "#cf222e"
 _VIEW = "#00c2ff"
+_CPU = torch.device("cpu")
 
 _Model = Callable[[torch.Tensor], torch.Tensor]
 _Panel = tuple[Image.Image, str, str]  # the picture, its caption, and the caption's colour
@@ -35,9 +37,13 @@ def draw_puzzles(
     indices: list[int],
     model: _Model | None = None,
     transform: Transform | None = None,
+    device: torch.device = _CPU,
 ) -> tuple[Image.Image, list[str]]:
-    """A row of pictures for each index, and a line of text for each."""
-    rows = [_row(source, planner, epoch, index, model, transform) for index in indices]
+    """A row of pictures for each index, and a line of text for each.
+
+    `device` is where `transform` expects its tiles. All else is done on the CPU.
+    """
+    rows = [_row(source, planner, epoch, index, model, transform, device) for index in indices]
     widths = [max(row[at][0].width for row in rows) + _GAP for at in range(len(rows[0]))]
     step = _SIDE + _CAPTION + _GAP
     sheet = Image.new("RGB", (sum(widths) + _GAP, step * len(rows) + _GAP), "white")
@@ -58,6 +64,7 @@ def _row(
     index: int,
     model: _Model | None,
     transform: Transform | None,
+    device: torch.device,
 ) -> list[_Panel]:
     puzzle = planner.puzzle
     plans = {name: planner.draw(epoch, np.array([index]), name) for name in (TILES, *planner.views)}
@@ -75,7 +82,8 @@ def _row(
     plan = plans[TILES]
     tiles, label = _tiles(crops[TILES], plan), int(plan.labels[0])
     if transform:
-        tiles = transform(tiles, transform_random(planner, epoch, np.array([index]), tiles.device))
+        random = transform_random(planner, epoch, np.array([index]), device)
+        tiles = transform(send(tiles, device), random).cpu()
     order = planner.table[label]
     panels = [
         (photograph, f"sample {index}{_notes(plan)}", _INK),

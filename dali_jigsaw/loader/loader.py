@@ -222,7 +222,9 @@ class JigsawLoader:
         job = next(self._schedule().jobs(*self._cursor.upcoming()))
         indices = job.indices[: whole_number("count", count, 1)].tolist()
         planner, transform = dataclasses.replace(self._planner, repeats=1), self._options.transform
-        return draw_puzzles(self.dataset, planner, job.epoch, indices, transform=transform)[0]
+        return draw_puzzles(
+            self.dataset, planner, job.epoch, indices, transform=transform, device=self.device
+        )[0]
 
     def state_dict(self) -> dict[str, Any]:
         """Where the loader stands, counting delivered batches: JSON, the same on all ranks."""

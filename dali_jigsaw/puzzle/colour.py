@@ -85,7 +85,8 @@ def _mean_grey(sums: Any, area: int, shared: bool) -> Any:
 def _mix(tiles: torch.Tensor, matrices: torch.Tensor) -> torch.Tensor:
     """Without a matrix product, which TF32 and autocast would round."""
     levels = tiles.flatten(3)
-    mean = _mean_grey(levels.sum(-1), levels.shape[-1], matrices.shape[1] == 1)
+    sums = tiles.sum(-1, dtype=torch.int32).sum(-1)  # torch first copies the batch to that dtype
+    mean = _mean_grey(sums, levels.shape[-1], matrices.shape[1] == 1)
     mixed = matrices[..., :1] * levels[:, :, :1]
     for channel in (1, 2):
         mixed.addcmul_(matrices[..., channel, None], levels[:, :, channel, None])

@@ -131,3 +131,14 @@ def test_preview_shows_the_next_puzzles_and_advances_nothing(make_loader):
     middles = board[41::86, 41::86].reshape(9, 3).astype(float)
     assert np.abs(middles - tiles[0, :, :, 5:7, 5:7].mean((2, 3)).numpy()).max() < 12
     assert order(loader) == order(make_loader())
+
+
+def test_preview_gives_a_transform_its_tiles_on_the_loaders_device(make_loader):
+    seen = []
+
+    def transform(tiles, random):
+        seen.append((tiles.device.type, random(1).device.type))
+        return torch.zeros(tiles.shape, dtype=torch.uint8)
+
+    make_loader(transform=transform, device="meta").preview(1)
+    assert seen == [("meta", "meta")]

@@ -92,6 +92,10 @@ def test_the_benchmarks_launch_makes_normalised_tiles(fake_driver):
 
     tiles = make_launch((375, 500), torch.float32, torch.device("cpu"), 2).run()
     torch.testing.assert_close(tiles.std((3, 4), correction=0), torch.ones(2, 9, 3))
+    views = make_launch((375, 500), torch.float32, torch.device("cpu"), 1, "view").run()
+    assert views.shape == (1, 1, 3, 224, 224)
+    grey = (0.5 - torch.tensor([0.485, 0.456, 0.406])) / torch.tensor([0.229, 0.224, 0.225])
+    torch.testing.assert_close(views.mean((0, 1, 3, 4)), grey, atol=0.05, rtol=0)
 
 
 @NEEDS_CXX
