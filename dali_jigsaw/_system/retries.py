@@ -70,8 +70,9 @@ def retry_each(
 
 def retrying(call: Callable[..., _Result], *arguments: Any) -> _Result:
     results: list[_Result] = []
-    for error in retry_each(lambda _: results.append(call(*arguments)), [None]).values():
-        raise error
+    if failures := retry_each(lambda _: results.append(call(*arguments)), [None]):
+        # An error left in this frame would form a cycle, and keep every caller's locals alive.
+        raise failures.pop(None)
     return results[0]
 
 

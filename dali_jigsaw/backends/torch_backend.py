@@ -33,6 +33,15 @@ from ..reading.resize import crop_of_resized
 from ..schedule import Job
 from .base import BackendConfig, Batch
 
+_DIED = (
+    "A DataLoader worker died, perhaps killed for lack of memory; lower num_workers or batch_size."
+)
+_NO_START = (
+    "The DataLoader's workers could not start. Unless they are forked, they import your script, so "
+    'keep its work under `if __name__ == "__main__":`, or pass num_workers=0.'
+)
+_IMPORTED_IN = os.getpid()
+
 
 class _Reply(NamedTuple):
     """Tiles leave a worker as uint8, a quarter of the bytes, and become floats on the device."""
@@ -116,7 +125,7 @@ class _Requests:
 class TorchBackend:
     """One DataLoader iterator lasts for the whole run, so workers start once."""
 
-    def __init__(self, config: BackendConfig, multiprocessing_context: Any) -> None:
+    def __init__(self, config: BackendConfig, context: Any) -> None:
         self._config, self._reader = config, config.make_reader()
         self._requests = _Requests(self._reader, config.workers > 0)
         self._stale = 0  # how many of the jobs sent belong to work that was dropped
@@ -130,7 +139,7 @@ class TorchBackend:
                 sampler=self._requests,
                 collate_fn=_unchanged,
                 num_workers=config.workers,
-                multiprocessing_context=multiprocessing_context if config.workers else None,
+                multiprocessing_context=_usable(context) if config.workers else None,
                 worker_init_fn=functools.partial(_follow_the_parent, self._stop_signal[0]),
                 pin_memory=config.device.type == "cuda",
                 generator=torch.Generator(),  # or it would draw from the global one
@@ -151,10 +160,7 @@ class TorchBackend:
         except BaseException as error:
             traceback.clear_frames(error.__traceback__)  # they would keep the iterator alive
             if isinstance(error, ConnectionError | EOFError | FileNotFoundError):
-                raise RuntimeError(  # it died while its batch was being taken
-                    "A DataLoader worker died, perhaps killed for lack of memory; lower "
-                    "num_workers or batch_size."
-                ) from error
+                raise RuntimeError(_NO_START if self._replies is None else _DIED) from error
             raise
 
     def close(self) -> None:
@@ -183,13 +189,20 @@ class TorchBackend:
 
 
 def forks_workers(workers: int, context: Any) -> bool:
+    return workers > 0 and _start_method(context) == "fork"
+
+
+def _start_method(context: Any) -> str:
     if context is None:  # asked so as not to fix the start method, which a script may yet set
         context = multiprocessing.get_start_method(allow_none=True)
         context = context or multiprocessing.get_all_start_methods()[0]
-    return (
-        workers > 0
-        and (context if isinstance(context, str) else context.get_start_method()) == "fork"
-    )
+    return context if isinstance(context, str) else context.get_start_method()
+
+
+def _usable(context: Any) -> Any:
+    """A forked child cannot use its parent's fork server, which is Python 3.14's default."""
+    is_forked = os.getpid() != _IMPORTED_IN
+    return "spawn" if is_forked and _start_method(context) == "forkserver" else context
 
 
 def _unchanged(reply: Any) -> Any:

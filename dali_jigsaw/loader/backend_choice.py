@@ -31,7 +31,7 @@ def backend_maker(options: LoaderOptions, tiler: str | None) -> Callable[[Backen
     """With no tiler it is the torch backend."""
     if tiler is None:
         context = options.multiprocessing_context
-        return functools.partial(TorchBackend, multiprocessing_context=context)
+        return functools.partial(TorchBackend, context=context)
     from ..backends.dali.backend import DaliBackend
 
     return functools.partial(DaliBackend, tiler=tiler, options=options.decoder or DecoderOptions())

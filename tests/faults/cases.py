@@ -34,7 +34,8 @@ def faults(monkeypatch):
 
 @pytest.fixture
 def backend():
-    return WAYS[os.environ["WAY"]]
+    # Only a forked worker inherits the short pauses above, and the tests' hook for warnings.
+    return {**WAYS[os.environ["WAY"]], "multiprocessing_context": "fork"}
 
 
 class FileDataset:

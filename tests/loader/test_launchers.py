@@ -21,6 +21,7 @@ import json, sys, lightning, torch
 from dali_jigsaw import JigsawLoader
 from tests.support import SMALL
 torch.set_num_threads(1)
+del __file__  # as in a notebook, there is no script for spawned workers to import
 class Recorder(lightning.LightningModule):
     def __init__(self):
         super().__init__()

@@ -66,7 +66,7 @@ def test_under_spawn_the_top_level_runs_once_for_each_worker(photos, tmp_path):
 @pytest.mark.parametrize(
     "name", [pytest.param(n, marks=NEEDS_DALI if n != "torch" else ()) for n in WAYS]
 )
-def test_nothing_is_left_behind(photos, tmp_path, name, ending):
+def test_nothing_is_left_behind(photos, tmp_path, request, name, ending):
     shard = write_tar(tmp_path / "a.tar.gz", {p.name: p.read_bytes() for p in photos.iterdir()})
 
     def use(source):
@@ -82,11 +82,22 @@ def test_nothing_is_left_behind(photos, tmp_path, name, ending):
 
     use(photos)  # libraries start a few things once, and keep them
     gc.collect()
+    gc.disable()  # a dropped loader must not have to wait for the cycle collector
+    request.addfinalizer(gc.enable)
     before = resources()
     for source in (photos, shard):
         during, _kept = use(source)
         assert during != before
         wait_for(lambda: all(a <= b for a, b in zip(resources(), before, strict=True)), 10)
+
+
+def test_workers_that_cannot_start_point_to_the_main_guard(make_loader, monkeypatch):
+    def server_died(process):  # as a fork server does, on importing a script with no guard
+        raise ConnectionResetError
+
+    monkeypatch.setattr(multiprocessing.process.BaseProcess, "start", server_died)
+    with pytest.raises(RuntimeError, match=r"could not start.*__main__"):
+        make_loader(num_workers=1).peek()
 
 
 def test_a_closed_or_copied_loader_goes_on(make_loader):

@@ -2,6 +2,7 @@
 
 import random
 import warnings
+from functools import partial
 
 import numpy as np
 import pytest
@@ -11,11 +12,20 @@ from dali_jigsaw import Puzzle
 
 from ..support import NEEDS_DALI, puzzles
 
-GENERATORS = {
-    "python": lambda: random.randrange(2**24),
-    "numpy": lambda: np.random.randint(2**24),
-    "torch": lambda: int(torch.randint(2**24, ())),
-}
+
+def from_python():
+    return random.randrange(2**24)
+
+
+def from_numpy():
+    return np.random.randint(2**24)
+
+
+def from_torch():
+    return int(torch.randint(2**24, ()))
+
+
+GENERATORS = {"python": from_python, "numpy": from_numpy, "torch": from_torch}
 COLOUR = {"puzzle": Puzzle(resize=9, crop=9, tile=1, grayscale=0, normalize="none")}
 
 
@@ -55,11 +65,9 @@ def test_draws_depend_on_seed_epoch_and_index_alone(make_loader, generator):
 
 
 @pytest.mark.filterwarnings("ignore:The dataset is random")
-@pytest.mark.parametrize(
-    "draw", [*GENERATORS.values(), random.Random(0).getrandbits], ids=[*GENERATORS, "own"]
-)
-def test_the_cache_does_not_freeze_a_random_dataset(make_loader, way, draw):
-    dataset = Drawing(draw if draw in GENERATORS.values() else lambda: draw(24))
+@pytest.mark.parametrize("generator", [*GENERATORS, "own"])
+def test_the_cache_does_not_freeze_a_random_dataset(make_loader, way, generator):
+    dataset = Drawing(GENERATORS.get(generator, partial(random.Random(0).getrandbits, 24)))
     loader = make_loader(dataset, cache="memory", **COLOUR, **way)
     with pytest.warns(UserWarning, match="does not keep its images"):
         epochs = [draws(loader) for _ in range(3)]
