@@ -15,6 +15,7 @@ import warnings
 from collections import deque
 from collections.abc import Iterator
 from multiprocessing.connection import Connection
+from multiprocessing.util import Finalize
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -216,6 +217,9 @@ def _follow_the_parent(stop_signal: Connection, worker: int) -> None:
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     # DataLoader's own check is never reached by a worker that waits for the rest of a request.
     threading.Thread(target=_exit_with_the_parent, args=(stop_signal,), daemon=True).start()
+    # A spawned worker would go on to shut its interpreter down, which aborts if the queue's thread
+    # is still inside torch. So it leaves as a forked one does, after the other finalizers.
+    Finalize(None, lambda: stop_signal.poll() and os._exit(0), exitpriority=-1000)
 
 
 def _exit_with_the_parent(stop_signal: Connection) -> None:

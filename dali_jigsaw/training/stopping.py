@@ -83,6 +83,9 @@ def in_step(batches: Iterable[_Batch], stop: StopRequest, dist: DistContext) -> 
             pass
         except UnreadableError as error:
             fault = error
+        except RuntimeError:
+            if not stop.number:  # else the signal has killed a worker that was still starting
+                raise
         stops, faults, ended = dist.all_reduce_sum(stop.number, fault is not None, batch is None)
         if stops:
             raise Stopped

@@ -22,7 +22,7 @@ signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inh
 from dali_jigsaw import JigsawLoader
 loader = JigsawLoader(sys.argv[1], batch_size=4, device="cpu", **eval(sys.argv[2]))
 batches = iter(loader)
-next(batches)
+next(batches), next(batches)  # one from each worker, so that both have started
 print("running", flush=True)
 while sys.argv[3] == "go on":
     list(loader)
@@ -176,3 +176,19 @@ def test_workers_end_when_their_parent_is_killed(tmp_path):
         process.kill()
         process.communicate(timeout=30)  # a worker left alive would hold the pipe
     assert len(workers) >= 2
+
+
+def test_a_spawned_worker_leaves_without_shutting_its_interpreter_down(photos, tmp_path):
+    (script := tmp_path / "script.py").write_text(
+        "import os, sys\nfrom dali_jigsaw import JigsawLoader\n"
+        "class Witness:\n"
+        "    def __del__(self, write=os.write, name=__name__.encode()):\n"
+        "        write(1, name + b' ')\n"
+        "witness = Witness()\n"
+        "if __name__ == '__main__':\n"
+        "    with JigsawLoader(sys.argv[1], batch_size=2, backend='torch', num_workers=1,\n"
+        "        multiprocessing_context='spawn') as loader:\n"
+        "        loader.peek()\n"
+    )
+    done = python(script, photos)
+    assert (done.stdout.split(), done.stderr) == (["__main__"], "")

@@ -28,19 +28,21 @@ LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo", "CUDA_VISIBLE_DEVICES": ""}
 SCRIPT = """
 import json, sys, torch.distributed as dist
 from dali_jigsaw import JigsawLoader
-loader = JigsawLoader(sys.argv[1], batch_size=5, return_indices=True, cache="memory")
-dist.init_process_group("gloo")
-seen = [batch[2].tolist() for batch in loader]
-dist.barrier()
-cached = int((loader._stream._config.cache.locate(range(23))[0] > 0).sum())
-try:
-    error = JigsawLoader(sys.argv[1], batch_size=5, seed=dist.get_rank()).peek() and None
-except ValueError as caught:
-    error = str(caught)
-with open(f"{sys.argv[2]}/{dist.get_rank()}.json", "w") as file:
-    json.dump({"seen": seen, "state": loader.state_dict(), "error": error, "cached": cached}, file)
-dist.barrier()
-dist.destroy_process_group()
+if __name__ == "__main__":
+    loader = JigsawLoader(sys.argv[1], batch_size=5, return_indices=True, cache="memory")
+    dist.init_process_group("gloo")
+    seen = [batch[2].tolist() for batch in loader]
+    dist.barrier()
+    cached = int((loader._stream._config.cache.locate(range(23))[0] > 0).sum())
+    try:
+        error = JigsawLoader(sys.argv[1], batch_size=5, seed=dist.get_rank()).peek() and None
+    except ValueError as caught:
+        error = str(caught)
+    found = {"seen": seen, "state": loader.state_dict(), "error": error, "cached": cached}
+    with open(f"{sys.argv[2]}/{dist.get_rank()}.json", "w") as file:
+        json.dump(found, file)
+    dist.barrier()
+    dist.destroy_process_group()
 """
 
 

@@ -284,3 +284,23 @@ def test_sgd_survives_an_overflow_in_its_first_step():
     stepper.step(torch.randn(2, 4, 3, 12, 12), torch.tensor([0, 1]), 0, 1)
     states = stepper.state_dict()["optimizer"]["state"].values()
     assert states and all((state["momentum_buffer"] == 0).all() for state in states)
+
+
+SIGNALLED_WHILE_A_WORKER_STARTS = """
+import multiprocessing, os, pathlib, signal, sys
+log = pathlib.Path(sys.argv[4], "metrics.jsonl")
+if __name__ == "__main__":
+    from dali_jigsaw.cli import main
+    multiprocessing.set_start_method("spawn")
+    print("status", main(sys.argv[1:]))
+elif log.exists() and log.read_text():  # the validation's worker, importing this script
+    for process in (os.getppid(), os.getpid()):
+        os.kill(process, signal.SIGTERM)
+"""
+
+
+def test_a_signal_that_kills_a_starting_worker_still_saves(photos, tmp_path):
+    (script := tmp_path / "script.py").write_text(SIGNALLED_WHILE_A_WORKER_STARTS)
+    words = arguments(photos, tmp_path / "run", "--steps", 4, "--loader", "torch")
+    assert "status 143" in python(script, *words).stdout
+    assert load(tmp_path / "run")["step"] == 4
