@@ -5,10 +5,10 @@ That NVRTC is of torch's own CUDA release, so its code fits any driver that torc
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import functools
-import locale
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -54,16 +54,15 @@ def compile_kernels(target: str, *more_options: str) -> tuple[bytes, str]:
         _strings([header.read_bytes() for header in headers]),
         _strings([header.name.encode() for header in headers]),
     )
-    users_locale = locale.setlocale(locale.LC_ALL)
     try:
         encoded = _strings([option.encode() for option in options])
-        failed = _library().nvrtcCompileProgram(program, len(options), encoded)
+        with _thread_locale_kept():
+            failed = _library().nvrtcCompileProgram(program, len(options), encoded)
         log = _result(program, "ProgramLog").rstrip(b"\0").decode(errors="replace")
         if failed:
             raise OperatorError(f"NVRTC {version()} failed ({' '.join(log.split())[:300]})")
         return _result(program, "CUBIN" if target.startswith("sm_") else "PTX"), log
     finally:
-        locale.setlocale(locale.LC_ALL, users_locale)  # NVRTC 12 leaves it at C, which is ASCII
         _call("DestroyProgram", ctypes.byref(program))
 
 
@@ -97,6 +96,18 @@ def _library() -> ctypes.CDLL:
         raise OperatorError(f"NVRTC does not load ({describe(error)}). Reinstall torch") from error
     library.nvrtcGetErrorString.restype = ctypes.c_char_p
     return library
+
+
+@contextlib.contextmanager
+def _thread_locale_kept() -> Iterator[None]:
+    """NVRTC 12 leaves its caller in the C locale, where `open` takes text files for ASCII."""
+    uselocale = ctypes.CDLL(None).uselocale
+    uselocale.argtypes, uselocale.restype = [ctypes.c_void_p], ctypes.c_void_p
+    before = uselocale(None)
+    try:
+        yield
+    finally:
+        uselocale(before)
 
 
 def _call(name: str, *arguments: Any) -> None:

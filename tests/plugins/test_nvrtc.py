@@ -124,12 +124,11 @@ def test_the_kernels_are_right_on_this_card():
     assert kernel_check.check_kernels(torch.device("cuda", 0)) == 30
 
 
-def test_compiling_leaves_the_locale_alone(tmp_path):
+def test_text_files_still_open_as_utf_8_after_compiling(tmp_path):
     code = """
-        import locale
+        import os
         from dali_jigsaw.native import nvrtc
-        before = locale.setlocale(locale.LC_ALL)
         nvrtc.build_kernels(80)
-        assert "UTF-8" in before and locale.setlocale(locale.LC_ALL) == before
+        assert open(os.devnull).encoding.upper() == "UTF-8"
     """
     python(code, LC_ALL="C.UTF-8", XDG_CACHE_HOME=str(tmp_path))
