@@ -25,7 +25,7 @@ def step(bench: Bench) -> str:
     timings = bench.race({"plain": Contender(_plain, 0), "ours": Contender(_ours, 0)})
     names = {
         "plain": "float32, the trunk once a tile, the default AdamW",
-        "ours": f"ours, in {dtype_name(choose_precision('auto', _CPU))} on this processor",
+        "ours": f"ours, in {dtype_name(choose_precision(Settings(), _CPU))} on this processor",
     }
     rows = [
         [names[key], f"{t.summary()['images_per_s']:.1f}", f"{ratio(t, timings['plain']):.2f}×"]

@@ -206,7 +206,7 @@ def open_run(
     settings = Settings.resolve(given, checkpoint["settings"] if checkpoint else None)
     dist = dist.on_device(settings.loading["device"])
     permutations = _permutations(settings, given, checkpoint)
-    dtype = choose_precision(settings.precision, dist.device)
+    dtype = choose_precision(settings, dist.device)
     with contextlib.ExitStack() as stack:
         loaders = stack.enter_context(open_loaders(settings, permutations, dist, dtype))
         opened = [loader for loader in loaders if loader is not None]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import math
+import warnings
 from typing import Any
 
 import torch
@@ -17,16 +18,29 @@ from ..options.training import Settings
 from ..puzzle.tiler import DTYPES
 from .distributed import DistContext
 
+_BACKBONE_STRIDE = 32  # of ResNets, and of most of timm's convolutional networks
 
-def choose_precision(asked: str, device: torch.device) -> torch.dtype:
+
+def choose_precision(settings: Settings, device: torch.device) -> torch.dtype:
     """bfloat16 only where the hardware has it: emulated, it is slower than float32."""
-    if asked != "auto":
-        return DTYPES[asked]
+    # On a feature map of one pixel, torch's bfloat16 convolutions on a CPU can give a weight
+    # gradient of garbage. Our AlexNet never convolves so small a map.
+    tile = settings.puzzle.tile
+    unsafe = device.type == "cpu" and settings.backbone != "alexnet" and tile <= _BACKBONE_STRIDE
+    if settings.precision == "bfloat16" and unsafe:
+        warnings.warn(
+            f"{settings.backbone} may shrink {tile}-pixel tiles to one pixel, where torch's "
+            "bfloat16 gradients can be wrong on a CPU. Use --precision float32, or larger tiles.",
+            stacklevel=1,
+        )
+    if settings.precision != "auto":
+        return DTYPES[settings.precision]
     if device.type == "cuda":
         major, _ = torch.cuda.get_device_capability(device)
         return torch.bfloat16 if major >= 8 else torch.float16 if major == 7 else torch.float32
     has_bfloat16 = getattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)
-    return torch.bfloat16 if device.type == "cpu" and has_bfloat16() else torch.float32
+    usable = device.type == "cpu" and has_bfloat16() and not unsafe
+    return torch.bfloat16 if usable else torch.float32
 
 
 def rate_factor(settings: Settings, step: int, total: int) -> float:
@@ -45,7 +59,7 @@ class Stepper:
         self._settings, self._dist = settings, dist
         device = dist.device
         self.model = model.to(device).to(memory_format=torch.channels_last)
-        self.dtype = choose_precision(settings.precision, device)
+        self.dtype = choose_precision(settings, device)
         self.optimizer = _make_optimizer(self.model, settings, device.type in ("cpu", "cuda"))
         self.scaler = torch.amp.GradScaler(device.type, enabled=self.dtype == torch.float16)
         self._forward: Any = self.model
