@@ -17,14 +17,17 @@ struct Index {
 };
 
 inline thread_local Index threadIdx, blockIdx;
-inline pthread_barrier_t block_barrier;
+// Two in turn. With one, ThreadSanitizer takes a thread that wakes late to come after those that
+// are already at the next barrier, and misses their races with it.
+inline pthread_barrier_t block_barriers[2];
+inline thread_local unsigned barriers_passed;
 
-inline void __syncthreads() { pthread_barrier_wait(&block_barrier); }
+inline void __syncthreads() { pthread_barrier_wait(&block_barriers[barriers_passed++ % 2]); }
 
 template <typename Kernel>
 void Launch(unsigned blocks, unsigned block_size, Kernel kernel) {
   pthread_barrier_t between_blocks;
-  pthread_barrier_init(&block_barrier, nullptr, block_size);
+  for (auto &barrier : block_barriers) pthread_barrier_init(&barrier, nullptr, block_size);
   pthread_barrier_init(&between_blocks, nullptr, block_size);
   std::vector<std::thread> threads;
   for (unsigned thread = 0; thread < block_size; thread++) {
@@ -37,6 +40,6 @@ void Launch(unsigned blocks, unsigned block_size, Kernel kernel) {
     });
   }
   for (auto &thread : threads) thread.join();
-  pthread_barrier_destroy(&block_barrier);
+  for (auto &barrier : block_barriers) pthread_barrier_destroy(&barrier);
   pthread_barrier_destroy(&between_blocks);
 }
