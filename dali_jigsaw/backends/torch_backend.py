@@ -5,6 +5,8 @@ from __future__ import annotations
 import atexit
 import contextlib
 import functools
+import math
+import mmap
 import multiprocessing
 import os
 import signal
@@ -73,9 +75,7 @@ class _TileMaker(Dataset[_Reply]):
 def _cut(samples: Samples, plan: Plan, placement: Placement) -> torch.Tensor:
     cut = plan.definition
     shape = len(plan), cut.slots, 3, cut.tile, cut.tile
-    tiles = torch.empty(shape, dtype=torch.uint8, device="cpu")
-    if get_worker_info():  # left to the queue's thread, a lack of room would be a silent hang
-        _share(tiles)
+    tiles = _shared(shape) if get_worker_info() else torch.from_numpy(np.empty(shape, np.uint8))
     for row, out in enumerate(tiles.numpy()):
         image = samples.view(row % len(samples.sizes))
         crop = crop_of_resized(image, placement.corners[row], placement.extents[row], cut.crop)
@@ -83,9 +83,12 @@ def _cut(samples: Samples, plan: Plan, placement: Placement) -> torch.Tensor:
     return tiles
 
 
-def _share(tiles: torch.Tensor) -> None:
+def _shared(shape: tuple[int, ...]) -> torch.Tensor:
+    """Shared now: left to the queue's thread, a lack of room would be a silent hang."""
+    # Sharing copies a tensor. One from the heap would fragment it, by hundreds of MB in a long run.
+    blank = mmap.mmap(-1, math.prod(shape), access=mmap.ACCESS_COPY)
     try:
-        tiles.share_memory_()
+        return torch.frombuffer(blank, dtype=torch.uint8).view(shape).share_memory_()
     except RuntimeError as error:
         raise OSError(
             f"A worker has no shared memory for its batch ({describe(error)[-100:]}); make room in "

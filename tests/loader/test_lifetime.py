@@ -192,3 +192,20 @@ def test_a_spawned_worker_leaves_without_shutting_its_interpreter_down(photos, t
     )
     done = python(script, photos)
     assert (done.stdout.split(), done.stderr) == (["__main__"], "")
+
+
+@pytest.mark.slow
+def test_a_torch_worker_stops_growing(real_data):
+    code = f"""
+        import psutil
+        from dali_jigsaw import JigsawLoader
+        folder = {str(real_data / "photos" / "train")!r}
+        options = dict(backend="torch", device="cpu", multiprocessing_context="fork")
+        with JigsawLoader(folder, batch_size=64, num_workers=2, **options) as loader:
+            for _ in range(20):
+                for batch in loader:
+                    pass
+                print(sum(worker.memory_info().rss for worker in psutil.Process().children()))
+    """
+    memory = [int(line) for line in python(code).stdout.split()]
+    assert memory[-1] - memory[2] < 100e6
