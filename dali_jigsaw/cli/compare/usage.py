@@ -36,10 +36,11 @@ def _tree(pid: int | None) -> list[psutil.Process]:
 
 
 def tree_cpu(pid: int | None = None) -> float:
+    """Children that have ended count too, as a DataLoader's workers do after each epoch."""
     total = 0.0
     for process in _tree(pid):
         with contextlib.suppress(psutil.Error):
-            total += sum(process.cpu_times()[:2])
+            total += sum(process.cpu_times()[:4])
     return total
 
 

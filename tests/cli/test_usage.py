@@ -1,0 +1,13 @@
+"""What `compare` counts as a loader's CPU time."""
+
+import subprocess
+import sys
+
+from dali_jigsaw.cli.compare.usage import tree_cpu
+
+
+def test_the_cpu_time_of_a_worker_that_has_ended_still_counts():
+    before = tree_cpu()
+    work = "import time\nwhile time.process_time() < 0.5: pass"
+    subprocess.run([sys.executable, "-c", work], check=True)
+    assert tree_cpu() - before > 0.4
