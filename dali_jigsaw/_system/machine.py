@@ -59,6 +59,15 @@ def keep_freed_memory() -> None:
         library.mallopt(most_mappings, 0)
 
 
+def map_large_blocks() -> None:
+    """Keep blocks of a megabyte or more off glibc's heap, which they would slowly fragment."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3  # M_TRIM_THRESHOLD and M_MMAP_THRESHOLD
+        library = ctypes.CDLL(None)
+        library.mallopt(mmap_threshold, 2**20)
+        library.mallopt(trim_threshold, 2**25)  # or each batch would fault its pages in again
+
+
 def processor_name() -> str:
     with contextlib.suppress(OSError, KeyError):
         first = Path("/proc/cpuinfo").read_text().split("\n\n")[0]

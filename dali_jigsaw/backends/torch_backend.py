@@ -10,6 +10,7 @@ import mmap
 import multiprocessing
 import os
 import signal
+import sys
 import threading
 import time
 import traceback
@@ -26,6 +27,7 @@ import torch
 from torch.utils.data import DataLoader, Dataset, get_worker_info
 
 from .._system.devices import send
+from .._system.machine import map_large_blocks
 from .._system.storage import temporary_folder
 from ..errors import describe
 from ..puzzle import tiler
@@ -144,7 +146,7 @@ class TorchBackend:
                 collate_fn=_unchanged,
                 num_workers=config.workers,
                 multiprocessing_context=_usable(context) if config.workers else None,
-                worker_init_fn=functools.partial(_follow_the_parent, self._stop_signal[0]),
+                worker_init_fn=functools.partial(_start_worker, self._stop_signal[0]),
                 pin_memory=config.device.type == "cuda",
                 generator=torch.Generator(),  # or it would draw from the global one
             )
@@ -213,7 +215,19 @@ def _unchanged(reply: Any) -> Any:
     return reply
 
 
-def _follow_the_parent(stop_signal: Connection, worker: int) -> None:
+def _start_worker(stop_signal: Connection, worker: int) -> None:
+    map_large_blocks()
+    _follow_the_parent(stop_signal)
+    sys.excepthook = _report_unless_hung_up
+
+
+def _report_unless_hung_up(kind: type[BaseException], error: BaseException, trace: Any) -> None:
+    """Ctrl-C may catch the parent while it fetches a batch's descriptor from this worker."""
+    if not isinstance(error, ConnectionError | EOFError):
+        sys.__excepthook__(kind, error, trace)
+
+
+def _follow_the_parent(stop_signal: Connection) -> None:
     """Ctrl-C and a scheduler's SIGTERM reach every process of a job, and the parent has yet to
     save. So a worker ends only when its parent closes the loader, or is gone."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
