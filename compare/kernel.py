@@ -48,8 +48,8 @@ def make_launch(
     images = torch.randint(256, (distinct, *size, 3), dtype=torch.uint8, device=device)
     planner = Planner(Puzzle(), np.asarray(Permutations.generate(100)), 0, _VIEWS)
     plan = planner.draw(0, np.arange(count), cut)
-    placement = place_crops(plan, np.tile(size, (count, 1)))
-    plans = layout.plan_rows(plan, placement, np.arange(count) % distinct)
+    crop_boxes = place_crops(plan, np.tile(size, (count, 1)))
+    plans = layout.plan_rows(plan, crop_boxes, np.arange(count) % distinct)
     return launcher.pack_launch(list(images), plans, plan.definition, dtype)
 
 

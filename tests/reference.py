@@ -23,8 +23,8 @@ def by_definition(loader, index, name="tiles", repeat=0, epoch=0):
     plan = planner.draw(epoch, np.array([index]), name)[repeat : repeat + 1]
     cut, whole = plan.definition, Image.open(loader.dataset.name(index)).convert("RGB")
     image = resized(whole, TF.resize(whole, loader.puzzle.resize).size[::-1])
-    placement = place_crops(plan, np.array([image.size[::-1]]))
-    image = TF.crop(image, *placement.corners[0], *placement.extents[0])
+    crop_boxes = place_crops(plan, np.array([image.size[::-1]]))
+    image = TF.crop(image, *crop_boxes.corners[0], *crop_boxes.extents[0])
     image = resized(TF.resize(image, [image.height, cut.crop]), [cut.crop] * 2)
     image = TF.hflip(image) if plan.flip[0] else image
     colour, grey = (TF.pil_to_tensor(i).float() for i in (image, TF.to_grayscale(image, 3)))

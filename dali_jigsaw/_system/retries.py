@@ -1,12 +1,8 @@
-"""Outlast the errors that pass: a storage server's hiccup, or a moment's lack of descriptors."""
+"""Retry transient errors: a storage server's hiccup, or a moment's lack of descriptors."""
 
 from __future__ import annotations
 
-import contextlib
 import errno
-import io
-import os
-import stat
 import time
 import traceback
 from collections.abc import Callable, Iterable
@@ -17,7 +13,7 @@ from . import stalls
 
 PAUSES = (0, 0.025, 0.05, 0.1, 0.2, 0.4, 0.8, 1.6, 3.2)  # seconds before each further try
 
-_PASSING = {
+_TRANSIENT = {
     getattr(errno, name, -1)
     for name in (
         *("EIO", "ESTALE", "ETIMEDOUT", "EAGAIN", "EINTR", "EBUSY", "EREMOTEIO", "ESHUTDOWN"),
@@ -60,12 +56,12 @@ def retry_each(
 
     list(map_with(attempt, items))
     for pause in PAUSES:
-        if not (again := [item for item, error in failures.items() if _may_pass(error)]):
+        if not (again := [item for item, error in failures.items() if _is_transient(error)]):
             break
         with stalls.pausing():
             time.sleep(pause)
         list(map_with(attempt, again))
-    return {item: _given_up(e) if _may_pass(e) else e for item, e in failures.items()}
+    return {item: _given_up(e) if _is_transient(e) else e for item, e in failures.items()}
 
 
 def retrying(call: Callable[..., _Result], *arguments: Any) -> _Result:
@@ -76,86 +72,8 @@ def retrying(call: Callable[..., _Result], *arguments: Any) -> _Result:
     return results[0]
 
 
-def is_folder(path: str | os.PathLike[str]) -> bool:
-    """As os.path.isdir, which also says no after a passing error. So do its kin."""
-    return stat.S_ISDIR(_mode(path))
-
-
-def is_file(path: str | os.PathLike[str]) -> bool:
-    return stat.S_ISREG(_mode(path))
-
-
-def exists(path: str | os.PathLike[str]) -> bool:
-    return _mode(path) != 0
-
-
-def open_retrying(path: str | os.PathLike[str], watched: bool = True) -> io.BufferedReader:
-    """A file whose every read is retried, so that a long one need not succeed all in one go."""
-    return io.BufferedReader(_RetryingFile(os.fspath(path), watched))
-
-
-class _RetryingFile(io.RawIOBase):
-    def __init__(self, path: str, watched: bool) -> None:
-        self._path, self._watched, self._at = path, watched, 0
-        self._file: io.FileIO | None = None
-        self._size = self._do(lambda file: os.fstat(file.fileno()).st_size)
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = 0) -> int:
-        self._at = max(0, offset + (0, self._at, self._size)[whence])
-        return self._at
-
-    def readinto(self, buffer: Any) -> int:
-        def read(file: io.FileIO) -> int:
-            if file.seekable():  # a list may come through a pipe
-                file.seek(self._at)
-            return file.readinto(memoryview(buffer).cast("B")[: 2**24]) or 0
-
-        count = self._do(read)
-        self._at += count
-        return count
-
-    def close(self) -> None:
-        self._forget()
-        super().close()
-
-    def _do(self, use: Callable[[io.FileIO], int]) -> int:
-        def attempt() -> int:
-            try:
-                with stalls.watching(self._path) if self._watched else contextlib.nullcontext():
-                    self._file = self._file or io.FileIO(self._path)
-                    return use(self._file)
-            except OSError:
-                self._forget()  # a stale handle stays stale, so the next try opens the file anew
-                raise
-
-        return retrying(attempt)
-
-    def _forget(self) -> None:
-        file, self._file = self._file, None
-        with contextlib.suppress(OSError):
-            if file:
-                file.close()
-
-
-def _mode(path: str | os.PathLike[str]) -> int:
-    try:
-        return retrying(os.stat, path).st_mode
-    except FatalReadError:
-        raise
-    except UnreadableError as error:
-        raise UnreadableError(f"Cannot look at {path}: {describe(error)}.") from None
-    except (OSError, ValueError):
-        return 0
-
-
-def _may_pass(error: Exception) -> bool:
-    return is_shortage(error) or (isinstance(error, OSError) and error.errno in _PASSING)
+def _is_transient(error: Exception) -> bool:
+    return is_shortage(error) or (isinstance(error, OSError) and error.errno in _TRANSIENT)
 
 
 def _given_up(error: Exception) -> UnreadableError:

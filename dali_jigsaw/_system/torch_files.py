@@ -8,7 +8,8 @@ from typing import Any
 
 import torch
 
-from .retries import is_file, is_shortage, open_retrying
+from .local_files import is_file, open_retrying
+from .retries import is_shortage
 from .storage import PathLike, write_atomically
 
 FORMAT_VERSIONS = {"checkpoint": 1, "export": 1}

@@ -8,35 +8,27 @@ import functools
 import math
 import mmap
 import multiprocessing
-import os
-import signal
-import sys
-import threading
-import time
 import traceback
 import warnings
 from collections import deque
 from collections.abc import Iterator
-from multiprocessing.connection import Connection
-from multiprocessing.util import Finalize
 from typing import Any, NamedTuple
 
 import numpy as np
-import psutil
 import torch
 from torch.utils.data import DataLoader, Dataset, get_worker_info
 
 from .._system.devices import send
-from .._system.machine import map_large_blocks
 from .._system.storage import temporary_folder
 from ..errors import describe
 from ..puzzle import tiler
-from ..puzzle.crops import Placement, place_batch
+from ..puzzle.crops import CropBoxes, place_batch
 from ..puzzle.plan import Plan, Plans
 from ..reading import Reader, ReadReport, ReadRequest, Samples
 from ..reading.resize import crop_of_resized
 from ..schedule import Job
 from .base import BackendConfig, Batch
+from .workers import start_worker, usable_context
 
 _DIED = (
     "A DataLoader worker died, perhaps killed for lack of memory; lower num_workers or batch_size."
@@ -45,7 +37,6 @@ _NO_START = (
     "The DataLoader's workers could not start. Unless they are forked, they import your script, so "
     'keep its work under `if __name__ == "__main__":`, or pass num_workers=0.'
 )
-_IMPORTED_IN = os.getpid()
 
 
 class _Reply(NamedTuple):
@@ -67,20 +58,20 @@ class _TileMaker(Dataset[_Reply]):
         plans = self._config.draw(request.job.epoch, request.job.indices)
         samples = self._reader.read(request, plans)
         reply = _Reply(plans, {}, {}, samples.report)
-        for name, placement in place_batch(plans, samples.sizes, samples.is_cropped).items():
-            tiles = reply.tiles[name] = _cut(samples, plans[name], placement)
+        for name, crop_boxes in place_batch(plans, samples.sizes, samples.is_cropped).items():
+            tiles = reply.tiles[name] = _cut(samples, plans[name], crop_boxes)
             affine = tiler.choose_affine(tiles, self._config.cuts[name].normalize)
             reply.affines[name] = affine.numpy().copy()
         return reply
 
 
-def _cut(samples: Samples, plan: Plan, placement: Placement) -> torch.Tensor:
+def _cut(samples: Samples, plan: Plan, crop_boxes: CropBoxes) -> torch.Tensor:
     cut = plan.definition
     shape = len(plan), cut.slots, 3, cut.tile, cut.tile
     tiles = _shared(shape) if get_worker_info() else torch.from_numpy(np.empty(shape, np.uint8))
     for row, out in enumerate(tiles.numpy()):
         image = samples.view(row % len(samples.sizes))
-        crop = crop_of_resized(image, placement.corners[row], placement.extents[row], cut.crop)
+        crop = crop_of_resized(image, crop_boxes.corners[row], crop_boxes.extents[row], cut.crop)
         tiler.cut_one(crop, plan.tile_corners[row], plan.flip[row], plan.grey[row], out)
     return tiles
 
@@ -145,8 +136,8 @@ class TorchBackend:
                 sampler=self._requests,
                 collate_fn=_unchanged,
                 num_workers=config.workers,
-                multiprocessing_context=_usable(context) if config.workers else None,
-                worker_init_fn=functools.partial(_start_worker, self._stop_signal[0]),
+                multiprocessing_context=usable_context(context) if config.workers else None,
+                worker_init_fn=functools.partial(start_worker, self._stop_signal[0]),
                 pin_memory=config.device.type == "cuda",
                 generator=torch.Generator(),  # or it would draw from the global one
             )
@@ -194,56 +185,5 @@ class TorchBackend:
         return replies
 
 
-def forks_workers(workers: int, context: Any) -> bool:
-    return workers > 0 and _start_method(context) == "fork"
-
-
-def _start_method(context: Any) -> str:
-    if context is None:  # asked so as not to fix the start method, which a script may yet set
-        context = multiprocessing.get_start_method(allow_none=True)
-        context = context or multiprocessing.get_all_start_methods()[0]
-    return context if isinstance(context, str) else context.get_start_method()
-
-
-def _usable(context: Any) -> Any:
-    """A forked child cannot use its parent's fork server, which is Python 3.14's default."""
-    is_forked = os.getpid() != _IMPORTED_IN
-    return "spawn" if is_forked and _start_method(context) == "forkserver" else context
-
-
 def _unchanged(reply: Any) -> Any:
     return reply
-
-
-def _start_worker(stop_signal: Connection, worker: int) -> None:
-    map_large_blocks()
-    _follow_the_parent(stop_signal)
-    sys.excepthook = _report_unless_hung_up
-
-
-def _report_unless_hung_up(kind: type[BaseException], error: BaseException, trace: Any) -> None:
-    """Ctrl-C may catch the parent while it fetches a batch's descriptor from this worker."""
-    if not isinstance(error, ConnectionError | EOFError):
-        sys.__excepthook__(kind, error, trace)
-
-
-def _follow_the_parent(stop_signal: Connection) -> None:
-    """Ctrl-C and a scheduler's SIGTERM reach every process of a job, and the parent has yet to
-    save. So a worker ends only when its parent closes the loader, or is gone."""
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)
-    # DataLoader's own check is never reached by a worker that waits for the rest of a request.
-    threading.Thread(target=_exit_with_the_parent, args=(stop_signal,), daemon=True).start()
-    # A spawned worker would go on to shut its interpreter down, which aborts if the queue's thread
-    # is still inside torch. So it leaves as a forked one does, after the other finalizers.
-    Finalize(None, lambda: stop_signal.poll() and os._exit(0), exitpriority=-1000)
-
-
-def _exit_with_the_parent(stop_signal: Connection) -> None:
-    with contextlib.suppress(psutil.NoSuchProcess, OSError):
-        parent = psutil.Process(getattr(multiprocessing.parent_process(), "pid", None))
-        while parent.is_running() and parent.status() != psutil.STATUS_ZOMBIE:
-            if stop_signal.poll(1):
-                time.sleep(1)  # time for DataLoader's own, orderly way
-                break
-    os._exit(0)

@@ -39,7 +39,7 @@ class BatchStream:
             config.device,
             (schedule.dealing.rank, schedule.dealing.world_size),
         )
-        self.is_parents = False  # true in a forked child, which must leave it alone
+        self.inherited_by_fork = False  # if so, this process must leave it alone
         _streams.add(self)
 
     def take(self, epoch: int, position: int) -> Batch:
@@ -85,7 +85,7 @@ class BatchStream:
             self._config.cache.close()
 
     def disown(self) -> None:
-        self.is_parents = True
+        self.inherited_by_fork = True
         if self._backend:
             self._backend.disown()
         # Its destructors would stop the parent's workers, or wait for threads that are not here.

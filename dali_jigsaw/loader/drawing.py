@@ -73,7 +73,7 @@ def _row(
         small = drafted(sample, puzzle.resize) if options.draft else None
         with decoded(sample if small is None else small, options.value_range, notes) as image:
             crops = {name: np.array(stacked_crops(image, [plan])) for name, plan in plans.items()}
-            photograph = _photograph(image, plans, planner.table)
+            photograph = _photograph(image, plans, planner.permutations)
     except Exception as error:
         raise UnreadableError(
             f"Cannot read {source.name(index)}: {describe(error)}. Choose other indices."
@@ -84,7 +84,7 @@ def _row(
     if transform:
         random = transform_random(planner, epoch, np.array([index]), device)
         tiles = transform(send(tiles, device), random).cpu()
-    order = planner.table[label]
+    order = planner.permutations[label]
     panels = [
         (photograph, f"sample {index}{_notes(plan)}", _INK),
         (_board(tiles[0], order, puzzle), f"label {label}", _INK),
@@ -95,7 +95,9 @@ def _row(
     if model is not None:
         with torch.no_grad():
             guess = int(model(tiler.normalize(tiles, puzzle.normalize, torch.float32)).argmax())
-        slots = np.argsort(planner.table[guess])  # for each cell, the slot thought to hold it
+        slots = np.argsort(
+            planner.permutations[guess]
+        )  # for each cell, the slot thought to hold it
         verdict = ("right", _RIGHT) if guess == label else ("wrong", _WRONG)
         caption = f"model says {guess} ({verdict[0]})"
         panels.append((_board(tiles[0][slots], order[slots], puzzle), caption, verdict[1]))

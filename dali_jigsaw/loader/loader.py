@@ -14,7 +14,7 @@ from PIL import Image
 
 from .._system.options import takes_fields_of
 from ..backends import BackendConfig, Batch
-from ..backends.torch_backend import forks_workers
+from ..backends.workers import forks_workers
 from ..errors import whole_number
 from ..options.loader import BACKENDS, TILERS
 from ..permutations import resolve_permutations
@@ -103,7 +103,7 @@ class JigsawLoader:
         self.repeated = 0  # samples yielded a second time, to keep this rank in step
 
         device = placement.parse_device(options.device)
-        self._placement = placement.Placement(options.rank, options.world_size, device)
+        self._rank_and_device = placement.RankAndDevice(options.rank, options.world_size, device)
         self.backend = choose_backend(options.backend, device)
         self.dataset = open_source(source, max_shard_bytes=options.max_shard_bytes)
         if isinstance(self.dataset, DatasetSource) and self.backend == "torch":
@@ -137,15 +137,15 @@ class JigsawLoader:
 
     @property
     def rank(self) -> int:
-        return self._placement.ranks[0]
+        return self._rank_and_device.ranks[0]
 
     @property
     def world_size(self) -> int:
-        return self._placement.ranks[1]
+        return self._rank_and_device.ranks[1]
 
     @property
     def device(self) -> torch.device:
-        return self._placement.device
+        return self._rank_and_device.device
 
     @property
     def tiler(self) -> str | None:
@@ -319,9 +319,9 @@ class JigsawLoader:
 
     def _running(self, use: str) -> BatchStream:
         """The stream, started anew in a forked child and after a process group has appeared."""
-        if self._placement.settle():
+        if self._rank_and_device.settle():
             self._agreed = set()
-        ranks, stream = self._placement.ranks, self._stream
+        ranks, stream = self._rank_and_device.ranks, self._stream
         if use not in self._agreed:  # peeks are paired apart, since often one rank alone takes one
             kind = f"{use}-{self.fixed}-{self.shuffle}"
             check_ranks_agree(
@@ -330,7 +330,7 @@ class JigsawLoader:
             self._agreed.add(use)
         if (
             stream
-            and not stream.is_parents
+            and not stream.inherited_by_fork
             and (stream.ranks, stream.device) == (ranks, self.device)
         ):
             return stream

@@ -17,7 +17,7 @@ from ..native import driver
 _MOST_DEFAULT_WORKERS = {"dali": 32, "torch": 16}  # each torch worker holds two batches
 
 
-class Placement:
+class RankAndDevice:
     """A loader's ranks and device. They settle at its first batch, and then change only in another
     process, or when a process group appears: Lightning forms one long after a script's `peek()`."""
 
@@ -51,7 +51,7 @@ class Placement:
         return True
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Placement, self._given
+        return RankAndDevice, self._given
 
     def _follow(self) -> None:
         process, group = os.getpid(), _group_identity()
@@ -87,8 +87,8 @@ def resolve_ranks(rank: int | None, world_size: int | None) -> tuple[int, int]:
 
 
 def ranks_on_this_host() -> int:
-    """torchrun says. Other launchers give a local rank, and the count is then one that fits it:
-    one rank for each GPU, or else the most that this host can have."""
+    """torchrun sets LOCAL_WORLD_SIZE. Other launchers set only LOCAL_RANK, so we take a count
+    that fits it: one rank for each GPU, or else the most that this host can have."""
     if "LOCAL_WORLD_SIZE" in os.environ or "LOCAL_RANK" not in os.environ:
         return max(1, number_from_environment("LOCAL_WORLD_SIZE", default=1))
     size = dist.get_world_size() if in_group() else number_from_environment("WORLD_SIZE", default=1)

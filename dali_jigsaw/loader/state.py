@@ -22,13 +22,13 @@ WINDOWED = "shard-windowed"
 def describe_run(
     fingerprint: Mapping[str, Any], reading: dict[str, Any], planner: Planner, schedule: Schedule
 ) -> dict[str, Any]:
-    table = hashlib.sha256(planner.table.astype("<i8").tobytes()).hexdigest()[:16]
+    table = hashlib.sha256(planner.permutations.astype("<i8").tobytes()).hexdigest()[:16]
     described = {
         "format_version": FORMAT_VERSION,
         "seed": planner.seed,
         "shuffle": schedule.shuffle,
         "puzzle": planner.puzzle.as_dict(),
-        "permutations": {"count": len(planner.table), "digest": table},
+        "permutations": {"count": len(planner.permutations), "digest": table},
         "data": {"samples": schedule.dealing.size, **copy.deepcopy(fingerprint)},
         "schedule": "global",
     }

@@ -51,13 +51,13 @@ def _plans_and_tiles(puzzle: Puzzle, pixels: list[np.ndarray]) -> tuple[np.ndarr
     numbers = np.arange(len(pixels) * _PUZZLES_AN_IMAGE) % len(pixels)
     table = np.asarray(Permutations.generate(20, puzzle.slots))
     plan = Planner(puzzle, table, 0).draw(0, np.arange(len(numbers)))
-    placement = place_crops(plan, np.array(_SIZES)[numbers])
+    crop_boxes = place_crops(plan, np.array(_SIZES)[numbers])
     crops = []
-    for number, resized, (y, x), (height, width) in zip(numbers, *placement[1:], strict=True):
+    for number, resized, (y, x), (height, width) in zip(numbers, *crop_boxes[1:], strict=True):
         box = _resized(pixels[number], *resized)[y : y + height, x : x + width]
         crops.append(_resized(box, puzzle.crop, puzzle.crop))
     tiles = tiler.cut_by_plan(torch.from_numpy(np.stack(crops)), plan)
-    return layout.plan_rows(plan, placement, numbers), tiles
+    return layout.plan_rows(plan, crop_boxes, numbers), tiles
 
 
 def _resized(pixels: np.ndarray, height: int, width: int) -> np.ndarray:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from ..puzzle.crops import Placement
+from ..puzzle.crops import CropBoxes
 from ..puzzle.plan import Plan
 
 # The columns of a plan, and within SLOTS those of each slot.
@@ -18,7 +18,7 @@ ADDRESS, JPEG_BYTES, REGION_START, REGION_END, IMAGE_COLUMNS = 0, 1, slice(2, 4)
 
 def plan_rows(
     plan: Plan,
-    placement: Placement,
+    crop_boxes: CropBoxes,
     images: np.ndarray,
     origins: np.ndarray | int = 0,
     orientations: np.ndarray | int = 1,
@@ -30,7 +30,7 @@ def plan_rows(
     by_repeat = rows.reshape(-1, len(images), rows.shape[1])
     by_repeat[..., IMAGE], by_repeat[..., ORIGIN] = images, origins
     by_repeat[..., ORIENTATION] = orientations
-    rows[:, SIZE], rows[:, RESIZED], rows[:, CROP], rows[:, EXTENT] = placement
+    rows[:, SIZE], rows[:, RESIZED], rows[:, CROP], rows[:, EXTENT] = crop_boxes
     rows[:, SIDE], rows[:, FLIP] = plan.definition.crop, plan.flip
     by_slot = rows[:, SLOTS].reshape(count, slots, SLOT_COLUMNS)  # a view, which splits one axis
     by_slot[..., CORNERS], by_slot[..., GREY] = (
@@ -40,9 +40,9 @@ def plan_rows(
     return rows
 
 
-def decode_regions(plan: Plan, placement: Placement) -> tuple[np.ndarray, np.ndarray]:
+def decode_regions(plan: Plan, crop_boxes: CropBoxes) -> tuple[np.ndarray, np.ndarray]:
     """Where the pixels that each row's tiles depend on start and end in its image."""
-    sizes, resized, first, extents = placement
+    sizes, resized, first, extents = crop_boxes
     end = first + extents
     if plan.definition.scale is None:
         end = first + plan.tile_corners.max(axis=(1, 2)) + plan.definition.tile

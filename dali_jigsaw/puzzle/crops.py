@@ -11,7 +11,7 @@ from .philox import below, between
 from .plan import Plan, Plans
 
 
-class Placement(NamedTuple):
+class CropBoxes(NamedTuple):
     """Each is [rows, 2], as (y, x). The crop's box lies in the resized image, and is resized in
     turn where its extent is not the crop's side."""
 
@@ -27,32 +27,32 @@ def resized_sizes(sizes: np.ndarray, short_side: int) -> np.ndarray:
     return sizes * short_side // sizes.min(axis=-1, keepdims=True)
 
 
-def place_crops(plan: Plan, sizes: np.ndarray) -> Placement:
+def place_crops(plan: Plan, sizes: np.ndarray) -> CropBoxes:
     """`sizes` are the images', each of which has a row of the plan for each repeat."""
     cut, sizes = plan.definition, np.tile(sizes, (len(plan) // len(sizes), 1))
     resized, position = resized_sizes(sizes, plan.resize), plan.crop_random_bits[:, :2]
     if cut.scale is None:
         extents = np.full_like(resized, cut.crop)
-        return Placement(sizes, resized, below(position, resized - extents + 1), extents)
+        return CropBoxes(sizes, resized, below(position, resized - extents + 1), extents)
     extents, found = _random_extents(plan.crop_random_bits[:, 2:], resized, cut.scale, cut.ratio)
     room = resized - extents
     corners = np.where(found[:, None], below(position, room + 1), room // 2)
-    return Placement(sizes, resized, corners, extents)
+    return CropBoxes(sizes, resized, corners, extents)
 
 
-def place_batch(plans: Plans, sizes: np.ndarray, is_cropped: np.ndarray) -> dict[str, Placement]:
+def place_batch(plans: Plans, sizes: np.ndarray, is_cropped: np.ndarray) -> dict[str, CropBoxes]:
     """`is_cropped` marks the images that are their finished crops already, one under another:
     each repeat of the first plan, then of the next."""
-    placements, top = {}, 0
+    boxes_by_cut, top = {}, 0
     for name, plan in plans.items():
-        placed = placements[name] = place_crops(plan, sizes)
+        placed = boxes_by_cut[name] = place_crops(plan, sizes)
         side, repeats = plan.definition.crop, len(plan) // len(sizes)
         if is_cropped.any():
             rows = np.flatnonzero(np.tile(is_cropped, repeats))
             placed.resized[rows], placed.extents[rows] = placed.sizes[rows], side
             placed.corners[rows, 0], placed.corners[rows, 1] = top + rows // len(sizes) * side, 0
         top += repeats * side
-    return placements
+    return boxes_by_cut
 
 
 def enclose(boxes: list[tuple[np.ndarray, np.ndarray]], count: int) -> tuple[np.ndarray, ...]:

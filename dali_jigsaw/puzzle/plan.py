@@ -56,7 +56,7 @@ class Planner:
     """All that decides an image's puzzles and views, besides its epoch and index."""
 
     puzzle: Puzzle
-    table: np.ndarray
+    permutations: np.ndarray
     seed: int
     views: Mapping[str, View] = field(default_factory=dict)
     repeats: int = 1
@@ -65,7 +65,7 @@ class Planner:
         if self.puzzle.unshuffled and len(self._identity) == 0:
             raise ValueError(
                 f"unshuffled={self.puzzle.unshuffled} needs a label for tiles in order, and none "
-                f"of the {len(self.table)} permutations is the identity; pass permutations="
+                f"of the {len(self.permutations)} permutations is the identity; pass permutations="
                 "Permutations.generate(n).with_identity(), or your own set's with_identity()."
             )
         resize = self.puzzle.resize
@@ -103,7 +103,7 @@ class Planner:
         cells = np.stack(np.divmod(np.arange(slots), cut.grid), axis=-1) * cell
         tile_corners = cells[:, None] + offsets + shifts
         if name == TILES:
-            shuffled = np.arange(rows)[:, None], self.table[labels]
+            shuffled = np.arange(rows)[:, None], self.permutations[labels]
             tile_corners, grey = tile_corners[shuffled], grey[shuffled]
         tile_corners[flip, :, :, 1] = cut.crop - tile - tile_corners[flip, :, :, 1]
 
@@ -140,11 +140,11 @@ class Planner:
         return (np.arange(self.repeats)[:, None] * count + images).ravel()
 
     def _labels(self, sample: np.ndarray) -> np.ndarray:
-        labels = below(sample[:, 0], len(self.table))
+        labels = below(sample[:, 0], len(self.permutations))
         if self.puzzle.unshuffled:
             labels[chance(sample[:, 5], self.puzzle.unshuffled)] = self._identity[0]
         return labels
 
     @functools.cached_property
     def _identity(self) -> np.ndarray:
-        return np.flatnonzero((self.table == np.arange(self.puzzle.slots)).all(axis=1))
+        return np.flatnonzero((self.permutations == np.arange(self.puzzle.slots)).all(axis=1))

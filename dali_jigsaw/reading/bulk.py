@@ -22,7 +22,7 @@ from ..native import toolchain
 from ..native.build import CXX_FLAGS, LIBRARY, build_library
 from ..sources import Extents
 from ..sources.files import read_extent
-from ..sources.names import Names
+from ..sources.packed_strings import PackedStrings
 from .decode import open_image, orientation
 from .samples import Encoded
 
@@ -98,7 +98,7 @@ class NativeBulkReader:
         self._spare.clear()
 
     def _call(
-        self, files: Names, numbers: np.ndarray, requests: np.ndarray, arena: np.ndarray
+        self, files: PackedStrings, numbers: np.ndarray, requests: np.ndarray, arena: np.ndarray
     ) -> np.ndarray:
         results = np.zeros((len(requests), 5), np.int64)
         with stalls.watching(lambda: [files[number] for number in numbers[results[:, 1] < 0]]):

@@ -12,7 +12,7 @@ import numpy as np
 
 from ..options.source import SourceOptions
 from .labels import Targets
-from .names import Names
+from .packed_strings import PackedStrings
 from .sample import Sample
 
 
@@ -23,7 +23,7 @@ class Extents:
     A file that no longer has its row of `stamps` is not to be read in bulk.
     """
 
-    files: Names
+    files: PackedStrings
     file_numbers: np.ndarray
     offsets: np.ndarray
     lengths: np.ndarray

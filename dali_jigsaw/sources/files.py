@@ -15,7 +15,7 @@ from .._system import stalls
 from .._system.retries import retrying
 from ..errors import FatalReadError
 from .base import Extents, Source, spread
-from .names import Names
+from .packed_strings import PackedStrings
 
 MAX_FILE_BYTES = 2**31
 
@@ -25,7 +25,7 @@ _Value = TypeVar("_Value")
 class FileSource(Source):
     def __init__(
         self,
-        paths: Names,
+        paths: PackedStrings,
         classes: Sequence[str] = (),
         targets: np.ndarray | None = None,
         *,

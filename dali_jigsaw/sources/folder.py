@@ -9,11 +9,12 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from .._system.retries import is_folder, retrying
+from .._system.local_files import is_folder
+from .._system.retries import retrying
 from ..errors import FatalReadError, describe
 from .files import FileSource
 from .formats import RARE_EXTENSIONS, SHARD_EXTENSIONS, is_hidden, readable_extensions
-from .names import Names
+from .packed_strings import PackedStrings
 
 
 @dataclass
@@ -104,7 +105,7 @@ def image_folders(listings: list[Listing]) -> FileSource:
     classes = sorted(set(tops) - {""})
     numbers = {name: number for number, name in enumerate(classes)}
     return FileSource(
-        Names(np.frombuffer(b"".join(packed), np.uint8), listings[0].root),
+        PackedStrings(np.frombuffer(b"".join(packed), np.uint8), listings[0].root),
         classes,
         np.repeat(np.array([numbers.get(top, -1) for top in tops], np.int32), counts),
         folders=[listing.root for listing in listings],

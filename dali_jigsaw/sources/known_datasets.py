@@ -15,7 +15,7 @@ from .datasets import DatasetSource, unwrap
 from .files import FileSource
 from .formats import readable_extensions
 from .hugging_face import HuggingFaceSource
-from .names import Names
+from .packed_strings import PackedStrings
 
 _TORCHVISION = "torchvision.datasets.folder"
 
@@ -67,7 +67,7 @@ def _open_image_folder(folder: Any, indices: list[int] | None) -> Source:
             stacklevel=6,
         )
     samples = folder.samples if indices is None else [folder.samples[i] for i in indices]
-    paths = Names.pack((os.fspath(path) for path, _ in samples), os.getcwd())
+    paths = PackedStrings.pack((os.fspath(path) for path, _ in samples), os.getcwd())
     files = FileSource(paths, folder.classes, np.array([target for _, target in samples], np.int32))
     if getattr(folder.loader, "__module__", None) == _TORCHVISION:
         return files

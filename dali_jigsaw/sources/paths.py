@@ -8,8 +8,8 @@ import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
+from .._system.local_files import exists, is_folder
 from .._system.remote import Remote, require_support
-from .._system.retries import exists, is_folder
 from .._system.urls import has_extension, is_http, is_url, join, shown, split_sources
 from ..errors import FatalReadError, UnreadableError, describe
 from ..options.source import SourceOptions
@@ -24,7 +24,7 @@ from .formats import (
     SHARD_EXTENSIONS,
     foreign_format,
 )
-from .names import Names
+from .packed_strings import PackedStrings
 from .remote_files import RemoteFileSource
 from .shards.index import ABSENT
 from .shards.manifest import read_remote_manifest
@@ -65,7 +65,7 @@ def open_paths(entries: Sequence[str], options: SourceOptions) -> Source:
     shards = [path for path in found.files if has_extension(path, SHARD_EXTENSIONS)]
     if not shards:
         kind = RemoteFileSource if any(map(is_url, found.files)) else FileSource
-        return kind(Names.pack(found.files, os.getcwd()))
+        return kind(PackedStrings.pack(found.files, os.getcwd()))
     tables = sum(has_extension(path, PARQUET_EXTENSIONS) for path in shards)
     if len(shards) < len(found.files) or 0 < tables < len(shards):
         kinds = "images with shards" if len(shards) < len(found.files) else "Parquet with shards"

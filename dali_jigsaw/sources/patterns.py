@@ -10,7 +10,8 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from .._system.retries import exists, retrying
+from .._system.local_files import exists
+from .._system.retries import retrying
 from .._system.urls import shown, split_query
 from ..errors import UnreadableError, describe
 from .folder import list_entries

@@ -14,7 +14,7 @@ from .._system.threads import ReadingPool
 from .._system.urls import is_url, shown
 from .base import spread
 from .files import FileSource, middle_checksum, read_extent
-from .names import Names
+from .packed_strings import PackedStrings
 
 _REQUESTS_AT_ONCE = 16
 
@@ -54,7 +54,7 @@ class RemoteFileSource(FileSource):
 
     @functools.cached_property
     def _digest(self) -> str:
-        return Names.pack(map(self.name, range(len(self)))).digest()
+        return PackedStrings.pack(map(self.name, range(len(self)))).digest()
 
     def _read_if_possible(self, index: int) -> bytes | None:
         with contextlib.suppress(OSError, ValueError):

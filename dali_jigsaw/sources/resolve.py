@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 from torch.utils.data import IterableDataset
 
+from .._system.local_files import exists, is_folder
 from .._system.remote import Remote, require_support
-from .._system.retries import exists, is_folder
 from .._system.storage import PathLike
 from .._system.urls import has_extension, is_url
 from ..options.source import DEFAULT_SHARD_BYTES, SourceOptions

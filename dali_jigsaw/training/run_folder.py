@@ -11,7 +11,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from .._system.retries import exists, retrying
+from .._system.local_files import exists
+from .._system.retries import retrying
 from .._system.storage import only_writer, write_atomically
 from .._system.torch_files import DamagedFileError, read_torch_file, write_torch_file
 from ..errors import describe

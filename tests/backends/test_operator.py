@@ -52,8 +52,8 @@ def test_the_operator_checks_its_inputs(make_loader, device, images, corner, mes
     loader = make_loader(backend="dali", tiler="native", device=device)
     assert loader.tiler == "native"
     plan = loader._planner.draw(0, np.arange(1))
-    placement = place_batch({"": plan}, np.array([[49, 49]]), is_cropped=np.array([True]))[""]
-    rows = layout.plan_rows(plan, placement, np.arange(1))
+    crop_boxes = place_batch({"": plan}, np.array([[49, 49]]), is_cropped=np.array([True]))[""]
+    rows = layout.plan_rows(plan, crop_boxes, np.arange(1))
     rows[:, layout.SLOTS] = corner
     pipeline = dali.Pipeline(1, 1, loader.device.index, prefetch_queue_depth=1)
     with pipeline:

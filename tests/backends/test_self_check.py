@@ -55,9 +55,9 @@ def break_decoder(monkeypatch):
 
 
 def spoil_resampling(monkeypatch):
-    def plan_rows(plan, placement, *images, right=layout.plan_rows):
-        rows = right(plan, placement, *images)
-        rows[:, layout.RESIZED] += placement.sizes > placement.resized
+    def plan_rows(plan, crop_boxes, *images, right=layout.plan_rows):
+        rows = right(plan, crop_boxes, *images)
+        rows[:, layout.RESIZED] += crop_boxes.sizes > crop_boxes.resized
         return rows
 
     monkeypatch.setattr(layout, "plan_rows", plan_rows)

@@ -103,16 +103,16 @@ def make_case(puzzle, sizes, jpegs=0, regions=False, turned=False):
     plan.flip[:2], plan.grey[:2, 0] = (False, True), (False, True)
     rng = np.random.default_rng(0)
     images = [rng.integers(0, 256, (*size, 3), np.uint8) for size in sizes]
-    placement = place_crops(plan, np.array(sizes)[numbers])
+    crop_boxes = place_crops(plan, np.array(sizes)[numbers])
     crops = []
-    for number, (height, width), (y, x), (tall, wide) in zip(numbers, *placement[1:], strict=True):
+    for number, (height, width), (y, x), (tall, wide) in zip(numbers, *crop_boxes[1:], strict=True):
         image = Image.fromarray(images[number])
         image = image.resize((width, image.height), 2).resize((width, height), 2)
         image = image.crop((x, y, x + wide, y + tall)).resize((puzzle.crop, tall), 2)
         crops.append(np.asarray(image.resize((puzzle.crop, puzzle.crop), 2)))
-    plans = layout.plan_rows(plan, placement, numbers)
+    plans = layout.plan_rows(plan, crop_boxes, numbers)
     if regions:
-        for row, start, end in zip(plans, *layout.decode_regions(plan, placement), strict=True):
+        for row, start, end in zip(plans, *layout.decode_regions(plan, crop_boxes), strict=True):
             if (number := row[layout.IMAGE]) < jpegs:
                 row[layout.ORIGIN] = start
                 images[number] = images[number][start[0] : end[0], start[1] : end[1]]

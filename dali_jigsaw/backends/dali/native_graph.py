@@ -65,20 +65,20 @@ class NativeGraph:
         """Each table is a batch of one sample."""
         is_jpeg = samples.jpeg_bytes > 0
         jpegs_first = np.argsort(~is_jpeg, kind="stable")
-        placements = place_batch(plans, samples.sizes, samples.is_cropped)
+        boxes_by_cut = place_batch(plans, samples.sizes, samples.is_cropped)
         table = np.zeros((len(is_jpeg), layout.IMAGE_COLUMNS), np.int64)
         table[:, layout.ADDRESS] = samples.addresses
         table[:, layout.JPEG_BYTES] = samples.jpeg_bytes
         table[:, layout.REGION_END] = samples.sizes
         origins = np.zeros_like(samples.sizes)
         if self.decodes_regions and is_jpeg.any():
-            regions = [layout.decode_regions(plans[name], placements[name]) for name in plans]
+            regions = [layout.decode_regions(plans[name], boxes_by_cut[name]) for name in plans]
             start, end = enclose(regions, len(is_jpeg))
             stored = stored_box(start, end, samples.sizes, samples.orientations)[:, is_jpeg]
             table[is_jpeg, layout.REGION_START], table[is_jpeg, layout.REGION_END] = stored
             origins[is_jpeg] = start[is_jpeg]
         images = np.argsort(jpegs_first), origins, samples.orientations
-        rows = [layout.plan_rows(plans[name], placements[name], *images) for name in self.cuts]
+        rows = [layout.plan_rows(plans[name], boxes_by_cut[name], *images) for name in self.cuts]
         return [table[None, jpegs_first], *(part[None] for part in rows)]
 
     def tiles(self, outputs: list[torch.Tensor], plans: Plans) -> dict[str, torch.Tensor]:

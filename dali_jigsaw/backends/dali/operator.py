@@ -126,9 +126,9 @@ def _plan_batch(
         if values.size != len(shapes) or values.dtype.kind not in "iu" or values.min() < 0:
             raise ValueError(f"jigsaw() needs one whole number from 0 up a sample in `{name}`.")
     plan = planner.draw(epochs.reshape(-1, 1), indices.ravel())
-    placement = place_crops(plan, shapes[:, :2])
-    rows = layout.plan_rows(plan, placement, np.arange(len(plan)))
+    crop_boxes = place_crops(plan, shapes[:, :2])
+    rows = layout.plan_rows(plan, crop_boxes, np.arange(len(plan)))
     # Without jitter any number will do, since DLPack takes no empty samples.
     colour = plan.colour if plan.colour.size else np.zeros((len(plan), 1), np.float32)
-    box = () if native else stock_graph.resize_arguments(placement, np.ones(len(plan), int))
+    box = () if native else stock_graph.resize_arguments(crop_boxes, np.ones(len(plan), int))
     return tuple([np.array(row) for row in output] for output in (plan.labels, rows, colour, *box))

@@ -19,7 +19,7 @@ from nvidia.dali.tensors import TensorCPU, TensorListCPU
 
 from ..._system.devices import join_rows
 from ...puzzle import Definition, tiler
-from ...puzzle.crops import Placement, enclose, place_batch
+from ...puzzle.crops import CropBoxes, enclose, place_batch
 from ...puzzle.plan import Plans
 from ...reading import Samples
 from ..base import Cut, DecoderOptions
@@ -49,18 +49,18 @@ class StockGraph:
     def inputs(self, plans: Plans, samples: Samples) -> list[Any]:
         """A row's unused input is empty."""
         is_jpeg, count = samples.jpeg_bytes > 0, len(samples.sizes)
-        placements = list(place_batch(plans, samples.sizes, samples.is_cropped).values())
+        boxes_by_cut = list(place_batch(plans, samples.sizes, samples.is_cropped).values())
         arrays = [samples.view(row) for row in range(count)]
         # Of pixels that are resized already, only the part under the crops is uploaded.
-        start, end = enclose([(p.corners, p.corners + p.extents) for p in placements], count)
-        trimmed = ~is_jpeg & (samples.sizes == placements[0].resized[:count]).all(axis=1)
+        start, end = enclose([(p.corners, p.corners + p.extents) for p in boxes_by_cut], count)
+        trimmed = ~is_jpeg & (samples.sizes == boxes_by_cut[0].resized[:count]).all(axis=1)
         for row in np.flatnonzero(trimmed).tolist():
             arrays[row] = np.ascontiguousarray(arrays[row][tuple(map(slice, start[row], end[row]))])
         samples.memory.append([array for array in arrays if array.base is None])  # the new copies
         boxes: list[np.ndarray] = []
-        for placement in placements:
-            for parts in zip(*(part.reshape(-1, count, 2) for part in placement), strict=True):
-                repeat = Placement(*parts)
+        for crop_boxes in boxes_by_cut:
+            for parts in zip(*(part.reshape(-1, count, 2) for part in crop_boxes), strict=True):
+                repeat = CropBoxes(*parts)
                 repeat.sizes[trimmed] = repeat.resized[trimmed] = (end - start)[trimmed]
                 repeat.corners[trimmed] -= start[trimmed]
                 boxes += resize_arguments(repeat, samples.orientations)
@@ -112,10 +112,10 @@ def resize(images: Node, cut: Definition, start: Node, end: Node, size: Node) ->
     return fn.resize(boxes, size=[float(cut.crop)] * 2, **linear) if cut.scale else boxes
 
 
-def resize_arguments(placement: Placement, orientations: np.ndarray) -> list[np.ndarray]:
+def resize_arguments(crop_boxes: CropBoxes, orientations: np.ndarray) -> list[np.ndarray]:
     """roi_start, roi_end and size, with which fn.resize gives the crop's box. It mirrors the box
     along an axis where the start is past the end."""
-    sizes, resized, corners, extents = placement
+    sizes, resized, corners, extents = crop_boxes
     scale = sizes / resized
     start, end = corners * scale, np.minimum((corners + extents) * scale, sizes)
     start, end = mirrored(np.stack([start, end]), sizes, orientations)

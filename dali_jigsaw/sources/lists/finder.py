@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import os
 
+from ..._system.local_files import is_file, is_folder
 from ..._system.remote import Remote, require_support
-from ..._system.retries import is_file, is_folder, retrying
+from ..._system.retries import retrying
 from ..._system.urls import has_extension, is_url, join, shown
 from ...errors import FatalReadError
 from ...options.source import SourceOptions
 from ..base import spread
 from ..formats import KNOWN_EXTENSIONS, SHARD_EXTENSIONS
-from ..names import Names
+from ..packed_strings import PackedStrings
 
 _LOOKED_FOR = 20  # of a list's first paths, and again of all the others
 
@@ -55,7 +56,7 @@ class PathFinder:
             )
         return placed + extension if extension else None
 
-    def require_some(self, place: str, paths: Names, options: SourceOptions) -> None:
+    def require_some(self, place: str, paths: PackedStrings, options: SourceOptions) -> None:
         indices = dict.fromkeys(
             [*range(len(paths))[:_LOOKED_FOR], *spread(len(paths), _LOOKED_FOR)]
         )

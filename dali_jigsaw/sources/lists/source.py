@@ -13,14 +13,14 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ..._system.retries import open_retrying
+from ..._system.local_files import open_retrying
 from ..._system.text import encoding_of, numbered_lines
 from ..._system.urls import is_url, parent, shown
 from ...options.source import SourceOptions
 from ..files import FileSource
 from ..formats import foreign_format
 from ..labels import number_classes
-from ..names import Names
+from ..packed_strings import PackedStrings
 from ..remote_files import RemoteFileSource
 from .finder import PathFinder
 from .plain import names_a_file, split_plain
@@ -78,7 +78,7 @@ def read_list_file(file: str, data: bytes, options: SourceOptions) -> FileSource
         rows = (
             numpy_rows(place, data) if is_numpy else _rows(place, data, encoding, finder, options)
         )
-        names = Names.pack(paths(rows), finder.root)
+        names = PackedStrings.pack(paths(rows), finder.root)
     if len(names) == 0:
         raise ValueError(f"{place} lists no images.")
     finder.require_some(place, names, options)

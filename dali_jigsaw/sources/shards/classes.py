@@ -8,7 +8,7 @@ import re
 
 import numpy as np
 
-from ..names import Names
+from ..packed_strings import PackedStrings
 from ..splits import SPLIT
 
 # Hexadecimal, digits among letters, or a longer run of consonants than words have.
@@ -16,7 +16,7 @@ _RANDOM = re.compile(r"^(?=.*\d)[0-9a-f]{6,}$|\d[a-z]+\d|[b-df-hj-np-tv-xz]{7}",
 
 
 def classes_from_names(
-    members: Names, paths: Names, bounds: np.ndarray
+    members: PackedStrings, paths: PackedStrings, bounds: np.ndarray
 ) -> tuple[list[str], np.ndarray]:
     """From the members' folders, or else from the tars' own names. Returns classes and targets."""
     folders = [members[index].split("/")[:-1] for index in range(len(members))]

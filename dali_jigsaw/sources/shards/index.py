@@ -10,16 +10,17 @@ from typing import Any
 
 import numpy as np
 
-from ..._system.retries import open_retrying, retrying
+from ..._system.local_files import open_retrying
+from ..._system.retries import retrying
 from ..._system.urls import has_extension, is_url, shown
 from ...errors import FatalReadError, UnreadableError, describe
 from ...options.source import SourceOptions
 from ..columns import ColumnError
 from ..files import middle_checksum
 from ..formats import OTHER_COMPRESSIONS, PARQUET_EXTENSIONS, TENSOR_EXTENSIONS
-from ..names import Names
+from ..packed_strings import PackedStrings
 from . import inflate, parquet, tensors
-from .kept import kept_or_made
+from .index_cache import cached_or_made
 from .store import Store
 from .tar import Member, find_samples
 
@@ -53,7 +54,7 @@ def index_shard(path: str, options: SourceOptions, store: Store) -> ShardIndex:
     stamp = np.zeros(3, np.int64)
     try:
         stamp = np.array(store.stamp(path))
-        arrays = kept_or_made(
+        arrays = cached_or_made(
             path, what, stamp, lambda: vars(retrying(_build, path, stamp, options, store))
         )
         return within_limit(ShardIndex(**arrays), options.max_shard_bytes)
@@ -152,7 +153,7 @@ def _index(
     """`size` is None for a shard that is read in place."""
     names, codes = np.unique(np.array([m.label for m in members], str), return_inverse=True)
     return ShardIndex(
-        members=Names.pack(member.name.replace("\0", "") for member in members).packed,
+        members=PackedStrings.pack(member.name.replace("\0", "") for member in members).packed,
         offsets=np.array([member.offset for member in members], np.int64),
         lengths=np.array([member.length for member in members], np.int64),
         label_names=names,

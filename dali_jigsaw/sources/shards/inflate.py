@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ..._system.retries import open_retrying
+from ..._system.local_files import open_retrying
 
 # gzip.open works in 8 KiB steps and so spends its time contending for the GIL.
 _STEP_IN, _STEP_OUT = 2**22, 2**24

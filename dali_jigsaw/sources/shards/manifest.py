@@ -12,8 +12,9 @@ from typing import Any
 
 import numpy as np
 
+from ..._system.local_files import is_file
 from ..._system.remote import Remote
-from ..._system.retries import is_file, retrying
+from ..._system.retries import retrying
 from ..._system.storage import write_atomically
 from ..._system.urls import is_url, join, parent, shown
 from ...errors import FatalReadError, UnreadableError, describe

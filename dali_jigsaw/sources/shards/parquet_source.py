@@ -15,7 +15,7 @@ from ...errors import describe
 from ...options.source import SourceOptions
 from .. import arrow
 from . import parquet
-from .kept import Arrays, kept_or_made
+from .index_cache import Arrays, cached_or_made
 from .loaded import LoadedRows, LoadedShard
 from .source import ShardSource
 from .table import for_each_file, merge_labels
@@ -122,7 +122,7 @@ class ParquetSource(ShardSource):
 
         what, stamp = ("labels", _LABELS_VERSION, key), self._table.stamps[file]
         try:
-            return kept_or_made(
+            return cached_or_made(
                 self._paths[file], what, stamp, lambda: self._as_counted(file, read)
             )
         except parquet.DamagedError as error:

@@ -20,16 +20,16 @@ from ..columns import ColumnError
 from ..files import checksum, read_extent
 from ..formats import TENSOR_EXTENSIONS
 from ..labels import number_classes
-from ..names import Names
+from ..packed_strings import PackedStrings
 from ..sample import Sample
 from . import inflate, tensors
 from .classes import classes_from_names
 from .index import ABSENT, ShardIndex, index_shard, within_limit
-from .kept import forget
+from .index_cache import forget
 from .loaded import LoadedShard, LoadedTar, LoadedTensors
 from .manifest import manifest_beside, missing_from_pack, recorded_index
 from .store import Store
-from .table import Table, for_each_file, merge_indexes
+from .table import ShardTable, for_each_file, merge_indexes
 
 MOST_THREADS = 8  # that count or download shards; each holds a whole one
 
@@ -47,7 +47,7 @@ class ShardSource(Source):
         damage: Mapping[str, str] | None = None,
     ) -> None:
         self.options, self._store = options, Store(options)
-        self._paths, self._names = Names.pack(paths), Names.pack(map(shown, paths))
+        self._paths, self._names = PackedStrings.pack(paths), PackedStrings.pack(map(shown, paths))
         self._folders, self._unlisted = folders, dict(damage or {})
         self._is_remote = any(map(is_url, paths))
         self._latest: tuple[int, LoadedShard] | None = None
@@ -226,7 +226,7 @@ class ShardSource(Source):
         return classes_from_names(table.members, self._names, table.bounds)
 
     @functools.cached_property
-    def _table(self) -> Table:
+    def _table(self) -> ShardTable:
         manifest, options = self._manifest, self.options
 
         def index(file: int) -> ShardIndex:

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from ..._system import stalls
+from ..._system.local_files import open_retrying
 from ..._system.remote import Remote
-from ..._system.retries import open_retrying, retrying
+from ..._system.retries import retrying
 from ..._system.urls import is_url
 from ...options.source import SourceOptions
 from ..files import stamp_of

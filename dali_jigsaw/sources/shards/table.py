@@ -11,18 +11,18 @@ import numpy as np
 
 from ..._system.progress import Progress
 from ..._system.threads import ReadingPool
-from ..names import Names
+from ..packed_strings import PackedStrings
 from .index import ShardIndex
 
 _Value = TypeVar("_Value")
 
 
 @dataclass(frozen=True)
-class Table:
+class ShardTable:
     """File f holds the samples from bounds[f] to bounds[f + 1]."""
 
     bounds: np.ndarray
-    members: Names
+    members: PackedStrings
     offsets: np.ndarray
     lengths: np.ndarray
     label_names: list[str]
@@ -37,12 +37,12 @@ class Table:
     damage: dict[str, str]
 
 
-def merge_indexes(names: Names, indexes: list[ShardIndex]) -> Table:
+def merge_indexes(names: PackedStrings, indexes: list[ShardIndex]) -> ShardTable:
     counts = [len(index.offsets) or int(index.groups.sum()) for index in indexes]
     labels, codes = merge_labels([(index.label_names, index.label_codes) for index in indexes])
-    return Table(
+    return ShardTable(
         bounds=np.cumsum([0, *counts]),
-        members=Names(np.concatenate([index.members for index in indexes])),
+        members=PackedStrings(np.concatenate([index.members for index in indexes])),
         offsets=np.concatenate([index.offsets for index in indexes]),
         lengths=np.concatenate([index.lengths for index in indexes]),
         label_names=labels.tolist(),

@@ -1,4 +1,4 @@
-"""Keep what was learnt about a file in the user's cache folder, for as long as it is unchanged."""
+"""Keep a shard's index or labels in the user's cache folder, for as long as it is unchanged."""
 
 from __future__ import annotations
 
@@ -17,19 +17,23 @@ from ..._system.urls import is_url, shown
 Arrays = dict[str, np.ndarray]
 
 
-def kept_or_made(path: str, what: object, stamp: np.ndarray, make: Callable[[], Arrays]) -> Arrays:
+def cached_or_made(
+    path: str, what: object, stamp: np.ndarray, make: Callable[[], Arrays]
+) -> Arrays:
     """`what` tells apart the things that are kept about one file, and their versions."""
-    kept = _folder() / f"{_digest(path)}-{hashlib.sha256(ascii(what).encode()).hexdigest()[:8]}.npz"
-    if (arrays := _load(kept, stamp)) is not None:
+    entry = (
+        _folder() / f"{_digest(path)}-{hashlib.sha256(ascii(what).encode()).hexdigest()[:8]}.npz"
+    )
+    if (arrays := _load(entry, stamp)) is not None:
         return arrays
     with contextlib.ExitStack() as stack:
         with contextlib.suppress(OSError, NotImplementedError):
-            kept.parent.mkdir(parents=True, exist_ok=True)
+            entry.parent.mkdir(parents=True, exist_ok=True)
             if is_url(path):  # ranks that start together then share one download
-                stack.enter_context(FileLock(kept.with_suffix(".lock")))
-        if (arrays := _load(kept, stamp)) is None:
+                stack.enter_context(FileLock(entry.with_suffix(".lock")))
+        if (arrays := _load(entry, stamp)) is None:
             arrays = {**make(), "stamp": stamp}
-            with contextlib.suppress(OSError), write_atomically(kept) as file:
+            with contextlib.suppress(OSError), write_atomically(entry) as file:
                 np.savez(file, **arrays)  # type: ignore[arg-type]
     return arrays
 
@@ -37,8 +41,8 @@ def kept_or_made(path: str, what: object, stamp: np.ndarray, make: Callable[[], 
 def forget(path: str) -> None:
     """For a file that has changed though its stamp has not, as on a server that gives no ETag."""
     with contextlib.suppress(OSError):
-        for kept in _folder().glob(f"{_digest(path)}-*.npz"):
-            kept.unlink()
+        for entry in _folder().glob(f"{_digest(path)}-*.npz"):
+            entry.unlink()
 
 
 def _folder() -> Path:
@@ -50,8 +54,8 @@ def _digest(path: str) -> str:
     return hashlib.sha256(os.fsencode(name)).hexdigest()[:32]
 
 
-def _load(kept: Path, stamp: np.ndarray) -> Arrays | None:
-    with contextlib.suppress(Exception), np.load(kept) as arrays:
+def _load(entry: Path, stamp: np.ndarray) -> Arrays | None:
+    with contextlib.suppress(Exception), np.load(entry) as arrays:
         if np.array_equal(arrays["stamp"], stamp):
             return dict(arrays)
     return None

@@ -1,4 +1,4 @@
-"""Many names in two flat arrays."""
+"""Many paths or member names, in two flat arrays."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ import numpy as np
 from .._system.urls import join, shown
 
 
-class Names:
+class PackedStrings:
     """NUL-terminated names, relative to `root` unless absolute.
 
     A list of strings would be copied page by page into each forked worker, as reading a Python
@@ -31,7 +31,7 @@ class Names:
         self.starts = np.concatenate([np.zeros(1, np.int64), *ends])
 
     @classmethod
-    def pack(cls, names: Iterable[str], root: str = "") -> Names:
+    def pack(cls, names: Iterable[str], root: str = "") -> PackedStrings:
         packed, names = bytearray(), iter(names)
         while some := list(itertools.islice(names, 4096)):
             joined = "\0".join(some) + "\0"
