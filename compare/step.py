@@ -9,6 +9,7 @@ from torch.nn import functional as F
 
 from dali_jigsaw import CFN
 from dali_jigsaw.cli.compare.timing import Batches, Contender, ratio
+from dali_jigsaw.cli.tuning import tune_process
 from dali_jigsaw.puzzle.tiler import dtype_name
 from dali_jigsaw.training import Settings
 from dali_jigsaw.training.distributed import DistContext
@@ -51,7 +52,9 @@ def _plain() -> Batches:
 
 
 def _ours() -> Batches:
-    stepper, (tiles, labels) = Stepper(CFN(100), Settings(), DistContext(_CPU)), _batch()
+    stepper = Stepper(CFN(100), Settings(), DistContext(_CPU), choose_precision(Settings(), _CPU))
+    tiles, labels = _batch()
+    tune_process(_CPU)
     for number in itertools.count():
         stepper.step(tiles.to(stepper.dtype), labels, number, number + 1)
         yield _BATCH, 0.0

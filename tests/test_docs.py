@@ -38,8 +38,7 @@ def test_code_samples_run(workplace, page):
 def test_the_sample_config_is_taken(tmp_path):
     (text,) = blocks(ROOT / "docs" / "training.md", "toml")
     (tmp_path / "a.toml").write_text(text)
-    flags = make_parser().parse_args(["train"]).settings
-    assert Settings.resolve(read_config(tmp_path / "a.toml", flags)).puzzle.scale == (0.6, 1)
+    assert Settings.resolve(read_config(tmp_path / "a.toml")).puzzle.scale == (0.6, 1)
 
 
 def test_every_field_of_a_puzzle_is_under_interface():

@@ -21,6 +21,7 @@ if sys.platform != "win32":
 
 _CGROUPS = Path("/sys/fs/cgroup")
 _MEMBERSHIP = Path("/proc/self/cgroup")
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_MMAP_MAX = -1, -3, -4  # from malloc.h
 
 
 def usable_cores() -> int:
@@ -50,22 +51,14 @@ def free_memory() -> int:
     return max(0, min(room))
 
 
-def keep_freed_memory() -> None:
-    """Have glibc reuse large blocks, where it would hand them back and fault them in again."""
+def set_allocator(reuse_large_blocks: bool) -> None:
+    """Have glibc keep blocks of a megabyte or more on its heap, which saves page faults, or else
+    map each by itself, which keeps the heap from fragmenting. Either undoes the other."""
     if platform.libc_ver()[0] == "glibc":
-        trim_threshold, most_mappings = -1, -4  # M_TRIM_THRESHOLD and M_MMAP_MAX
-        library = ctypes.CDLL(None)
-        library.mallopt(trim_threshold, 2**31 - 1)
-        library.mallopt(most_mappings, 0)
-
-
-def map_large_blocks() -> None:
-    """Keep blocks of a megabyte or more off glibc's heap, which they would slowly fragment."""
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_threshold = -1, -3  # M_TRIM_THRESHOLD and M_MMAP_THRESHOLD
-        library = ctypes.CDLL(None)
-        library.mallopt(mmap_threshold, 2**20)
-        library.mallopt(trim_threshold, 2**25)  # or each batch would fault its pages in again
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_MMAP_THRESHOLD, 2**20)
+        mallopt(_M_MMAP_MAX, 0 if reuse_large_blocks else 65536)
+        mallopt(_M_TRIM_THRESHOLD, 2**31 - 1 if reuse_large_blocks else 2**25)
 
 
 def processor_name() -> str:

@@ -5,12 +5,15 @@ from __future__ import annotations
 import argparse
 import dataclasses
 import inspect
+import math
 import numbers
+import os
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import Any, Concatenate, ParamSpec
 
 from ..errors import one_of, whole_number
+from .urls import absolute
 
 _Fields = ParamSpec("_Fields")
 Check = Callable[[str, Any], Any]  # (name, value) to the value as it is kept, or a ValueError
@@ -18,7 +21,7 @@ Check = Callable[[str, Any], Any]  # (name, value) to the value as it is kept, o
 
 @dataclass(frozen=True)
 class Flag:
-    """How an option appears on the command line, and under `name` in a run's saved settings."""
+    """How an option appears on the command line, in config files and in a run's saved settings."""
 
     help: str
     type: Callable[[str], Any] = str
@@ -26,9 +29,13 @@ class Flag:
     metavar: str | tuple[str, ...] | None = None  # a tuple names each of several values
     name: str = ""  # by default the option's
     several: bool = False  # whether it takes one value or more
+    fixed_on_resume: bool = False  # for what decides what is learned
 
 
 def option(default: Any, check: Check | None = None, flag: Flag | None = None) -> Any:
+    """A flag's choices, or its being a switch, imply the check."""
+    if flag and not check:
+        check = truth if flag.type is bool else choice(flag.choices) if flag.choices else None
     return dataclasses.field(default=default, metadata={"check": check, "flag": flag})
 
 
@@ -49,15 +56,26 @@ def flagged(kind: Any) -> dict[str, dataclasses.Field[Any]]:
     }
 
 
+def arguments_for(kind: Any, values: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of `values`, which go by the flags' names, that `kind` takes. None is the default."""
+    given = {field.name: values.get(name) for name, field in flagged(kind).items()}
+    return {name: value for name, value in given.items() if value is not None}
+
+
+def show_fields_as_arguments(function: Any, kind: Any) -> None:
+    """For `help` and editors, where a function passes its `**keywords` on to a dataclass."""
+    first = next(iter(inspect.signature(function).parameters.values()))
+    fields = inspect.signature(kind).parameters.values()
+    function.__signature__ = inspect.signature(function).replace(parameters=[first, *fields])
+
+
 def takes_fields_of(
     kind: Callable[_Fields, Any],
 ) -> Callable[[Callable[..., None]], Callable[Concatenate[Any, _Fields], None]]:
-    """Show a dataclass's signature, to people and to type checkers, as an `__init__`'s own."""
+    """The same for an `__init__`, which type checkers then see too."""
 
     def decorate(init: Any) -> Any:
-        self = inspect.Parameter("self", inspect.Parameter.POSITIONAL_OR_KEYWORD)
-        signature = inspect.signature(kind)
-        init.__signature__ = signature.replace(parameters=[self, *signature.parameters.values()])
+        show_fields_as_arguments(init, kind)
         return init
 
     return decorate
@@ -79,6 +97,21 @@ def share(name: str, value: Any) -> float:
     if not isinstance(value, numbers.Real) or not 0 <= float(value) <= 1:
         raise ValueError(f"{name}={value!r} must be a share from 0 to 1.")
     return float(value)
+
+
+def not_negative(name: str, value: Any) -> float:
+    if not isinstance(value, numbers.Real) or not 0 <= float(value) < math.inf:
+        raise ValueError(f"{name}={value!r} must be a number from 0 up.")
+    return float(value)
+
+
+def absolute_path(name: str, value: Any) -> str:
+    """So that saved settings work from any folder."""
+    if not isinstance(value, str | os.PathLike):
+        raise ValueError(f"{name}={value!r} must be a path.")
+    if not os.fspath(value):
+        raise ValueError(f"The path given for {name} is empty; is a shell variable unset?")
+    return absolute(os.fspath(value))
 
 
 def instance_or_fields(kind: type) -> Check:
@@ -106,6 +139,8 @@ def instance_or_fields(kind: type) -> Check:
 
 
 def truth(name: str, value: Any) -> bool:
+    if isinstance(value, str | bytes):  # "false" would be true
+        raise ValueError(f"{name}={value!r} must be true or false, and not text.")
     return bool(value)
 
 

@@ -5,8 +5,6 @@ from __future__ import annotations
 import atexit
 import contextlib
 import functools
-import math
-import mmap
 import multiprocessing
 import traceback
 import warnings
@@ -78,10 +76,8 @@ def _cut(samples: Samples, plan: Plan, crop_boxes: CropBoxes) -> torch.Tensor:
 
 def _shared(shape: tuple[int, ...]) -> torch.Tensor:
     """Shared now: left to the queue's thread, a lack of room would be a silent hang."""
-    # Sharing copies a tensor. One from the heap would fragment it, by hundreds of MB in a long run.
-    blank = mmap.mmap(-1, math.prod(shape), access=mmap.ACCESS_COPY)
     try:
-        return torch.frombuffer(blank, dtype=torch.uint8).view(shape).share_memory_()
+        return torch.from_numpy(np.empty(shape, np.uint8)).share_memory_()
     except RuntimeError as error:
         raise OSError(
             f"A worker has no shared memory for its batch ({describe(error)[-100:]}); make room in "

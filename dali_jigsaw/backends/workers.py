@@ -15,7 +15,7 @@ from typing import Any
 
 import psutil
 
-from .._system.machine import map_large_blocks
+from .._system.machine import set_allocator
 
 _IMPORTED_IN = os.getpid()
 
@@ -38,7 +38,7 @@ def usable_context(context: Any) -> Any:
 
 
 def start_worker(stop_signal: Connection, worker: int) -> None:
-    map_large_blocks()
+    set_allocator(reuse_large_blocks=False)  # a forked worker inherits its parent's choice
     _follow_the_parent(stop_signal)
     sys.excepthook = _report_unless_hung_up
 

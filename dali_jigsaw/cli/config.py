@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import argparse
 import dataclasses
 import difflib
 import json
@@ -12,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from .._system.text import encoding_of
-from ..options.training import SETTINGS_VERSION
+from ..options.training import FLAGS, SETTINGS_VERSION
 from ..puzzle import Puzzle
 from ..puzzle.overrides import SET_BY_IMAGE_SIZE
 
@@ -22,16 +21,10 @@ else:
     import tomli as tomllib
 
 _PUZZLE_KEYS = [*(field.name for field in dataclasses.fields(Puzzle)), "image_size"]
-_KINDS: dict[Any, tuple[tuple[type, ...], str]] = {  # by a flag's type
-    int: ((int,), "a whole number"),
-    float: ((int, float), "a number"),
-    bool: ((bool,), "true or false"),
-    None: ((str,), "text"),
-}
 
 
-def read_config(path: Path, flags: Mapping[str, argparse.Action]) -> dict[str, Any]:
-    """`flags` are by key. A null means the default, as a missing key does."""
+def read_config(path: Path) -> dict[str, Any]:
+    """A null means the default, as a missing key does."""
     data = path.read_bytes()
     text = data.decode(encoding_of(data)).lstrip("\ufeff")
     form = "JSON" if text.lstrip().startswith("{") or path.suffix == ".json" else "TOML"
@@ -46,11 +39,15 @@ def read_config(path: Path, flags: Mapping[str, argparse.Action]) -> dict[str, A
             f"{path} has format version {version!r}, and this release reads version "
             f"{SETTINGS_VERSION}; upgrade dali_jigsaw."
         )
-    _require_known(path, values, [*flags, "puzzle"], "")
+    _require_known(path, values, [*FLAGS, "puzzle"], "")
     _require_known(path, values.get("puzzle") or {}, _PUZZLE_KEYS, "puzzle.")
     values = {key: value for key, value in values.items() if value is not None}
-    for key in values.keys() & flags.keys():
-        values[key] = _checked(path, key, values[key], flags[key])
+    try:
+        for key in values.keys() & FLAGS.keys():
+            if check := FLAGS[key].metadata["check"]:
+                check(key, values[key])
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{path}: {error}") from None
     return values
 
 
@@ -70,16 +67,3 @@ def _require_known(path: Path, values: Mapping[str, Any], known: Collection[str]
         if key in _PUZZLE_KEYS:
             remedy = "it belongs under puzzle."
         raise ValueError(f"{path} has the unknown key {at + key!r}; {remedy}")
-
-
-def _checked(path: Path, key: str, value: Any, flag: argparse.Action) -> Any:
-    if key == "permutations" and type(value) is int:
-        return str(value)
-    kind = bool if flag.nargs == 0 else None if flag.type is str else flag.type
-    if kind in _KINDS and flag.nargs != "+":  # any other is checked by the option that takes it
-        types, wanted = _KINDS[kind]
-        if type(value) not in types:
-            raise ValueError(f"{path}: {key} = {value!r} must be {wanted}.")
-    if flag.choices and value not in flag.choices:
-        raise ValueError(f"{path}: {key} = {value!r} must be one of {', '.join(flag.choices)}.")
-    return value

@@ -15,11 +15,11 @@ from PIL import Image
 
 from .._system.storage import refuse_inside, write_atomically
 from ..errors import whole_number
+from ..options.training import DATA_HELP
 from ..permutations import permutations_from_flag
 from ..puzzle.overrides import overridden
 from ..puzzle.philox import MAX_EPOCH, MAX_SEED
 from .flags import (
-    DATA_HELP,
     add_puzzle_flags,
     add_source_flags,
     data_or_scenes,
@@ -58,6 +58,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add_source_flags(parser)
     add_puzzle_flags(parser)
+    parser.set_defaults(permutations=None)
 
 
 def _json_object(text: str) -> dict[str, object]:

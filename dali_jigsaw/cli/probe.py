@@ -9,7 +9,7 @@ from pathlib import Path
 from .._system.storage import refuse_inside
 from ..errors import whole_number
 from ..options.model import TIMM_PREFIX
-from .flags import add_loader_flags, add_source_flags, source_arguments
+from .flags import add_flags, add_source_flags, source_arguments
 from .output import table, write_json
 
 
@@ -29,11 +29,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="N",
         help="the side of the centre crop (default 224)",
     )
-    add_loader_flags(parser, ["device"])
+    add_flags(parser, ["val_root", "device", "on_error"])
+    parser.set_defaults(val_root=None, device=None, on_error="raise")
     add("--seed", type=int, default=0, metavar="N", help="for the random trunk (default 0)")
-    add_loader_flags(parser, ["on_error"], default="raise")
     add("--json", type=Path, metavar="FILE", help="also write the result here")
-    add_source_flags(parser, held_out=True)
+    add_source_flags(parser)
 
 
 def run(options: argparse.Namespace) -> int:

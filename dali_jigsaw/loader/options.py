@@ -20,6 +20,7 @@ from .._system.storage import PathLike
 from ..backends import DecoderOptions
 from ..errors import one_of
 from ..options.loader import LoaderFlags
+from ..options.source import SourceOptions
 from ..permutations import Permutations
 from ..puzzle import Puzzle, View
 from ..puzzle.finish import Transform
@@ -86,6 +87,7 @@ class LoaderOptions(LoaderFlags, _Required):
     world_size: int | None = option(None, whole(1))
     dtype: torch.dtype | str = option(torch.float32, _dtype)
     return_indices: bool = option(False, truth)
+    max_shard_bytes: int = SourceOptions.max_shard_bytes  # passed on to open_source
     multiprocessing_context: Any = option(None, _start_method)
     decoder: DecoderOptions | None = option(None, instance_or_fields(DecoderOptions))
     outputs: Sequence[str] | None = option(None, _outputs)

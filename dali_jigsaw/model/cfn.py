@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 from ..errors import one_of, whole_number
-from ..options.model import BACKBONES
+from ..options.model import backbone_name
 from . import trunks
 from .layers import SmallBatchNorm
 from .timm_trunks import is_timm, timm_trunk
@@ -44,7 +44,8 @@ class CFN(nn.Module):
         input_scale: float | None = None,
     ) -> None:
         super().__init__()
-        check_backbone(backbone)
+        if not isinstance(backbone, nn.Module):
+            backbone_name("backbone", backbone)
         one_of("variant", variant, trunks.VARIANTS)
         if not 0.01 <= width <= 16:
             raise ValueError(f"width={width!r} must be a factor from 0.01 to 16.")
@@ -97,11 +98,6 @@ class CFN(nn.Module):
             each = each.contiguous(memory_format=torch.channels_last)
         each = self.fc6(self.trunk(each).reshape(len(each), -1))
         return self.fc8(self.fc7(each.reshape(len(tiles), -1)))
-
-
-def check_backbone(backbone: object) -> None:
-    if not (isinstance(backbone, nn.Module) or is_timm(backbone)):
-        one_of("backbone", backbone, (*BACKBONES, "timm:NAME"))
 
 
 def _hidden_layer(inputs: int, outputs: int, paper: bool) -> nn.Sequential:

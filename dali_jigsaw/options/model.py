@@ -1,5 +1,7 @@
 """The networks that can be chosen by name."""
 
+from ..errors import one_of
+
 VARIANTS = ("default", "paper")
 RESNETS = (
     *("resnet18", "resnet34", "resnet50", "resnet101", "resnet152"),
@@ -7,3 +9,9 @@ RESNETS = (
 )
 BACKBONES = ("alexnet", *RESNETS)
 TIMM_PREFIX = "timm:"
+
+
+def backbone_name(name: str, value: object) -> object:
+    if not (isinstance(value, str) and value.startswith(TIMM_PREFIX)):
+        one_of(name, value, (*BACKBONES, "timm:NAME"))
+    return value

@@ -5,23 +5,16 @@ from __future__ import annotations
 import argparse
 import json
 import math
-import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from .._system.options import Flag, check_options, flagged, option, truth, whole
-from .._system.urls import absolute, shown
+from .._system.options import Flag, absolute_path, check_options, option, whole
+from .._system.urls import shown
 
 DEFAULT_SHARD_BYTES = 2**31
 
 ValueRange = tuple[float, float] | Literal["image"] | None
-
-
-def _root(name: str, value: Any) -> str:
-    if not isinstance(value, str | os.PathLike) or not os.fspath(value):
-        raise ValueError(f"{name}={value!r} must be a folder's path.")
-    return absolute(os.fspath(value))
 
 
 def _key(name: str, value: Any) -> str:
@@ -61,7 +54,7 @@ class SourceOptions:
     """`open_source` describes each of these."""
 
     root: str | None = option(
-        None, _root, Flag("the folder that a list's paths are under", metavar="DIR")
+        None, absolute_path, Flag("the folder that a list's paths are under", metavar="DIR")
     )
     image_key: str | None = option(
         None, _key, Flag("the images' column, key or tar member extension", metavar="NAME")
@@ -77,13 +70,17 @@ class SourceOptions:
             several=True,
         ),
     )
-    draft: bool = option(False, truth, Flag("decode large JPEGs at 1/2, 1/4 or 1/8 size", bool))
+    draft: bool = option(False, flag=Flag("decode large JPEGs at 1/2, 1/4 or 1/8 size", bool))
     storage_options: dict[str, Any] | None = option(
         None,
         _storage_options,
         Flag("for a URL, as fsspec takes them; never saved", _json, metavar="JSON"),
     )
-    max_shard_bytes: int = option(DEFAULT_SHARD_BYTES, whole(1))
+    max_shard_bytes: int = option(
+        DEFAULT_SHARD_BYTES,
+        whole(1),
+        Flag("refuse a shard that takes more memory than this (default 2 GiB)", int),
+    )
 
     def __post_init__(self) -> None:
         check_options(self)
@@ -96,6 +93,3 @@ class SourceOptions:
         """Those that are set and that change pixels, as JSON has them."""
         chosen = {name: getattr(self, name) for name in ("image_key", "value_range", "draft")}
         return json.loads(json.dumps({name: value for name, value in chosen.items() if value}))
-
-
-SOURCE_FLAGS = flagged(SourceOptions)

@@ -1,23 +1,36 @@
-"""What a run is asked to do. The resolved settings are saved with it."""
+"""What a run is asked to do. The flags, a config file's keys and settings.json follow from it."""
 
 from __future__ import annotations
 
-import dataclasses
-import math
+import functools
 from dataclasses import dataclass, field
 from typing import Any
 
+from .._system.options import (
+    Flag,
+    absolute_path,
+    arguments_for,
+    check_options,
+    flagged,
+    not_negative,
+    option,
+    whole,
+)
 from .._system.urls import shown
-from ..errors import one_of, whole_number
+from ..errors import one_of
+from ..permutations import count_or_file
 from ..puzzle import Puzzle
 from ..puzzle.overrides import overridden
-from .loader import FLAGGED
-from .source import SOURCE_FLAGS, SourceOptions
+from ..puzzle.philox import MAX_SEED
+from .decoder import DecoderOptions
+from .loader import LoaderFlags
+from .model import BACKBONES, VARIANTS, backbone_name
+from .source import SourceOptions
 
 SETTINGS_VERSION = 1  # of settings.json; one with no "format_version" is of version 1
-OPTIMIZERS = ("adamw", "sgd")
-SCHEDULES = ("step", "cosine", "constant")
-PRECISIONS = ("auto", "float32", "bfloat16", "float16")
+DATA_HELP = (
+    "a folder of images, a list file, or shards or Parquet (a folder, quoted pattern or URL)"
+)
 
 RECIPES: dict[str, dict[str, Any]] = {
     "default": {},
@@ -42,59 +55,95 @@ RECIPES: dict[str, dict[str, Any]] = {
     },
 }
 
-# These decide what is learned, so a resumed run must keep them.
-FIXED_ON_RESUME = (
-    *("seed", "puzzle", "backbone", "variant", "width", "optimizer", "lr", "momentum"),
-    *("weight_decay", "warmup", "schedule", "decay_every", "recipe"),
-)
+_Fixed = functools.partial(Flag, fixed_on_resume=True)
+
+
+def _count_or_path(name: str, value: Any) -> str:
+    value = str(value) if type(value) is int else value
+    is_count = isinstance(value, str) and not isinstance(count_or_file(value), str)
+    return value if is_count else absolute_path(name, value)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Settings:
-    """`dali-jigsaw train --help` describes each of these."""
+class RunOptions:
+    data: str | None = option(
+        None, absolute_path, Flag(f"{DATA_HELP}; by default synthetic scenes")
+    )
+    val: str | None = option(
+        None, absolute_path, Flag("held-out images, scored on fixed puzzles", metavar="DATA")
+    )
+    val_root: str | None = option(
+        None, absolute_path, Flag("as --root, for --val (default: --root)", metavar="DIR")
+    )
+    recipe: str = option(
+        "default",
+        flag=_Fixed("other defaults for these flags; demo is used with no DATA", choices=RECIPES),
+    )
+    epochs: int | None = option(None, whole(1), Flag("how long to train (default 70)", int))
+    steps: int | None = option(None, whole(1), Flag("how long to train, in steps", int))
+    batch_size: int = option(64, whole(1), Flag("for each rank", int))
+    seed: int = option(
+        0, whole(0, MAX_SEED), _Fixed("decides the puzzles, their order and the first weights", int)
+    )
+    permutations: str | None = option(
+        None, _count_or_path, Flag("a count or a file (default 100)", metavar="N|FILE")
+    )
+    log_every: int = option(20, whole(1), Flag("steps between lines of metrics.jsonl", int))
+    val_every: int | None = option(
+        None, whole(1), Flag("steps between validations (default: each epoch)", int)
+    )
+    checkpoint_every: int = option(
+        1000, whole(0), Flag("steps between checkpoints; 0 for only at the end", int)
+    )
 
-    data: str | None = None
-    val: str | None = None
-    val_root: str | None = None
-    reading: SourceOptions = field(default_factory=SourceOptions)  # saved among the rest
-    recipe: str = "default"
-    epochs: int | None = None
-    steps: int | None = None
-    batch_size: int = 64
-    seed: int = 0
+
+@dataclass(frozen=True, kw_only=True)
+class ModelOptions:
+    backbone: str = option(
+        "alexnet",
+        backbone_name,
+        _Fixed(f"the trunk: {', '.join(BACKBONES)}, or timm:NAME, untrained", metavar="NAME"),
+    )
+    variant: str = option(
+        "default", flag=_Fixed("batch norm, or the paper's LRN and dropout", choices=VARIANTS)
+    )
+    width: float = option(
+        1.0, not_negative, _Fixed("scales the AlexNet and the hidden layers", float)
+    )
+    optimizer: str = option("adamw", flag=_Fixed("the optimiser", choices=("adamw", "sgd")))
+    lr: float | None = option(
+        None, not_negative, _Fixed("the learning rate (default 2e-4, or 0.01 for SGD)", float)
+    )
+    momentum: float = option(0.9, not_negative, _Fixed("for SGD", float))
+    weight_decay: float | None = option(
+        None, not_negative, _Fixed("on weights alone (default 0.05, or 5e-4 for SGD)", float)
+    )
+    warmup: int = option(20, whole(0), _Fixed("steps over which the rate rises", int))
+    schedule: str = option(
+        "step",
+        flag=_Fixed(
+            "step is a tenth every --decay-every steps", choices=("step", "cosine", "constant")
+        ),
+    )
+    decay_every: int = option(100_000, whole(1), _Fixed("for the step schedule", int))
+    precision: str = option(
+        "auto",
+        flag=Flag(
+            "auto is bfloat16 where the hardware has it",
+            choices=("auto", "float32", "bfloat16", "float16"),
+        ),
+    )
+    compile: bool = option(False, flag=Flag("use torch.compile", bool))
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Settings(ModelOptions, DecoderOptions, LoaderFlags, SourceOptions, RunOptions):
+    """Every option of `dali-jigsaw train`."""
+
     puzzle: Puzzle = field(default_factory=Puzzle)
-    permutations: str | None = None
-
-    backbone: str = "alexnet"
-    variant: str = "default"
-    width: float = 1.0
-    optimizer: str = "adamw"
-    lr: float | None = None
-    momentum: float = 0.9
-    weight_decay: float | None = None
-    warmup: int = 20
-    schedule: str = "step"
-    decay_every: int = 100_000
-    precision: str = "auto"
-    compile: bool = False
-
-    loading: dict[str, Any] = field(
-        default_factory=dict
-    )  # the loader's flags; saved among the rest
-
-    log_every: int = 20
-    val_every: int | None = None
-    checkpoint_every: int = 1000
 
     def __post_init__(self) -> None:
-        one_of("optimizer", self.optimizer, OPTIMIZERS)
-        one_of("schedule", self.schedule, SCHEDULES)
-        one_of("precision", self.precision, PRECISIONS)
-        for name in ("epochs", "steps", "val_every", "batch_size", "log_every", "decay_every"):
-            if getattr(self, name) is not None:
-                whole_number(name, getattr(self, name), 1)
-        whole_number("checkpoint_every", self.checkpoint_every, 0)
-        whole_number("warmup", self.warmup, 0)
+        check_options(self)
         sgd = self.optimizer == "sgd"
         defaults = {"lr": 0.01 if sgd else 2e-4, "weight_decay": 5e-4 if sgd else 0.05}
         if self.steps is None:
@@ -102,9 +151,6 @@ class Settings:
         for name, value in defaults.items():
             if getattr(self, name) is None:
                 object.__setattr__(self, name, value)
-        for name in ("lr", "momentum", "weight_decay"):
-            if not 0 <= getattr(self, name) < math.inf:
-                raise ValueError(f"{name}={getattr(self, name)} must be a number from 0 up.")
 
     @classmethod
     def resolve(cls, given: dict[str, Any], saved: dict[str, Any] | None = None) -> Settings:
@@ -117,27 +163,33 @@ class Settings:
         if not saved and given.get("optimizer", base.get("optimizer")) != base.get("optimizer"):
             base.update(lr=None, weight_decay=None)  # the recipe's were for another optimiser
         puzzle = overridden(base.get("puzzle", {}), given.get("puzzle", {}))
-        values = {**base, **given, "puzzle": puzzle}
-        loading = {name: values.pop(name, option.default) for name, option in FLAGGED.items()}
-        reading = SourceOptions(**{name: values.pop(name) for name in SOURCE_FLAGS.keys() & values})
-        settings = cls(**values, loading=loading, reading=reading)
-        now = settings.as_dict()
-        changed = [name for name in FIXED_ON_RESUME if saved and saved[name] != now[name]]
-        if saved and changed:
-            sides = "; ".join(f"{name} was {saved[name]}, is now {now[name]}" for name in changed)
-            raise ValueError(
-                f"The run being resumed had other settings ({sides}); leave those flags out, or "
-                "start a new run in another --out."
-            )
+        settings = cls(**arguments_for(cls, base | given), puzzle=puzzle)
+        if saved:
+            _require_same_learning(saved, settings.as_dict())
         return settings
+
+    def options_of(self, kind: type) -> dict[str, Any]:
+        """As the arguments of one of the classes that this one is made of."""
+        return {item.name: getattr(self, item.name) for item in flagged(kind).values()}
 
     def as_dict(self) -> dict[str, Any]:
         """What is saved. It has no credentials, so a resumed run must be given those again."""
-        values = {item.name: getattr(self, item.name) for item in dataclasses.fields(self)}
-        reading, loading = values.pop("reading"), values.pop("loading")
-        values |= {
-            name: getattr(reading, name) for name in SOURCE_FLAGS if name != "storage_options"
-        }
-        for name in ("data", "val", "root", "val_root"):
-            values[name] = values[name] and shown(values[name])
-        return values | loading | {"puzzle": self.puzzle.as_dict()}
+        saved: dict[str, Any] = {"puzzle": self.puzzle.as_dict()}
+        for name, item in FLAGS.items():
+            value = getattr(self, item.name)
+            saved[name] = shown(value) if isinstance(value, str) else value
+        del saved["storage_options"]
+        return saved
+
+
+FLAGS = flagged(Settings)
+
+
+def _require_same_learning(saved: dict[str, Any], now: dict[str, Any]) -> None:
+    fixed = [name for name, item in FLAGS.items() if item.metadata["flag"].fixed_on_resume]
+    if changed := [name for name in (*fixed, "puzzle") if saved[name] != now[name]]:
+        sides = "; ".join(f"{name} was {saved[name]}, is now {now[name]}" for name in changed)
+        raise ValueError(
+            f"The run being resumed had other settings ({sides}); leave those flags out, or "
+            "start a new run in another --out."
+        )

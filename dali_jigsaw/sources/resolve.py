@@ -6,17 +6,17 @@ import copy
 import dataclasses
 import os
 import warnings
-from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from torch.utils.data import IterableDataset
 
 from .._system.local_files import exists, is_folder
+from .._system.options import show_fields_as_arguments
 from .._system.remote import Remote, require_support
 from .._system.storage import PathLike
 from .._system.urls import has_extension, is_url
-from ..options.source import DEFAULT_SHARD_BYTES, SourceOptions
+from ..options.source import SourceOptions
 from .base import Source
 from .files import FileSource
 from .formats import SHARD_EXTENSIONS, readable_extensions
@@ -33,17 +33,7 @@ class UnusedOption(UserWarning):
     pass
 
 
-def open_source(
-    source: Any,
-    *,
-    root: PathLike | None = None,
-    image_key: str | None = None,
-    label_key: str | None = None,
-    value_range: Sequence[float] | str | None = None,
-    draft: bool = False,
-    storage_options: Mapping[str, Any] | None = None,
-    max_shard_bytes: int = DEFAULT_SHARD_BYTES,
-) -> Source:
+def open_source(source: Any, **arguments: Any) -> Source:
     """Say how to read data. The result is a `source` for a JigsawLoader.
 
     Args:
@@ -57,12 +47,15 @@ def open_source(
         storage_options: Passed to fsspec, for a URL. They are never saved or shown.
         max_shard_bytes: A shard that takes more memory than this is refused.
     """
-    options = SourceOptions(**{name: value for name, value in locals().items() if name != "source"})
+    options = SourceOptions(**arguments)
     if isinstance(source, Source):
         return _reopened(source, options)
     opened = _open(source, options)
     opened.options = options
     return opened
+
+
+show_fields_as_arguments(open_source, SourceOptions)
 
 
 def open_held_out(source: Any, own_root: PathLike | None, **arguments: Any) -> Source:

@@ -12,11 +12,12 @@ import torch
 
 from .._system.storage import temporary_folder
 from ..loader import JigsawLoader
-from ..options.loader import from_flags
-from ..options.source import SOURCE_FLAGS
+from ..options.decoder import DecoderOptions
+from ..options.loader import LoaderFlags
+from ..options.source import SourceOptions
 from ..options.training import Settings
 from ..permutations import Permutations
-from ..sources import DEFAULT_SHARD_BYTES, open_source
+from ..sources import open_source
 from ..sources.resolve import open_held_out
 from ..sources.synthetic import write_scenes
 from .distributed import DistContext
@@ -30,15 +31,15 @@ def open_loaders(
 ) -> Iterator[tuple[JigsawLoader, JigsawLoader | None]]:
     """The training loader, and the validation loader if there is data for one."""
     common: dict[str, Any] = {
-        **from_flags(settings.loading),
+        **settings.options_of(LoaderFlags),
+        "decoder": DecoderOptions(**settings.options_of(DecoderOptions)),
         "puzzle": settings.puzzle,
         "permutations": permutations,
         "seed": settings.seed,
         "device": dist.device,
         "dtype": dtype,
     }
-    how = {name: getattr(settings.reading, name) for name in SOURCE_FLAGS}
-    how["max_shard_bytes"] = common.get("max_shard_bytes", DEFAULT_SHARD_BYTES)
+    how = settings.options_of(SourceOptions)
     with contextlib.ExitStack() as stack:
         data: Any = settings.data
         held_out: Any = settings.val

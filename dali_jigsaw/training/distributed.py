@@ -28,7 +28,7 @@ class DistContext:
     device_group: Any = None  # for gradients and buffers. None is the default group, for either
     owns_group: bool = False
 
-    def on_device(self, name: str | None) -> DistContext:
+    def on_device(self, name: torch.device | str | int | None) -> DistContext:
         device, group = resolve_device(parse_device(name)), None
         if device.type == "cuda":
             torch.cuda.set_device(device)

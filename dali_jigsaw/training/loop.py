@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import signal
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
+
+import torch
 
 from ..errors import UnreadableError
 from .distributed import distributed_context
@@ -14,11 +17,16 @@ from .stopping import Stopped, StopRequest, in_step, stop_on_signals
 
 
 def train(
-    given: dict[str, Any], out: Path | None = None, resume: bool = False, slurm: bool = False
+    given: dict[str, Any],
+    out: Path | None,
+    resume: bool,
+    slurm: bool,
+    on_start: Callable[[torch.device], None],
 ) -> int:
     """Train with `given` laid over the recipe, or over the saved run's settings.
 
-    Returns the number of the signal that stopped the run early, or 0.
+    `on_start` is told the device before the first step. Returns the number of the signal that
+    stopped the run early, or 0.
     """
     with contextlib.ExitStack() as stack:
         dist = stack.enter_context(distributed_context(slurm))
@@ -29,6 +37,7 @@ def train(
         except Stopped:
             dist.say("Stopped before the first step.")
             return stop.number
+        on_start(run.dist.device)
         try:
             _run_to_the_end(run, stop)
         except Stopped:

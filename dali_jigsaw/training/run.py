@@ -69,7 +69,7 @@ class Run:
             }
         )
         self._model = CFN(**arguments)
-        self.stepper = Stepper(self._model, settings, dist)
+        self.stepper = Stepper(self._model, settings, dist, self.loader.dtype)
         self.step, self._validated = 0, 0
         if checkpoint:
             self._restore_loader(checkpoint["loader"])
@@ -204,7 +204,7 @@ def open_run(
     folder = RunFolder(dist.broadcast_from_main(lambda: out or default_folder(resume)))
     checkpoint = dist.broadcast_from_main(lambda: folder.read_checkpoint(resume))
     settings = Settings.resolve(given, checkpoint["settings"] if checkpoint else None)
-    dist = dist.on_device(settings.loading["device"])
+    dist = dist.on_device(settings.device)
     permutations = _permutations(settings, given, checkpoint)
     dtype = choose_precision(settings, dist.device)
     with contextlib.ExitStack() as stack:
@@ -249,9 +249,9 @@ def _slow_loader_advice(loader: JigsawLoader, settings: Settings, wait: float) -
     remedies = {
         "--loader dali": loader.backend == "torch",
         "the native tiler (see `dali-jigsaw doctor`)": loader.tiler == "python",
-        "--cache memory": settings.loading["cache"] is None,
+        "--cache memory": settings.cache is None,
         f"--repeats {2 * loader.repeats} (more puzzles from each decoded image)": True,
-        "--draft (if the JPEGs are large)": not settings.reading.draft,
+        "--draft (if the JPEGs are large)": not settings.draft,
         "more --workers": True,
         "`dali-jigsaw pack --resize`": True,
     }

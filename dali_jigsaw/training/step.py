@@ -12,7 +12,6 @@ from torch import nn
 from torch.nn import functional as F
 from torch.nn.parallel import DistributedDataParallel
 
-from .._system.machine import keep_freed_memory
 from ..model.timm_trunks import is_timm
 from ..options.training import Settings
 from ..puzzle.tiler import DTYPES
@@ -55,11 +54,13 @@ def rate_factor(settings: Settings, step: int, total: int) -> float:
 class Stepper:
     """The model, its optimiser, and the precision that they run in."""
 
-    def __init__(self, model: nn.Module, settings: Settings, dist: DistContext) -> None:
+    def __init__(
+        self, model: nn.Module, settings: Settings, dist: DistContext, dtype: torch.dtype
+    ) -> None:
         self._settings, self._dist = settings, dist
         device = dist.device
         self.model = model.to(device).to(memory_format=torch.channels_last)
-        self.dtype = choose_precision(settings, device)
+        self.dtype = dtype
         self.optimizer = _make_optimizer(self.model, settings, device.type in ("cpu", "cuda"))
         self.scaler = torch.amp.GradScaler(device.type, enabled=self.dtype == torch.float16)
         self._forward: Any = self.model
@@ -69,10 +70,6 @@ class Stepper:
             )
         if settings.compile:
             self._forward = torch.compile(self._forward)
-        if device.type == "cuda":
-            torch.backends.cudnn.benchmark = True
-        else:  # page faults on fresh activations would take a fifth of the step
-            keep_freed_memory()
 
     def autocast(self) -> torch.autocast:
         mixed = self.dtype != torch.float32

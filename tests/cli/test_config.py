@@ -66,6 +66,16 @@ def test_flags_override_it(workplace):
     assert Puzzle(**found["puzzle"]) == Puzzle.for_size(40, flip=0.5, scale=(0.5, 1))
 
 
+def test_a_flag_turns_off_whatever_the_file_turns_on(workplace):
+    on = 'draft = true\ndrop_last = true\ncompile = true\ncache = "memory"\nval = "photos"\n'
+    (workplace / "a.toml").write_text(f'value_range = "image"\n{on}{TOML}')
+    off = "draft", "drop-last", "compile", "cache", "val", "value-range", "scale"
+    assert run("train", "--config", "a.toml", "--out", "a", *(f"--no-{x}" for x in off)) == 0
+    found = saved(workplace / "a")
+    assert [found[name.replace("-", "_")] for name in off[:-1]] == [False] * 3 + [None] * 3
+    assert "scale" not in found["puzzle"]
+
+
 def test_a_released_runs_settings_are_taken(workplace):
     settings = torch.load(ROOT / "tests/stored/v1/last.pt", weights_only=True)["settings"]
     (workplace / "settings.json").write_text(json.dumps(settings | {"val": None}))
@@ -79,9 +89,9 @@ def test_a_released_runs_settings_are_taken(workplace):
         ("batch-size = 4", "unknown key 'batch-size'; did you mean 'batch_size'"),
         ("tile = 4", "unknown key 'tile'; it belongs under puzzle"),
         ("[puzzle]\ntiles = 4", "unknown key 'puzzle.tiles'"),
-        ('lr = "fast"', "lr = 'fast' must be a number"),
+        ('lr = "fast"', "lr='fast' must be a number"),
         ('drop_last = "no"', "must be true or false"),
-        ('loader = "jax"', "must be one of auto, dali, torch"),
+        ('loader = "jax"', "must be one of 'auto', 'dali', 'torch'"),
         ('{"format_version": 2}', "format version 2"),
         ("steps: 4", "not valid TOML"),
     ],

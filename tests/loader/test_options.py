@@ -3,7 +3,9 @@
 import inspect
 import json
 import pickle
+from functools import partial
 
+import pytest
 import torch
 
 import dali_jigsaw
@@ -65,3 +67,10 @@ def test_released_pickles_find_their_classes():
         for name in names:
             found = pickle.loads(f"cdali_jigsaw.{module}\n{name}\n.".encode())
             assert found is getattr(dali_jigsaw, name)
+
+
+@pytest.mark.parametrize("name", ["shuffle", "drop_last", "fixed", "return_indices", "draft"])
+def test_text_is_no_truth_value(photos, name):
+    make = dali_jigsaw.open_source if name == "draft" else partial(JigsawLoader, batch_size=1)
+    with pytest.raises(ValueError, match=f"{name}='false' must be true or false"):
+        make(photos, **{name: "false"})

@@ -29,7 +29,10 @@ def test_a_resnet_on_small_tiles_gets_the_gradients_of_float32():
     plain = copy.deepcopy(model)
     tiles, labels = torch.randn(4, 9, 3, 12, 12), torch.arange(4)
     F.cross_entropy(plain(tiles), labels).backward()
-    Stepper(model, settings("resnet18", 12), DistContext(CPU)).step(tiles, labels, 0, 1)
+    chosen = settings("resnet18", 12)
+    Stepper(model, chosen, DistContext(CPU), choose_precision(chosen, CPU)).step(
+        tiles, labels, 0, 1
+    )
     for ours, expected in zip(model.parameters(), plain.parameters(), strict=True):
         assert (ours.grad - expected.grad).norm() <= 1e-3 * expected.grad.norm()
 

@@ -279,7 +279,8 @@ def test_sgd_survives_an_overflow_in_its_first_step():
     from dali_jigsaw.training.distributed import DistContext
 
     settings = Settings(optimizer="sgd", precision="float16")
-    stepper = step.Stepper(CFN(4, 2, 12, width=0.03), settings, DistContext(torch.device("cpu")))
+    dist = DistContext(torch.device("cpu"))
+    stepper = step.Stepper(CFN(4, 2, 12, width=0.03), settings, dist, torch.float16)
     stepper.scaler = torch.amp.GradScaler("cpu", init_scale=2.0**100)
     stepper.step(torch.randn(2, 4, 3, 12, 12), torch.tensor([0, 1]), 0, 1)
     states = stepper.state_dict()["optimizer"]["state"].values()

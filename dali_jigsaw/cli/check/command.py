@@ -9,8 +9,9 @@ import argparse
 from pathlib import Path
 
 from ..._system.storage import refuse_inside
+from ...options.training import DATA_HELP
 from ...puzzle import Puzzle
-from ..flags import DATA_HELP, add_reading_flags, positive, source_arguments
+from ..flags import add_source_flags, add_threads_flag, positive, source_arguments
 from ..output import printable, write_json
 
 
@@ -24,7 +25,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="N",
         help=f"the short side that training will resize to (default {Puzzle.resize})",
     )
-    add_reading_flags(parser)
+    add_threads_flag(parser)
+    add_source_flags(parser)
 
 
 def run(options: argparse.Namespace) -> int:

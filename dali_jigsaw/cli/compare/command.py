@@ -9,19 +9,20 @@ from __future__ import annotations
 import argparse
 from pathlib import Path
 
-from ..._system.options import flagged
+from ..._system.options import arguments_for, flagged
 from ..._system.storage import refuse_inside, write_atomically
 from ..._system.urls import shown
 from ...options.decoder import DecoderOptions
-from ...options.loader import from_flags
+from ...options.loader import LoaderFlags
+from ...options.training import DATA_HELP
 from ...permutations import permutations_from_flag
 from ...puzzle.overrides import overridden
 from ..flags import (
-    DATA_HELP,
-    add_loader_flags,
+    add_flags,
     add_puzzle_flags,
     add_source_flags,
     data_or_scenes,
+    given_flags,
     given_puzzle,
     positive,
 )
@@ -55,16 +56,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default="float32",
         help="(default float32)",
     )
-    add_loader_flags(parser, _LOADER_FLAGS)
+    add_flags(parser, _LOADER_FLAGS)
     add("--rounds", type=positive, default=5, metavar="N", help="turns for each loader (default 5)")
     add("--seconds", type=float, default=2, metavar="X", help="the length of a turn (default 2)")
     add("--train", action="store_true", help="also time each loader with the CFN training")
     sweep = parser.add_argument_group(
         "DALI's decoder settings; every combination of the values given is timed"
     )
-    add_loader_flags(sweep, flagged(DecoderOptions), nargs="+")
+    add_flags(sweep, flagged(DecoderOptions), nargs="+")
     add_source_flags(parser)
     add_puzzle_flags(parser)
+    parser.set_defaults(permutations=None)
 
 
 def run(options: argparse.Namespace) -> int:
@@ -73,7 +75,7 @@ def run(options: argparse.Namespace) -> int:
 
     if not 0 < options.seconds < 3600:
         raise ValueError(f"--seconds {options.seconds} must lie between 0 and 3600.")
-    knobs = {name: values for name in flagged(DecoderOptions) if (values := getattr(options, name))}
+    knobs = given_flags(options, flagged(DecoderOptions))
     for name, values in knobs.items():
         for value in values:
             DecoderOptions(**{name: value})
@@ -82,7 +84,7 @@ def run(options: argparse.Namespace) -> int:
     puzzle = overridden({}, given_puzzle(options))
     loader_options = {
         "batch_size": options.batch_size,
-        **from_flags({name: getattr(options, name) for name in _LOADER_FLAGS}),
+        **arguments_for(LoaderFlags, vars(options)),
         "dtype": options.dtype,
         "puzzle": puzzle,
         "permutations": permutations_from_flag(

@@ -18,7 +18,8 @@ from ...model import CFN
 from ...options.training import Settings
 from ...training.distributed import DistContext
 from ...training.meter import Meter
-from ...training.step import Stepper
+from ...training.step import Stepper, choose_precision
+from ..tuning import tune_process
 from .against import first_part, own_batches
 from .timing import Batches, Contender
 
@@ -89,7 +90,9 @@ def _training(source: Any, options: dict[str, Any]) -> Batches:
     with JigsawLoader(source, **options) as loader:
         dist = DistContext(loader.device)
         model = CFN(len(loader.permutations), loader.puzzle.grid, loader.puzzle.tile)
-        stepper, meter, step = Stepper(model, Settings(), dist), Meter(dist, None), 0
+        stepper = Stepper(model, Settings(), dist, choose_precision(Settings(), dist.device))
+        meter, step = Meter(dist, None), 0
+        tune_process(dist.device)
         while True:
             for tiles, labels in meter.timed(loader):
                 stepper.step(tiles, labels, step, step + 1)

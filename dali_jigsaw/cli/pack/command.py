@@ -8,7 +8,8 @@ from __future__ import annotations
 import argparse
 from pathlib import Path
 
-from ..flags import DATA_HELP, add_loader_flags, add_reading_flags, positive, source_arguments
+from ...options.training import DATA_HELP
+from ..flags import add_flags, add_source_flags, add_threads_flag, positive, source_arguments
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -35,8 +36,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="for resized images; png loses nothing (default jpeg)",
     )
     add("--quality", type=positive, default=95, metavar="N", help="for resized JPEGs (default 95)")
-    add_loader_flags(parser, ["on_error"], default="raise")
-    add_reading_flags(parser)
+    add_flags(parser, ["on_error"])
+    parser.set_defaults(on_error="raise")
+    add_threads_flag(parser)
+    add_source_flags(parser)
 
 
 def run(options: argparse.Namespace) -> int:
