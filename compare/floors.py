@@ -12,10 +12,11 @@ from nvidia.dali import Pipeline, fn
 
 from dali_jigsaw import Permutations, Puzzle
 from dali_jigsaw.backends import BackendConfig, Cut, DecoderOptions
-from dali_jigsaw.backends.dali.budget import decode_budget
+from dali_jigsaw.backends.dali.budget import accepted_by_dali
 from dali_jigsaw.backends.dali.native_graph import NativeGraph
 from dali_jigsaw.backends.dali.prefetcher import Prefetcher
 from dali_jigsaw.cli.compare.timing import Batches
+from dali_jigsaw.images import Decoding
 from dali_jigsaw.puzzle.plan import TILES, Planner
 from dali_jigsaw.schedule import GlobalSchedule
 from dali_jigsaw.schedule.dealing import Dealing
@@ -38,11 +39,13 @@ def read_stage_alone(data: Path, batch_size: int, threads: int) -> Batches:
     source, cpu, options = open_source(data), torch.device("cpu"), DecoderOptions()
     planner = Planner(Puzzle(), np.asarray(Permutations.generate(100)), 0)
     cuts = {TILES: Cut(planner.puzzle, "tile", torch.float32)}
-    config = BackendConfig(source, planner, cuts, batch_size, cpu, threads)
+    config = BackendConfig(
+        source, Decoding(planner.puzzle.resize), planner, cuts, batch_size, cpu, threads
+    )
     schedule = GlobalSchedule(Dealing(len(source), batch_size, 0, 1, False), 0, True, False)
     graph = NativeGraph(cuts, cpu, options, decodes_regions=False)
-    reader = config.make_reader(decode_budget(batch_size, cpu, options.prefetch))
-    with contextlib.closing(Prefetcher(config, reader, graph)) as prefetcher:
+    stage = config.image_stage(accepted_by_dali(batch_size, cpu, options.prefetch, threads))
+    with contextlib.closing(Prefetcher(config, stage, graph)) as prefetcher:
         prefetcher.start(schedule.jobs(0, 0))
         while True:
             yield len(prefetcher.next().plans[TILES]), 0.0

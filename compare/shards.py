@@ -17,11 +17,10 @@ from torch.utils.data import DataLoader, Dataset
 from dali_jigsaw.cli.compare.contenders import endless
 from dali_jigsaw.cli.compare.timing import Batches, Contender, ratio
 from dali_jigsaw.cli.pack.packing import PackOptions, pack
-from dali_jigsaw.reading.fetcher import Fetcher
-from dali_jigsaw.reading.window import ShardWindow
-from dali_jigsaw.schedule import WindowedSchedule
+from dali_jigsaw.fetching.fetcher import Fetcher
+from dali_jigsaw.schedule import Job, WindowedSchedule
 from dali_jigsaw.schedule.dealing import Dealing
-from dali_jigsaw.sources import ShardSource, open_source
+from dali_jigsaw.sources import open_source
 
 from .bench import BATCH, THREADS, Bench, ours, rate
 from .report import markdown
@@ -132,23 +131,17 @@ def _dataset_batches(paths: list[Path], workers: int) -> Batches:
 
 
 def _opened_shards(folder: Path, threads: int) -> Batches:
-    source = open_source(folder)
-    assert isinstance(source, ShardSource)
-    window = ShardWindow(source.load_shard, threads)
-    try:
+    with contextlib.closing(Fetcher(open_source(folder), threads)) as fetcher:
         for first in itertools.count():
-            shards = [(first + step) % _SHARDS for step in range(threads + 1)]
-            window.hold(shards)[shards[0]].result()
+            shards = tuple((first + step) % _SHARDS for step in range(threads + 1))
+            fetcher.request(Job(0, 0, 0, False, np.arange(0), shards)).shards[shards[0]].result()
             yield _EACH, 0.0
-    finally:
-        window.close()
 
 
 def _window_batches(folder: Path, threads: int) -> Batches:
-    source = open_source(folder)
-    assert isinstance(source, ShardSource)
+    source, bounds = open_source(folder), np.arange(_SHARDS + 1) * _EACH
     dealing = Dealing(len(source), BATCH, 0, 1, False)
     with contextlib.closing(Fetcher(source, threads)) as fetcher:
-        for job in WindowedSchedule(dealing, 0, True, False, source.bounds, 4).jobs(0, 0):
+        for job in WindowedSchedule(dealing, 0, True, False, bounds, 4).jobs(0, 0):
             request = fetcher.request(job)
             yield len([fetcher.fetch(request, row) for row in range(len(job.indices))]), 0.0

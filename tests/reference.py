@@ -20,17 +20,17 @@ def by_definition(loader, index, name="tiles", repeat=0, epoch=0):
     """The float tiles, before any colour jitter or normalisation, and the label."""
     table = np.asarray(loader.permutations)
     planner = Planner(loader.puzzle, table, loader.seed, loader.views, loader.repeats)
-    plan = planner.draw(epoch, np.array([index]), name)[repeat : repeat + 1]
+    plan = planner.draw(epoch, np.array([index]), name)
     cut, whole = plan.definition, Image.open(loader.dataset.name(index)).convert("RGB")
     image = resized(whole, TF.resize(whole, loader.puzzle.resize).size[::-1])
     crop_boxes = place_crops(plan, np.array([image.size[::-1]]))
-    image = TF.crop(image, *crop_boxes.corners[0], *crop_boxes.extents[0])
+    image = TF.crop(image, *crop_boxes.corners[repeat], *crop_boxes.extents[repeat])
     image = resized(TF.resize(image, [image.height, cut.crop]), [cut.crop] * 2)
-    image = TF.hflip(image) if plan.flip[0] else image
+    image = TF.hflip(image) if plan.flip[repeat] else image
     colour, grey = (TF.pil_to_tensor(i).float() for i in (image, TF.to_grayscale(image, 3)))
     tiles = []
-    for windows, is_grey in zip(plan.tile_corners[0], plan.grey[0], strict=True):
+    for windows, is_grey in zip(plan.tile_corners[repeat], plan.grey[repeat], strict=True):
         for channel, (y, x) in enumerate(windows):
-            x = cut.crop - cut.tile - x if plan.flip[0] else x
+            x = cut.crop - cut.tile - x if plan.flip[repeat] else x
             tiles.append((grey if is_grey else colour)[channel, y : y + cut.tile, x : x + cut.tile])
-    return torch.stack(tiles).unflatten(0, (-1, 3)), int(plan.labels[0])
+    return torch.stack(tiles).unflatten(0, (-1, 3)), int(plan.labels[repeat])

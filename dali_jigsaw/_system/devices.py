@@ -20,11 +20,10 @@ def send(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
     return tensor.to(device)
 
 
-def copy_rows(tensor: torch.Tensor, rows: list[int] | np.ndarray | None = None) -> torch.Tensor:
-    chosen = np.arange(len(tensor)) if rows is None else np.asarray(rows, np.int64)
+def copy_rows(tensor: torch.Tensor, rows: np.ndarray) -> torch.Tensor:
     if not tensor.is_cpu:
-        return tensor[send(torch.from_numpy(chosen), tensor.device)]
-    return rearranged(tensor, lambda array: array[chosen])
+        return tensor[send(torch.from_numpy(rows), tensor.device)]
+    return rearranged(tensor, lambda array: array[rows])
 
 
 def join_rows(tensors: list[torch.Tensor]) -> torch.Tensor:

@@ -3,24 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 import numpy as np
 import torch
 
+from .._system.devices import copy_rows
+from ..fetching import ReadReport
+from ..images import BackendAccepts, Decoding, ImageStage
+from ..images.cache import Cache
 from ..options.decoder import DecoderOptions as DecoderOptions
 from ..puzzle import Definition, Normalization
 from ..puzzle.plan import Planner, Plans
-from ..reading import DecodeBudget, Reader, ReadReport
-from ..reading.cache import MemoryCache
 from ..schedule import Job
 from ..sources import Source
 
 
 @dataclass(frozen=True)
 class Cut:
-    """The tiles of a puzzle, or the one tile of a view, and the form that they come in."""
+    """What a backend makes of each image: a puzzle's tiles or a view's one tile, in this form."""
 
     definition: Definition
     normalize: Normalization
@@ -32,18 +34,20 @@ class BackendConfig:
     """`cuts` go by the planner's names. `batch_size` counts images."""
 
     source: Source
+    decoding: Decoding
     planner: Planner
     cuts: dict[str, Cut]
     batch_size: int
     device: torch.device
     workers: int
-    cache: MemoryCache | None = None
+    cache: Cache | None = None
 
     def draw(self, epoch: int | np.ndarray, indices: np.ndarray) -> Plans:
         return {name: self.planner.draw(epoch, indices, name) for name in self.cuts}
 
-    def make_reader(self, budget: DecodeBudget | None = None) -> Reader:
-        return Reader(self.source, self.planner, self.cache, self.workers, budget)
+    def image_stage(self, accepts: BackendAccepts) -> ImageStage:
+        seed = self.planner.seed
+        return ImageStage(self.source, self.decoding, self.cache, accepts, self.workers, seed)
 
 
 @dataclass(frozen=True)
@@ -55,6 +59,19 @@ class Batch:
     plans: Plans
     tiles: dict[str, torch.Tensor]
     report: ReadReport
+
+    def without_failures(self) -> Batch:
+        """A copy, with the good images' rows alone."""
+        good = np.delete(np.arange(len(self.job.indices)), list(self.report.failures))
+        return Batch(
+            replace(self.job, indices=self.job.indices[good]),
+            {name: plan.of_images(good) for name, plan in self.plans.items()},
+            {
+                name: copy_rows(self.tiles[name], self.plans[name].rows_of(good))
+                for name in self.tiles
+            },
+            ReadReport(),
+        )
 
 
 class Backend(Protocol):

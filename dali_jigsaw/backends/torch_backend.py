@@ -19,11 +19,12 @@ from torch.utils.data import DataLoader, Dataset, get_worker_info
 from .._system.devices import send
 from .._system.storage import temporary_folder
 from ..errors import describe
+from ..fetching import ReadReport, ReadRequest, Samples
+from ..images import BackendAccepts, ImageStage
+from ..images.resize import crop_of_resized
 from ..puzzle import tiler
 from ..puzzle.crops import CropBoxes, place_batch
 from ..puzzle.plan import Plan, Plans
-from ..reading import Reader, ReadReport, ReadRequest, Samples
-from ..reading.resize import crop_of_resized
 from ..schedule import Job
 from .base import BackendConfig, Batch
 from .workers import start_worker, usable_context
@@ -49,27 +50,29 @@ class _Reply(NamedTuple):
 class _TileMaker(Dataset[_Reply]):
     """Makes a whole batch at a call."""
 
-    def __init__(self, config: BackendConfig, reader: Reader) -> None:
-        self._config, self._reader = config, reader
+    def __init__(self, config: BackendConfig, stage: ImageStage) -> None:
+        self._config, self._stage = config, stage
 
     def __getitem__(self, request: ReadRequest) -> _Reply:
         plans = self._config.draw(request.job.epoch, request.job.indices)
-        samples = self._reader.read(request, plans)
+        samples = self._stage.read(request, plans)
         reply = _Reply(plans, {}, {}, samples.report)
         for name, crop_boxes in place_batch(plans, samples.sizes, samples.is_cropped).items():
-            tiles = reply.tiles[name] = _cut(samples, plans[name], crop_boxes)
+            tiles = reply.tiles[name] = _cut_tiles(samples, plans[name], crop_boxes)
             affine = tiler.choose_affine(tiles, self._config.cuts[name].normalize)
             reply.affines[name] = affine.numpy().copy()
         return reply
 
 
-def _cut(samples: Samples, plan: Plan, crop_boxes: CropBoxes) -> torch.Tensor:
-    cut = plan.definition
-    shape = len(plan), cut.slots, 3, cut.tile, cut.tile
+def _cut_tiles(samples: Samples, plan: Plan, crop_boxes: CropBoxes) -> torch.Tensor:
+    definition, images = plan.definition, plan.repeats.for_each_row(np.arange(len(samples.sizes)))
+    shape = len(plan), definition.slots, 3, definition.tile, definition.tile
     tiles = _shared(shape) if get_worker_info() else torch.from_numpy(np.empty(shape, np.uint8))
     for row, out in enumerate(tiles.numpy()):
-        image = samples.view(row % len(samples.sizes))
-        crop = crop_of_resized(image, crop_boxes.corners[row], crop_boxes.extents[row], cut.crop)
+        image = samples.view(images[row])
+        crop = crop_of_resized(
+            image, crop_boxes.corners[row], crop_boxes.extents[row], definition.crop
+        )
         tiler.cut_one(crop, plan.tile_corners[row], plan.flip[row], plan.grey[row], out)
     return tiles
 
@@ -96,38 +99,38 @@ def _make_batch(config: BackendConfig, job: Job, reply: _Reply) -> Batch:
 
 def reference_batch(config: BackendConfig, job: Job) -> Batch:
     """One batch, made on the calling thread."""
-    with contextlib.closing(config.make_reader()) as reader:
-        return _make_batch(config, job, _TileMaker(config, reader)[reader.request(job)])
+    with contextlib.closing(config.image_stage(BackendAccepts())) as stage:
+        return _make_batch(config, job, _TileMaker(config, stage)[stage.request(job)])
 
 
 class _Requests:
     """The DataLoader's sampler, which never ends. It notes each job that it hands out."""
 
-    def __init__(self, reader: Reader, for_workers: bool) -> None:
-        self._reader, self._for_workers = reader, for_workers
+    def __init__(self, stage: ImageStage, for_workers: bool) -> None:
+        self._stage, self._for_workers = stage, for_workers
         self.jobs: Iterator[Job] = iter(())
         self.sent: deque[Job] = deque()
 
     def __iter__(self) -> Iterator[ReadRequest]:
         while True:
             self.sent.append(job := next(self.jobs))
-            request = self._reader.request(job)
-            yield self._reader.detach(request) if self._for_workers else request
+            request = self._stage.request(job)
+            yield self._stage.detach(request) if self._for_workers else request
 
 
 class TorchBackend:
     """One DataLoader iterator lasts for the whole run, so workers start once."""
 
     def __init__(self, config: BackendConfig, context: Any) -> None:
-        self._config, self._reader = config, config.make_reader()
-        self._requests = _Requests(self._reader, config.workers > 0)
+        self._config, self._stage = config, config.image_stage(BackendAccepts())
+        self._requests = _Requests(self._stage, config.workers > 0)
         self._stale = 0  # how many of the jobs sent belong to work that was dropped
         self._replies: Iterator[_Reply] | None = None
         self._stop_signal = multiprocessing.Pipe(duplex=False)
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "This DataLoader will create")  # said again by iter
             self._loader = DataLoader(
-                _TileMaker(config, self._reader),
+                _TileMaker(config, self._stage),
                 batch_size=None,
                 sampler=self._requests,
                 collate_fn=_unchanged,
@@ -164,7 +167,7 @@ class TorchBackend:
         self._replies = None  # the one public way to stop a DataLoader's workers
         listener.close()
         sender.close()
-        self._reader.close()
+        self._stage.close()
 
     def disown(self) -> None:
         atexit.unregister(self.close)

@@ -70,10 +70,10 @@ def _json_object(text: str) -> dict[str, object]:
 
 
 def run(options: argparse.Namespace) -> int:
+    from ..images.upscaling import sample_short_sides, warn_if_scaled_up
     from ..loader.drawing import draw_puzzles
     from ..loader.options import check_views
     from ..puzzle.plan import Planner
-    from ..reading.upscaling import sample_short_sides, warn_if_scaled_up
     from ..sources.base import spread
     from ..transfer.export import model_of, read_checkpoint
 
@@ -99,7 +99,7 @@ def run(options: argparse.Namespace) -> int:
     planner = Planner(puzzle, table, seed, check_views("views", options.views))
     epoch = whole_number("epoch", options.epoch, 0, MAX_EPOCH)
     with data_or_scenes(options, max(16, options.count), (528, 480)) as source:
-        refuse_inside(options.out, source.folders)
+        refuse_inside(options.out, source.scan_report().folders)
         indices = options.indices or spread(len(source), options.count)
         for index in indices:
             whole_number("index", index, 0, len(source) - 1)

@@ -52,7 +52,7 @@ def run(options: argparse.Namespace) -> int:
     val = None if options.val is None else open_held_out(options.val, options.val_root, **how)
     for source in (data, val):
         if options.json and source is not None:
-            refuse_inside(options.json, source.folders)
+            refuse_inside(options.json, source.scan_report().folders)
     result = probe(
         trunk,
         data,

@@ -12,16 +12,15 @@ import torch.distributed as dist
 from ..schedule import Schedule
 from ..sources import Source
 from ..sources.base import same_data
-from ..sources.datasets import DatasetSource
 from .placement import in_own_group, resolve_ranks
 
 _SECONDS_FOR_OTHER_RANKS = 10.0
 
 
 def describe_for_ranks(source: Source, schedule: Schedule) -> dict[str, Any]:
-    dealing, is_dataset = schedule.dealing, isinstance(source, DatasetSource)
+    dealing = schedule.dealing
     # A dataset's samples may be slow to make, or random, so only its length is compared.
-    data = {"names": "dataset", "probes": []} if is_dataset else source.resume_fingerprint()
+    data = {"names": "dataset", "probes": []} if source.user_code else source.resume_fingerprint()
     return {
         "data": {"samples": len(source), **data},
         "settings": {
@@ -31,7 +30,7 @@ def describe_for_ranks(source: Source, schedule: Schedule) -> dict[str, Any]:
             "reading": source.options.of_pixels(),
         },
         "first": source.name(0),
-        "damage": ", ".join(list(source.damage)[:3]),
+        "damage": ", ".join(list(source.scan_report().damage)[:3]),
     }
 
 

@@ -6,8 +6,8 @@ import warnings
 
 from ..backends import Batch
 from ..errors import FatalReadError, UnreadableError
-from ..reading.notes import NoteWarner
-from ..sources import Source
+from ..images.notes import NoteWarner
+from ..sources.base import ABSENT, ScanReport, Source
 
 DEFAULT_SHARE = 0.1
 _FEW_SAMPLES, _FEW_SHARDS = 100, 3  # so that a few bad files do not stop a small data set
@@ -29,22 +29,22 @@ class BadSamples:
         self._epoch, self._in_epoch = -1, set[int]()
         self.skipped: dict[str, str] = {}
         self._losses = NoteWarner()
-        self._refuse_absent_shards()
+        self._refuse_absent_shards(source.scan_report(count_shards=False))
 
     def warn_of_losses(self, batch: Batch) -> None:
         for row, notes in () if self._losses.is_full else sorted(batch.report.notes.items()):
             self._losses.warn(self._source.name(int(batch.job.indices[row])), notes)
 
     def check_shards(self) -> None:
-        is_empty = len(self._source) == 0  # counting may find that more shards are absent
-        self._refuse_absent_shards(is_empty)
-        for shard, cause in self._source.damage.items():
+        scan, is_empty = self._source.scan_report(), len(self._source) == 0
+        self._refuse_absent_shards(scan, is_empty)
+        for shard, cause in scan.damage.items():
             self._report(shard, cause, "Skipping what cannot be read of")
         if is_empty:
             raise UnreadableError(
                 "The shards hold no readable images; check that they are the right files."
             )
-        lost, shards = self._source.lost_shards
+        lost, shards = scan.lost_shards, scan.shards
         if lost > self._allowed(shards, 1, _FEW_SHARDS):
             raise UnreadableError(f"{lost} of {shards} shards could not be read at all. {_FAULT}")
 
@@ -66,8 +66,9 @@ class BadSamples:
                     f"not be read, the latest being {self._source.name(index)} ({cause}). {_FAULT}"
                 )
 
-    def _refuse_absent_shards(self, is_empty: bool = False) -> None:
-        if (absent := self._source.absent) and (is_empty or self._on_error == "raise"):
+    def _refuse_absent_shards(self, scan: ScanReport, is_empty: bool = False) -> None:
+        absent = [shard for shard, cause in scan.damage.items() if cause == ABSENT]
+        if absent and (is_empty or self._on_error == "raise"):
             skip = ', or pass on_error="skip" (--on-error skip) to go on without it'
             raise FileNotFoundError(
                 f"There is no shard {absent[0]}; check the path{'' if is_empty else skip}."

@@ -10,15 +10,14 @@ from PIL import Image, ImageDraw, ImageFont
 
 from .._system.devices import send
 from ..errors import UnreadableError, describe
+from ..images import Decoding
+from ..images.notes import NoteWarner
+from ..images.resize import MAX_ASPECT, is_strip, stacked_crops
 from ..puzzle import Puzzle, tiler
 from ..puzzle.colour import apply_jitter
 from ..puzzle.crops import place_crops
 from ..puzzle.finish import Transform, transform_random
 from ..puzzle.plan import TILES, Plan, Planner, Plans
-from ..reading.decode import decoded
-from ..reading.draft import drafted
-from ..reading.notes import NoteWarner
-from ..reading.resize import MAX_ASPECT, is_strip, stacked_crops
 from ..sources import Source
 
 _SIDE, _GAP, _CAPTION = 256, 16, 24
@@ -69,9 +68,8 @@ def _row(
     puzzle = planner.puzzle
     plans = {name: planner.draw(epoch, np.array([index]), name) for name in (TILES, *planner.views)}
     try:
-        sample, options, notes = source.read(index), source.options, list[str]()
-        small = drafted(sample, puzzle.resize) if options.draft else None
-        with decoded(sample if small is None else small, options.value_range, notes) as image:
+        decoding, notes = Decoding.of(source.options, puzzle.resize), list[str]()
+        with decoding.open(source.read(index), notes) as image:
             crops = {name: np.array(stacked_crops(image, [plan])) for name, plan in plans.items()}
             photograph = _photograph(image, plans, planner.permutations)
     except Exception as error:
@@ -110,7 +108,7 @@ def _tiles(crop: np.ndarray, plan: Plan) -> torch.Tensor:
 
 
 def _notes(plan: Plan) -> str:
-    return ", mirrored" * bool(plan.flip[0]) + ", grey" * bool(plan.grey.all())
+    return (", mirrored" if plan.flip[0] else "") + (", grey" if plan.grey.all() else "")
 
 
 def _photograph(image: Image.Image, plans: Plans, table: np.ndarray) -> Image.Image:

@@ -16,6 +16,8 @@ from .._system.options import takes_fields_of
 from ..backends import BackendConfig, Batch
 from ..backends.workers import forks_workers
 from ..errors import whole_number
+from ..images import Decoding
+from ..images.cache import open_cache
 from ..options.loader import BACKENDS, TILERS
 from ..permutations import resolve_permutations
 from ..puzzle import Puzzle, View
@@ -23,16 +25,14 @@ from ..puzzle.philox import MAX_EPOCH
 from ..puzzle.plan import Planner
 from ..schedule import GlobalSchedule, Schedule, WindowedSchedule
 from ..schedule.dealing import Dealing
-from ..sources import ShardSource, open_source
-from ..sources.datasets import DatasetSource
-from ..sources.files import FileSource
+from ..sources import open_source, whole_shards
+from ..sources.files import fingerprint_as_a_dataset
 from ..sources.known_datasets import warn_of_a_target_transform
 from . import placement, state
 from .agreement import check_ranks_agree, describe_for_ranks
 from .backend_choice import backend_maker, choose_backend
 from .bad_samples import BadSamples
 from .batches import BatchStream, close_with
-from .caching import open_cache
 from .cursor import Cursor
 from .drawing import draw_puzzles
 from .options import LoaderOptions
@@ -106,9 +106,8 @@ class JigsawLoader:
         self._rank_and_device = placement.RankAndDevice(options.rank, options.world_size, device)
         self.backend = choose_backend(options.backend, device)
         self.dataset = open_source(source, max_shard_bytes=options.max_shard_bytes)
-        if isinstance(self.dataset, DatasetSource) and self.backend == "torch":
-            forked = forks_workers(self.num_workers, options.multiprocessing_context)
-            self.dataset.will_be_forked |= forked
+        if (code := self.dataset.user_code) and self.backend == "torch":
+            code.will_be_forked |= forks_workers(self.num_workers, options.multiprocessing_context)
         self.permutations = resolve_permutations(options.permutations, self.puzzle.grid)
         table = np.asarray(self.permutations)
         self._planner = Planner(self.puzzle, table, self.seed, dict(self.views), self.repeats)
@@ -239,11 +238,14 @@ class JigsawLoader:
         windows = isinstance(state_dict, Mapping) and state_dict.get("schedule") == state.WINDOWED
         schedule = self._schedule(windows)
         own = self._description(schedule)
-        if isinstance(self.dataset, FileSource) and state.is_of_a_dataset(state_dict):
-            own["data"] |= self.dataset.fingerprint_as_a_dataset()
+        is_of_files = not (
+            state.is_of_a_dataset(own) or self.dataset.shards or self.dataset.user_code
+        )
+        if is_of_files and state.is_of_a_dataset(state_dict):
+            own["data"] |= fingerprint_as_a_dataset(self.dataset)
         epoch, position = state.read_position(state_dict, own)
         schedule.dealing.count(position)
-        if windows != self._follows_windows and not self.dataset.windowed:
+        if windows != self._follows_windows and not whole_shards(self.dataset):
             self.close()
         self._follows_windows = windows
         self._cursor.move_to(epoch, position)
@@ -270,9 +272,10 @@ class JigsawLoader:
         last = self._schedule().dealing.count(position) == 0
         if last:  # with drop_last, a state from a smaller batch size may leave no whole batch
             self._cursor.advance(iterator_id, position, last)
+        is_windowed = whole_shards(self.dataset) or self._follows_windows
         while not last:
             stream = self._running("iterate")
-            if position and (self.dataset.windowed or self._follows_windows):
+            if position and is_windowed:
                 state.require_same("world_size", self._dealt_to, stream.ranks[1])
             batch, self._dealt_to = stream.take(epoch, position), stream.ranks[1]
             items = self._deliver(stream, batch, counted=True)
@@ -305,8 +308,8 @@ class JigsawLoader:
         source = self.dataset
         dealing = Dealing(len(source), self.batch_size, self.rank, self.world_size, self.drop_last)
         common = dealing, self.seed, self.shuffle, self.fixed
-        if isinstance(source, ShardSource) and (source.windowed or windows):
-            return WindowedSchedule(*common, source.bounds, self._options.shard_window)
+        if (shards := source.shards) and (shards.are_read_whole or windows):
+            return WindowedSchedule(*common, shards.bounds, self._options.shard_window)
         return GlobalSchedule(*common)
 
     @functools.cached_property
@@ -335,15 +338,17 @@ class JigsawLoader:
         ):
             return stream
         self.close()
-        if self.backend == "dali" and self.dataset.is_random:
+        if self.backend == "dali" and (code := self.dataset.user_code) and code.is_random:
             self._warn_once(_RANDOM_ON_DALI)
         make_backend = backend_maker(self._options, self.tiler)
         self._outputs.read_targets()
-        cache = None
+        decoding, cache = Decoding.of(self.dataset.options, self.puzzle.resize), None
         if self._options.cache:
-            cache = open_cache(self.dataset, self.puzzle.resize, self._options.cache_bytes)
+            budget, sharers = self._options.cache_bytes, placement.ranks_on_this_host()
+            cache = open_cache(self.dataset, decoding, budget, sharers)
         config = BackendConfig(
             source=self.dataset,
+            decoding=decoding,
             planner=self._planner,
             cuts=self._outputs.cuts,
             batch_size=self.batch_size,

@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-import functools
 import warnings
 
 import numpy as np
 import torch
 
-from .._system.devices import copy_rows, send
+from .._system.devices import send
 from ..backends import Batch, Cut
 from ..errors import one_of
 from ..puzzle.colour import has_jitter
-from ..puzzle.finish import Random, Transform, finish, mosaic, transform_random
+from ..puzzle.finish import finish, mosaic, transform_random
 from ..puzzle.plan import TILES, Planner
+from ..puzzle.repeats import Repeats
 from ..puzzle.tiler import check_dtype
 from ..sources import Source
 from .options import OUTPUTS, LoaderOptions
@@ -26,7 +26,8 @@ class Outputs:
         self, options: LoaderOptions, dtype: torch.dtype, planner: Planner, source: Source
     ) -> None:
         self._planner, self._source = planner, source
-        self._dtype, self._transform = dtype, options.transform
+        self._dtype = dtype
+        self._transforms = {TILES: options.transform} if options.transform else {}
         self.names = tuple(options.outputs or (TILES, "labels", *planner.views))
         if options.return_indices and "indices" not in self.names:
             self.names += ("indices",)
@@ -34,8 +35,8 @@ class Outputs:
             one_of("outputs", name, [*OUTPUTS, *planner.views])
 
         asked = [TILES if name == "mosaic" else name for name in self.names]
-        self._pictures = [name for name in (TILES, *planner.views) if name in asked]
-        self.cuts = {name: self._cut(name) for name in self._pictures}
+        self._asked_cuts = [name for name in (TILES, *planner.views) if name in asked]
+        self.cuts = {name: self._for_the_backend(name) for name in self._asked_cuts}
         if not self.cuts:  # images are still decoded, so that the same bad ones are left out
             self.cuts[TILES] = Cut(planner.puzzle, "none", torch.uint8)
         self._targets: np.ndarray | None = None
@@ -53,48 +54,39 @@ class Outputs:
 
     def make(self, batch: Batch, device: torch.device, copy: bool) -> tuple[torch.Tensor, ...]:
         """Without the bad images' rows. With `copy`, the batch itself is left for another time."""
-        planner, epoch, indices = self._planner, batch.job.epoch, batch.job.indices
-        rows: slice | np.ndarray = slice(None)
         if batch.report.failures or copy:
-            good = np.delete(np.arange(len(indices)), list(batch.report.failures))
-            rows, indices = planner.rows_of(good, len(indices)), indices[good]
-
-        made = {}
-        for name in self._pictures:
-            tiles, cut = batch.tiles[name], self.cuts[name].definition
-            tiles = tiles if isinstance(rows, slice) else copy_rows(tiles, rows)
-            if self._is_finished_here(name):
-                transform = None
-                if name == TILES and self._transform:
-                    random = transform_random(planner, epoch, indices, tiles.device)
-                    transform = functools.partial(_call, self._transform, random)
-                colour = torch.from_numpy(batch.plans[name].colour[rows])
-                tiles = finish(tiles, colour, cut, self._dtype, transform)
-            made[name] = tiles if name == TILES else tiles[:, 0]
+            batch = batch.without_failures()
+        planner, epoch, indices = self._planner, batch.job.epoch, batch.job.indices
+        for_each_row = Repeats(planner.repeats).for_each_row
+        made = {name: self._finished(name, batch) for name in self._asked_cuts}
         if "mosaic" in self.names:
             made["mosaic"] = mosaic(made[TILES], planner.puzzle.grid)
         if "labels" in self.names:
             plan = batch.plans.get(TILES)
-            labels = plan.labels[rows] if plan else planner.draw_labels(epoch, indices)
+            labels = plan.labels if plan else planner.draw_labels(epoch, indices)
             made["labels"] = torch.from_numpy(labels)
         if "indices" in self.names:
-            made["indices"] = torch.from_numpy(np.tile(indices, planner.repeats).astype(np.int64))
+            made["indices"] = torch.from_numpy(for_each_row(indices).astype(np.int64))
         if self._targets is not None:
-            made["targets"] = torch.from_numpy(np.tile(self._targets[indices], planner.repeats))
+            made["targets"] = torch.from_numpy(for_each_row(self._targets[indices]))
         return tuple(send(made[name], device) for name in self.names)
 
-    def _is_finished_here(self, name: str) -> bool:
-        transformed = name == TILES and self._transform is not None
-        return transformed or has_jitter(self._planner.definition(name))
-
-    def _cut(self, name: str) -> Cut:
-        cut = self._planner.definition(name)
-        whose = "the puzzle" if name == TILES else f"the view {name!r}"
-        check_dtype(self._dtype, cut.normalize, whose)
+    def _finished(self, name: str, batch: Batch) -> torch.Tensor:
+        tiles, plan, job = batch.tiles[name], batch.plans[name], batch.job
         if self._is_finished_here(name):
-            return Cut(cut, "none", torch.uint8)
-        return Cut(cut, cut.normalize, self._dtype)
+            random = transform_random(self._planner, job.epoch, job.indices, tiles.device)
+            transform = (self._transforms[name], random) if name in self._transforms else None
+            colour = torch.from_numpy(plan.colour)
+            tiles = finish(tiles, colour, plan.definition, self._dtype, transform)
+        return tiles if name == TILES else tiles[:, 0]
 
+    def _is_finished_here(self, name: str) -> bool:
+        return name in self._transforms or has_jitter(self._planner.definition(name))
 
-def _call(transform: Transform, random: Random, tiles: torch.Tensor) -> object:
-    return transform(tiles, random)
+    def _for_the_backend(self, name: str) -> Cut:
+        definition = self._planner.definition(name)
+        whose = "the puzzle" if name == TILES else f"the view {name!r}"
+        check_dtype(self._dtype, definition.normalize, whose)
+        if self._is_finished_here(name):
+            return Cut(definition, "none", torch.uint8)
+        return Cut(definition, definition.normalize, self._dtype)

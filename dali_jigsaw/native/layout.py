@@ -27,7 +27,7 @@ def plan_rows(
     decoded regions start at `origins` once they are turned upright."""
     count, slots = plan.grey.shape
     rows = np.empty((count, SLOTS.start + slots * SLOT_COLUMNS), np.int32)
-    by_repeat = rows.reshape(-1, len(images), rows.shape[1])
+    by_repeat = plan.repeats.split(rows)
     by_repeat[..., IMAGE], by_repeat[..., ORIGIN] = images, origins
     by_repeat[..., ORIENTATION] = orientations
     rows[:, SIZE], rows[:, RESIZED], rows[:, CROP], rows[:, EXTENT] = crop_boxes

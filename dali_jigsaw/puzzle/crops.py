@@ -9,6 +9,7 @@ import numpy as np
 from .fields import Range
 from .philox import below, between
 from .plan import Plan, Plans
+from .repeats import Repeats
 
 
 class CropBoxes(NamedTuple):
@@ -29,12 +30,14 @@ def resized_sizes(sizes: np.ndarray, short_side: int) -> np.ndarray:
 
 def place_crops(plan: Plan, sizes: np.ndarray) -> CropBoxes:
     """`sizes` are the images', each of which has a row of the plan for each repeat."""
-    cut, sizes = plan.definition, np.tile(sizes, (len(plan) // len(sizes), 1))
+    definition, sizes = plan.definition, plan.repeats.for_each_row(sizes)
     resized, position = resized_sizes(sizes, plan.resize), plan.crop_random_bits[:, :2]
-    if cut.scale is None:
-        extents = np.full_like(resized, cut.crop)
+    if definition.scale is None:
+        extents = np.full_like(resized, definition.crop)
         return CropBoxes(sizes, resized, below(position, resized - extents + 1), extents)
-    extents, found = _random_extents(plan.crop_random_bits[:, 2:], resized, cut.scale, cut.ratio)
+    extents, found = _random_extents(
+        plan.crop_random_bits[:, 2:], resized, definition.scale, definition.ratio
+    )
     room = resized - extents
     corners = np.where(found[:, None], below(position, room + 1), room // 2)
     return CropBoxes(sizes, resized, corners, extents)
@@ -46,18 +49,22 @@ def place_batch(plans: Plans, sizes: np.ndarray, is_cropped: np.ndarray) -> dict
     boxes_by_cut, top = {}, 0
     for name, plan in plans.items():
         placed = boxes_by_cut[name] = place_crops(plan, sizes)
-        side, repeats = plan.definition.crop, len(plan) // len(sizes)
+        side, draws = plan.definition.crop, np.arange(plan.repeats.count)
         if is_cropped.any():
-            rows = np.flatnonzero(np.tile(is_cropped, repeats))
+            rows = plan.rows_of(np.flatnonzero(is_cropped))
             placed.resized[rows], placed.extents[rows] = placed.sizes[rows], side
-            placed.corners[rows, 0], placed.corners[rows, 1] = top + rows // len(sizes) * side, 0
-        top += repeats * side
+            placed.corners[rows] = 0
+            plan.repeats.split(placed.corners)[:, is_cropped, 0] = top + side * draws[:, None]
+        top += side * len(draws)
     return boxes_by_cut
 
 
-def enclose(boxes: list[tuple[np.ndarray, np.ndarray]], count: int) -> tuple[np.ndarray, ...]:
-    """The start and end of one box for each of `count` images, around those of all its rows."""
-    starts, ends = (np.concatenate(part).reshape(-1, count, 2) for part in zip(*boxes, strict=True))
+def enclose(
+    boxes: list[tuple[np.ndarray, np.ndarray]], repeats: Repeats
+) -> tuple[np.ndarray, np.ndarray]:
+    """From each cut's starts and ends, those of one box for each image around all its rows."""
+    starts = np.concatenate([repeats.split(start) for start, _ in boxes])
+    ends = np.concatenate([repeats.split(end) for _, end in boxes])
     return starts.min(axis=0), ends.max(axis=0)
 
 

@@ -23,16 +23,17 @@ Transform = Callable[[torch.Tensor, Random], torch.Tensor]
 def finish(
     tiles: torch.Tensor,
     colour: torch.Tensor,
-    cut: Definition,
+    definition: Definition,
     dtype: torch.dtype,
-    transform: Callable[[torch.Tensor], object] | None = None,
+    transform: tuple[Transform, Random] | None = None,
 ) -> torch.Tensor:
     """From uint8 tiles as they were cut, to the network's input."""
-    if has_jitter(cut):
-        tiles = apply_jitter(tiles, colour, cut)
+    if has_jitter(definition):
+        tiles = apply_jitter(tiles, colour, definition)
     if transform:
         expected = _described(tiles)
-        result = transform(tiles)
+        function, random = transform
+        result = function(tiles, random)
         if not isinstance(result, torch.Tensor) or _described(result) != expected:
             raise ValueError(
                 f"The transform returned {_described(result)}, but must return what it gets: "
@@ -40,7 +41,7 @@ def finish(
                 "floats."
             )
         tiles = result
-    return tiler.normalize(tiles, cut.normalize, dtype)
+    return tiler.normalize(tiles, definition.normalize, dtype)
 
 
 def transform_random(

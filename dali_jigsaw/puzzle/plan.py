@@ -11,16 +11,15 @@ import numpy as np
 from .colour import jitter_matrices
 from .definition import Definition, Puzzle, View
 from .philox import RandomStream, below, chance, derived_seed, words
+from .repeats import Repeats
 
-TILES = "tiles"  # the puzzle's own name, among those of the views
+TILES = "tiles"  # the name of the puzzle's cut; each view is a cut under its own name
 CROP_ATTEMPTS = 10  # as in RandomResizedCrop
 
 
 @dataclass(frozen=True)
 class Plan:
-    """The choices for a batch of puzzles or of one view. Pairs are (y, x).
-
-    With B images, row r × B + b is repeat r of image b.
+    """The choices for one cut of a batch: its puzzles, or one of its views. Pairs are (y, x).
 
     Attributes:
         resize: The short side of the image that the crop is taken from.
@@ -33,6 +32,7 @@ class Plan:
 
     definition: Definition
     resize: int
+    repeats: Repeats
     labels: np.ndarray
     crop_random_bits: np.ndarray
     flip: np.ndarray
@@ -43,9 +43,14 @@ class Plan:
     def __len__(self) -> int:
         return len(self.labels)
 
-    def __getitem__(self, rows: slice | np.ndarray) -> Plan:
-        definition, resize, *choices = vars(self).values()
-        return Plan(definition, resize, *(choice[rows] for choice in choices))
+    def rows_of(self, images: np.ndarray | list[int]) -> np.ndarray:
+        """The rows that belong to these of the batch's images."""
+        return self.repeats.split(np.arange(len(self)))[:, images].ravel()
+
+    def of_images(self, images: np.ndarray | list[int]) -> Plan:
+        definition, resize, repeats, *choices = vars(self).values()
+        rows = self.rows_of(images)
+        return Plan(definition, resize, repeats, *(choice[rows] for choice in choices))
 
 
 Plans = Mapping[str, Plan]  # of one batch, by TILES or a view's name
@@ -81,42 +86,45 @@ class Planner:
         return self.puzzle if name == TILES else self.views[name]
 
     def draw(self, epoch: int | np.ndarray, indices: np.ndarray, name: str = TILES) -> Plan:
-        cut, draw = self.definition(name), functools.partial(self.words, epoch, indices, name)
+        definition, draw = (
+            self.definition(name),
+            functools.partial(self.words, epoch, indices, name),
+        )
         sample = draw(RandomStream.SAMPLE, 6)
-        rows, slots, tile = len(sample), cut.slots, cut.tile
+        rows, slots, tile = len(sample), definition.slots, definition.tile
         labels = self._labels(sample) if name == TILES else np.zeros(rows, np.int64)
         crop_random_bits = sample[:, 1:3]
-        if cut.scale:
+        if definition.scale:
             shapes = draw(RandomStream.CROP, 2 * CROP_ATTEMPTS)
             crop_random_bits = np.concatenate([crop_random_bits, shapes], axis=1)
-        flip = chance(sample[:, 3], cut.flip)
-        grey = chance(sample[:, 4:5], cut.grayscale).repeat(slots, axis=1)
-        if cut.tile_grayscale:
-            grey |= chance(draw(RandomStream.TILE_GREY, slots), cut.tile_grayscale)
+        flip = chance(sample[:, 3], definition.flip)
+        grey = chance(sample[:, 4:5], definition.grayscale).repeat(slots, axis=1)
+        if definition.tile_grayscale:
+            grey |= chance(draw(RandomStream.TILE_GREY, slots), definition.tile_grayscale)
 
         # Four pairs for each cell: the tile's offset, then a shift for each channel.
-        tiles, cell = draw(RandomStream.TILES, 8 * slots), cut.crop // cut.grid
+        tiles, cell = draw(RandomStream.TILES, 8 * slots), definition.crop // definition.grid
         tiles = tiles.reshape(rows, slots, 4, 2)
-        offsets = below(tiles[:, :, :1], cell - tile - cut.channel_shift + 1)
-        shifts = below(tiles[:, :, 1:], cut.channel_shift + 1)
+        offsets = below(tiles[:, :, :1], cell - tile - definition.channel_shift + 1)
+        shifts = below(tiles[:, :, 1:], definition.channel_shift + 1)
         shifts[grey] = 0
-        cells = np.stack(np.divmod(np.arange(slots), cut.grid), axis=-1) * cell
+        cells = np.stack(np.divmod(np.arange(slots), definition.grid), axis=-1) * cell
         tile_corners = cells[:, None] + offsets + shifts
         if name == TILES:
             shuffled = np.arange(rows)[:, None], self.permutations[labels]
             tile_corners, grey = tile_corners[shuffled], grey[shuffled]
-        tile_corners[flip, :, :, 1] = cut.crop - tile - tile_corners[flip, :, :, 1]
+        tile_corners[flip, :, :, 1] = definition.crop - tile - tile_corners[flip, :, :, 1]
 
         colour = np.empty((rows, 0, 3, 4), np.float32)
         for jitter, stream, count in (
-            (cut.color_jitter, RandomStream.JITTER, 1),
-            (cut.tile_color_jitter, RandomStream.TILE_JITTER, slots),
+            (definition.color_jitter, RandomStream.JITTER, 1),
+            (definition.tile_color_jitter, RandomStream.TILE_JITTER, slots),
         ):
             if jitter:
                 matrices = jitter_matrices(jitter, draw(stream, 4 * count).reshape(rows, count, 4))
                 colour = np.concatenate([colour, matrices], axis=1)
         choices = labels, crop_random_bits, flip, grey, tile_corners, colour
-        return Plan(cut, self.puzzle.resize, *choices)
+        return Plan(definition, self.puzzle.resize, Repeats(self.repeats), *choices)
 
     def draw_labels(self, epoch: int, indices: np.ndarray) -> np.ndarray:
         return self._labels(self.words(epoch, indices, TILES, RandomStream.SAMPLE, 6))
@@ -133,11 +141,9 @@ class Planner:
         """[rows, count]."""
         view = None if name == TILES else name
         seeds = (derived_seed(self.seed, repeat, view) for repeat in range(self.repeats))
-        return np.concatenate([words(s, epoch, stream, indices, count, skip) for s in seeds])
-
-    def rows_of(self, images: np.ndarray, count: int) -> np.ndarray:
-        """The rows that belong to these of a batch's `count` images."""
-        return (np.arange(self.repeats)[:, None] * count + images).ravel()
+        return Repeats(self.repeats).join(
+            [words(s, epoch, stream, indices, count, skip) for s in seeds]
+        )
 
     def _labels(self, sample: np.ndarray) -> np.ndarray:
         labels = below(sample[:, 0], len(self.permutations))

@@ -45,7 +45,7 @@ def cut_one(
     out[:] = tiles[..., ::-1] if flip else tiles
 
 
-def cut(
+def cut_batch(
     crops: torch.Tensor, corners: torch.Tensor, flip: torch.Tensor, grey: torch.Tensor, tile: int
 ) -> torch.Tensor:
     """Cut uint8 crops [B, H, W, 3] into uint8 tiles [B, slots, 3, tile, tile]."""
@@ -72,7 +72,7 @@ def cut(
 def cut_by_plan(crops: torch.Tensor, plan: Plan) -> torch.Tensor:
     choices = plan.tile_corners, plan.flip, plan.grey
     corners, flip, grey = (send(torch.from_numpy(choice), crops.device) for choice in choices)
-    return cut(crops, corners, flip, grey, plan.definition.tile)
+    return cut_batch(crops, corners, flip, grey, plan.definition.tile)
 
 
 def normalize(tiles: torch.Tensor, how: Normalization, dtype: torch.dtype) -> torch.Tensor:

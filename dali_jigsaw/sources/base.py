@@ -5,15 +5,17 @@ from __future__ import annotations
 import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, Protocol
 
 import numpy as np
 
 from ..options.source import SourceOptions
-from .labels import Targets
+from .labels import Labels, Targets
 from .packed_strings import PackedStrings
 from .sample import Sample
+
+ABSENT = "it does not exist"  # the damage of a shard that was asked for by name
 
 
 @dataclass(frozen=True)
@@ -30,8 +32,63 @@ class Extents:
     stamps: np.ndarray | None = None
 
 
+@dataclass(frozen=True)
+class ScanReport:
+    """What looking for the samples found besides them.
+
+    Attributes:
+        folders: The local folders that were searched, in which nothing may be written.
+        damage: Shards or folders from which samples are missing, and why.
+        unsupported: Images that were left out because Pillow lacks their format.
+        lost_shards: How many of the `shards` gave no sample at all because of damage.
+    """
+
+    folders: Sequence[str] = ()
+    damage: Mapping[str, str] = field(default_factory=dict)
+    unsupported: Sequence[str] = ()
+    shards: int = 0
+    lost_shards: int = 0
+
+
+class LoadedShard(Protocol):
+    """A shard in memory. Its samples are asked for by their index in the source."""
+
+    def read(self, index: int) -> Sample: ...
+
+    def locate(self, indices: np.ndarray) -> tuple[Any, Any]:
+        """The address and the length of each sample's file; the address is 0 where it has none."""
+
+
+@dataclass(frozen=True, eq=False)
+class Shards:
+    """The ability to read by shard. Shard s has the samples from bounds[s] to bounds[s + 1].
+
+    Attributes:
+        are_read_whole: As compressed and remote ones must be, which rules out a global shuffle.
+        least_threads: How many are worth loading at once however few the cores, as downloads are.
+    """
+
+    bounds: np.ndarray
+    load: Callable[[int], LoadedShard]
+    are_read_whole: bool
+    least_threads: int
+
+    def holding(self, indices: np.ndarray | int) -> np.ndarray:
+        return np.searchsorted(self.bounds, indices, side="right") - 1
+
+
+class UserCode(Protocol):
+    """What a source adds when reading a sample calls the user's own dataset."""
+
+    will_be_forked: bool
+
+    @property
+    def is_random(self) -> bool:
+        """Whether an index may give other pixels next time. Asking may read a few samples."""
+
+
 class Source(ABC):
-    """A data set, as `loader.dataset` shows it."""
+    """Where a data set's samples are. It is what `loader.dataset` shows."""
 
     options = SourceOptions()
 
@@ -46,7 +103,13 @@ class Source(ABC):
         """The sample's path, or its shard and member."""
 
     @abstractmethod
-    def read(self, index: int) -> Sample: ...
+    def read(self, index: int) -> Sample:
+        """One sample, not yet decoded. This raises what is wrong with it."""
+
+    @abstractmethod
+    def locate(self, indices: np.ndarray) -> Extents | Iterable[bytes | None]:
+        """The quick way to a batch's files: where they lie on disk, or else their bytes. Those
+        that are None, or that are left off the end, are left to `read`."""
 
     @abstractmethod
     def resume_fingerprint(self) -> dict[str, Any]:
@@ -58,76 +121,38 @@ class Source(ABC):
 
     @abstractmethod
     def cache_key(self) -> str | None:
-        """Equal for two sources on a host only if their pixels are; None where that is unknown."""
+        """Equal for two sources on a host only if their samples are; None where that is unknown."""
+
+    @property
+    @abstractmethod
+    def labels(self) -> Labels: ...
 
     @property
     def classes(self) -> list[str]:
         """The class names; empty for unlabelled data."""
-        return []
+        return self.labels[0]
 
     @functools.cached_property
     def targets(self) -> Targets:
         """Each sample's class, or -1 where it has none."""
-        return Targets(self._read_targets())
+        return Targets(self.labels[1].tolist())
 
-    @abstractmethod
-    def _read_targets(self) -> Iterable[int]: ...
-
-    @property
-    def folders(self) -> Sequence[str]:
-        """The folders that the data was found by searching, in which nothing may be written."""
-        return ()
+    def scan_report(self, count_shards: bool = True) -> ScanReport:
+        """Without `count_shards` it starts no thread, and has only what the listing showed."""
+        return ScanReport()
 
     @property
-    def absent(self) -> Sequence[str]:
-        """Shards that were asked for by name and are known not to exist. They are damage too."""
-        return ()
-
-    @property
-    def damage(self) -> dict[str, str]:
-        """Shards or folders from which samples are missing, and why."""
-        return {}
-
-    @property
-    def lost_shards(self) -> tuple[int, int]:
-        """How many shards gave no sample at all because of damage, and how many there are."""
-        return 0, 0
-
-    @property
-    def unsupported(self) -> Sequence[str]:
-        """Images that were left out because Pillow lacks their format."""
-        return ()
-
-    @property
-    def windowed(self) -> bool:
-        """Whether shards have to be read whole, which rules out a global shuffle."""
-        return False
-
-    @property
-    def is_remote(self) -> bool:
-        return False
-
-    @property
-    def runs_user_code(self) -> bool:
-        return False
-
-    @property
-    def is_random(self) -> bool:
-        """Whether an index may give other pixels next time. Asking may read a few samples."""
-        return False
-
-    def read_seeded(self, index: int, seed: Callable[[], np.ndarray]) -> tuple[Sample, bool]:
-        """`read`, with the global generators set by `seed()`, and whether they were drawn from."""
-        return self.read(index), False
-
-    def extents(self, indices: np.ndarray) -> Extents | None:
-        """For samples that are runs of bytes in files, where to read them in bulk."""
+    def shards(self) -> Shards | None:
         return None
 
-    def read_files(self, indices: np.ndarray) -> Iterable[bytes | None]:
-        """For samples that are files but have no extents: their bytes, or None for `read` to see
-        to. It may end early."""
-        return ()
+    @property
+    def user_code(self) -> UserCode | None:
+        return None
+
+
+def whole_shards(source: Source) -> Shards | None:
+    """The source's shards, if they have to be read whole."""
+    return shards if (shards := source.shards) and shards.are_read_whole else None
 
 
 def same_data(theirs: Any, ours: Mapping[str, Any]) -> bool:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import numbers
 import os
-import threading
 import zlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
@@ -21,16 +20,15 @@ from .._system.urls import shown
 from ..errors import FatalReadError
 from ..options.source import SourceOptions
 from .arrays import to_pixels
-from .base import Source, spread
+from .base import Source, UserCode, spread
 from .columns import IMAGE_NAMES, LABEL_NAMES, image_column, label_column
 from .depth import array_to_rgb
 from .files import read_extent
 from .formats import EXTENSIONS
-from .generators import call_seeded
-from .isolation import call_in_a_fork
-from .labels import label_text, number_classes
+from .labels import Labels, label_text, number_classes
 from .lists.finder import PathFinder
 from .sample import Sample
+from .user_calls import call_in_a_fork, call_seeded, dataset_lock
 
 _NO_TARGET = object()
 
@@ -46,7 +44,6 @@ class DatasetSource(Source):
         self._dataset = dataset
         self._size = len(dataset)
         self.will_be_forked = False
-        self._locks: dict[int, threading.RLock] = {}  # by process, so a forked copy has its own
 
     def __len__(self) -> int:
         return self._size
@@ -55,13 +52,10 @@ class DatasetSource(Source):
         return f"{type(self._dataset).__name__}[{range(self._size)[index]}]"
 
     def read(self, index: int) -> Sample:
-        return self._call(index)
+        with stalls.pausing(), dataset_lock(), stalls.watching(self.name(index)):
+            return image_of(self._dataset[index], self.options)
 
-    def read_seeded(self, index: int, seed: Callable[[], np.ndarray]) -> tuple[Sample, bool]:
-        with self._lock:
-            return call_seeded(lambda: self.read(index), seed())
-
-    def read_files(self, indices: np.ndarray) -> Iterable[bytes | None]:
+    def locate(self, indices: np.ndarray) -> Iterable[bytes | None]:
         for index in indices.tolist() if self._probes and self._probes[1] else ():
             try:
                 sample = self.read(index)
@@ -70,8 +64,8 @@ class DatasetSource(Source):
             yield sample if isinstance(sample, bytes) else None
 
     @property
-    def runs_user_code(self) -> bool:
-        return True
+    def user_code(self) -> UserCode | None:
+        return self
 
     @property
     def is_random(self) -> bool:
@@ -88,16 +82,13 @@ class DatasetSource(Source):
         named = (
             None if self.options.label_key else getattr(unwrap(self._dataset)[0], "classes", None)
         )
-        return list(map(str, self._labels[0] if named is None else named))
-
-    def _read_targets(self) -> list[int]:
-        return self._labels[1]
+        return list(map(str, self.labels[0] if named is None else named))
 
     @functools.cached_property
-    def _labels(self) -> tuple[list[str], list[int]]:
+    def labels(self) -> Labels:
         return self._given_labels()
 
-    def _given_labels(self) -> tuple[list[str], list[int]]:
+    def _given_labels(self) -> Labels:
         (inner, indices), key = unwrap(self._dataset), self.options.label_key
         listed = None if key else getattr(inner, "targets", getattr(inner, "labels", None))
         if listed is not None and len(listed) == len(inner):
@@ -109,10 +100,9 @@ class DatasetSource(Source):
                 )[0]
             )
         if key or any(isinstance(label, _Name) for label in labels):
-            classes, targets = number_classes(list(map(_text, labels)), "the dataset")
-            return classes, targets.tolist()
+            return number_classes(list(map(_text, labels)), "the dataset")
         whole = list(map(_whole, labels))
-        return list(map(str, range(max(whole) + 1))), whole
+        return list(map(str, range(max(whole) + 1))), np.array(whole)
 
     def _labels_of_the_items(self, indices: Sequence[int]) -> list[Any]:
         labels: list[Any] = [-1] * len(indices)
@@ -135,22 +125,13 @@ class DatasetSource(Source):
             )
         return labels
 
-    def _call(self, index: int) -> Sample:
-        with stalls.pausing(), self._lock, stalls.watching(self.name(index)):
-            return image_of(self._dataset[index], self.options)
-
     def _look(self, look: Callable[[], _Value]) -> _Value:
         """A dataset may open its file at first use. Workers forked after that would share the
         file's offset, and read each other's samples."""
         if self.will_be_forked:
             return call_in_a_fork(look)
-        with self._lock:
+        with dataset_lock():
             return look()
-
-    @property
-    def _lock(self) -> threading.RLock:
-        """Datasets are written for one caller in each process, and the read stage has threads."""
-        return self._locks.setdefault(os.getpid(), threading.RLock())
 
     @functools.cached_property
     def _probes(self) -> tuple[list[int], bool] | None:
@@ -164,12 +145,8 @@ class DatasetSource(Source):
         return (list(checksums), any(encoded)) if first == second and not any(drew) else None
 
     def _probe(self, index: int) -> tuple[int, bool, bool]:
-        def seeded() -> tuple[Sample, bool]:
-            with self._lock:
-                return call_seeded(lambda: self._call(index), np.zeros(6))
-
         try:
-            sample, drew = retrying(seeded)
+            sample, drew = retrying(call_seeded, lambda: self.read(index), np.zeros(6))
             if isinstance(sample, np.ndarray):
                 sample = array_to_rgb(sample, self.options.value_range, [])
             content = sample if isinstance(sample, bytes) else sample.tobytes()
@@ -178,9 +155,6 @@ class DatasetSource(Source):
             raise
         except Exception:  # it is reported when an epoch reaches it
             return 0, False, False
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_locks": {}}
 
 
 def unwrap(dataset: Any) -> tuple[Any, list[int] | None]:

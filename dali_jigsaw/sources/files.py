@@ -6,7 +6,7 @@ import functools
 import os
 import stat
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -14,7 +14,8 @@ import numpy as np
 from .._system import stalls
 from .._system.retries import retrying
 from ..errors import FatalReadError
-from .base import Extents, Source, spread
+from .base import Extents, ScanReport, Source, spread
+from .labels import Labels
 from .packed_strings import PackedStrings
 
 MAX_FILE_BYTES = 2**31
@@ -24,21 +25,9 @@ _Value = TypeVar("_Value")
 
 class FileSource(Source):
     def __init__(
-        self,
-        paths: PackedStrings,
-        classes: Sequence[str] = (),
-        targets: np.ndarray | None = None,
-        *,
-        folders: Sequence[str] = (),
-        unsupported: Sequence[str] = (),
-        damage: dict[str, str] | None = None,
+        self, paths: PackedStrings, labels: Labels | None = None, scan: ScanReport | None = None
     ) -> None:
-        self.paths = paths
-        self._classes = list(classes)
-        self._targets = targets
-        self._folders = folders
-        self._unsupported = unsupported
-        self._damage = damage or {}
+        self.paths, self._labels, self._scan = paths, labels, scan or ScanReport()
 
     def __len__(self) -> int:
         return len(self.paths)
@@ -49,20 +38,12 @@ class FileSource(Source):
     def read(self, index: int) -> bytes:
         return read_extent(self.paths[index], 0, -1)
 
-    def extents(self, indices: np.ndarray) -> Extents | None:
+    def locate(self, indices: np.ndarray) -> Extents | Iterable[bytes | None]:
         return Extents(self.paths, indices, np.zeros_like(indices), np.full_like(indices, -1))
 
     def resume_fingerprint(self) -> dict[str, Any]:
         checksums = [checksum(self.paths[index]) for index in spread(len(self), 8)]
         return {"names": self.paths.digest(), "probes": checksums}
-
-    def fingerprint_as_a_dataset(self) -> dict[str, Any]:
-        """What version 1 of a state has for a NumPy array or pandas Series of these paths."""
-
-        def whole(index: int) -> int:
-            return _unless_unreadable(lambda: zlib.crc32(self.read(index)), self.name(index), 0)
-
-        return {"names": "dataset", "probes": list(map(whole, spread(len(self), 8)))}
 
     def cache_key(self) -> str:
         paths = [self.paths[index] for index in spread(len(self), 256)]
@@ -70,23 +51,25 @@ class FileSource(Source):
         return repr((self.paths.digest(), list(map(os.path.realpath, paths)), stamps))
 
     @property
-    def classes(self) -> list[str]:
-        return self._classes
+    def labels(self) -> Labels:
+        return self._labels or ([], np.full(len(self), -1))
 
-    def _read_targets(self) -> list[int]:
-        return [-1] * len(self) if self._targets is None else self._targets.tolist()
+    def scan_report(self, count_shards: bool = True) -> ScanReport:
+        return self._scan
 
-    @property
-    def folders(self) -> Sequence[str]:
-        return self._folders
 
-    @property
-    def damage(self) -> dict[str, str]:
-        return self._damage
+def fingerprint_as_a_dataset(source: Source) -> dict[str, Any]:
+    """What version 1 of a state has for a NumPy array or pandas Series of a source's paths."""
 
-    @property
-    def unsupported(self) -> Sequence[str]:
-        return self._unsupported
+    def whole_file(index: int) -> int:
+        sample: Any = source.read(index)
+        return zlib.crc32(sample)
+
+    probes = [
+        _unless_unreadable(functools.partial(whole_file, index), source.name(index), 0)
+        for index in spread(len(source), 8)
+    ]
+    return {"names": "dataset", "probes": probes}
 
 
 def checksum(path: str) -> int:

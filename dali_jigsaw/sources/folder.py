@@ -12,6 +12,7 @@ import numpy as np
 from .._system.local_files import is_folder
 from .._system.retries import retrying
 from ..errors import FatalReadError, describe
+from .base import ScanReport
 from .files import FileSource
 from .formats import RARE_EXTENSIONS, SHARD_EXTENSIONS, is_hidden, readable_extensions
 from .packed_strings import PackedStrings
@@ -104,14 +105,14 @@ def image_folders(listings: list[Listing]) -> FileSource:
             packed.append(os.fsencode(prefix + paths.replace("\0", "\0" + prefix, counts[-1] - 1)))
     classes = sorted(set(tops) - {""})
     numbers = {name: number for number, name in enumerate(classes)}
-    return FileSource(
-        PackedStrings(np.frombuffer(b"".join(packed), np.uint8), listings[0].root),
-        classes,
-        np.repeat(np.array([numbers.get(top, -1) for top in tops], np.int32), counts),
+    targets = np.repeat(np.array([numbers.get(top, -1) for top in tops], np.int32), counts)
+    scan = ScanReport(
         folders=[listing.root for listing in listings],
-        unsupported=[path for listing in listings for path in listing.unsupported],
         damage={path: cause for listing in listings for path, cause in listing.damage.items()},
+        unsupported=[path for listing in listings for path in listing.unsupported],
     )
+    names = PackedStrings(np.frombuffer(b"".join(packed), np.uint8), listings[0].root)
+    return FileSource(names, (classes, targets), scan)
 
 
 def warn_unsupported(place: str, paths: list[str]) -> None:

@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
 from ..options.source import SourceOptions
 from . import arrow
-from .base import spread
+from .base import UserCode, spread
 from .columns import IMAGE_NAMES
 from .datasets import DatasetSource, image_in_cell
-from .generators import call_seeded
+from .labels import Labels
 from .sample import Sample
+from .user_calls import call_seeded
 
 _PLACE = "the Dataset"
 
@@ -39,14 +40,9 @@ class HuggingFaceSource(DatasetSource):
             return super().read(index)
         return image_in_cell(self._cells([index])[0], self.options)
 
-    def read_seeded(self, index: int, seed: Callable[[], np.ndarray]) -> tuple[Sample, bool]:
-        return (
-            super().read_seeded(index, seed) if self.runs_user_code else (self.read(index), False)
-        )
-
-    def read_files(self, indices: np.ndarray) -> Iterable[bytes | None]:
+    def locate(self, indices: np.ndarray) -> Iterable[bytes | None]:
         if self._images is None:
-            return super().read_files(indices)
+            return super().locate(indices)
         # A few at a time, so that a batch of huge files can stop early.
         parts = (self._cells(indices[at : at + 32].tolist()) for at in range(0, len(indices), 32))
         cells = (cell for part in parts for cell in part)
@@ -54,19 +50,15 @@ class HuggingFaceSource(DatasetSource):
         return (file if isinstance(file, bytes) else None for file in files)
 
     @property
-    def runs_user_code(self) -> bool:
-        return self._images is None
-
-    @property
-    def is_random(self) -> bool:
-        return self.runs_user_code and super().is_random
+    def user_code(self) -> UserCode | None:
+        return self if self._images is None else None
 
     @property
     def classes(self) -> list[str]:
-        return self._labels[0]
+        return self.labels[0]
 
     @functools.cached_property
-    def _labels(self) -> tuple[list[str], list[int]]:
+    def labels(self) -> Labels:
         classes, targets = self._stored_labels()
         if self._dataset.format["type"] != "custom":
             return classes, targets
@@ -77,14 +69,13 @@ class HuggingFaceSource(DatasetSource):
         same = given in ([targets[index] for index in some], [-1] * len(some))
         return (classes, targets) if same else self._given_labels()
 
-    def _stored_labels(self) -> tuple[list[str], list[int]]:
+    def _stored_labels(self) -> Labels:
         column = arrow.label_column(_PLACE, self._schema, self.options.label_key)
         if column is None:
-            return [], [-1] * len(self)
+            return [], np.full(len(self), -1)
         table = self._dataset.with_format("arrow").select_columns([column])[:]
         declared = arrow.class_names(self._schema).get(column)
-        classes, targets = arrow.classes_of(_PLACE, *arrow.label_codes(table.column(0)), declared)
-        return classes, targets.tolist()
+        return arrow.classes_of(_PLACE, *arrow.label_codes(table.column(0)), declared)
 
     def _cells(self, indices: list[int]) -> list[Any]:
         return self._images[indices].column(0).to_pylist()

@@ -68,7 +68,8 @@ def _open_image_folder(folder: Any, indices: list[int] | None) -> Source:
         )
     samples = folder.samples if indices is None else [folder.samples[i] for i in indices]
     paths = PackedStrings.pack((os.fspath(path) for path, _ in samples), os.getcwd())
-    files = FileSource(paths, folder.classes, np.array([target for _, target in samples], np.int32))
+    targets = np.array([target for _, target in samples], np.int32)
+    files = FileSource(paths, (list(folder.classes), targets))
     if getattr(folder.loader, "__module__", None) == _TORCHVISION:
         return files
     return _OwnLoaderSource(files, folder.loader)
@@ -91,7 +92,7 @@ class _OwnLoaderSource(DatasetSource):
 class _Loading:
     def __init__(self, files: FileSource, load: Callable[[str], Any]) -> None:
         self._files, self._load = files, load
-        self.classes, self.targets = files.classes, np.array(files.targets)
+        self.classes, self.targets = files.labels
 
     def __len__(self) -> int:
         return len(self._files)

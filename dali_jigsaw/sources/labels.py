@@ -15,6 +15,8 @@ _MOST_CLASSES = 10**6
 _NO_LABEL = {"", "NaN", "nan", "<NA>", "#N/A"}
 _NO_NUMBER = {"na", "n/a", "null", "none", "nan", "-", "–", "?", ".", "\\n"}  # these may be names
 
+Labels = tuple[list[str], np.ndarray]  # the class names, and each sample's class or -1
+
 
 class Targets(list[int]):
     """A list that a tensor or an array of indices also indexes, giving one of the same kind."""
@@ -37,7 +39,7 @@ class Targets(list[int]):
 torch.serialization.add_safe_globals([Targets])
 
 
-def number_classes(labels: Sequence[str], place: str) -> tuple[list[str], np.ndarray]:
+def number_classes(labels: Sequence[str], place: str) -> Labels:
     """Class names, and the target for each of `labels`, where "" stands for no label.
 
     Whole numbers keep their values; any other labels are numbered in sorted order.

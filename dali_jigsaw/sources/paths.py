@@ -14,7 +14,7 @@ from .._system.urls import has_extension, is_http, is_url, join, shown, split_so
 from ..errors import FatalReadError, UnreadableError, describe
 from ..options.source import SourceOptions
 from . import patterns
-from .base import Source
+from .base import ABSENT, Source
 from .files import FileSource, read_extent
 from .folder import Listing, image_folders, search
 from .formats import (
@@ -26,7 +26,6 @@ from .formats import (
 )
 from .packed_strings import PackedStrings
 from .remote_files import RemoteFileSource
-from .shards.index import ABSENT
 from .shards.manifest import read_remote_manifest
 from .shards.parquet_source import ParquetSource
 from .shards.source import ShardSource

@@ -27,10 +27,7 @@ class RemoteFileSource(FileSource):
         path = self.paths[index]
         return self._remote.read(path) if is_url(path) else read_extent(path, 0, -1)
 
-    def extents(self, indices: np.ndarray) -> None:
-        return None
-
-    def read_files(self, indices: np.ndarray) -> Iterator[bytes | None]:
+    def locate(self, indices: np.ndarray) -> Iterator[bytes | None]:
         pool = ReadingPool(_REQUESTS_AT_ONCE, "download")
         try:
             yield from pool.map(self._read_if_possible, indices.tolist())
@@ -38,15 +35,11 @@ class RemoteFileSource(FileSource):
             pool.shutdown(wait=False)
 
     def resume_fingerprint(self) -> dict[str, Any]:
-        files = self.read_files(np.array(spread(len(self), 8)))
+        files = self.locate(np.array(spread(len(self), 8)))
         return {"names": self._digest, "probes": list(map(_checksum, files))}
 
     def cache_key(self) -> str:
         return repr((self.name(0), self.resume_fingerprint()))
-
-    @property
-    def is_remote(self) -> bool:
-        return True
 
     @functools.cached_property
     def _remote(self) -> Remote:

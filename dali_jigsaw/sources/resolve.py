@@ -89,7 +89,7 @@ def _open(source: Any, options: SourceOptions) -> Source:
         paths = [finder.completed(path) or path for path in paths]
     opened = open_paths(list(map(finder.full, paths)) if options.root else paths, options)
     if isinstance(opened, FileSource):
-        if not opened.folders:
+        if not opened.scan_report().folders:
             finder.require_some("the list", opened.paths, options)
         _warn_unused(options, "a list of images", "image_key", "label_key")
     return opened

@@ -16,13 +16,13 @@ import torch
 from .._system.progress import Progress
 from .._system.storage import refuse_inside
 from .._system.urls import shown
+from ..images.upscaling import sample_short_sides, warn_if_scaled_up
 from ..loader import JigsawLoader
 from ..loader.state import WINDOWED
 from ..model import CFN
 from ..options.training import Settings
 from ..permutations import Permutations, permutations_from_flag
 from ..puzzle.tiler import dtype_name
-from ..reading.upscaling import sample_short_sides, warn_if_scaled_up
 from .data import open_loaders, validate
 from .distributed import DistContext
 from .meter import Meter
@@ -211,7 +211,7 @@ def open_run(
         loaders = stack.enter_context(open_loaders(settings, permutations, dist, dtype))
         opened = [loader for loader in loaders if loader is not None]
         for loader in opened:
-            refuse_inside(folder.path, loader.dataset.folders)
+            refuse_inside(folder.path, loader.dataset.scan_report().folders)
         loader = loaders[0]
         dist.say(
             f"Backend {loader.backend}, tiler {loader.tiler or 'reference'}, device "

@@ -18,12 +18,11 @@ from torch.nn import functional as F
 from .._system.machine import usable_cores
 from .._system.progress import Progress
 from ..errors import UnreadableError, describe
+from ..images import Decoding
+from ..images.sweep import sweep
 from ..model.trunks import count_features, make_trunk
 from ..puzzle import Normalization, tiler
-from ..reading.decode import decoded
-from ..reading.draft import drafted
-from ..reading.sweep import sweep
-from ..sources import Source
+from ..sources import Source, whole_shards
 from ..sources.sample import Sample
 from .export import normalization_of
 
@@ -73,7 +72,7 @@ def probe(
     # another stride, and the random one has none.
     shuffled = torch.randperm(len(train.indices))[:_CALIBRATION_IMAGES].tolist()
     some = _Split(train.source, [train.indices[at] for at in shuffled], train.classes)
-    if train.source.windowed:
+    if whole_shards(train.source):
         some.indices.sort()
     _calibrate(list(trunks.values()), batches(some))
     (train_x, train_y), (val_x, val_y) = (_features(trunks, batches(s)) for s in (train, held_out))
@@ -120,9 +119,7 @@ def _batches(
     split: _Split, size: int, how: Normalization, device: torch.device, on_error: str
 ) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
     def centre(sample: Sample, notes: list[str]) -> np.ndarray:
-        options = split.source.options
-        small = drafted(sample, size) if options.draft else None
-        with decoded(sample if small is None else small, options.value_range, notes) as image:
+        with Decoding.of(split.source.options, size).open(sample, notes) as image:
             return np.asarray(ImageOps.fit(image, (size, size), Image.Resampling.BILINEAR))
 
     def finish() -> tuple[torch.Tensor, torch.Tensor]:

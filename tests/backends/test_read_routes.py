@@ -9,29 +9,31 @@ import pytest
 import torch
 from PIL import Image, ImageOps
 
+from ..images.test_odd_files import odd_files
 from ..loader.test_bad_samples import spoil_tables
-from ..reading.test_odd_files import odd_files
 from ..sources.test_tables import hub_dataset
 from ..support import WAYS, assert_same, encode, order, picture, puzzles, write_tar
 
 dali = pytest.importorskip("nvidia.dali")
 
 from dali_jigsaw.backends.dali import budget, native_graph, runner, stock_graph
-from dali_jigsaw.reading import reader
+from dali_jigsaw.images import stage
 
 
 @pytest.fixture(params=["native reader", "python reader"])
 def through_pillow(request, monkeypatch):
     """The indices that DALI was not given to decode."""
     if request.param == "python reader":
-        monkeypatch.setattr(reader, "native_library", lambda: None)
-    indices, decode = set(), reader.Reader._decode
+        monkeypatch.setattr(stage, "native_library", lambda: None)
+    indices, read = set(), stage.ImageStage.read
 
-    def noted(self, index, *rest):
-        indices.update([index] if self._budget else [])
-        return decode(self, index, *rest)
+    def noted(self, request, *rest):
+        samples = read(self, request, *rest)
+        if self._accepts.jpeg_pixels:
+            indices.update(request.job.indices[samples.file_bytes == 0].tolist())
+        return samples
 
-    monkeypatch.setattr(reader.Reader, "_decode", noted)
+    monkeypatch.setattr(stage.ImageStage, "read", noted)
     return indices
 
 
@@ -48,7 +50,7 @@ def test_only_odd_files_leave_the_fast_path(make_loader, mixed, tmp_path, throug
     members = {path.name: path.read_bytes() for path in sorted(mixed.iterdir())}
     source = write_tar(tmp_path / f"a{suffix}", members) if suffix else mixed
     assert_same(puzzles(make_loader(source, **WAYS["native"])), puzzles(make_loader(mixed)))
-    progressive = set() if reader.native_library() else {4, 14, 19}
+    progressive = set() if stage.native_library() else {4, 14, 19}
     assert through_pillow == {3, 9, 10, 17} | progressive
 
 
@@ -178,8 +180,8 @@ def test_a_batch_over_budget_leaves_its_largest_images_to_pillow(
 def test_on_a_gpu_the_budget_follows_its_free_memory(monkeypatch, free_gigabytes, fit):
     monkeypatch.setattr(torch.cuda, "mem_get_info", lambda device: (free_gigabytes * 10**9, 0))
     monkeypatch.setattr(budget, "free_memory", lambda: 100 * 10**9)
-    allowed = budget.decode_budget(256, torch.device("cuda", 0), prefetch=2)
-    assert min(allowed.pixels // (4032 * 3024), allowed.jpeg_bytes // 5_000_000) in fit
+    allowed = budget.accepted_by_dali(256, torch.device("cuda", 0), prefetch=2, threads=2)
+    assert min(allowed.jpeg_pixels // (4032 * 3024), allowed.file_bytes // 5_000_000) in fit
 
 
 @pytest.mark.filterwarnings("ignore:Skipping")
@@ -193,4 +195,4 @@ def test_a_file_that_dali_fails_on_costs_one_rebuild(make_loader, mixed, monkeyp
     loader = make_loader(mixed, on_error="skip", batch_size=3, shuffle=False, **WAYS[tiler])
     assert np.array_equal([order(loader) for _ in range(4)], [[*range(5), *range(6, 23)]] * 4)
     assert len(builds) == 2
-    assert loader._stream._backend.runner._reader.refused == {5}
+    assert loader._stream._backend.runner._stage.refused == {5}

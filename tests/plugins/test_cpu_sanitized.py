@@ -8,9 +8,9 @@ import pytest
 from PIL import Image
 
 from dali_jigsaw import Puzzle
-from dali_jigsaw.reading.decode import orientation
+from dali_jigsaw.images.decode import orientation
 
-from ..reading.test_odd_files import odd_files
+from ..images.test_odd_files import odd_files
 from ..support import NEEDS_CXX, encode, picture
 from .harness import (
     DTYPES,

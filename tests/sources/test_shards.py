@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from dali_jigsaw import UnreadableError
-from dali_jigsaw.reading.window import ShardWindow
+from dali_jigsaw.fetching import Fetcher
 from dali_jigsaw.sources import open_source
 from dali_jigsaw.sources.shards import index as shard_index
 from dali_jigsaw.sources.shards import inflate
@@ -102,13 +102,13 @@ def test_each_shard_is_inflated_about_once_an_epoch(tmp_path, make_loader, way, 
     monkeypatch.setattr(
         inflate, "load", lambda path, *rest: loads.update([path]) or load(path, *rest)
     )
-    holdings, hold = [], ShardWindow.hold
+    holdings, hold = [], Fetcher.request
     monkeypatch.setattr(
-        ShardWindow, "hold", lambda *given: holdings.append(hold(*given)) or holdings[-1]
+        Fetcher, "request", lambda *given: holdings.append(hold(*given)) or holdings[-1]
     )
     for loader in loaders:
         for _ in range(3):
-            assert max(len(held) for _ in loader for held in holdings) <= 6
+            assert max(len(held.shards) for _ in loader for held in holdings) <= 6
         loader.close()  # Python 3.11 can crash if a method is unpatched while a thread calls it
     assert 40 <= loads.total() <= 3 * 20 + 2 * 10  # and what two ranks read ahead
 

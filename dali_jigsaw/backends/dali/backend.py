@@ -13,7 +13,7 @@ from ..._system.threads import ReadingPool
 from ...schedule import Job
 from ..base import BackendConfig, Batch, DecoderOptions
 from . import native_graph
-from .budget import decode_budget
+from .budget import accepted_by_dali
 from .graph import Graph
 from .runner import Output, PipelineRunner
 from .stock_graph import StockGraph
@@ -32,9 +32,11 @@ class DaliBackend:
             if tiler == "native"
             else StockGraph(*common, config.planner.repeats)
         )
-        reader = config.make_reader(decode_budget(config.batch_size, device, options.prefetch))
+        stage = config.image_stage(
+            accepted_by_dali(config.batch_size, device, options.prefetch, config.workers)
+        )
         with without_false_warnings():
-            self.runner = PipelineRunner(config, self._graph, reader, options.prefetch)
+            self.runner = PipelineRunner(config, self._graph, stage, options.prefetch)
         self._thread = ReadingPool(1, "pipeline")
         self._thread.submit(_take_device, device).result()
         self._coming: Future[Output] = Future()

@@ -8,8 +8,8 @@ from typing import Any, Protocol
 import torch
 from nvidia.dali import fn
 
+from ...fetching import Samples
 from ...puzzle.plan import Plans
-from ...reading import Samples
 from ..base import DecoderOptions
 
 Node = Any  # DALI's DataNode

@@ -16,11 +16,11 @@ import numpy as np
 import torch
 from nvidia.dali import Pipeline, fn, types
 
+from ...fetching import Samples
 from ...native import launcher, layout
 from ...puzzle.crops import enclose, place_batch
 from ...puzzle.plan import Plans
 from ...puzzle.tiler import dtype_name, fixed_affine
-from ...reading import Samples
 from ..base import Cut, DecoderOptions
 from .graph import NextInputs, Node, decode_whole, external_sources
 from .orientation import stored_box
@@ -63,17 +63,17 @@ class NativeGraph:
 
     def inputs(self, plans: Plans, samples: Samples) -> list[np.ndarray]:
         """Each table is a batch of one sample."""
-        is_jpeg = samples.jpeg_bytes > 0
+        is_jpeg = samples.file_bytes > 0
         jpegs_first = np.argsort(~is_jpeg, kind="stable")
         boxes_by_cut = place_batch(plans, samples.sizes, samples.is_cropped)
         table = np.zeros((len(is_jpeg), layout.IMAGE_COLUMNS), np.int64)
         table[:, layout.ADDRESS] = samples.addresses
-        table[:, layout.JPEG_BYTES] = samples.jpeg_bytes
+        table[:, layout.JPEG_BYTES] = samples.file_bytes
         table[:, layout.REGION_END] = samples.sizes
         origins = np.zeros_like(samples.sizes)
         if self.decodes_regions and is_jpeg.any():
             regions = [layout.decode_regions(plans[name], boxes_by_cut[name]) for name in plans]
-            start, end = enclose(regions, len(is_jpeg))
+            start, end = enclose(regions, next(iter(plans.values())).repeats)
             stored = stored_box(start, end, samples.sizes, samples.orientations)[:, is_jpeg]
             table[is_jpeg, layout.REGION_START], table[is_jpeg, layout.REGION_END] = stored
             origins[is_jpeg] = start[is_jpeg]

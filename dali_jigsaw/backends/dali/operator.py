@@ -22,7 +22,7 @@ from ...puzzle.crops import place_crops
 from ...puzzle.finish import finish
 from ...puzzle.philox import MAX_EPOCH, MAX_SEED
 from ...puzzle.plan import Planner
-from ...puzzle.tiler import TILE_DTYPES, check_dtype, cut
+from ...puzzle.tiler import TILE_DTYPES, check_dtype, cut_batch
 from ..base import Cut
 from . import native_graph, stock_graph
 from .tiler_choice import choose_tiler
@@ -111,7 +111,7 @@ def _finish_batch(
         if tiles.ndim == 4:
             slots = rows[:, layout.SLOTS].reshape(len(rows), puzzle.slots, layout.SLOT_COLUMNS)
             corners, grey = slots[..., layout.CORNERS].unflatten(2, (3, 2)), slots[..., layout.GREY]
-            tiles = cut(tiles, corners, rows[:, layout.FLIP].bool(), grey.bool(), puzzle.tile)
+            tiles = cut_batch(tiles, corners, rows[:, layout.FLIP].bool(), grey.bool(), puzzle.tile)
         tiles = finish(tiles, colour, puzzle, dtype)
         return list(map(to_dlpack, tiles.view(torch.int16) if dtype == torch.bfloat16 else tiles))
 

@@ -12,8 +12,9 @@ from typing import Any
 import numpy as np
 
 from ..._system.threads import ReadingPool
+from ...fetching import ReadRequest, Samples
+from ...images import ImageStage
 from ...puzzle.plan import Plans
-from ...reading import Reader, ReadRequest, Samples
 from ...schedule import Job
 from ..base import BackendConfig
 from .graph import Graph
@@ -33,8 +34,8 @@ class Prepared:
 
 
 class Prefetcher:
-    def __init__(self, config: BackendConfig, reader: Reader, graph: Graph) -> None:
-        self._config, self._reader, self._graph = config, reader, graph
+    def __init__(self, config: BackendConfig, stage: ImageStage, graph: Graph) -> None:
+        self._config, self._stage, self._graph = config, stage, graph
         self._reading = ReadingPool(AHEAD, "prefetch")
         self._jobs: Iterator[tuple[Job, Plans]] = iter(())
         self._coming: deque[Future[Prepared]] = deque()
@@ -51,18 +52,18 @@ class Prefetcher:
         return prepared
 
     def prepare(self, request: ReadRequest, plans: Plans, pillow_only: bool = False) -> Prepared:
-        samples = self._reader.read(request, plans, pillow_only)
+        samples = self._stage.read(request, plans, pillow_only)
         return Prepared(request, plans, samples, self._graph.inputs(plans, samples))
 
     def close(self) -> None:
         self._reading.shutdown(wait=False, cancel_futures=True)
-        self._reader.close()
+        self._stage.close()
         self._reading.shutdown()
         self._coming.clear()
 
     def _submit(self) -> Future[Prepared]:
         job, plans = next(self._jobs)
-        return self._reading.submit(self.prepare, self._reader.request(job), plans)
+        return self._reading.submit(self.prepare, self._stage.request(job), plans)
 
 
 def _with_plans(config: BackendConfig, jobs: Iterator[Job]) -> Iterator[tuple[Job, Plans]]:
@@ -72,5 +73,5 @@ def _with_plans(config: BackendConfig, jobs: Iterator[Job]) -> Iterator[tuple[Jo
         epochs = np.repeat([job.epoch for job in group], counts)[:, None]
         plans = config.draw(epochs, np.concatenate([job.indices for job in group]))
         for job, end in zip(group, itertools.accumulate(counts), strict=True):
-            rows = config.planner.rows_of(np.arange(end - len(job.indices), end), len(epochs))
-            yield job, {name: plan[rows] for name, plan in plans.items()}
+            images = np.arange(end - len(job.indices), end)
+            yield job, {name: plan.of_images(images) for name, plan in plans.items()}

@@ -17,8 +17,9 @@ import numpy as np
 import torch
 from nvidia.dali.plugin.pytorch import DALIGenericIterator
 
+from ...fetching import ReadReport
+from ...images import ImageStage
 from ...puzzle.plan import Plans
-from ...reading import Reader, ReadReport
 from ...schedule import Job
 from ..base import BackendConfig
 from .graph import Graph
@@ -30,9 +31,11 @@ Output = tuple[Job, Plans, list[torch.Tensor], ReadReport]
 class PipelineRunner:
     """For one thread at a time."""
 
-    def __init__(self, config: BackendConfig, graph: Graph, reader: Reader, prefetch: int) -> None:
-        self._config, self._graph, self._reader, self._prefetch = config, graph, reader, prefetch
-        self._prefetcher = Prefetcher(config, reader, graph)
+    def __init__(
+        self, config: BackendConfig, graph: Graph, stage: ImageStage, prefetch: int
+    ) -> None:
+        self._config, self._graph, self._stage, self._prefetch = config, graph, stage, prefetch
+        self._prefetcher = Prefetcher(config, stage, graph)
         self._in_flight: deque[Prepared] = deque()  # fed to the pipeline, and not yet out
         self._again: deque[Prepared] = deque()  # were in flight when the pipeline failed
         self._stale = 0  # how many of those in flight belong to work that was dropped
@@ -102,10 +105,10 @@ class PipelineRunner:
     def _redo_with_pillow(self, failed: Prepared, message: str) -> Prepared:
         """Pillow reads what DALI refuses, or names the file."""
         redone = self._prefetcher.prepare(failed.request, failed.plans, pillow_only=True)
-        jpeg_rows = np.flatnonzero(failed.samples.jpeg_bytes)  # DALI's message counts these alone
+        jpeg_rows = np.flatnonzero(failed.samples.file_bytes)  # DALI's message counts these alone
         blamed = [jpeg_rows[int(at)] for at in re.findall(r"decode sample #(\d+)", message)]
         rows = [*blamed, *redone.samples.report.failures]
-        self._reader.refused.update(failed.request.job.indices[rows].tolist())
+        self._stage.refused.update(failed.request.job.indices[rows].tolist())
         return redone
 
     def _drop_pipeline(self) -> None:

@@ -21,6 +21,7 @@ from PIL import Image
 from ..._system.machine import child_environment
 from ..._system.storage import temporary_folder
 from ...errors import OperatorError, describe
+from ...images import Decoding
 from ...native import driver
 from ...permutations import Permutations
 from ...puzzle import Puzzle, View
@@ -128,7 +129,9 @@ def compare_with_reference(device: torch.device, tiler: str = "native") -> None:
         modes = "tile", "none", "imagenet", "none"
         for how, dtype in zip(modes, TILE_DTYPES.values(), strict=True):
             cuts = {TILES: Cut(_PUZZLE, how, dtype), "view": Cut(_VIEW, how, dtype)}
-            config = BackendConfig(source, planner, cuts, len(source), device, workers=2)
+            config = BackendConfig(
+                source, Decoding(_PUZZLE.resize), planner, cuts, len(source), device, workers=2
+            )
             on_cpu = dataclasses.replace(config, device=torch.device("cpu"))
             with contextlib.closing(DaliBackend(config, tiler, DecoderOptions())) as backend:
                 backend.start(itertools.cycle(jobs))

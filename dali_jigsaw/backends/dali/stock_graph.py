@@ -18,10 +18,11 @@ from nvidia.dali.pipeline import do_not_convert
 from nvidia.dali.tensors import TensorCPU, TensorListCPU
 
 from ..._system.devices import join_rows
+from ...fetching import Samples
 from ...puzzle import Definition, tiler
 from ...puzzle.crops import CropBoxes, enclose, place_batch
 from ...puzzle.plan import Plans
-from ...reading import Samples
+from ...puzzle.repeats import Repeats
 from ..base import Cut, DecoderOptions
 from .graph import NextInputs, Node, decode_whole, external_sources
 from .orientation import is_transposed, mirrored
@@ -48,18 +49,21 @@ class StockGraph:
 
     def inputs(self, plans: Plans, samples: Samples) -> list[Any]:
         """A row's unused input is empty."""
-        is_jpeg, count = samples.jpeg_bytes > 0, len(samples.sizes)
+        is_jpeg, count = samples.file_bytes > 0, len(samples.sizes)
         boxes_by_cut = list(place_batch(plans, samples.sizes, samples.is_cropped).values())
+        repeats = Repeats(self.repeats)
         arrays = [samples.view(row) for row in range(count)]
         # Of pixels that are resized already, only the part under the crops is uploaded.
-        start, end = enclose([(p.corners, p.corners + p.extents) for p in boxes_by_cut], count)
-        trimmed = ~is_jpeg & (samples.sizes == boxes_by_cut[0].resized[:count]).all(axis=1)
+        start, end = enclose([(p.corners, p.corners + p.extents) for p in boxes_by_cut], repeats)
+        trimmed = ~is_jpeg & (samples.sizes == repeats.split(boxes_by_cut[0].resized)[0]).all(
+            axis=1
+        )
         for row in np.flatnonzero(trimmed).tolist():
             arrays[row] = np.ascontiguousarray(arrays[row][tuple(map(slice, start[row], end[row]))])
-        samples.memory.append([array for array in arrays if array.base is None])  # the new copies
+        samples.pixel_memory.append([array for array in arrays if array.base is None])  # the copies
         boxes: list[np.ndarray] = []
         for crop_boxes in boxes_by_cut:
-            for parts in zip(*(part.reshape(-1, count, 2) for part in crop_boxes), strict=True):
+            for parts in zip(*map(repeats.split, crop_boxes), strict=True):
                 repeat = CropBoxes(*parts)
                 repeat.sizes[trimmed] = repeat.resized[trimmed] = (end - start)[trimmed]
                 repeat.corners[trimmed] -= start[trimmed]
@@ -102,14 +106,19 @@ def _crops(next_inputs: NextInputs, graph: StockGraph) -> tuple[Node, ...]:
 
 @do_not_convert
 def _each_crop(images: Node, boxes: list[Node], graph: StockGraph) -> tuple[Node, ...]:
-    cuts = [cut.definition for cut in graph.cuts.values() for _ in range(graph.repeats)]
-    return tuple(resize(images, cut, *boxes[3 * at : 3 * at + 3]) for at, cut in enumerate(cuts))
+    definitions = [cut.definition for cut in graph.cuts.values() for _ in range(graph.repeats)]
+    return tuple(
+        resize(images, definition, *boxes[3 * at : 3 * at + 3])
+        for at, definition in enumerate(definitions)
+    )
 
 
-def resize(images: Node, cut: Definition, start: Node, end: Node, size: Node) -> Node:
+def resize(images: Node, definition: Definition, start: Node, end: Node, size: Node) -> Node:
     linear = {"interp_type": types.INTERP_LINEAR, "antialias": True}
     boxes = fn.resize(images, roi_start=start, roi_end=end, size=size, **linear)
-    return fn.resize(boxes, size=[float(cut.crop)] * 2, **linear) if cut.scale else boxes
+    return (
+        fn.resize(boxes, size=[float(definition.crop)] * 2, **linear) if definition.scale else boxes
+    )
 
 
 def resize_arguments(crop_boxes: CropBoxes, orientations: np.ndarray) -> list[np.ndarray]:

@@ -35,7 +35,7 @@ def run(options: argparse.Namespace) -> int:
 
     source = open_source(options.data, **source_arguments(options))
     if options.json:
-        refuse_inside(options.json, source.folders)
+        refuse_inside(options.json, source.scan_report().folders)
     report = check(source, options.workers, options.image_size)
     if options.json:
         write_json(options.json, report)

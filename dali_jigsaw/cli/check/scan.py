@@ -10,15 +10,16 @@ import numpy as np
 
 from ..._system.progress import Progress
 from ...errors import describe
-from ...reading.decode import decoded, open_image
-from ...reading.sweep import sweep
-from ...reading.upscaling import warn_if_scaled_up
+from ...images import Decoding
+from ...images.decode import open_image
+from ...images.sweep import sweep
+from ...images.upscaling import warn_if_scaled_up
 from ...sources import Source
 from ...sources.sample import Sample
 
 
 def check(source: Source, threads: int, resize: int) -> dict[str, Any]:
-    bad = dict(source.damage)
+    bad = dict(source.scan_report().damage)
     lossy: dict[str, str] = {}
     formats: Counter[str] = Counter()
     sizes = np.zeros((len(source), 2), np.int64)
@@ -52,7 +53,7 @@ def check(source: Source, threads: int, resize: int) -> dict[str, Any]:
         },
         "bad": bad,
         "lossy": lossy,
-        "unsupported": sorted(source.unsupported),
+        "unsupported": sorted(source.scan_report().unsupported),
     }
 
 
@@ -64,5 +65,5 @@ def _inspect(
     if isinstance(sample, bytes):
         header = open_image(sample)
         kind = f"{header.format} {header.mode}"
-    with decoded(sample, source.options.value_range, notes) as image:
+    with Decoding.of(source.options).open(sample, notes) as image:
         return kind, image.size, notes

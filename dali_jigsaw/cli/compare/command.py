@@ -92,7 +92,7 @@ def run(options: argparse.Namespace) -> int:
         ),
     }
     with data_or_scenes(options, 256, (500, 375)) as source:
-        refuse_inside(options.out, source.folders)
+        refuse_inside(options.out, source.scan_report().folders)
         options.out.mkdir(parents=True, exist_ok=True)
         what = f"{len(source):,} {'images' if options.data else 'synthetic scenes'}"
         print(f"Comparing the loaders on {what}, at batch size {options.batch_size}.", flush=True)
@@ -103,7 +103,8 @@ def run(options: argparse.Namespace) -> int:
             seconds=options.seconds,
             train=options.train,
             knobs=knobs,
-            against=options.against and (options.against, options.data or source.folders[0]),
+            against=options.against
+            and (options.against, options.data or source.scan_report().folders[0]),
         )
 
     report["data"] = shown(options.data or "synthetic")

@@ -16,6 +16,7 @@ from ...loader import JigsawLoader
 from ...loader.placement import default_workers, parse_device, resolve_device
 from ...model import CFN
 from ...options.training import Settings
+from ...sources import whole_shards
 from ...training.distributed import DistContext
 from ...training.meter import Meter
 from ...training.step import Stepper, choose_precision
@@ -61,7 +62,7 @@ def _usual(arguments: Any, batch_size: int, workers: int, device: torch.device) 
     from .usual import TileByTile, usual_loader  # here, since torchvision takes seconds to import
 
     # Shuffled, a plain Dataset would load a whole compressed shard for nearly every sample.
-    shuffle, pin = not arguments[0].windowed, device.type == "cuda"
+    shuffle, pin = not whole_shards(arguments[0]), device.type == "cuda"
     loader = usual_loader(TileByTile(*arguments), batch_size, workers, shuffle, pin)
     return _delivered((batch for _ in itertools.count() for batch in loader), device)
 

@@ -19,12 +19,12 @@ from PIL import Image
 from ..._system.progress import Progress
 from ..._system.storage import only_writer, refuse_inside, write_atomically
 from ...errors import UnreadableError, describe, one_of, whole_number
+from ...images import Decoding
+from ...images.decode import open_image
+from ...images.resize import is_strip, resize_whole
+from ...images.sweep import sweep
+from ...images.wide_colour import has_wide_colour, netpbm_maxval
 from ...options.source import SourceOptions
-from ...reading.decode import decoded, open_image
-from ...reading.draft import drafted
-from ...reading.resize import is_strip, resize_whole
-from ...reading.sweep import sweep
-from ...reading.wide_colour import has_wide_colour, netpbm_maxval
 from ...sources import Source
 from ...sources.base import same_data
 from ...sources.formats import EXTENSIONS
@@ -59,8 +59,8 @@ def pack(
 
     Samples keep their order, and so their indices and their puzzles, unless some are skipped.
     """
-    refuse_inside(out, source.folders)
-    for shard, cause in source.damage.items():
+    refuse_inside(out, source.scan_report().folders)
+    for shard, cause in source.scan_report().damage.items():
         _report(shard, cause, on_error)
     if len(source) == 0:
         raise ValueError("The source holds no images, so there is nothing to pack.")
@@ -106,7 +106,9 @@ def pack(
         described |= {"shards": sizes, "indexes": indexes}
         write_manifest(out, {**described, "complete": not missing})
         indices = [index for run in missing.values() for index in run]
-        encode = functools.partial(_encode, options=options, reading=source.options)
+        encode = functools.partial(
+            _encode, options=options, decoding=Decoding.of(source.options, options.resize)
+        )
         with contextlib.closing(sweep(source, indices, encode, threads)) as results:
             shown = iter(Progress(results, "Packing", len(indices), unit="image"))
             for path, run in missing.items():
@@ -146,20 +148,19 @@ def _report(name: str, cause: str, on_error: str) -> None:
     warnings.warn(f"Skipping {name}: {cause}.", stacklevel=2)
 
 
-def _encode(
-    sample: Sample, notes: list[str], options: PackOptions, reading: SourceOptions
-) -> _Encoded:
+def _encode(sample: Sample, notes: list[str], options: PackOptions, decoding: Decoding) -> _Encoded:
     original, kind, side = sample if isinstance(sample, bytes) else None, "", options.resize
+    stored_size = None  # a drafted image comes smaller
     if original is not None:
         header = open_image(original)
+        stored_size = header.size
         kind = f".{header.format}".lower().replace(".jpeg2000", ".jp2")
         is_deep = header.mode[0] in "IF" or has_wide_colour(header) or netpbm_maxval(header) > 255
-        original = None if is_deep and reading.value_range else original
-    small = drafted(sample, side) if side and reading.draft else None
+        original = None if is_deep and decoding.value_range else original
     # Even when copying, so that no broken file gets in.
-    with decoded(sample if small is None else small, reading.value_range, notes) as image:
-        shrink = side is not None and min(image.size) > side and not is_strip(image.size)
-        shrink |= small is not None
+    with decoding.open(sample, notes) as image:
+        size = stored_size or image.size
+        shrink = side is not None and min(size) > side and not is_strip(size)
         if original is not None and not shrink and kind in EXTENSIONS:
             return ".jpg" if kind in (".jpeg", ".mpo") else kind, original
         if side and shrink:

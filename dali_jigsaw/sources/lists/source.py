@@ -89,7 +89,7 @@ def read_list_file(file: str, data: bytes, options: SourceOptions) -> FileSource
         labels, by_row = {"": 0}, np.zeros_like(by_row)
     classes, targets = number_classes(list(labels), place)
     kind = RemoteFileSource if is_url(finder.root) or names.has_urls else FileSource
-    return kind(names, classes, targets[by_row])
+    return kind(names, (classes, targets[by_row]))
 
 
 def _rows(

@@ -15,6 +15,7 @@ from ..._system.retries import retrying
 from ..._system.urls import has_extension, is_url, shown
 from ...errors import FatalReadError, UnreadableError, describe
 from ...options.source import SourceOptions
+from ..base import ABSENT
 from ..columns import ColumnError
 from ..files import middle_checksum
 from ..formats import OTHER_COMPRESSIONS, PARQUET_EXTENSIONS, TENSOR_EXTENSIONS
@@ -25,7 +26,6 @@ from .store import Store
 from .tar import Member, find_samples
 
 FORMAT_VERSION = 3  # part of the file's name, so an index of another version is just rebuilt
-ABSENT = "it does not exist"
 
 
 @dataclass(frozen=True)

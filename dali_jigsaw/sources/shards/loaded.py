@@ -1,4 +1,4 @@
-"""A shard that has been brought into memory whole. Samples are asked for by their global index."""
+"""Each kind of shard, once it has been brought into memory whole."""
 
 from __future__ import annotations
 
@@ -27,7 +27,6 @@ class LoadedTar:
         return data.tobytes()
 
     def locate(self, indices: np.ndarray) -> tuple[Any, Any]:
-        """The address and the length of each sample's file; the address is 0 if it is not whole."""
         offsets, lengths = self.offsets[indices], self.lengths[indices]
         whole = (lengths > 0) & (offsets + lengths <= len(self.content))
         return np.where(whole, offsets + self.content.ctypes.data, 0), lengths
@@ -86,6 +85,3 @@ class LoadedRows:
     def locate(self, indices: np.ndarray) -> tuple[Any, Any]:
         lengths = self._lengths[indices - self._first]
         return np.where(lengths > 0, self._addresses[indices - self._first], 0), lengths
-
-
-LoadedShard = LoadedTar | LoadedTensors | LoadedRows

@@ -14,9 +14,11 @@ from ..._system.urls import is_url, parent, shown
 from ...errors import describe
 from ...options.source import SourceOptions
 from .. import arrow
+from ..base import LoadedShard
+from ..labels import Labels
 from . import parquet
 from .index_cache import Arrays, cached_or_made
-from .loaded import LoadedRows, LoadedShard
+from .loaded import LoadedRows
 from .source import ShardSource
 from .table import for_each_file, merge_labels
 
@@ -96,7 +98,7 @@ class ParquetSource(ShardSource):
         return None
 
     @functools.cached_property
-    def _labels(self) -> tuple[list[str], np.ndarray]:
+    def labels(self) -> Labels:
         files = np.flatnonzero(np.diff(self._table.bounds)).tolist()
         if not files:
             return [], np.zeros(0, np.int32)

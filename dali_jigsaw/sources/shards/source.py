@@ -6,7 +6,7 @@ import functools
 import hashlib
 import os
 import zlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -15,18 +15,18 @@ from ..._system.machine import usable_cores
 from ..._system.urls import has_extension, is_url, shown
 from ...errors import FatalReadError, UnreadableError
 from ...options.source import SourceOptions
-from ..base import Extents, Source, spread
+from ..base import Extents, LoadedShard, ScanReport, Shards, Source, spread
 from ..columns import ColumnError
 from ..files import checksum, read_extent
 from ..formats import TENSOR_EXTENSIONS
-from ..labels import number_classes
+from ..labels import Labels, number_classes
 from ..packed_strings import PackedStrings
 from ..sample import Sample
 from . import inflate, tensors
 from .classes import classes_from_names
-from .index import ABSENT, ShardIndex, index_shard, within_limit
+from .index import ShardIndex, index_shard, within_limit
 from .index_cache import forget
-from .loaded import LoadedShard, LoadedTar, LoadedTensors
+from .loaded import LoadedTar, LoadedTensors
 from .manifest import manifest_beside, missing_from_pack, recorded_index
 from .store import Store
 from .table import ShardTable, for_each_file, merge_indexes
@@ -66,27 +66,20 @@ class ShardSource(Source):
 
     @property
     def bounds(self) -> np.ndarray:
-        """Shard s, the unit that is read whole, has the samples from bounds[s] to bounds[s + 1]."""
         return self._table.bounds
 
     @property
-    def windowed(self) -> bool:
-        return self._table.windowed
-
-    @property
-    def is_remote(self) -> bool:
-        return self._is_remote
-
-    def shards_of(self, indices: np.ndarray | int) -> np.ndarray:
-        return np.searchsorted(self.bounds, indices, side="right") - 1
+    def shards(self) -> Shards:
+        least_threads = MOST_THREADS if self._is_remote else 1
+        return Shards(self.bounds, self.load_shard, self._table.windowed, least_threads)
 
     def name(self, index: int) -> str:
         index = range(len(self))[index]
-        return f"{self._names[int(self.shards_of(index))]}:{self._table.members[index]}"
+        return f"{self._names[int(self.shards.holding(index))]}:{self._table.members[index]}"
 
     def read(self, index: int) -> Sample:
-        shard, table = int(self.shards_of(index)), self._table
-        if not self.windowed:
+        shard, table = int(self.shards.holding(index)), self._table
+        if not self._table.windowed:
             offset, length = int(table.offsets[index]), int(table.lengths[index])
             return self._as_counted(shard, lambda: read_extent(self._paths[shard], offset, length))
         latest = self._latest
@@ -94,11 +87,11 @@ class ShardSource(Source):
             latest = self._latest = shard, self.load_shard(shard)
         return latest[1].read(index)
 
-    def extents(self, indices: np.ndarray) -> Extents | None:
-        if self.windowed:
-            return None
+    def locate(self, indices: np.ndarray) -> Extents | Iterable[bytes | None]:
+        if self._table.windowed:
+            return ()
         offsets, lengths = self._table.offsets[indices], self._table.lengths[indices]
-        shards = self.shards_of(indices)
+        shards = self.shards.holding(indices)
         return Extents(self._paths, shards, offsets, lengths, self._table.stamps[shards])
 
     def load_shard(self, shard: int) -> LoadedShard:
@@ -120,33 +113,21 @@ class ShardSource(Source):
 
     def cache_key(self) -> str:
         names = [name if is_url(name) else os.path.realpath(name) for name in self._names]
-        return repr((names, self._table.stamps.tolist(), self._table.digests, len(self)))
+        table = self._table
+        return repr((names, table.stamps.tolist(), table.digests, self.options.image_key))
 
-    @property
-    def classes(self) -> list[str]:
-        return self._labels[0]
-
-    @property
-    def folders(self) -> Sequence[str]:
-        return [folder for folder in self._folders if not is_url(folder)]
-
-    @property
-    def absent(self) -> Sequence[str]:
-        counted = self._table.damage if "_table" in vars(self) else {}
-        return [name for name, cause in (self._unlisted | counted).items() if cause == ABSENT]
-
-    @property
-    def damage(self) -> dict[str, str]:
-        return self._missing | self._table.damage
-
-    @property
-    def lost_shards(self) -> tuple[int, int]:
-        empty = np.flatnonzero(np.diff(self._table.bounds) == 0).tolist()
-        lost = sum(self._names[file] in self._table.damage for file in empty)
-        return lost + len(self._missing), len(self._paths) + len(self._missing)
-
-    def _read_targets(self) -> list[int]:
-        return self._labels[1].tolist()
+    def scan_report(self, count_shards: bool = True) -> ScanReport:
+        folders = [folder for folder in self._folders if not is_url(folder)]
+        if not count_shards:
+            return ScanReport(folders, self._unlisted)
+        table, missing = self._table, self._unlisted
+        if self._manifest and self._folders:  # a pattern or a list may choose only some
+            missing = missing | missing_from_pack(self._manifest, list(self._names))
+        empty = np.flatnonzero(np.diff(table.bounds) == 0).tolist()
+        lost = len(missing) + sum(self._names[file] in table.damage for file in empty)
+        return ScanReport(
+            folders, missing | table.damage, (), len(self._paths) + len(missing), lost
+        )
 
     def _as_counted(self, file: int, read: Callable[[], _Value]) -> _Value:
         """What `read` gives or raises, if the file is still the one that was counted."""
@@ -174,11 +155,11 @@ class ShardSource(Source):
         return False
 
     def _changed(self, file: int) -> FatalReadError:
+        of_a_pack = " Its pack.json has the old one's counts, so delete that too."
         return FatalReadError(
             f"The shard {self._names[file]} has changed since it was counted, so its indices would "
             "give other images; put the old one back, or make a new loader."
-            + " Its pack.json has the old one's counts, so delete that too."
-            * bool(self._manifest)
+            + (of_a_pack if self._manifest else "")
         )
 
     def _download(self, file: int) -> np.ndarray:
@@ -210,13 +191,7 @@ class ShardSource(Source):
         return manifest_beside(list(self._paths), self._store.remote)
 
     @functools.cached_property
-    def _missing(self) -> dict[str, str]:
-        if not (self._manifest and self._folders):  # a pattern or a list may choose only some
-            return self._unlisted
-        return self._unlisted | missing_from_pack(self._manifest, list(self._names))
-
-    @functools.cached_property
-    def _labels(self) -> tuple[list[str], np.ndarray]:
+    def labels(self) -> Labels:
         """From label members, or else from names."""
         table = self._table
         if any(table.label_names) or self._manifest:

@@ -8,7 +8,7 @@ import pytest
 from PIL import ExifTags, Image, ImageOps
 
 from dali_jigsaw import UnreadableError
-from dali_jigsaw.reading.decode import decoded
+from dali_jigsaw.images.decode import decoded
 
 from ..support import assert_same, encode, picture, puzzles
 
@@ -126,7 +126,7 @@ def test_an_image_past_the_pixel_limit_is_refused_by_name(make_loader, way, tmp_
 
 
 def test_our_limit_holds_and_not_pillows(make_loader, monkeypatch):
-    from dali_jigsaw.reading import decode
+    from dali_jigsaw.images import decode
 
     expected = puzzles(make_loader())
     monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 10_000)

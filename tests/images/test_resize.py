@@ -3,8 +3,8 @@ from PIL import Image
 from torchvision.transforms import functional as TF
 
 from dali_jigsaw import Puzzle
+from dali_jigsaw.images.resize import resize_whole, stacked_crops
 from dali_jigsaw.puzzle.plan import Planner
-from dali_jigsaw.reading.resize import resize_whole, stacked_crops
 
 from ..properties import QUICK, given, st
 

@@ -68,7 +68,6 @@ class MemoryCache:
         return int(self._words[_USED])
 
     def locate(self, indices: np.ndarray) -> tuple[np.ndarray, np.ndarray, object]:
-        """Each image's address (0 if it is not held) and its size, and what owns the addresses."""
         with self._locked():
             rows, words = self._table[indices], self._words
         return np.where(rows[:, 0], rows[:, 0] + words.ctypes.data, 0), rows[:, 1:], words

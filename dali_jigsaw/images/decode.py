@@ -37,10 +37,7 @@ _huge_image = threading.RLock()
 def decoded(
     sample: Sample, value_range: ValueRange = None, notes: list[str] | None = None
 ) -> Iterator[Image.Image]:
-    """Yield the sample as upright RGB. Reduce it inside the block, which bounds memory.
-
-    What the user should know of the conversion, such as lost contrast, is added to `notes`.
-    """
+    """For `Decoding.open`, where the whole image is decoded."""
     notes = [] if notes is None else notes
     if isinstance(sample, np.ndarray):
         yield Image.fromarray(array_to_rgb(sample, value_range, notes))
@@ -88,6 +85,18 @@ def orientation(image: Image.Image) -> int:
         if is_shortage(error):
             raise
         return 1
+
+
+def plain_jpeg_header(data: bytes) -> tuple[tuple[int, int], int] | None:
+    """What plugins/jpeg_header.h finds, for machines with no compiler."""
+    if data.startswith(b"\xff\xd8") and data.endswith(b"\xff\xd9"):
+        with contextlib.suppress(Exception):
+            image = open_image(data)
+            # Pillow's header does not show whether a progressive file has all its scans.
+            if image.mode in ("L", "RGB") and not image.info.get("progressive"):
+                turn = orientation(image)
+                return (image.size if turn >= 5 else image.size[::-1]), turn
+    return None
 
 
 def _open(data: bytes) -> Image.Image:

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 from PIL import Image
 
-from ..sources import Source
+from ..sources import Source, whole_shards
 from ..sources.base import spread
 from ..sources.sample import Sample
 from .decode import open_image
@@ -20,7 +20,9 @@ _LOOKED_AT = 32
 
 def sample_short_sides(source: Source) -> list[int]:
     """From the headers of a few images. Of shards that are read whole, those are the first ones."""
-    indices = spread(min(len(source), _LOOKED_AT) if source.windowed else len(source), _LOOKED_AT)
+    indices = spread(
+        min(len(source), _LOOKED_AT) if whole_shards(source) else len(source), _LOOKED_AT
+    )
     return [side for _, side in sweep(source, indices, _short_side, 4) if isinstance(side, int)]
 
 

@@ -10,9 +10,9 @@ from typing import TypeVar
 from .._system.retries import retrying
 from .._system.threads import ReadingPool
 from ..errors import FatalReadError
+from ..fetching import Fetcher, ReadRequest
 from ..sources.base import Source
 from ..sources.sample import Sample
-from .fetcher import Fetcher, ReadRequest
 from .notes import NoteWarner
 
 _Result = TypeVar("_Result")
@@ -34,7 +34,7 @@ def sweep(
 
     def attempt(request: ReadRequest, notes: list[str]) -> _Result | Exception:
         try:
-            return retrying(lambda: visit(fetcher.fetch(request, 0), notes))
+            return retrying(lambda: visit(fetcher.fetch(request, 0)[0], notes))
         except FatalReadError:
             raise
         except Exception as error:

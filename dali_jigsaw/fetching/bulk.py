@@ -23,11 +23,13 @@ from ..native.build import CXX_FLAGS, LIBRARY, build_library
 from ..sources import Extents
 from ..sources.files import read_extent
 from ..sources.packed_strings import PackedStrings
-from .decode import open_image, orientation
-from .samples import Encoded
+from .samples import Samples
 
 _MOST_THREADS = 32  # files in flight for a batch, once reads prove slow
 _SLOW = 5e-4  # seconds
+
+# A file's upright (height, width) and EXIF orientation, if it is a JPEG that DALI may decode.
+ReadHeader = Callable[[bytes], tuple[tuple[int, int], int] | None]
 
 
 @functools.cache
@@ -61,13 +63,15 @@ class NativeBulkReader:
         self._threads = _thread_count()
         self._spare: list[mmap.mmap] = []
 
-    def check_headers(self, files: Encoded) -> None:
-        addresses, lengths, headers = (
-            a.ctypes.data for a in (files.addresses, files.lengths, files.headers)
+    def check_headers(self, samples: Samples, rows: np.ndarray) -> None:
+        addresses, lengths = samples.addresses[rows], samples.file_bytes[rows]
+        headers = np.zeros((len(rows), 3), np.int64)
+        self._library.jigsaw_check(
+            addresses.ctypes.data, lengths.ctypes.data, len(rows), headers.ctypes.data
         )
-        self._library.jigsaw_check(addresses, lengths, len(files.headers), headers)
+        samples.sizes[rows], samples.orientations[rows] = headers[:, :2], headers[:, 2]
 
-    def read(self, extents: Extents) -> Encoded:
+    def read(self, extents: Extents, samples: Samples, rows: np.ndarray) -> None:
         """Where the batch has more than `capacity` bytes, its largest files are left unread."""
         try:
             memory = self._spare.pop()
@@ -89,10 +93,9 @@ class NativeBulkReader:
             results[chosen] = self._call(
                 extents.files, extents.file_numbers[chosen], requests[chosen], arena
             )
-        files = Encoded(len(results))
-        files.addresses, files.lengths, files.headers = results[:, 0], results[:, 1], results[:, 2:]
-        files.memory.append(arena)
-        return files
+        samples.addresses[rows], samples.file_bytes[rows] = results[:, 0], results[:, 1]
+        samples.sizes[rows], samples.orientations[rows] = results[:, 2:4], results[:, 4]
+        samples.file_memory.append(arena)
 
     def close(self) -> None:
         self._spare.clear()
@@ -118,41 +121,34 @@ class NativeBulkReader:
 class PythonBulkReader:
     """For the torch backend and for machines with no compiler."""
 
-    def __init__(self, capacity: int, for_dali: bool) -> None:
-        self.capacity, self._for_dali = capacity, for_dali
+    def __init__(self, capacity: int, read_header: ReadHeader | None) -> None:
+        self.capacity, self._read_header = capacity, read_header
         self._pool = ReadingPool(_thread_count(), "read")
 
-    def check_headers(self, files: Encoded) -> None:
-        for row in np.flatnonzero(files.addresses).tolist() if self._for_dali else ():
-            content = files.view(row).tobytes()
-            if content.startswith(b"\xff\xd8") and content.endswith(b"\xff\xd9"):
-                with contextlib.suppress(Exception):
-                    image = open_image(content)
-                    # Pillow's header does not show whether a progressive file has all its scans.
-                    if image.mode in ("L", "RGB") and not image.info.get("progressive"):
-                        turn = orientation(image)
-                        files.headers[row] = *image.size[:: 1 if turn >= 5 else -1], turn
+    def check_headers(self, samples: Samples, rows: np.ndarray) -> None:
+        for row in rows[samples.addresses[rows] != 0].tolist():
+            if self._read_header and (header := self._read_header(samples.view(row).tobytes())):
+                samples.sizes[row], samples.orientations[row] = header
 
-    def read(self, extents: Extents) -> Encoded:
+    def read(self, extents: Extents, samples: Samples, rows: np.ndarray) -> None:
         paths = [extents.files[number] for number in extents.file_numbers]
-        files = Encoded(len(paths))
+        lengths = extents.lengths.clip(0)
 
-        def measure(row: int) -> None:
-            with contextlib.suppress(OSError), stalls.watching(paths[row]):
-                files.lengths[row] = os.path.getsize(paths[row])
+        def measure(at: int) -> None:
+            with contextlib.suppress(OSError), stalls.watching(paths[at]):
+                lengths[at] = os.path.getsize(paths[at])
 
-        def read_one(row: int) -> None:
-            offset, length = int(extents.offsets[row]), int(extents.lengths[row])
-            stamp = None if extents.stamps is None else extents.stamps[row]
+        def read_one(at: int) -> None:
+            offset, length = int(extents.offsets[at]), int(extents.lengths[at])
+            stamp = None if extents.stamps is None else extents.stamps[at]
             with contextlib.suppress(OSError, ValueError, MemoryError):
-                files.put(row, read_extent(paths[row], offset, length, stamp))
+                if data := read_extent(paths[at], offset, length, stamp):
+                    samples.put_file(rows[at], data)
 
-        files.lengths[:] = extents.lengths.clip(0)
         self._for_each(measure, np.flatnonzero(extents.lengths < 0))
-        chosen = smallest_within(files.lengths, self.capacity) & (files.lengths > 0)
+        chosen = smallest_within(lengths, self.capacity) & (lengths > 0)
         self._for_each(read_one, np.flatnonzero(chosen))
-        self.check_headers(files)
-        return files
+        self.check_headers(samples, rows)
 
     def close(self) -> None:
         self._pool.shutdown(cancel_futures=True)
@@ -172,6 +168,9 @@ class PythonBulkReader:
 
         self._pool.submit(while_quick).result()
         list(self._pool.map(work, left))
+
+
+BulkReader = NativeBulkReader | PythonBulkReader
 
 
 def _thread_count() -> int:

@@ -1,0 +1,116 @@
+"""Get samples out of a source, undecoded. All that knows how a source is stored is here."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from .._system.retries import retry_each, retrying
+from .._system.threads import ReadingPool
+from ..puzzle.philox import RandomStream, words
+from ..schedule import Job
+from ..sources import Extents, LoadedShard, Source, whole_shards
+from ..sources.sample import Sample
+from ..sources.user_calls import call_seeded
+from .bulk import BulkReader
+from .samples import Samples
+
+
+@dataclass(frozen=True)
+class ReadRequest:
+    """A job, with what reading it needs from the loader's own process.
+
+    Attributes:
+        shards: The shards that hold its samples, perhaps still being downloaded or inflated.
+        samples: In their place, for a worker process: the samples taken out of them, by row.
+    """
+
+    job: Job
+    shards: dict[int, Future[LoadedShard]] = field(default_factory=dict)
+    samples: dict[int, Sample | Exception] = field(default_factory=dict)
+
+
+class Fetcher:
+    """It keeps the shard window: threads of the loader's own process load each shard once.
+
+    With a `seed`, a user's dataset is called with the global generators set by it.
+    """
+
+    def __init__(self, source: Source, threads: int, seed: int | None = None) -> None:
+        self._source, self._shards = source, whole_shards(source)
+        self._seed = seed if source.user_code else None
+        least_threads = self._shards.least_threads if self._shards else 1
+        self._loading = ReadingPool(max(threads, least_threads), "inflate")
+        self._window: dict[int, Future[LoadedShard]] = {}
+
+    def request(self, job: Job, is_cached: Callable[[range], bool] | None = None) -> ReadRequest:
+        """Start on the job's shards, and let go of all others. Call this in the jobs' order."""
+        if not self._shards:
+            return ReadRequest(job)
+        held, self._window = self._window, {}
+        for shard in job.shards:
+            if not (is_cached and is_cached(range(*self._shards.bounds[shard : shard + 2]))):
+                load = held.get(shard) or self._loading.submit(retrying, self._shards.load, shard)
+                self._window[shard] = load
+        return ReadRequest(job, self._window)
+
+    def request_in_order(self, index: int) -> ReadRequest:
+        """For one of a run of rising indices."""
+        shards = range(0)
+        if self._shards:
+            shards = range(int(self._shards.holding(index)), len(self._shards.bounds) - 1)[:2]
+        return self.request(Job(0, index, index + 1, False, np.array([index]), tuple(shards)))
+
+    def detach(self, request: ReadRequest, rows: np.ndarray) -> ReadRequest:
+        """The request for these rows, in a form that can be sent to another process."""
+        samples: dict[int, Sample | Exception] = {}
+        failures = retry_each(
+            lambda row: samples.update({row: self.fetch(request, row)[0]}),
+            rows.tolist() if request.shards else (),
+        )
+        return ReadRequest(request.job, samples=samples | failures)
+
+    def fetch(self, request: ReadRequest, row: int) -> tuple[Sample, bool]:
+        """One sample, and whether a dataset drew from the seeded generators to make it."""
+        index = int(request.job.indices[row])
+        if isinstance(sample := request.samples.get(row), Exception):
+            raise sample
+        if sample is not None:
+            return sample, False
+        if self._shards and request.shards:
+            return request.shards[int(self._shards.holding(index))].result().read(index), False
+        if self._seed is None:
+            return self._source.read(index), False
+        seeds = words(self._seed, request.job.epoch, RandomStream.DATASET, [index], 6)
+        return call_seeded(lambda: self._source.read(index), seeds)
+
+    def fetch_files(
+        self, request: ReadRequest, samples: Samples, rows: np.ndarray, bulk: BulkReader
+    ) -> None:
+        """Fill in those of `rows` that are files, all at once. Failures are left for `fetch`."""
+        indices = request.job.indices[rows]
+        if self._shards and request.shards:
+            homes = self._shards.holding(indices)
+            for shard in np.unique(homes).tolist():
+                if request.shards[shard].exception() is None:
+                    loaded, inside = request.shards[shard].result(), homes == shard
+                    found = loaded.locate(indices[inside])
+                    samples.addresses[rows[inside]], samples.file_bytes[rows[inside]] = found
+                    samples.file_memory.append(loaded)
+        elif self._seed is None:  # a seeded dataset is called sample by sample
+            files, room = self._source.locate(indices), bulk.capacity
+            if isinstance(files, Extents):
+                return bulk.read(files, samples, rows)
+            for row, data in zip(rows.tolist(), files, strict=False):
+                if data:
+                    samples.put_file(row, data)
+                    if (room := room - len(data)) < 0:
+                        break
+        bulk.check_headers(samples, rows)
+
+    def close(self) -> None:
+        self._window = {}
+        self._loading.shutdown()

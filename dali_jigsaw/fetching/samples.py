@@ -1,0 +1,71 @@
+"""A batch on its way to a backend: columns of addresses, so that a JPEG need cost no Python."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+
+@dataclass
+class ReadReport:
+    """What went wrong in reading a batch. It travels with the batch, and counts at delivery.
+
+    Attributes:
+        failures: Why a row could not be read. Its pixels are black.
+        notes: What a row lost on its way to 8-bit RGB.
+        fatal: A fault that skipping must not pass over.
+        random: Whether the source proved to be a random dataset.
+    """
+
+    failures: dict[int, str] = field(default_factory=dict)
+    notes: dict[int, list[str]] = field(default_factory=dict)
+    fatal: str | None = None
+    random: bool = False
+
+
+class Samples:
+    """A batch, each row of which is an encoded file or uint8 RGB pixels.
+
+    The fetch stage fills it with files. The image stage then replaces with pixels all but the JPEGs
+    that the backend decodes.
+
+    Attributes:
+        addresses: 0 for a row that has neither yet.
+        file_bytes: A file's length, and 0 for pixels.
+        sizes: (height, width), once upright. Of files, only JPEGs that DALI may decode have one.
+        orientations: Such a JPEG's EXIF orientation. Pixels are upright already.
+        is_cropped: Whether the pixels are the plans' crops, stacked, and not the whole image.
+        file_memory, pixel_memory: Whatever owns the addresses.
+    """
+
+    def __init__(self, count: int) -> None:
+        self.addresses, self.file_bytes = np.zeros((2, count), np.int64)
+        self.sizes = np.zeros((count, 2), np.int64)
+        self.orientations = np.ones(count, np.int64)
+        self.is_cropped = np.zeros(count, bool)
+        self.report = ReadReport()
+        self.file_memory: list[object] = []
+        self.pixel_memory: list[object] = []
+
+    def put_file(self, row: int, data: bytes) -> None:
+        self.file_memory.append(data)
+        self.addresses[row] = np.frombuffer(data, np.uint8).ctypes.data
+        self.file_bytes[row] = len(data)
+
+    def put_pixels(self, row: int, pixels: np.ndarray, is_cropped: bool = False) -> None:
+        self.pixel_memory.append(pixels := np.ascontiguousarray(pixels))
+        self.addresses[row], self.sizes[row] = pixels.ctypes.data, pixels.shape[:2]
+        self.file_bytes[row], self.orientations[row], self.is_cropped[row] = 0, 1, is_cropped
+
+    def view(self, row: int) -> np.ndarray:
+        """A file's bytes, or pixels as [H, W, 3]. The view keeps their memory alive."""
+        shape = (self.file_bytes[row],) if self.file_bytes[row] else (*self.sizes[row], 3)
+        owners = self.file_memory if self.file_bytes[row] else self.pixel_memory
+        return np.asarray(_Borrowed(owners, int(self.addresses[row]), tuple(map(int, shape))))
+
+
+class _Borrowed:
+    def __init__(self, owner: object, address: int, shape: tuple[int, ...]) -> None:
+        self.owner = owner
+        self.__array_interface__ = {"data": (address, False), "shape": shape, "typestr": "|u1"}

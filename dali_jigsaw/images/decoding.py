@@ -1,0 +1,71 @@
+"""The one value that says how a sample becomes pixels."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from ..options.source import SourceOptions, ValueRange
+from ..puzzle.crops import resized_sizes
+from ..sources.sample import Sample
+from .decode import TURNS, decoded, open_image, orientation, room_for
+from .resize import is_strip
+
+
+@dataclass(frozen=True)
+class Decoding:
+    """It is the cache key's other half, so all that changes an image's pixels belongs here.
+
+    Attributes:
+        resize: The short side of the image that cuts are taken from. None is its own size.
+        value_range, draft: As in `open_source`.
+    """
+
+    resize: int | None = None
+    value_range: ValueRange = None
+    draft: bool = False
+
+    @classmethod
+    def of(cls, options: SourceOptions, resize: int | None = None) -> Decoding:
+        return cls(resize, options.value_range, options.draft)
+
+    @contextlib.contextmanager
+    def open(self, sample: Sample, notes: list[str]) -> Iterator[Image.Image]:
+        """Yield the sample as upright RGB: at its own size, or at `resize` if it was drafted.
+
+        Reduce it inside the block, which bounds memory. What the user should know of the
+        conversion, such as lost contrast, is added to `notes`.
+        """
+        if self.draft and isinstance(sample, bytes | memoryview) and sample[:3] == b"\xff\xd8\xff":
+            image = open_image(bytes(sample))
+            if self.resize and self.drafts(image.size):
+                yield _drafted(image, self.resize, len(sample))
+                return
+        with decoded(sample, self.value_range, notes) as image:
+            yield image
+
+    def drafts(self, size: Any) -> Any:
+        """Whether a JPEG is decoded small. `size` is two lengths, or two arrays of them."""
+        if not (self.draft and self.resize):
+            return False
+        return (np.minimum(*size) >= 2 * self.resize) & np.logical_not(is_strip(size))
+
+
+def _drafted(image: Any, resize: int, file_bytes: int) -> Image.Image:
+    """libjpeg skips the detail that resizing would throw away."""
+    width, height = resized_sizes(np.array(image.size), resize).tolist()
+    with room_for(image):
+        _, (_, _, right, bottom) = image.draft(None, (resize, resize))
+        image.decodermaxblock = file_bytes  # one call, which needs the GIL only once
+        turn = TURNS.get(orientation(image))
+        image = image if image.mode == "RGB" else image.convert("RGB")
+    # The last row and column may stand for fewer pixels than the others, which the box allows for.
+    bilinear = Image.Resampling.BILINEAR
+    image = image.resize((width, image.height), bilinear, (0, 0, right, image.height))
+    image = image.resize((width, height), bilinear, (0, 0, width, bottom))
+    return image if turn is None else image.transpose(turn)

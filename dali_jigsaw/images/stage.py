@@ -1,0 +1,167 @@
+"""From a job to the images that a backend cuts: the cache, then the source, then Pillow."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from .._system.retries import retry_each, retrying
+from .._system.threads import ReadingPool
+from ..errors import FatalReadError, describe
+from ..fetching import Fetcher, ReadRequest, Samples
+from ..fetching.bulk import (
+    BulkReader,
+    NativeBulkReader,
+    PythonBulkReader,
+    native_library,
+    smallest_within,
+)
+from ..puzzle.plan import Plans
+from ..schedule import Job
+from ..sources import Source
+from ..sources.depth import array_to_rgb
+from ..sources.sample import Sample
+from .cache import Cache
+from .decode import plain_jpeg_header
+from .decoding import Decoding
+from .resize import is_strip, resize_whole, stacked_crops
+
+
+@dataclass(frozen=True)
+class BackendAccepts:
+    """What a backend takes besides images that are resized already. By default, nothing.
+
+    Attributes:
+        jpeg_pixels: It decodes this many pixels of JPEGs in a batch, and gets the smallest ones.
+        unresized_pixels: It resizes an image of up to this many pixels itself.
+        file_bytes: How much of a batch's files is read at once.
+        threads: For Pillow's work. With 0 that is done on the calling thread, which alone lets a
+            user's dataset have the global generators to itself.
+    """
+
+    jpeg_pixels: int = 0
+    unresized_pixels: int = 0
+    file_bytes: int = 2**26
+    threads: int = 0
+
+
+class ImageStage:
+    """A pickled copy, as in a DataLoader worker, starts its own threads."""
+
+    def __init__(
+        self,
+        source: Source,
+        decoding: Decoding,
+        cache: Cache | None,
+        accepts: BackendAccepts,
+        shard_threads: int,
+        seed: int,
+    ) -> None:
+        self._arguments = source, decoding, cache, accepts, shard_threads, seed
+        self._source, self._decoding, self._cache, self._accepts = source, decoding, cache, accepts
+        self._fetcher = Fetcher(source, shard_threads, None if accepts.threads else seed)
+        self._pillow = ReadingPool(accepts.threads, "pillow")
+        self._bulk = _bulk_reader(accepts)
+        self.refused: set[int] = set()  # JPEGs that looked fine, but that the backend failed on
+
+    def request(self, job: Job) -> ReadRequest:
+        """Start on the shards that a job needs. Call this in the jobs' order, from one thread."""
+        return self._fetcher.request(job, self._cache.holds_all if self._cache else None)
+
+    def detach(self, request: ReadRequest) -> ReadRequest:
+        """The request, in a form that can be sent to a copy of this stage in another process."""
+        return self._fetcher.detach(request, self._from_cache(request)[1])
+
+    def read(self, request: ReadRequest, plans: Plans, pillow_only: bool = False) -> Samples:
+        samples, missing = self._from_cache(request)
+        if len(missing) == 0:
+            return samples
+        report, indices, code = samples.report, request.job.indices, self._source.user_code
+        # Caching a random dataset would freeze its first draw.
+        report.random = bool(self._cache and code and code.is_random)
+        filling = bool(self._cache and not self._cache.full and not report.random)
+        retrying(self._fetcher.fetch_files, request, samples, missing, self._bulk)
+        left_encoded = self._for_the_backend(samples.sizes[missing], indices[missing])
+        left_encoded &= not (filling or pillow_only)
+
+        def decode(row: int) -> None:
+            sample: Sample
+            if samples.addresses[row]:
+                sample, drew = samples.view(row).data, False
+            else:
+                sample, drew = self._fetcher.fetch(request, row)
+            report.random |= drew
+            notes: list[str] = []
+            keep = filling and not drew
+            pixels, is_cropped = self._pixels(sample, plans, row, keep, notes)
+            if self._cache and keep and not is_cropped:
+                self._cache.put(int(indices[row]), pixels)
+            samples.put_pixels(row, pixels, is_cropped)
+            if notes:
+                report.notes[row] = notes
+
+        map_rows: Any = self._pillow.map if self._accepts.threads else map
+        for row, error in retry_each(decode, missing[~left_encoded].tolist(), map_rows).items():
+            report.failures[row] = describe(error)
+            side = self._decoding.resize or 1
+            samples.put_pixels(row, np.zeros((side, side, 3), np.uint8))
+            if isinstance(error, FatalReadError):
+                report.fatal = str(error)
+        if not left_encoded.any():
+            samples.file_memory = []
+        return samples
+
+    def close(self) -> None:
+        self._pillow.shutdown(wait=False)
+        self._fetcher.close()
+        self._bulk.close()
+        self._pillow.shutdown()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ImageStage, self._arguments
+
+    def _from_cache(self, request: ReadRequest) -> tuple[Samples, np.ndarray]:
+        """The batch with its cached rows filled in, and the other rows' numbers."""
+        samples = Samples(len(request.job.indices))
+        if self._cache:
+            samples.addresses, samples.sizes, memory = self._cache.locate(request.job.indices)
+            samples.pixel_memory.append(memory)
+        return samples, np.flatnonzero(samples.addresses == 0)
+
+    def _for_the_backend(self, sizes: np.ndarray, indices: np.ndarray) -> np.ndarray:
+        """Which of these files it decodes. It cannot draft, and a strip is never resized whole."""
+        areas = np.where(self._decoding.drafts(sizes.T), 0, sizes.prod(axis=1))
+        chosen = (areas > 0) & smallest_within(areas, self._accepts.jpeg_pixels)
+        if self.refused:
+            chosen &= ~np.isin(indices, list(self.refused.copy()))
+        return chosen & ~is_strip(sizes.T)
+
+    def _pixels(
+        self, sample: Sample, plans: Plans, row: int, for_cache: bool, notes: list[str]
+    ) -> tuple[np.ndarray, bool]:
+        """The sample's pixels, and whether they are its crops already."""
+
+        def stays_unresized(size: tuple[int, ...]) -> bool:
+            is_small = size[0] * size[1] <= self._accepts.unresized_pixels
+            return is_small and not for_cache and not is_strip(size)
+
+        if isinstance(sample, np.ndarray) and stays_unresized(sample.shape):
+            return array_to_rgb(sample, self._decoding.value_range, notes), False
+        with self._decoding.open(sample, notes) as image:
+            if stays_unresized(image.size):
+                return np.asarray(image), False
+            own = [plan.of_images([row]) for plan in plans.values()]
+            has_one_crop = sum(map(len, own)) == 1
+            if is_strip(image.size) or (has_one_crop and not for_cache):
+                return stacked_crops(image, own), True
+            return resize_whole(image, own[0].resize), False
+
+
+def _bulk_reader(accepts: BackendAccepts) -> BulkReader:
+    if not accepts.jpeg_pixels:
+        return PythonBulkReader(accepts.file_bytes, read_header=None)
+    if library := native_library():
+        return NativeBulkReader(library, accepts.file_bytes)
+    return PythonBulkReader(accepts.file_bytes, plain_jpeg_header)
