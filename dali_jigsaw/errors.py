@@ -1,4 +1,4 @@
-"""The package's own exceptions, and the argument check that everything shares."""
+"""The package's own exceptions, and the checks that everything shares."""
 
 from __future__ import annotations
 
@@ -34,6 +34,14 @@ def whole_number(name: str, value: Any, least: int, most: int | None = None) -> 
 def one_of(name: str, value: Any, choices: Collection[Any]) -> None:
     if value not in list(choices):
         raise ValueError(f"{name}={value!r} must be one of {', '.join(map(repr, choices))}.")
+
+
+def require_version(what: object, found: Any, known: int) -> None:
+    if found != known:
+        raise ValueError(
+            f"{what} has format version {found!r}, and this release reads version {known}; "
+            "upgrade dali_jigsaw."
+        )
 
 
 def describe(error: BaseException) -> str:

@@ -12,6 +12,7 @@ from typing import Any
 from ..errors import FatalReadError, UnreadableError, describe
 from . import stalls
 from .retries import retrying
+from .seekable import SeekableFile
 
 
 def is_folder(path: str | os.PathLike[str]) -> bool:
@@ -32,30 +33,20 @@ def open_retrying(path: str | os.PathLike[str], watched: bool = True) -> io.Buff
     return io.BufferedReader(_RetryingFile(os.fspath(path), watched))
 
 
-class _RetryingFile(io.RawIOBase):
+class _RetryingFile(SeekableFile):
     def __init__(self, path: str, watched: bool) -> None:
-        self._path, self._watched, self._at = path, watched, 0
+        self._path, self._watched = path, watched
         self._file: io.FileIO | None = None
-        self._size = self._do(lambda file: os.fstat(file.fileno()).st_size)
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = 0) -> int:
-        self._at = max(0, offset + (0, self._at, self._size)[whence])
-        return self._at
+        self.size = self._do(lambda file: os.fstat(file.fileno()).st_size)
 
     def readinto(self, buffer: Any) -> int:
         def read(file: io.FileIO) -> int:
             if file.seekable():  # a list may come through a pipe
-                file.seek(self._at)
+                file.seek(self.position)
             return file.readinto(memoryview(buffer).cast("B")[: 2**24]) or 0
 
         count = self._do(read)
-        self._at += count
+        self.position += count
         return count
 
     def close(self) -> None:

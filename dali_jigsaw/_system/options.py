@@ -39,12 +39,14 @@ def option(default: Any, check: Check | None = None, flag: Flag | None = None) -
     return dataclasses.field(default=default, metadata={"check": check, "flag": flag})
 
 
-def check_options(options: Any) -> None:
-    """For `__post_init__`. An option whose default is None may always be None."""
-    for field in dataclasses.fields(options):
-        value, check = getattr(options, field.name), field.metadata.get("check")
-        if check and not (value is None and field.default is None):
-            object.__setattr__(options, field.name, check(field.name, value))
+class CheckedOptions:
+    """A base for dataclasses of options. One whose default is None may always be None."""
+
+    def __post_init__(self: Any) -> None:
+        for field in dataclasses.fields(self):
+            value, check = getattr(self, field.name), field.metadata.get("check")
+            if check and not (value is None and field.default is None):
+                object.__setattr__(self, field.name, check(field.name, value))
 
 
 def flagged(kind: Any) -> dict[str, dataclasses.Field[Any]]:

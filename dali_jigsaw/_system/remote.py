@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import errno
-import io
 import os
 import zlib
 from collections.abc import Callable, Iterator, Mapping
@@ -15,6 +14,7 @@ import numpy as np
 from ..errors import FatalReadError, describe
 from . import stalls
 from .retries import is_shortage, retrying
+from .seekable import SeekableFile
 from .urls import is_http, shown, split_query
 
 _EXTRAS = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs", "http": "http", "https": "http"}
@@ -137,12 +137,12 @@ class Remote:
         return {**self.__dict__, "_systems": {}}
 
 
-class RemoteFile(io.RawIOBase):
+class RemoteFile(SeekableFile):
     """Reads are range requests, which shrink when connections drop, so that they get through."""
 
     def __init__(self, remote: Remote, url: str, size: int) -> None:
         self._remote, self._url, self.size = remote, url, size
-        self._at, self._step = 0, _LARGEST_REQUEST
+        self._step = _LARGEST_REQUEST
         self._whole: bytes | None = None
         self.ignores_ranges = False
 
@@ -154,32 +154,22 @@ class RemoteFile(io.RawIOBase):
         file._whole = whole
         return file
 
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = 0) -> int:
-        self._at = max(0, offset + (0, self._at, self.size)[whence])
-        return self._at
-
     def readinto(self, buffer: Any) -> int:
-        out, first = np.frombuffer(buffer, np.uint8), self._at
+        out, first = np.frombuffer(buffer, np.uint8), self.position
         end = min(self.size, first + len(out))
-        while self._at < end:
+        while self.position < end:
             if self._whole is None:
                 part = self._remote._call(self._url, lambda system: self._request(system, end))
             if self._whole is not None:
-                part = memoryview(self._whole)[self._at : end]
-            out[self._at - first :][: len(part)] = np.frombuffer(part, np.uint8)
-            self._at += len(part)
-        return self._at - first
+                part = memoryview(self._whole)[self.position : end]
+            out[self.position - first :][: len(part)] = np.frombuffer(part, np.uint8)
+            self.position += len(part)
+        return self.position - first
 
     def _request(self, system: Any, end: int) -> bytes | memoryview:
-        wanted = min(self._step, end - self._at)
+        wanted = min(self._step, end - self.position)
         step, self._step = self._step, max(_SMALLEST_REQUEST, wanted // 2)
-        part = system.cat_file(self._url, start=self._at, end=self._at + wanted)
+        part = system.cat_file(self._url, start=self.position, end=self.position + wanted)
         if len(part) == self.size:
             self._whole, self.ignores_ranges = part, wanted < self.size
         elif len(part) != wanted:

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from ..errors import require_version
 from .local_files import is_file, open_retrying
 from .retries import is_shortage
 from .storage import PathLike, write_atomically
@@ -58,9 +59,5 @@ def read_torch_file(path: PathLike, *kinds: str) -> dict[str, Any]:
     kind = found.removeprefix("dali_jigsaw.")
     if kind not in kinds:
         raise ValueError(f"{path} is no dali_jigsaw {' or '.join(kinds)}; {wanted}.")
-    if content.get("format_version") != FORMAT_VERSIONS[kind]:
-        raise ValueError(
-            f"{path} has format version {content.get('format_version')!r}, and this release reads "
-            f"version {FORMAT_VERSIONS[kind]}; upgrade dali_jigsaw."
-        )
+    require_version(path, content.get("format_version"), FORMAT_VERSIONS[kind])
     return content

@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import Any
 
 from .._system.text import encoding_of
+from ..errors import require_version
 from ..options.training import FLAGS, SETTINGS_VERSION
 from ..puzzle import Puzzle
-from ..puzzle.overrides import SET_BY_IMAGE_SIZE
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -34,11 +34,7 @@ def read_config(path: Path) -> dict[str, Any]:
         raise ValueError(f"{path} is not valid {form} ({error}); mend it.") from None
     if not isinstance(values, dict) or not isinstance(values.get("puzzle") or {}, dict):
         raise ValueError(f"{path} must have settings by name, and so must its puzzle.")
-    if (version := values.pop("format_version", SETTINGS_VERSION)) != SETTINGS_VERSION:
-        raise ValueError(
-            f"{path} has format version {version!r}, and this release reads version "
-            f"{SETTINGS_VERSION}; upgrade dali_jigsaw."
-        )
+    require_version(path, values.pop("format_version", SETTINGS_VERSION), SETTINGS_VERSION)
     _require_known(path, values, [*FLAGS, "puzzle"], "")
     _require_known(path, values.get("puzzle") or {}, _PUZZLE_KEYS, "puzzle.")
     values = {key: value for key, value in values.items() if value is not None}
@@ -49,15 +45,6 @@ def read_config(path: Path) -> dict[str, Any]:
     except (TypeError, ValueError) as error:
         raise ValueError(f"{path}: {error}") from None
     return values
-
-
-def overlaid(config: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
-    """The flags that were given win, also over keys that say the same in another way."""
-    lengths = {"epochs", "steps"} if {"epochs", "steps"} & given.keys() else ()
-    sizes = SET_BY_IMAGE_SIZE if "image_size" in given["puzzle"] else ()
-    puzzle = {key: value for key, value in config.get("puzzle", {}).items() if key not in sizes}
-    kept = {key: value for key, value in config.items() if key not in lengths}
-    return {**kept, **given, "puzzle": puzzle | given["puzzle"]}
 
 
 def _require_known(path: Path, values: Mapping[str, Any], known: Collection[str], at: str) -> None:

@@ -12,19 +12,17 @@ from .._system.machine import usable_cores
 from .._system.options import arguments_for, flagged
 from .._system.storage import temporary_folder
 from ..options.source import SourceOptions
-from ..options.training import FLAGS
+from ..options.training import FLAGS, Settings
 from ..puzzle import Puzzle
 
 if TYPE_CHECKING:
     from ..sources import Source
 
-_PUZZLE_FLAGS = flagged(Puzzle)
 
-
-def add_flags(group: Any, names: Iterable[str], **more: Any) -> None:
-    """Flags as their options declare them. One that is not given is absent from the result."""
+def add_flags(group: Any, names: Iterable[str], kind: type = Settings, **more: Any) -> None:
+    """Flags as a class's options declare them. One that is not given is absent from the result."""
     for name in names:
-        field = (FLAGS | _PUZZLE_FLAGS)[name]
+        field = flagged(kind)[name]
         flag, spelled = field.metadata["flag"], name.replace("_", "-")
         add = functools.partial(group.add_argument, dest=name, default=argparse.SUPPRESS)
         if flag.type is bool:
@@ -52,22 +50,23 @@ def add_puzzle_flags(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("puzzle")
     add = group.add_argument
     add("--image-size", type=positive, metavar="N", help="a geometry for images of this short side")
-    add_flags(group, [*_PUZZLE_FLAGS, "permutations"])
+    add_flags(group, flagged(Puzzle), Puzzle)
+    add_flags(group, ["permutations"])
     for name in ("mean", "std"):
         text = f"normalise by this {name}, for pixels from 0 to 1"
         add(f"--{name}", type=float, nargs=3, metavar=("R", "G", "B"), help=text)
 
 
-def given_puzzle(options: argparse.Namespace) -> dict[str, Any]:
-    """As `puzzle.overrides.overridden` takes it."""
-    given = given_flags(options, _PUZZLE_FLAGS)
+def given_settings(options: argparse.Namespace) -> dict[str, Any]:
+    """The flags that were given, as a config file would have them."""
+    given = given_flags(options, flagged(Puzzle))
     if options.image_size:
         given["image_size"] = options.image_size
     if options.mean or options.std:
         if "normalize" in given or not (options.mean and options.std):
             raise ValueError("--mean and --std go together, in place of --normalize.")
         given["normalize"] = options.mean, options.std
-    return given
+    return given_flags(options, FLAGS) | {"puzzle": given}
 
 
 def positive(text: str) -> int:

@@ -15,15 +15,14 @@ from PIL import Image
 
 from .._system.storage import refuse_inside, write_atomically
 from ..errors import whole_number
-from ..options.training import DATA_HELP
+from ..options.training import DATA_HELP, overlaid, puzzle_of
 from ..permutations import permutations_from_flag
-from ..puzzle.overrides import overridden
 from ..puzzle.philox import MAX_EPOCH, MAX_SEED
 from .flags import (
     add_puzzle_flags,
     add_source_flags,
     data_or_scenes,
-    given_puzzle,
+    given_settings,
     positive,
 )
 from .output import printable
@@ -58,7 +57,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add_source_flags(parser)
     add_puzzle_flags(parser)
-    parser.set_defaults(permutations=None)
 
 
 def _json_object(text: str) -> dict[str, object]:
@@ -80,21 +78,24 @@ def run(options: argparse.Namespace) -> int:
     kind = Image.registered_extensions().get(options.out.suffix.lower())
     if kind not in ("PNG", "JPEG", "WEBP"):
         raise ValueError(f"{options.out} must end in .png, .jpg or .webp.")
-    model, given = None, given_puzzle(options)
+    model, given = None, given_settings(options)
     if options.checkpoint:
-        if options.permutations or given.keys() & {"grid", "tile", "image_size", "normalize"}:
+        if "permutations" in given or given["puzzle"].keys() & {
+            "grid",
+            "tile",
+            "image_size",
+            "normalize",
+        }:
             raise ValueError(
                 "The checkpoint fixes --grid, --tile, --image-size, --normalize and "
                 "--permutations; leave them out."
             )
         checkpoint = read_checkpoint(options.checkpoint)
         model, table = model_of(checkpoint), checkpoint["permutations"].numpy()
-        puzzle = overridden(checkpoint["puzzle"], given)
+        puzzle = puzzle_of(overlaid({"puzzle": checkpoint["puzzle"]}, given))
     else:
-        puzzle = overridden({}, given)
-        table = np.asarray(
-            permutations_from_flag(options.permutations, puzzle.grid, puzzle.unshuffled > 0)
-        )
+        puzzle = puzzle_of(given)
+        table = np.asarray(permutations_from_flag(given.get("permutations"), puzzle))
     seed = whole_number("seed", options.seed, 0, MAX_SEED)
     planner = Planner(puzzle, table, seed, check_views("views", options.views))
     epoch = whole_number("epoch", options.epoch, 0, MAX_EPOCH)

@@ -12,9 +12,9 @@ from pathlib import Path
 from .._system.options import flagged
 from ..options.decoder import DecoderOptions
 from ..options.loader import LoaderFlags
-from ..options.training import FLAGS, ModelOptions, RunOptions
-from .config import overlaid, read_config
-from .flags import add_flags, add_puzzle_flags, add_source_flags, given_flags, given_puzzle
+from ..options.training import FLAGS, ModelOptions, RunOptions, overlaid
+from .config import read_config
+from .flags import add_flags, add_puzzle_flags, add_source_flags, given_settings
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -43,7 +43,7 @@ def run(options: argparse.Namespace) -> int:
     from ..training import train
     from .tuning import tune_process
 
-    given = given_flags(options, FLAGS) | {"puzzle": given_puzzle(options)}
+    given = given_settings(options)
     if options.config:
         given = overlaid(read_config(options.config), given)
     stopped_by = train(given, options.out, options.resume, options.slurm, on_start=tune_process)

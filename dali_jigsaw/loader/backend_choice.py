@@ -30,8 +30,7 @@ def choose_backend(asked: str, device: torch.device | None) -> str:
 def backend_maker(options: LoaderOptions, tiler: str | None) -> Callable[[BackendConfig], Backend]:
     """With no tiler it is the torch backend."""
     if tiler is None:
-        context = options.multiprocessing_context
-        return functools.partial(TorchBackend, context=context)
+        return functools.partial(TorchBackend, context=options.multiprocessing_context)
     from ..backends.dali.backend import DaliBackend
 
     return functools.partial(DaliBackend, tiler=tiler, options=options.decoder or DecoderOptions())

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from .._system.options import (
-    check_options,
+    CheckedOptions,
     instance_or_fields,
     option,
     truth,
@@ -68,7 +68,7 @@ def _start_method(name: str, value: Any) -> Any:
 
 
 @dataclass(frozen=True)
-class _Required:
+class _Required(CheckedOptions):
     source: Any
     _: KW_ONLY
     batch_size: int = field(metadata={"check": whole(1)})
@@ -93,6 +93,3 @@ class LoaderOptions(LoaderFlags, _Required):
     outputs: Sequence[str] | None = option(None, _outputs)
     views: Mapping[str, View | Mapping[str, Any]] | None = option(None, check_views)
     transform: Transform | None = option(None, _callable)
-
-    def __post_init__(self) -> None:
-        check_options(self)

@@ -8,7 +8,7 @@ import hashlib
 from collections.abc import Mapping
 from typing import Any
 
-from ..errors import whole_number
+from ..errors import require_version, whole_number
 from ..puzzle import Puzzle
 from ..puzzle.philox import MAX_EPOCH
 from ..puzzle.plan import Planner
@@ -45,11 +45,7 @@ def read_position(state: Any, own: Mapping[str, Any]) -> tuple[int, int]:
     """The state's (epoch, position), if it is from a loader like the one that `own` describes."""
     if not isinstance(state, Mapping) or "format_version" not in state:
         raise ValueError("This is no JigsawLoader state; pass what state_dict() returned.")
-    if state["format_version"] != FORMAT_VERSION:
-        raise ValueError(
-            f"The state has format version {state['format_version']!r}, and this release reads "
-            f"version {FORMAT_VERSION}; upgrade dali_jigsaw."
-        )
+    require_version("The state", state["format_version"], FORMAT_VERSION)
     with contextlib.suppress(KeyError, TypeError, ValueError):  # then it is shown as it is
         state = {**state, "puzzle": Puzzle(**state["puzzle"]).as_dict()}
     differences = [

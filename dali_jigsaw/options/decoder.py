@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from .._system.options import (
+    CheckedOptions,
     Flag,
-    check_options,
     choice,
     height_by_width,
     on_or_off,
@@ -25,7 +25,7 @@ def _size(name: str, value: Any) -> tuple[int, ...]:
 
 
 @dataclass(frozen=True, kw_only=True)
-class DecoderOptions:
+class DecoderOptions(CheckedOptions):
     """DALI's settings. All but `prefetch` act only on a GPU.
 
     Attributes:
@@ -62,6 +62,3 @@ class DecoderOptions:
             metavar="on|off",
         ),
     )
-
-    def __post_init__(self) -> None:
-        check_options(self)

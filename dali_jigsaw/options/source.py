@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from .._system.options import Flag, absolute_path, check_options, option, whole
+from .._system.options import CheckedOptions, Flag, absolute_path, option, whole
 from .._system.urls import shown
 
 DEFAULT_SHARD_BYTES = 2**31
@@ -50,7 +50,7 @@ def _json(text: str) -> Any:
 
 
 @dataclass(frozen=True, kw_only=True)
-class SourceOptions:
+class SourceOptions(CheckedOptions):
     """`open_source` describes each of these."""
 
     root: str | None = option(
@@ -81,9 +81,6 @@ class SourceOptions:
         whole(1),
         Flag("refuse a shard that takes more memory than this (default 2 GiB)", int),
     )
-
-    def __post_init__(self) -> None:
-        check_options(self)
 
     def __repr__(self) -> str:
         public = vars(self) | {"root": self.root and shown(self.root), "storage_options": ...}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,7 +11,6 @@ from .._system.options import (
     Flag,
     absolute_path,
     arguments_for,
-    check_options,
     flagged,
     not_negative,
     option,
@@ -20,7 +20,6 @@ from .._system.urls import shown
 from ..errors import one_of
 from ..permutations import count_or_file
 from ..puzzle import Puzzle
-from ..puzzle.overrides import overridden
 from ..puzzle.philox import MAX_SEED
 from .decoder import DecoderOptions
 from .loader import LoaderFlags
@@ -55,6 +54,7 @@ RECIPES: dict[str, dict[str, Any]] = {
     },
 }
 
+_SET_BY_IMAGE_SIZE = ("resize", "crop", "tile", "channel_shift")
 _Fixed = functools.partial(Flag, fixed_on_resume=True)
 
 
@@ -143,7 +143,7 @@ class Settings(ModelOptions, DecoderOptions, LoaderFlags, SourceOptions, RunOpti
     puzzle: Puzzle = field(default_factory=Puzzle)
 
     def __post_init__(self) -> None:
-        check_options(self)
+        super().__post_init__()
         sgd = self.optimizer == "sgd"
         defaults = {"lr": 0.01 if sgd else 2e-4, "weight_decay": 5e-4 if sgd else 0.05}
         if self.steps is None:
@@ -158,12 +158,10 @@ class Settings(ModelOptions, DecoderOptions, LoaderFlags, SourceOptions, RunOpti
         recipe = given.get("recipe", "default" if given.get("data") else "demo")
         one_of("recipe", recipe, RECIPES)
         base = dict(saved or {**RECIPES[recipe], "recipe": recipe})
-        if "epochs" in given or "steps" in given:
-            base.update(epochs=None, steps=None)
         if not saved and given.get("optimizer", base.get("optimizer")) != base.get("optimizer"):
             base.update(lr=None, weight_decay=None)  # the recipe's were for another optimiser
-        puzzle = overridden(base.get("puzzle", {}), given.get("puzzle", {}))
-        settings = cls(**arguments_for(cls, base | given), puzzle=puzzle)
+        values = overlaid(base, given)
+        settings = cls(**arguments_for(cls, values), puzzle=puzzle_of(values))
         if saved:
             _require_same_learning(saved, settings.as_dict())
         return settings
@@ -183,6 +181,22 @@ class Settings(ModelOptions, DecoderOptions, LoaderFlags, SourceOptions, RunOpti
 
 
 FLAGS = flagged(Settings)
+
+
+def overlaid(base: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
+    """What was given wins, also over keys that say the same in another way."""
+    lengths = {"epochs", "steps"} if {"epochs", "steps"} & given.keys() else ()
+    sizes = _SET_BY_IMAGE_SIZE if "image_size" in given.get("puzzle", {}) else ()
+    kept = {key: value for key, value in base.items() if key not in lengths}
+    puzzle = {key: value for key, value in base.get("puzzle", {}).items() if key not in sizes}
+    return {**kept, **given, "puzzle": puzzle | given.get("puzzle", {})}
+
+
+def puzzle_of(values: Mapping[str, Any]) -> Puzzle:
+    """Their "puzzle" holds Puzzle's fields, and perhaps `image_size` for `Puzzle.for_size`."""
+    fields = dict(values["puzzle"])
+    side = fields.pop("image_size", None)
+    return Puzzle(**fields) if side is None else Puzzle.for_size(side, **fields)
 
 
 def _require_same_learning(saved: dict[str, Any], now: dict[str, Any]) -> None:

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from .._system.storage import PathLike
+from ..puzzle import Puzzle
 from .files import read_rows, write_rows
 from .generate import generate
 
@@ -88,10 +89,10 @@ def count_or_file(text: str | None) -> int | str | None:
     return int(text) if text and text.removeprefix("-").isdecimal() else text
 
 
-def permutations_from_flag(text: str | None, grid: int, needs_identity: bool) -> Permutations:
+def permutations_from_flag(text: str | None, puzzle: Puzzle) -> Permutations:
     """A command line cannot call `with_identity`, so that is done where it is needed."""
-    found = resolve_permutations(count_or_file(text), grid)
-    grown = found.with_identity() if needs_identity else found
+    found = resolve_permutations(count_or_file(text), puzzle.grid)
+    grown = found.with_identity() if puzzle.unshuffled else found
     return grown if len(grown) > len(found) else found
 
 

@@ -8,7 +8,7 @@ import math
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar
 
-from .._system.options import Flag, check_options, option, whole
+from .._system.options import CheckedOptions, Flag, option, whole
 from ..errors import whole_number
 from . import fields
 from .fields import NORMALIZATIONS, Jitter, Normalization, Range
@@ -24,7 +24,7 @@ def _chance(default: float, of_what: str) -> Any:
 
 
 @dataclass(frozen=True)
-class Puzzle:
+class Puzzle(CheckedOptions):
     """How a photograph becomes tiles. The defaults are those of the paper's authors.
 
     The short side is resized to `resize`, a random `crop`×`crop` window is divided into
@@ -74,7 +74,7 @@ class Puzzle:
     unshuffled: float = _chance(0.0, "of tiles in order; a set without the identity gains it")
 
     def __post_init__(self) -> None:
-        check_options(self)
+        super().__post_init__()
         if self.crop > self.resize and self.scale is None:
             raise ValueError(
                 f"crop={self.crop} does not fit in an image whose short side is "
@@ -123,7 +123,7 @@ class Puzzle:
 
 
 @dataclass(frozen=True)
-class View:
+class View(CheckedOptions):
     """One uncut `size`×`size` picture from the image that a puzzle is cut from, once resized.
 
     It is taken as a puzzle's crop is, with draws of its own. The fields mean what Puzzle's do.
@@ -144,9 +144,6 @@ class View:
     channel_shift: ClassVar[int] = 0
     tile_color_jitter: ClassVar[None] = None
     tile_grayscale: ClassVar[float] = 0.0
-
-    def __post_init__(self) -> None:
-        check_options(self)
 
     @property
     def crop(self) -> int:

@@ -241,8 +241,7 @@ def _permutations(
 ) -> Permutations:
     if checkpoint and "permutations" not in given:
         return Permutations(checkpoint["permutations"].numpy())
-    puzzle = settings.puzzle
-    return permutations_from_flag(settings.permutations, puzzle.grid, puzzle.unshuffled > 0)
+    return permutations_from_flag(settings.permutations, settings.puzzle)
 
 
 def _slow_loader_advice(loader: JigsawLoader, settings: Settings, wait: float) -> str:

@@ -14,16 +14,15 @@ from ..._system.storage import refuse_inside, write_atomically
 from ..._system.urls import shown
 from ...options.decoder import DecoderOptions
 from ...options.loader import LoaderFlags
-from ...options.training import DATA_HELP
+from ...options.training import DATA_HELP, puzzle_of
 from ...permutations import permutations_from_flag
-from ...puzzle.overrides import overridden
 from ..flags import (
     add_flags,
     add_puzzle_flags,
     add_source_flags,
     data_or_scenes,
     given_flags,
-    given_puzzle,
+    given_settings,
     positive,
 )
 from ..output import printable, write_json
@@ -66,7 +65,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_flags(sweep, flagged(DecoderOptions), nargs="+")
     add_source_flags(parser)
     add_puzzle_flags(parser)
-    parser.set_defaults(permutations=None)
 
 
 def run(options: argparse.Namespace) -> int:
@@ -81,15 +79,13 @@ def run(options: argparse.Namespace) -> int:
             DecoderOptions(**{name: value})
     if options.against:
         load_function(options.against)
-    puzzle = overridden({}, given_puzzle(options))
+    puzzle = puzzle_of(given := given_settings(options))
     loader_options = {
         "batch_size": options.batch_size,
-        **arguments_for(LoaderFlags, vars(options)),
+        **arguments_for(LoaderFlags, given),
         "dtype": options.dtype,
         "puzzle": puzzle,
-        "permutations": permutations_from_flag(
-            options.permutations, puzzle.grid, puzzle.unshuffled > 0
-        ),
+        "permutations": permutations_from_flag(given.get("permutations"), puzzle),
     }
     with data_or_scenes(options, 256, (500, 375)) as source:
         refuse_inside(options.out, source.scan_report().folders)

@@ -8,34 +8,17 @@ from __future__ import annotations
 import argparse
 from pathlib import Path
 
+from ..._system.options import arguments_for, flagged
+from ...options.pack import PackOptions
 from ...options.training import DATA_HELP
-from ..flags import add_flags, add_source_flags, add_threads_flag, positive, source_arguments
+from ..flags import add_flags, add_source_flags, add_threads_flag, source_arguments
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("source", metavar="SRC", help=DATA_HELP)
     add("out", type=Path, metavar="OUT", help="an empty folder, or that of an unfinished pack")
-    add(
-        "--shard-size",
-        type=positive,
-        default=2000,
-        metavar="N",
-        help="samples in a shard (default 2000)",
-    )
-    add(
-        "--resize",
-        type=positive,
-        metavar="N",
-        help="shrink the short side to this; 256 suits the default puzzle",
-    )
-    add(
-        "--format",
-        choices=["jpeg", "png"],
-        default="jpeg",
-        help="for resized images; png loses nothing (default jpeg)",
-    )
-    add("--quality", type=positive, default=95, metavar="N", help="for resized JPEGs (default 95)")
+    add_flags(parser, flagged(PackOptions), PackOptions)
     add_flags(parser, ["on_error"])
     parser.set_defaults(on_error="raise")
     add_threads_flag(parser)
@@ -44,14 +27,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     from ...sources import open_source
-    from .packing import PackOptions, pack
+    from .packing import pack
 
-    how = PackOptions(
-        shard_size=options.shard_size,
-        resize=options.resize,
-        format=options.format,
-        quality=options.quality,
-    )
+    how = PackOptions(**arguments_for(PackOptions, vars(options)))
     source = open_source(options.source, **source_arguments(options))
     written, total = pack(source, options.out, how, options.on_error, options.workers)
     print(f"Wrote {written} shard(s); the pack in {options.out} is complete with {total}.")

@@ -9,7 +9,7 @@ import itertools
 import tarfile
 import warnings
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -18,12 +18,13 @@ from PIL import Image
 
 from ..._system.progress import Progress
 from ..._system.storage import only_writer, refuse_inside, write_atomically
-from ...errors import UnreadableError, describe, one_of, whole_number
+from ...errors import UnreadableError, describe
 from ...images import Decoding
 from ...images.decode import open_image
 from ...images.resize import is_strip, resize_whole
 from ...images.sweep import sweep
 from ...images.wide_colour import has_wide_colour, netpbm_maxval
+from ...options.pack import PackOptions
 from ...options.source import SourceOptions
 from ...sources import Source
 from ...sources.base import same_data
@@ -33,23 +34,6 @@ from ...sources.shards.index import index_stored
 from ...sources.shards.manifest import index_record, read_manifest, write_manifest
 
 _Encoded = tuple[str, bytes]  # extension, content
-
-
-@dataclass(frozen=True, kw_only=True)
-class PackOptions:
-    """With no `resize`, files are copied unchanged. `format` and `quality` apply to the others."""
-
-    shard_size: int = 2000
-    resize: int | None = None
-    format: str = "jpeg"
-    quality: int = 95
-
-    def __post_init__(self) -> None:
-        whole_number("shard_size", self.shard_size, 1)
-        whole_number("quality", self.quality, 1, 100)
-        one_of("format", self.format, ("jpeg", "png"))
-        if self.resize is not None:
-            whole_number("resize", self.resize, 2, 8192)
 
 
 def pack(

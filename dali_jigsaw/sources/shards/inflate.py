@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from ..._system.local_files import open_retrying
+from ..._system.seekable import SeekableFile
 
 # gzip.open works in 8 KiB steps and so spends its time contending for the GIL.
 _STEP_IN, _STEP_OUT = 2**22, 2**24
@@ -53,26 +54,16 @@ def load(stored: Stored, limit: int, size: int | None = None) -> tuple[np.ndarra
     return _inflate(stored, size)
 
 
-class BufferFile(io.RawIOBase):
+class BufferFile(SeekableFile):
     """An array as a file. BytesIO would copy it, and holds the GIL while it is read."""
 
     def __init__(self, content: np.ndarray) -> None:
-        self._content, self._at = content, 0
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = 0) -> int:
-        self._at = max(0, offset + (0, self._at, len(self._content))[whence])
-        return self._at
+        self._content, self.size = content, len(content)
 
     def readinto(self, buffer: Any) -> int:
-        part = self._content[self._at : self._at + len(buffer)]
+        part = self._content[self.position : self.position + len(buffer)]
         np.frombuffer(buffer, np.uint8)[: len(part)] = part
-        self._at += len(part)
+        self.position += len(part)
         return len(part)
 
 

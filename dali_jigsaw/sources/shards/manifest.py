@@ -17,7 +17,7 @@ from ..._system.remote import Remote
 from ..._system.retries import retrying
 from ..._system.storage import write_atomically
 from ..._system.urls import is_url, join, parent, shown
-from ...errors import FatalReadError, UnreadableError, describe
+from ...errors import FatalReadError, UnreadableError, describe, require_version
 from . import index
 
 FORMAT_VERSION = 1
@@ -91,9 +91,5 @@ def _parsed(data: bytes, path: str) -> dict[str, Any] | None:
         raise ValueError(f"{path} is damaged ({error}); restore it, or delete it.") from None
     if not isinstance(manifest, dict) or manifest.get("format") != _FORMAT:
         return None
-    if manifest.get("format_version") != FORMAT_VERSION:
-        raise ValueError(
-            f"{path} has format version {manifest.get('format_version')}, and this release reads "
-            f"version {FORMAT_VERSION}; upgrade dali_jigsaw."
-        )
+    require_version(path, manifest.get("format_version"), FORMAT_VERSION)
     return manifest
