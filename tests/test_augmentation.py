@@ -155,7 +155,7 @@ def test_released_augmentations_never_change():
     found = []
     for name in ("tiles", "image"):
         plan = planner.draw(3, np.array([0, 1, 2**33]), name)
-        found += [*place_crops(plan, np.array([[375, 500]])), plan.labels, plan.grey]
+        found += [*place_crops(plan, np.array([[375, 500]] * 3)), plan.labels, plan.grey]
         found += [plan.tile_corners, plan.colour * 2**20]
     assert digest(*found) == "ae1393723bd381fb"
 

@@ -52,6 +52,9 @@ class DatasetSource(Source):
         return f"{type(self._dataset).__name__}[{range(self._size)[index]}]"
 
     def read(self, index: int) -> Sample:
+        return self._call(index)
+
+    def _call(self, index: int) -> Sample:
         with stalls.pausing(), dataset_lock(), stalls.watching(self.name(index)):
             return image_of(self._dataset[index], self.options)
 
@@ -146,7 +149,7 @@ class DatasetSource(Source):
 
     def _probe(self, index: int) -> tuple[int, bool, bool]:
         try:
-            sample, drew = retrying(call_seeded, lambda: self.read(index), np.zeros(6))
+            sample, drew = retrying(call_seeded, lambda: self._call(index), np.zeros(6))
             if isinstance(sample, np.ndarray):
                 sample = array_to_rgb(sample, self.options.value_range, [])
             content = sample if isinstance(sample, bytes) else sample.tobytes()
