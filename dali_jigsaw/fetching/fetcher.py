@@ -53,7 +53,9 @@ class Fetcher:
         held, self._window = self._window, {}
         for shard in job.shards:
             if not (is_cached and is_cached(range(*self._shards.bounds[shard : shard + 2]))):
-                load = held.get(shard) or self._loading.submit(retrying, self._shards.load, shard)
+                load = held.get(shard)
+                if load is None or (load.done() and load.exception()):  # the fault may have passed
+                    load = self._loading.submit(retrying, self._shards.load, shard)
                 self._window[shard] = load
         return ReadRequest(job, self._window)
 

@@ -2,6 +2,8 @@ import collections
 import gzip
 import io
 import os
+from concurrent.futures import wait
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -267,3 +269,15 @@ def test_shards_of_the_same_names_and_sizes_are_other_data(tmp_path, make_loader
         save(tmp_path / name / "0.pt", (list(images.clone()), torch.zeros(23, 1, dtype=int)))
     with pytest.raises(ValueError, match="data set"):
         make_loader(tmp_path / "a").load_state_dict(make_loader(tmp_path / "b").state_dict())
+
+
+def test_a_shard_that_failed_to_load_is_loaded_again(photos, tmp_path, make_loader, monkeypatch):
+    loader = make_loader(tar_shards(photos, tmp_path, ".tar.gz"), shard_window=9)
+    expected = order(make_loader(tmp_path, shard_window=9))
+    with monkeypatch.context() as patch:
+        patch.setattr(inflate, "load", mock.Mock(side_effect=PermissionError(13, "Not now")))
+        with pytest.raises(UnreadableError, match="Not now"):
+            next(iter(loader))
+        wait(loader._stream._backend._stage._fetcher._window.values())
+    loader.set_epoch(0)
+    assert order(loader) == expected
