@@ -73,7 +73,7 @@ def validate(
     correct, seen = torch.zeros((), dtype=torch.int64, device=dist.device), 0
     repeated, counts = loader.repeated, dist.is_main or loader.world_size > 1
     stepper.model.eval()
-    for tiles, labels in in_step(loader, stop, dist):
+    for (tiles, labels), _ in in_step(loader, stop, dist):
         if counts and loader.repeated == repeated:  # not a substitute for unreadable samples
             with stepper.autocast():
                 correct += (stepper.model(tiles).argmax(1) == labels).sum()

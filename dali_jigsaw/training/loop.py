@@ -60,7 +60,9 @@ def _run_to_the_end(run: Run, stop: StopRequest) -> None:
         if run.step and _validation_is_due(run, epoch):
             run.validate(epoch, stop)
         epoch = loader.epoch
-        for tiles, labels in in_step(meter.timed(loader), stop, run.dist):
+        for (tiles, labels), has_single_row in in_step(meter.timed(loader), stop, run.dist):
+            if has_single_row:  # only then does a step read batch norm's running statistics
+                run.dist.broadcast_buffers(run.stepper.model)
             meter.add(run.stepper.step(tiles, labels, run.step, run.total), len(labels))
             run.advance()
             if run.finished:

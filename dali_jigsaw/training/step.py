@@ -1,10 +1,11 @@
-"""One optimisation step, in which the host never waits for the device."""
+"""One optimisation step, in which the host waits for the device only to stay near it."""
 
 from __future__ import annotations
 
 import hashlib
 import math
 import warnings
+from collections import deque
 from typing import Any
 
 import torch
@@ -17,6 +18,7 @@ from ..options.training import Settings
 from ..puzzle.tiler import DTYPES
 from .distributed import DistContext
 
+_MOST_STEPS_AHEAD = 2  # of a GPU; each step that waits there holds its batch's memory
 _BACKBONE_STRIDE = 32  # of ResNets, and of most of timm's convolutional networks
 
 
@@ -68,6 +70,10 @@ class Stepper:
             self._forward = DistributedDataParallel(
                 self.model, process_group=dist.device_group, gradient_as_bucket_view=True
             )
+            # See the loop for when they are needed. The argument for this is another one in
+            # newer releases of torch, and the attribute is the same.
+            self._forward.broadcast_buffers = False
+        self._queued: deque[torch.cuda.Event] = deque()
         if settings.compile:
             self._forward = torch.compile(self._forward)
 
@@ -92,7 +98,16 @@ class Stepper:
         self.scaler.scale(loss).backward()
         self.scaler.step(self.optimizer)
         self.scaler.update()
+        if self._dist.device.type == "cuda":
+            self._stay_near_the_device()
         return loss.detach()
+
+    def _stay_near_the_device(self) -> None:
+        done = torch.cuda.Event(blocking=True)  # which sleeps, and so leaves the core to the loader
+        done.record(torch.cuda.current_stream(self._dist.device))
+        self._queued.append(done)
+        if len(self._queued) > _MOST_STEPS_AHEAD:
+            self._queued.popleft().synchronize()
 
     def is_finite(self) -> bool:
         values = self.model.state_dict().values()

@@ -7,14 +7,16 @@ import signal
 import threading
 import time
 from collections.abc import Iterable, Iterator
-from typing import Any, TypeVar
+from typing import Any
+
+import torch
 
 from ..errors import UnreadableError
 from .distributed import DistContext
 
 _PATIENCE = 1.0  # seconds that a wait may go on for once a stop was asked for
 
-_Batch = TypeVar("_Batch")
+_Batch = tuple[torch.Tensor, ...]
 
 
 class Stopped(BaseException):
@@ -67,8 +69,11 @@ def stop_on_signals(insist: bool) -> Iterator[StopRequest]:
             signal.signal(number, handler)
 
 
-def in_step(batches: Iterable[_Batch], stop: StopRequest, dist: DistContext) -> Iterator[_Batch]:
-    """Yield each batch once every rank has its own. Otherwise all raise together, and so can save.
+def in_step(
+    batches: Iterable[_Batch], stop: StopRequest, dist: DistContext
+) -> Iterator[tuple[_Batch, bool]]:
+    """Yield each batch once every rank has its own, with whether any of those is a single row.
+    Otherwise all raise together, and so can save.
 
     The ranks agree after waiting for the batch and not before, since one whose read has stalled
     would leave the others in the middle of a step. Agreeing waits for no GPU.
@@ -86,11 +91,14 @@ def in_step(batches: Iterable[_Batch], stop: StopRequest, dist: DistContext) -> 
         except RuntimeError:
             if not stop.number:  # else the signal has killed a worker that was still starting
                 raise
-        stops, faults, ended = dist.all_reduce_sum(stop.number, fault is not None, batch is None)
+        rows = len(batch[0]) if batch else 0
+        stops, faults, ended, single = dist.all_reduce_sum(
+            stop.number, fault is not None, rows == 0, rows == 1
+        )
         if stops:
             raise Stopped
         if faults:
             raise fault or UnreadableError("Another rank could not read its samples.")
         if ended or batch is None:
             return
-        yield batch
+        yield batch, single > 0
