@@ -32,6 +32,10 @@ class Flag:
     fixed_on_resume: bool = False  # for what decides what is learned
 
 
+class NotGiven(float):
+    """A default that can be told from the same number when a user asks for it."""
+
+
 def option(default: Any, check: Check | None = None, flag: Flag | None = None) -> Any:
     """A flag's choices, or its being a switch, imply the check."""
     if flag and not check:
@@ -98,7 +102,7 @@ def choice(choices: Collection[Any]) -> Check:
 def share(name: str, value: Any) -> float:
     if not isinstance(value, numbers.Real) or not 0 <= float(value) <= 1:
         raise ValueError(f"{name}={value!r} must be a share from 0 to 1.")
-    return float(value)
+    return value if isinstance(value, NotGiven) else float(value)
 
 
 def not_negative(name: str, value: Any) -> float:

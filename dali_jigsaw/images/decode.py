@@ -21,6 +21,8 @@ from .wide_colour import has_wide_colour, netpbm_maxval, with_low_bytes
 
 _HUGE_PIXELS = 40_000_000  # a process decodes such images one at a time
 _UNSAFE_FORMATS = ("EPS", "WMF")  # Pillow hands these to other programs
+# Not a progressive frame's, since a header does not show whether the file has all its scans.
+_USUAL_SEGMENTS = {0xC0, 0xC1, 0xC4, 0xDB, 0xDD, 0xFE, *range(0xE0, 0xF0)}
 TURNS = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -89,14 +91,23 @@ def orientation(image: Image.Image) -> int:
 
 def plain_jpeg_header(data: bytes) -> tuple[tuple[int, int], int] | None:
     """What plugins/jpeg_header.h finds, for machines with no compiler."""
-    if data.startswith(b"\xff\xd8") and data.endswith(b"\xff\xd9"):
+    if data.startswith(b"\xff\xd8") and data.endswith(b"\xff\xd9") and _is_tidy(data):
         with contextlib.suppress(Exception):
             image = open_image(data)
-            # Pillow's header does not show whether a progressive file has all its scans.
-            if image.mode in ("L", "RGB") and not image.info.get("progressive"):
+            if image.mode in ("L", "RGB"):
                 turn = orientation(image)
                 return (image.size if turn >= 5 else image.size[::-1]), turn
     return None
+
+
+def _is_tidy(jpeg: bytes) -> bool:
+    """Whether usual segments alone lead to the scan. Pillow skips anything else, and DALI's
+    parser throws, which in a large batch can crash the process."""
+    at, frames = 2, 0
+    while at + 4 < len(jpeg) and jpeg[at] == 0xFF and jpeg[at + 1] in _USUAL_SEGMENTS:
+        frames += jpeg[at + 1] in (0xC0, 0xC1)
+        at += 2 + int.from_bytes(jpeg[at + 2 : at + 4], "big")
+    return frames == 1 and jpeg.startswith(b"\xff\xda", at)
 
 
 def _open(data: bytes) -> Image.Image:

@@ -153,7 +153,7 @@ class JigsawLoader:
             return None
         from ..backends.dali.tiler_choice import choose_tiler
 
-        return choose_tiler(self._options.tiler, self.device)
+        return choose_tiler(self._options.tiler, self.device, self._options.decoder)
 
     @property
     def num_workers(self) -> int:

@@ -8,6 +8,7 @@ from typing import Any
 from .._system.options import (
     CheckedOptions,
     Flag,
+    NotGiven,
     choice,
     height_by_width,
     on_or_off,
@@ -31,6 +32,7 @@ class DecoderOptions(CheckedOptions):
     Attributes:
         prefetch: How many batches DALI works on ahead of the caller.
         hw_decoder_load: The share of JPEGs given to the hardware decoder, on cards with one.
+            Unless it is given, it is 0 on RTX 50 cards and their kin (sm_120).
         preallocate: (height, width) of the largest image expected, so that the hardware decoder
             takes its memory at the start and not in the middle of a run.
         device_memory_padding, host_memory_padding: nvJPEG's buffers for each thread, in bytes.
@@ -40,7 +42,9 @@ class DecoderOptions(CheckedOptions):
 
     prefetch: int = option(2, whole(1, 64), Flag("batches that DALI works ahead", int))
     hw_decoder_load: float = option(
-        0.65, share, Flag("the share of JPEGs for a GPU's hardware decoder", float)
+        NotGiven(0.65),
+        share,
+        Flag("the hardware decoder's share of JPEGs (default 0.65; 0 on sm_120)", float),
     )
     preallocate: tuple[int, int] = option(
         (0, 0),

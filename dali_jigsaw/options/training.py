@@ -9,6 +9,7 @@ from typing import Any
 
 from .._system.options import (
     Flag,
+    NotGiven,
     absolute_path,
     arguments_for,
     flagged,
@@ -175,6 +176,7 @@ class Settings(ModelOptions, DecoderOptions, LoaderFlags, SourceOptions, RunOpti
         saved: dict[str, Any] = {"puzzle": self.puzzle.as_dict()}
         for name, item in FLAGS.items():
             value = getattr(self, item.name)
+            value = None if isinstance(value, NotGiven) else value
             saved[name] = shown(value) if isinstance(value, str) else value
         del saved["storage_options"]
         return saved

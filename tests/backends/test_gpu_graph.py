@@ -1,6 +1,9 @@
 """As much of the GPU path as can be checked without a GPU."""
 
+import contextlib
 import dataclasses
+import json
+import pickle
 import warnings
 from unittest import mock
 
@@ -14,6 +17,7 @@ from dali_jigsaw import DecoderOptions, Permutations, View
 from dali_jigsaw.backends import Cut
 from dali_jigsaw.loader import placement
 from dali_jigsaw.native import launcher
+from dali_jigsaw.options.training import Settings
 from dali_jigsaw.puzzle import finish
 from dali_jigsaw.puzzle.plan import Planner
 
@@ -22,6 +26,7 @@ from ..support import AUGMENTED, SMALL, WAYS
 dali = pytest.importorskip("nvidia.dali")
 
 from dali_jigsaw.backends.dali import backend, libraries, native_graph, operator, stock_graph
+from dali_jigsaw.backends.dali.graph import for_card
 
 CPU, CARD = torch.device("cpu"), torch.device("cuda", 0)
 OPTIONS = DecoderOptions(hw_decoder_load=0.8, preallocate=(1200, 1600))
@@ -143,18 +148,70 @@ def test_the_gpus_branches_of_tiler_and_colour_give_the_same_bits(make_loader, m
 
 @pytest.mark.parametrize("tiler", ["native", "python"])
 @pytest.mark.parametrize("puzzle", [SMALL, AUGMENTED])
-def test_in_a_users_pipeline_nothing_synchronises_under_the_gil(monkeypatch, tiler, puzzle):
+def test_in_a_users_pipeline_torch_works_on_dalis_stream_and_nothing_waits(
+    monkeypatch, tiler, puzzle
+):
+    """The function that DALI would call on a GPU is called here, on tensors without values."""
+    given, define_step = [], dali.fn.dl_tensor_python_function
     monkeypatch.setattr(operator, "choose_tiler", lambda asked, device: asked)
     monkeypatch.setattr(torch.cuda, "current_device", lambda: 0)
+    monkeypatch.setattr(
+        dali.fn,
+        "dl_tensor_python_function",
+        lambda *a, **k: given.append(k) or define_step(*a, **k),
+    )
     with dali.Pipeline(8, 2, None):
         jpegs, indices = (dali.fn.external_source(name=name) for name in "ab")
         images = dali.fn.decoders.image(jpegs, device="mixed")
         tiles, _ = dali_jigsaw.jigsaw(images, indices, 0, puzzle=puzzle, tiler=tiler)
     assert tiles.device == "gpu"
     assert_registered(operators_behind(tiles))
-    assert ("synchronize_stream: false" in repr(tiles.source.spec).lower()) == (
-        tiler == "python" or puzzle == AUGMENTED
-    )
+    if tiler == "native" and puzzle == SMALL:
+        assert given == []
+        return
+    assert given[0]["synchronize_stream"] is False
+
+    current, used = [None], []
+
+    @contextlib.contextmanager
+    def on_stream(stream):
+        current.append(stream)
+        yield
+        current.pop()
+
+    class Noting(TorchDispatchMode):
+        def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+            used.append(current[-1])
+            return function(*args, **kwargs or {})
+
+    monkeypatch.setattr(dali.ops.PythonFunction, "current_stream", lambda: mock.Mock(ptr=1234))
+    monkeypatch.setattr(torch.cuda, "ExternalStream", lambda pointer, device: (pointer, device))
+    monkeypatch.setattr(torch.cuda, "stream", on_stream)
+    for name in ("from_dlpack", "to_dlpack"):
+        monkeypatch.setattr(operator, name, lambda tensor: tensor)
+    pixels = (9, 3, 12, 12) if tiler == "native" else (49, 49, 3)
+    inputs = [
+        [torch.empty(shape, dtype=dtype, device="meta")] * 2
+        for shape, dtype in [(pixels, torch.uint8), (77, torch.int32), ((10, 3, 4), torch.float32)]
+    ]
+    with Noting():
+        made = given[0]["function"](*inputs)
+    assert [tile.shape for tile in made] == [(9, 3, 12, 12)] * 2
+    assert set(used) == {(1234, CARD)}
+
+
+@pytest.mark.parametrize(
+    ("capability", "given", "expected"),
+    [((12, 0), {}, 0), ((12, 0), {"hw_decoder_load": 0.65}, 0.65), ((9, 0), {}, 0.65)],
+)
+def test_on_sm_120_the_hardware_decoder_is_off_unless_asked_for(
+    monkeypatch, capability, given, expected
+):
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: capability)
+    saved = json.loads(json.dumps(Settings(**given).as_dict()))
+    resumed = DecoderOptions(**Settings.resolve({}, saved).options_of(DecoderOptions))
+    for options in (pickle.loads(pickle.dumps(DecoderOptions(**given))), resumed):
+        assert for_card(options, CARD).hw_decoder_load == expected
 
 
 def test_only_the_false_warnings_about_cufft_and_npp_are_silenced(monkeypatch):

@@ -9,9 +9,10 @@ import pytest
 import torch
 from PIL import Image, ImageOps
 
+from dali_jigsaw import UnreadableError
+
 from ..images.test_odd_files import odd_files
 from ..loader.test_bad_samples import spoil_tables
-from ..sources.test_tables import hub_dataset
 from ..support import WAYS, assert_same, encode, order, picture, puzzles, write_tar
 
 dali = pytest.importorskip("nvidia.dali")
@@ -89,6 +90,8 @@ def test_encoded_jpegs_reach_dali_undecoded(make_loader, mixed, tmp_path, throug
     files = [path.read_bytes() for path in sorted(mixed.iterdir())]
     source = files if kind == "bytes" else [{"bytes": file, "path": None} for file in files]
     if kind in ("Dataset", "Parquet"):
+        from ..sources.test_tables import hub_dataset  # which skips without the datasets library
+
         source = hub_dataset(files)
     if kind == "Parquet":
         source.to_parquet(source := tmp_path / "a.parquet", batch_size=4)
@@ -196,3 +199,45 @@ def test_a_file_that_dali_fails_on_costs_one_rebuild(make_loader, mixed, monkeyp
     assert np.array_equal([order(loader) for _ in range(4)], [[*range(5), *range(6, 23)]] * 4)
     assert len(builds) == 2
     assert loader._stream._backend.runner._stage.refused == {5}
+
+
+def failing_decoder(monkeypatch, refuses):
+    """DALI's own decoder, which is given garbage in place of the files that it is to refuse."""
+
+    def spoil(file):
+        return (
+            np.frombuffer(spoil_tables(file.tobytes()), np.uint8).copy() if refuses(file) else file
+        )
+
+    def decode(jpegs, *rest, right=native_graph.decode_whole):
+        return right(dali.fn.python_function(jpegs, function=spoil), *rest)
+
+    monkeypatch.setattr(native_graph, "DECODES_REGIONS", ())
+    monkeypatch.setattr(native_graph, "decode_whole", decode)
+
+
+def test_a_decoder_that_fails_on_every_batch_warns_and_then_raises(make_loader, monkeypatch):
+    failing_decoder(monkeypatch, lambda file: True)
+    loader, delivered = make_loader(on_error="skip", **WAYS["native"]), []
+    with (
+        pytest.warns(UserWarning, match="DALI failed on a batch .*decode sample") as caught,
+        pytest.raises(UnreadableError, match=r"3 batches in a row .*decode sample.*loader torch"),
+    ):
+        delivered.extend(loader)
+    assert (len(caught), len(delivered), loader.skipped) == (1, 2, {})
+
+
+def test_a_file_in_each_batch_that_dali_alone_refuses_stops_nothing(
+    make_loader, files, monkeypatch
+):
+    failing_decoder(monkeypatch, lambda file: file.tobytes() in files[::5])
+    with pytest.warns(UserWarning, match="DALI failed on a batch"):
+        found = puzzles(make_loader(shuffle=False, **WAYS["native"]))
+    assert_same(found, puzzles(make_loader()))
+
+
+def test_a_header_that_dali_cannot_parse_never_reaches_it(make_loader, files, through_pillow):
+    at = files[0].index(b"\xff\xdb")
+    sloppy = [files[0][:at] + junk + files[0][at:] for junk in (b"junk", b"\xff\x00", b"\xff\xd0")]
+    assert_same(puzzles(make_loader(sloppy, **WAYS["native"])), puzzles(make_loader(files[:1] * 3)))
+    assert through_pillow == {0, 1, 2}

@@ -14,7 +14,7 @@ from ...schedule import Job
 from ..base import BackendConfig, Batch, DecoderOptions
 from . import native_graph
 from .budget import accepted_by_dali
-from .graph import Graph
+from .graph import Graph, for_card
 from .runner import Output, PipelineRunner
 from .stock_graph import StockGraph
 
@@ -25,7 +25,7 @@ class DaliBackend:
 
     def __init__(self, config: BackendConfig, tiler: str, options: DecoderOptions) -> None:
         device = config.device
-        common = config.cuts, device, options
+        common = config.cuts, device, for_card(options, device)
         regions = device.type in native_graph.DECODES_REGIONS
         self._graph: Graph = (
             native_graph.NativeGraph(*common, regions)
@@ -40,15 +40,24 @@ class DaliBackend:
         self._thread = ReadingPool(1, "pipeline")
         self._thread.submit(_take_device, device).result()
         self._coming: Future[Output] = Future()
+        self._has_warned = False
 
     def start(self, jobs: Iterator[Job]) -> None:
         self._coming.cancel()
         self._coming = self._thread.submit(_first_output, self.runner, jobs)
 
     def next(self) -> Batch:
-        job, plans, outputs, report = self._coming.result()
+        prepared, outputs = self._coming.result()
         self._coming = self._thread.submit(self.runner.next)
-        return Batch(job, plans, self._graph.tiles(outputs, plans), report)
+        if self.runner.first_failure and not self._has_warned:
+            self._has_warned = True
+            warnings.warn(
+                f"DALI failed on a batch ({self.runner.first_failure}), so its pipeline was "
+                "rebuilt and Pillow decoded what DALI could not. Each such failure costs time.",
+                stacklevel=2,
+            )
+        tiles = self._graph.tiles(outputs, prepared.plans)
+        return Batch(prepared.request.job, prepared.plans, tiles, prepared.samples.report)
 
     def close(self) -> None:
         self._thread.shutdown(wait=False)

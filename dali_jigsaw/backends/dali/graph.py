@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 import torch
 from nvidia.dali import fn
 
+from ..._system.options import NotGiven
 from ...fetching import Samples
 from ...puzzle.plan import Plans
 from ..base import DecoderOptions
@@ -41,6 +43,14 @@ def external_sources(next_inputs: NextInputs, described: list[tuple[Any, int]]) 
     return fn.external_source(
         lambda: next_inputs(), len(described), no_copy=True, dtype=dtypes, ndim=ndims
     )
+
+
+def for_card(options: DecoderOptions, device: torch.device) -> DecoderOptions:
+    """On sm_120 the hardware decoder is reported to skip images, so there it must be asked for."""
+    is_default = isinstance(options.hw_decoder_load, NotGiven)
+    if is_default and device.type == "cuda" and torch.cuda.get_device_capability(device)[0] == 12:
+        return dataclasses.replace(options, hw_decoder_load=0)
+    return options
 
 
 def decode_whole(jpegs: Node, device: torch.device, options: DecoderOptions) -> Node:

@@ -17,15 +17,16 @@ import numpy as np
 import torch
 from nvidia.dali.plugin.pytorch import DALIGenericIterator
 
-from ...fetching import ReadReport
+from ...errors import FatalReadError
 from ...images import ImageStage
-from ...puzzle.plan import Plans
 from ...schedule import Job
 from ..base import BackendConfig
 from .graph import Graph
 from .prefetcher import Prefetcher, Prepared
 
-Output = tuple[Job, Plans, list[torch.Tensor], ReadReport]
+_MOST_UNEXPLAINED = 3
+
+Output = tuple[Prepared, list[torch.Tensor]]
 
 
 class PipelineRunner:
@@ -40,7 +41,8 @@ class PipelineRunner:
         self._again: deque[Prepared] = deque()  # were in flight when the pipeline failed
         self._stale = 0  # how many of those in flight belong to work that was dropped
         self._iterator: Any = self._build()
-        self.rebuilds = 0
+        self._unexplained = 0  # batches in a row that failed with no file to blame
+        self.first_failure: str | None = None
 
     def start(self, jobs: Iterator[Job]) -> None:
         self._prefetcher.start(jobs)
@@ -48,26 +50,33 @@ class PipelineRunner:
         self._stale = len(self._in_flight)
 
     def next(self) -> Output:
-        retried = False
+        failures = 0  # of the batch that is wanted
         while True:
             if self._iterator is None:
                 self._iterator = self._build()
-                self.rebuilds += 1
             try:
                 outputs = list(next(self._iterator)[0].values())
             except Exception as error:
                 traceback.clear_frames(error.__traceback__)  # they would keep the pipeline alive
-                wanted, was_wanted = list(self._in_flight)[self._stale :], self._stale == 0
+                wanted, was_stale = list(self._in_flight)[self._stale :], self._stale > 0
                 self._drop_pipeline()  # DALI loses a prefetch slot on each error
-                if retried or not isinstance(error, RuntimeError) or (was_wanted and not wanted):
+                if (
+                    failures == 2
+                    or not isinstance(error, RuntimeError)
+                    or not (wanted or was_stale)
+                ):
                     raise
-                if retried := was_wanted:
-                    wanted[0] = self._redo_with_pillow(wanted[0], str(error))
+                self.first_failure = self.first_failure or _cause(error)
+                if not was_stale:
+                    failures += 1
+                    wanted[0] = self._prepare_again(wanted[0], error, is_first=failures == 1)
                 self._again.extendleft(reversed(wanted))
                 continue
             prepared = self._in_flight.popleft()
+            if prepared.samples.file_bytes.any():  # the decoder works
+                self._unexplained = 0
             if self._stale == 0:
-                return prepared.request.job, prepared.plans, outputs, prepared.samples.report
+                return prepared, outputs
             self._stale -= 1
 
     def interrupt(self) -> None:
@@ -102,13 +111,29 @@ class PipelineRunner:
         names = [f"output{at}" for at in range(self._graph.output_count)]
         return DALIGenericIterator(pipeline, names, prepare_first_batch=False)
 
-    def _redo_with_pillow(self, failed: Prepared, message: str) -> Prepared:
-        """Pillow reads what DALI refuses, or names the file."""
-        redone = self._prefetcher.prepare(failed.request, failed.plans, pillow_only=True)
+    def _prepare_again(self, failed: Prepared, error: Exception, is_first: bool) -> Prepared:
+        """Pillow reads the file that DALI names, or says what is wrong with it.
+
+        A broken decoder names a file too. So DALI gets the rest of the batch once more, and if it
+        fails again, Pillow takes it all. No file is to blame if Pillow then finds nothing wrong.
+        """
+        indices = failed.request.job.indices
         jpeg_rows = np.flatnonzero(failed.samples.file_bytes)  # DALI's message counts these alone
-        blamed = [jpeg_rows[int(at)] for at in re.findall(r"decode sample #(\d+)", message)]
-        rows = [*blamed, *redone.samples.report.failures]
-        self._stage.refused.update(failed.request.job.indices[rows].tolist())
+        named = jpeg_rows[list(map(int, re.findall(r"decode sample #(\d+)", str(error))))]
+        self._stage.refused.update(indices[named].tolist())
+        if is_first and 0 < len(named) < len(jpeg_rows):
+            return self._prefetcher.prepare(failed.request, failed.plans)
+        redone = self._prefetcher.prepare(failed.request, failed.plans, pillow_only=True)
+        broken = [row for row in jpeg_rows if row in redone.samples.report.failures]
+        self._stage.refused.update(indices[broken].tolist())
+        self._unexplained += 0 if broken else 1
+        if self._unexplained == _MOST_UNEXPLAINED:
+            raise FatalReadError(
+                f"DALI has failed on {_MOST_UNEXPLAINED} batches in a row whose files are sound "
+                f"({_cause(error)}). On a GPU, try a lower batch_size if memory is short, or "
+                "DecoderOptions(hw_decoder_load=0) (--hw-decoder-load 0); `dali-jigsaw doctor` "
+                'checks the installation, and backend="torch" (--loader torch) needs no DALI.'
+            )
         return redone
 
     def _drop_pipeline(self) -> None:
@@ -118,6 +143,11 @@ class PipelineRunner:
         if self._pipeline() is None:
             self._in_flight.clear()
         self._in_flight, self._stale = deque(), 0
+
+
+def _cause(error: Exception) -> str:
+    """DALI's message, without the traceback of the graph's definition that comes first."""
+    return " ".join(str(error).rpartition("encountered:")[2].split())[:300]
 
 
 def _next_inputs(

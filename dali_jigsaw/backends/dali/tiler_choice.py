@@ -8,50 +8,57 @@ import torch
 
 from ...errors import OperatorError
 from ...native import launcher, nvrtc
-from . import libraries, self_check
+from ..base import DecoderOptions
+from . import libraries
+from .graph import for_card
+from .self_check import Trial, require_pass
 
-_ready: set[torch.device] = set()
-_failures: dict[torch.device, OperatorError] = {}  # so that a process tries, and warns, only once
+# Why a tiler cannot be used, or None where it can. So a process tries, and warns, only once.
+_faults: dict[tuple[str, torch.device, DecoderOptions], str | None] = {}
 _warned: set[torch.device] = set()
 
 
-def choose_tiler(asked: str, device: torch.device) -> str:
-    if asked == "python":
-        return asked
-    if device not in _ready and (device not in _failures or asked == "native"):
-        try:
-            _prepare(device)
-            _ready.add(device)
-        except OperatorError as error:
-            _failures[device] = error.with_traceback(None)
-    if device in _ready:
-        return "native"
-    fault = f"The native jigsaw operator is not available on {device}: {_failures[device]}."
-    if asked == "native":
-        raise OperatorError(f'{fault} Or pass tiler="python", which needs no compiler.')
-    if device not in _warned:
-        if isinstance(_failures[device], self_check.SelfCheckError):
-            try:  # the fault may be the decoder's, which the python tiler shares
-                _check(device, "python")
-            except OperatorError as error:
-                raise OperatorError(
-                    f'{fault} Nor is the python tiler: {error}. Pass backend="torch".'
-                ) from None
+def choose_tiler(asked: str, device: torch.device, options: DecoderOptions | None = None) -> str:
+    """On a GPU, the tiler that it returns has passed the self-check with these options."""
+    options = for_card(options or DecoderOptions(), device)
+    problem = ""
+    if asked != "python":
+        if not (fault := _fault("native", device, options, try_again=asked == "native")):
+            return "native"
+        problem = f"The native jigsaw operator is not available on {device}: {fault}. "
+        if asked == "native":
+            raise OperatorError(f'{problem}Or pass tiler="python", which needs no compiler.')
+    if fault := _fault("python", device, options, try_again=True):
+        raise OperatorError(
+            f"{problem}The python tiler is not available on {device}: {fault}. "
+            'Pass backend="torch".'
+        )
+    if problem and device not in _warned:
         _warned.add(device)
-        warnings.warn(f"{fault} Using the python tiler, which is slower.", stacklevel=2)
+        warnings.warn(f"{problem}Using the python tiler, which is slower.", stacklevel=2)
     return "python"
 
 
-def _prepare(device: torch.device) -> None:
+def _fault(
+    tiler: str, device: torch.device, options: DecoderOptions, try_again: bool
+) -> str | None:
+    key = tiler, device, options
+    if key not in _faults or (_faults[key] and try_again):
+        try:
+            _prepare(tiler, device, options)
+            _faults[key] = None
+        except OperatorError as error:
+            _faults[key] = str(error)
+    return _faults[key]
+
+
+def _prepare(tiler: str, device: torch.device, options: DecoderOptions) -> None:
+    library = libraries.build_operators() if tiler == "native" else None
     if device.type == "cuda":
-        _check(device, "native")
-        launcher.kernel(device, torch.float32)  # so that a module that will not load fails here
-    libraries.load(libraries.build_operators())
-
-
-def _check(device: torch.device, tiler: str) -> None:
-    major, minor = torch.cuda.get_device_capability(device)
-    library, kernels = libraries.build_operators(), nvrtc.build_kernels(10 * major + minor)
-    self_check.require_pass(
-        library, device, torch.cuda.get_device_name(device), kernels.name, tiler
-    )
+        major, minor = torch.cuda.get_device_capability(device)
+        kernels = nvrtc.build_kernels(10 * major + minor).name if library else ""
+        require_pass(Trial(device, options, library), torch.cuda.get_device_name(device), kernels)
+        if library:
+            launcher.kernel(device, torch.float32)  # so that a module that will not load fails here
+    if library:
+        libraries.load(library)
