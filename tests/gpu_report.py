@@ -1,114 +1,193 @@
-"""`make test-gpu`: the kernels, doctor, the tests marked gpu, compare and training, in one report.
+"""Check a card within a time budget, the most telling steps first, and write one report.
 
 It installs nothing. What this Python lacks, DALI included, is skipped and listed. With
 `--device cpu` it rehearses the same steps without a GPU.
 """
 
 import argparse
-import importlib.util
+import contextlib
+import json
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
 import time
+from importlib.util import find_spec
 from pathlib import Path
+from typing import NamedTuple
 
-import torch
+import psutil
 
+ROOT = Path(__file__).parents[1]
+PYTHON = [sys.executable, "-m"]
+LEAST_SECONDS = 5  # no step is begun with less
+
+# In a process of its own, as every use of the driver is, since a broken one may hang.
+SURVEY = """
+import json, os, sys, torch
+from pathlib import Path
 from dali_jigsaw.backends import why_no_dali
 from dali_jigsaw.native.driver import why_torch_has_no_gpu
 from dali_jigsaw.sources.synthetic import draw_scene
 
-ROOT = Path(__file__).parents[1]
-REPORT = ROOT / "reports" / "gpu.txt"
+device, scratch = sys.argv[1], Path(sys.argv[2])
+cards = torch.cuda.device_count() if torch.cuda.is_available() else 0
+if device == "cuda" and not cards:
+    sys.exit(f"There is no GPU to check: {why_torch_has_no_gpu()}.")
+if real := os.environ.get("DALI_JIGSAW_TEST_DATA"):
+    data = Path(real, "photos", "train").resolve()
+else:  # of mixed subsampling, for which the hardware decoder has another path
+    (data := scratch / "scenes").mkdir()
+    for n in range(512):
+        draw_scene(n, (500, 375)).save(data / f"{n}.jpg", quality=90, subsampling=n % 3)
+facts = {"cards": cards, "has_dali": not why_no_dali(), "data": str(data)}
+(scratch / "survey.json").write_text(json.dumps(facts))
+print(facts, "torch", torch.__version__)
+"""
+KERNEL_CHECK = """
+import torch
+from dali_jigsaw.native.kernel_check import check_kernels
+print(check_kernels(torch.device("cuda", 0)), "launches equal the reference.")
+"""
 
 
-def photographs(scratch):
-    """Of mixed subsamplings, for which the hardware decoder has another path."""
-    if real := os.environ.get("DALI_JIGSAW_TEST_DATA"):
-        return Path(real, "photos", "train")
-    (scratch / "scenes").mkdir()
-    for number in range(512):
-        path = scratch / "scenes" / f"{number}.jpg"
-        draw_scene(number, (500, 375)).save(path, quality=90, subsampling=number % 3)
-    return scratch / "scenes"
+class Step(NamedTuple):
+    name: str
+    most_seconds: float
+    command: list
+    obstacle: str | bool | None = None  # why it is skipped
 
 
-def missing(*modules):
-    absent = [name for name in modules if not importlib.util.find_spec(name)]
-    return f"this Python lacks {', '.join(absent)}" if absent else None
+def steps(device, scratch, out, cards, has_dali, data):
+    on_gpu, no_dali = device == "cuda", not has_dali and "this Python lacks DALI"
+    no_gpu = not on_gpu and "it needs a GPU"
+    common = [data, "--device", device, "--batch-size", 256 if on_gpu else 8]
+    best = ["--loader", "dali", "--tiler", "native"] if has_dali else ["--loader", "torch"]
 
+    def train(name, most_seconds, *flags, launcher=(), obstacle=None):
+        count = (200 if has_dali else 60) if on_gpu else 2
+        length = ["--steps", count, "--log-every", count // 2, "--out", scratch / name]
+        command = [*PYTHON, *launcher, "dali_jigsaw", "train", *common, *length, *best, *flags]
+        return Step(name, most_seconds, command, obstacle)
 
-def steps(device, scratch):
-    """(name, seconds allowed, arguments to `python -m`, why it is skipped)."""
-    on_gpu, no_dali = device == "cuda", why_no_dali() and "this Python lacks DALI"
-    common = [photographs(scratch), "--device", device, "--batch-size", 256 if on_gpu else 8]
-    tests = ["pytest", "-q", "-rfEs", "--tb=short"]
+    def compare(name, *flags, obstacle=None):
+        flags = ["--rounds", 2, "--seconds", 1, "--out", out / name.replace(" ", "_"), *flags]
+        return Step(name, 120, [*PYTHON, "dali_jigsaw", "compare", *common, *flags], obstacle)
+
+    def sanitize(tool):
+        program = shutil.which("compute-sanitizer") or shutil.which(
+            "compute-sanitizer", path=Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"), "bin")
+        )
+        command = [program, "--tool", tool, "--error-exitcode", 1, sys.executable, "-c"]
+        absent = not program and "compute-sanitizer is not installed"
+        return Step(tool, 60, [*command, KERNEL_CHECK], no_gpu or absent)
+
+    tests = [*PYTHON, "pytest", "-q", "-rfEs", "--tb=short", "-p", "no:cacheprovider"]
     tests += ["-m", "gpu"] if on_gpu else ["-k", "parity and gapless"]
-    tests += [] if missing("xdist") else ["-n", 8 if os.cpu_count() >= 8 else 2]
-    compare = ["dali_jigsaw", "compare", *common, "--rounds", 3, "--seconds", 1]
-
-    def train(name, *more):
-        length = ["--steps", 300 if on_gpu else 2, "--log-every", 100]
-        return ["dali_jigsaw", "train", *common, *length, "--out", scratch / name, *more]
-
-    no_charts = missing("matplotlib")
+    tests += ["-n", 8 if os.cpu_count() >= 8 else 2] if find_spec("xdist") else []
     torchrun = ["torch.distributed.run", "--standalone", "--nproc-per-node", 2, "-m"]
-    one_card = on_gpu and torch.cuda.device_count() < 2 and "it needs two GPUs"
+    sweep = ["--hw-decoder-load", 0, 0.65, 1, "--fancy-upsampling", "on", "off"]
     return [
-        ("kernels", 60, ["compare.kernel"], not on_gpu and "they need a GPU"),
-        ("doctor", 180, ["dali_jigsaw", "doctor"], None),
-        ("tests", 300, tests, missing("pytest", "torchvision")),
-        ("compare", 120, [*compare, "--out", REPORT.parent], no_charts),
-        ("train, torch", 90, train("torch", "--loader", "torch"), no_charts),
-        (
-            "train, DALI",
+        Step("kernels", 60, [*PYTHON, "compare.kernel"], no_gpu),
+        Step("doctor", 150, [*PYTHON, "dali_jigsaw", "doctor", "--device", device]),
+        train("train", 60),
+        Step("tests", 150, tests, not find_spec("pytest") and "this Python lacks pytest"),
+        sanitize("memcheck"),
+        train("train, repeats 4", 60, "--repeats", 4),
+        train("train, cache", 60, "--cache", "memory"),
+        compare("decoder sweep", *sweep, obstacle=no_dali),
+        train("train, compile", 120, "--cache", "memory", "--compile"),
+        sanitize("racecheck"),
+        train(
+            "train, 2 ranks",
             90,
-            train("dali", "--loader", "dali", "--tiler", "native"),
-            no_dali or no_charts,
+            launcher=torchrun,
+            obstacle=on_gpu and cards < 2 and "it needs two GPUs",
         ),
-        ("train, 2 ranks", 120, [*torchrun, *train("ranks")], one_card or no_charts),
+        train("train, torch", 60, "--loader", "torch", obstacle=no_dali and "done as train"),
+        compare("compare", obstacle=has_dali and "done in the decoder sweep"),
     ]
 
 
-def run(arguments, seconds):
-    """The output and the verdict."""
-    command = [sys.executable, "-m", *map(str, arguments)]
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+def run(command, seconds):
+    """The output and the verdict. Output goes to a file, which no stray child can hold open."""
     start = time.monotonic()
-    try:
-        done = subprocess.run(command, cwd=ROOT, timeout=seconds, **pipes)
-        output, verdict = done.stdout, "FAILED" if done.returncode else "ok"
-    except subprocess.TimeoutExpired as error:
-        output, verdict = error.stdout or b"", "FAILED (out of time)"
-    return output.decode(errors="replace"), f"{verdict} in {time.monotonic() - start:.0f} s"
-
-
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda")
-    device = parser.parse_args().device
-    if device == "cuda" and not torch.cuda.is_available():
-        print(f"Skipped: nothing was run, since {why_torch_has_no_gpu()}.")
-        return 0
-    sections, verdicts = [f"Device: {device}. Python: {sys.executable}"], []
-    with tempfile.TemporaryDirectory() as scratch:
-        for name, seconds, arguments, obstacle in steps(device, Path(scratch)):
-            verdict = f"skipped: {obstacle}"
-            if not obstacle:
-                print(f"Running {name} ...", flush=True)
-                output, verdict = run(arguments, seconds)
-                sections.append(f"== {name}\n{output}")
-            verdicts.append(f"{name:<15} {verdict}")
-    if why_no_dali():
-        verdicts.append(
-            "Without DALI, its backend was also left out of doctor, the tests and compare."
+    with tempfile.TemporaryFile() as output:
+        process = psutil.Popen(
+            list(map(str, command)),
+            cwd=ROOT,
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
         )
-    report = "\n".join([*sections, "== summary", *verdicts])
-    REPORT.parent.mkdir(exist_ok=True)
-    REPORT.write_text(report + "\n")
-    print(f"{report}\nThis report is in {REPORT}")
-    return int(any("FAILED" in verdict for verdict in verdicts))
+        try:
+            verdict = "FAILED" if process.wait(seconds) else "ok"
+        except psutil.TimeoutExpired:
+            verdict = "FAILED (out of time)"
+            for member in [process, *process.children(recursive=True)]:
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    member.kill()
+        output.seek(0)
+        text = output.read().decode(errors="replace")
+    return text, f"{verdict} in {time.monotonic() - start:.0f} s"
+
+
+def speed(run_folder):
+    """Of a training run's last stretch, which leaves its start out."""
+    with contextlib.suppress(OSError, IndexError, ValueError):
+        line = json.loads((run_folder / "metrics.jsonl").read_text().splitlines()[-1])
+        return ": {puzzles_per_s:,.0f} puzzles/s, data wait {data_wait:.0%}".format(**line)
+    return ""
+
+
+class Report:
+    """It is written anew around each step, so that a run that is cut off leaves what it had."""
+
+    def __init__(self, path, deadline, scratch):
+        self.path, self.verdicts, self._sections = path, {}, []
+        self._deadline, self._scratch = deadline, scratch
+
+    def take(self, step):
+        seconds = min(step.most_seconds, self._deadline - time.monotonic())
+        obstacle = step.obstacle or (seconds < LEAST_SECONDS and "the time is spent")
+        if obstacle:
+            return self._note(step.name, f"skipped: {obstacle}")
+        self._note(step.name, "begun")
+        output, verdict = run(step.command, seconds)
+        self._sections.append(f"== {step.name}\n{output}")
+        return self._note(step.name, verdict + speed(self._scratch / step.name))
+
+    def _note(self, name, verdict):
+        self.verdicts[name] = verdict
+        print(f"{name:<17} {verdict}", flush=True)
+        summary = [f"{name:<17} {verdict}" for name, verdict in self.verdicts.items()]
+        self.path.write_text("\n".join(["== summary", *summary, "", *self._sections]), "utf-8")
+
+
+def main(arguments=None):
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    add("--device", choices=["cuda", "cpu"], default="cuda")
+    add("--out", type=Path, default=ROOT / "reports", help="the folder for gpu.txt")
+    add("--seconds", type=float, default=570, help="the time budget (default 570)")
+    options = parser.parse_args(arguments)
+    deadline, out = time.monotonic() + options.seconds, options.out.resolve()
+    out.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        scratch = Path(folder)
+        report = Report(out / "gpu.txt", deadline, scratch)
+        report.take(Step("survey", 60, [sys.executable, "-c", SURVEY, options.device, scratch]))
+        if not (scratch / "survey.json").exists():
+            print(report.path.read_text("utf-8"))
+            return 1
+        facts = json.loads((scratch / "survey.json").read_text())
+        for step in steps(options.device, scratch, out, **facts):
+            report.take(step)
+    if not facts["has_dali"]:
+        print("Without DALI, every step used the torch backend alone.")
+    print(f"The report is in {report.path}")
+    return int(any("FAILED" in verdict for verdict in report.verdicts.values()))
 
 
 if __name__ == "__main__":

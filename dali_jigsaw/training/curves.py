@@ -6,16 +6,15 @@ import math
 from pathlib import Path
 from typing import Any
 
-from .._system.storage import write_atomically
+from .._system.charts import new_figure, save_figure
 
 
 def draw_curves(metrics: list[dict[str, Any]], labels: int, path: Path) -> None:
-    from matplotlib.figure import Figure  # here, since importing it takes a while
-
     panels = [("loss", "Training loss", 1, math.log(labels))]
     if any("val_accuracy" in line for line in metrics):
         panels.append(("val_accuracy", "Held-out accuracy (%)", 100, 100 / labels))
-    figure = Figure(figsize=(5 * len(panels), 3.4), layout="constrained")
+    if (figure := new_figure(5 * len(panels), 3.4)) is None:
+        return
     for number, (key, title, scale, chance) in enumerate(panels, 1):
         axes = figure.add_subplot(1, len(panels), number)
         lines = [line for line in metrics if key in line]
@@ -25,5 +24,4 @@ def draw_curves(metrics: list[dict[str, Any]], labels: int, path: Path) -> None:
         axes.set(title=title, xlabel="step", xlim=(0, None), ylim=(0, None))
         axes.spines[["top", "right"]].set_visible(False)
         axes.legend(frameon=False)
-    with write_atomically(path) as file:
-        figure.savefig(file, format="png", dpi=110)
+    save_figure(figure, path)

@@ -157,6 +157,18 @@ def test_doctor_runs_each_path_and_gives_the_fix(monkeypatch, capsys):
     )
 
 
+def test_doctor_fails_for_a_device_that_does_not_work(monkeypatch, capsys):
+    monkeypatch.setattr(trials, "_gpu_count", lambda: 1)
+    monkeypatch.setattr(trials, "describe_machine", dict)
+    monkeypatch.setattr(trials, "_try_path", lambda *given: (given[-1] == "cpu", ""))
+    assert [run("doctor", *flags) for flags in ([], ["--device", "cpu"], ["--device", "cuda"])] == [
+        0,
+        0,
+        1,
+    ]
+    assert "Failed: cuda: the kernels alone" in capsys.readouterr().out
+
+
 @NEEDS_DALI
 def test_doctor_says_when_it_is_compiling(monkeypatch, tmp_path, capsys, photos):
     (cxx := tmp_path / "g++").write_text('#!/bin/sh\necho "g++ 12"; [ "$1" = --version ]\n')

@@ -9,14 +9,13 @@ import subprocess
 import sys
 import time
 
-import psutil
 import pytest
 
 from dali_jigsaw.cli import main
 
 from ..support import NEEDS_CXX, NEEDS_DALI, ROOT, WAYS, python, wait_for
 from ..training.test_runs import arguments, assert_same_run, load, logged, start
-from .control import OPEN, SLOW, STALL
+from .control import SLOW
 
 pytestmark = [NEEDS_CXX, pytest.mark.skipif(sys.platform != "linux", reason="it needs LD_PRELOAD")]
 
@@ -52,6 +51,32 @@ def test_few_descriptors_skip_no_sound_file(faults, photos, name):
     assert python(code, photos, repr(WAYS[name]), **faults.environment).stdout == "460 {}\n"
 
 
+# At its ninth step the run drops what it has read ahead, and every read stalls. So once one is
+# under way, the run is waiting for a batch that can never come.
+STALLING = """
+import os, pathlib, sys
+from dali_jigsaw.cli import main
+from dali_jigsaw.loader.batches import BatchStream
+from dali_jigsaw.training import stopping
+from tests.faults.control import OPEN, STALL, Faults
+
+def take(stream, epoch, position, real=BatchStream.take):
+    if (epoch, position) == (1, 15):
+        stream._stop()
+        Faults(os.environ["FAULTS"]).inject("flaky/", STALL, OPEN)
+    return real(stream, epoch, position)
+
+def note(request, name, value):
+    vars(request)[name] = value
+    if name == "number" and value:
+        pathlib.Path(sys.argv[2]).touch()
+
+BatchStream.take, stopping.StopRequest.__setattr__ = take, note
+stopping._PATIENCE = float(sys.argv[1])
+sys.exit(main(sys.argv[3:]))
+"""
+
+
 @pytest.mark.parametrize("loader", LOADERS)
 @pytest.mark.parametrize("signals", [[signal.SIGTERM], [signal.SIGINT] * 2], ids=["term", "twice"])
 def test_a_run_stops_while_a_read_is_stalled(faults, photos, tmp_path, loader, signals):
@@ -59,13 +84,17 @@ def test_a_run_stops_while_a_read_is_stalled(faults, photos, tmp_path, loader, s
         return arguments(data, out, "--steps", 60, "--loader", loader, "--resume", "--val", photos)
 
     data, out = shutil.copytree(photos, tmp_path / "flaky"), tmp_path / "run"
-    faults.inject("flaky/007", STALL, OPEN, after=5)
-    with start(words(out), **faults.environment) as process:
+    patience = 1 if len(signals) == 1 else 600  # so that only the second Ctrl-C ends the wait
+    command = [sys.executable, "-c", STALLING, str(patience), tmp_path / "noted", *words(out)]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "start_new_session": True}
+    with subprocess.Popen(
+        command, cwd=ROOT, env=os.environ | faults.environment, **pipes
+    ) as process:
         try:
-            wait_for(lambda: faults["inside"] and logged(out))
+            wait_for(lambda: faults["inside"])
             for number in signals:
-                wait_until_waiting(process)
                 os.killpg(process.pid, number)
+                wait_for((tmp_path / "noted").exists)
             output = process.communicate(timeout=60)[0].decode()
         finally:
             process.kill()
@@ -73,21 +102,9 @@ def test_a_run_stops_while_a_read_is_stalled(faults, photos, tmp_path, loader, s
     if len(signals) == 2:
         assert "interrupted" in output
         return
-    assert f"Stopped and saved at step {load(out)['step']}" in output
+    assert "Stopped and saved at step 8" in output and load(out)["step"] == 8
     assert main(words(out)) == main(words(tmp_path / "whole")) == 0
     assert_same_run(out, tmp_path / "whole")
-
-
-def wait_until_waiting(process):
-    """Until it has used no CPU time for a moment, and so has run out of batches."""
-    times = [None]
-    wait_for(
-        lambda: (
-            time.sleep(0.2)
-            or times.append(psutil.Process(process.pid).cpu_times()[:2])
-            or sum(times[-1]) - sum(times[-2] or [-1]) < 0.015
-        )
-    )
 
 
 @pytest.mark.slow

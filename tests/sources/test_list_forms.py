@@ -5,11 +5,12 @@ import os
 import warnings
 
 import numpy as np
-import pandas as pd
 import pytest
 import torch
 
 from dali_jigsaw import open_source
+
+pd = pytest.importorskip("pandas")
 
 NAMES, LABELS = [f"kind{n % 2}/p{n}.jpg" for n in range(4)], [2, 10, 7, 30]
 NONE = [-1] * 4

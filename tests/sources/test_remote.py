@@ -4,10 +4,8 @@ import base64
 import sys
 import traceback
 
-import boto3
 import fsspec
 import pytest
-from moto.server import ThreadedMotoServer
 
 from dali_jigsaw import UnreadableError, open_source
 from dali_jigsaw._system import retries
@@ -17,6 +15,9 @@ from ..support import TINY, assert_same, order, puzzles, write_tar
 from .servers import serving
 from .test_shards import IMAGES, save, tar_shards
 from .test_tables import CLASSES, TARGETS, write_parquet
+
+boto3 = pytest.importorskip("boto3")
+ThreadedMotoServer = pytest.importorskip("moto.server").ThreadedMotoServer
 
 SECRET = "s3cr3t-Value"
 TARS = "shard-{0..5}.tar"

@@ -4,10 +4,7 @@ import collections
 import io
 import sys
 
-import datasets
 import numpy as np
-import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
 from PIL import Image
 from torch.utils.data import Subset
@@ -16,6 +13,8 @@ from dali_jigsaw import UnreadableError, open_source
 from dali_jigsaw.sources.shards import parquet
 
 from ..support import assert_same, encode, order, picture, puzzles, snapshot, write_tar
+
+datasets, pa, pq = map(pytest.importorskip, ("datasets", "pyarrow", "pyarrow.parquet"))
 
 CLASSES = ["tench", "goldfish", "shark", "unused"]
 TARGETS = [index % 3 for index in range(22)] + [-1]

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from ..._system.storage import write_atomically
+from ..._system.charts import new_figure, save_figure
 
 
 def draw_chart(
@@ -18,14 +18,14 @@ def draw_chart(
     unit: str = "images",
 ) -> None:
     """`rows` are Timing summaries by name. Each bar also shows its ratio to the first."""
-    from matplotlib.figure import Figure  # here, since importing it takes a while
-
     timed = {name: row for name, row in rows.items() if "error" not in row}
     lines = [
         line for text in caption for line in textwrap.wrap(text, 125, subsequent_indent="    ")
     ]
     below = 0.15 * len(lines)
-    figure = Figure(figsize=(8, (height := 1.1 + 0.38 * len(timed) + below)))
+    height = 1.1 + 0.38 * len(timed) + below
+    if (figure := new_figure(8, height)) is None:
+        return
     figure.set_layout_engine("constrained", rect=(0, below / height, 1, 1 - below / height))
     axes, speeds = figure.add_subplot(), [row[f"{unit}_per_s"] for row in timed.values()]
     for at, ((name, row), speed) in enumerate(zip(timed.items(), speeds, strict=True)):
@@ -42,5 +42,4 @@ def draw_chart(
     axes.spines[["top", "right"]].set_visible(False)
     figure.suptitle(title, fontsize=10, parse_math=False)
     figure.text(0.01, 0.01, "\n".join(lines), fontsize=7.5, color="#444444", parse_math=False)
-    with write_atomically(path) as file:
-        figure.savefig(file, format="png", dpi=110)
+    save_figure(figure, path)

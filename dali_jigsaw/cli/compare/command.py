@@ -112,6 +112,7 @@ def run(options: argparse.Namespace) -> int:
     rows = {printable(name): row for name, row in all_loaders(report).items()}
     draw_chart(rows, f"Loading {what}", options.out / "compare.png", caption, unit)
     print(as_text(report))
-    print(f"compare.md, compare.png and compare.json are in {printable(str(options.out))}.")
+    written = ", ".join(sorted(path.name for path in options.out.glob("compare.*")))
+    print(f"The report is in {printable(str(options.out))}: {written}.")
     ran = all("error" not in row for name, row in rows.items() if name != USUAL)
     return 0 if ran and all(parity["holds"] for parity in report["parity"].values()) else 1

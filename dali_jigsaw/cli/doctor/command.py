@@ -11,7 +11,8 @@ from ..output import printable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    """It takes none."""
+    text = "try this device alone, and exit with 1 unless every way that is installed works there"
+    parser.add_argument("--device", choices=("cpu", "cuda"), help=text)
 
 
 def run(options: argparse.Namespace) -> int:
@@ -21,12 +22,18 @@ def run(options: argparse.Namespace) -> int:
         print(f"{name:<13} {printable(fact)}", flush=True)
     print()
     findings = []
-    for finding in try_paths():
+    for finding in try_paths(options.device):
         findings.append(finding)
         print(
             f"{'ok' if finding.works else 'NO':<3} {finding.path:<25} {printable(finding.detail)}",
             flush=True,
         )
+    if options.device:
+        failed = [
+            finding.path for finding in findings if finding.is_installed and not finding.works
+        ]
+        print(f"\nFailed: {'; '.join(failed)}." if failed else f"\nAll work on {options.device}.")
+        return 1 if failed else 0
     usable = any(finding.works for finding in findings)
     print(f"\nThe loader is {'usable' if usable else 'not usable'} here.")
     return 0 if usable else 1

@@ -33,6 +33,7 @@ class Finding:
     path: str
     works: bool
     detail: str
+    is_installed: bool = True
 
 
 def describe_machine() -> dict[str, str]:
@@ -71,22 +72,30 @@ def describe_machine() -> dict[str, str]:
     return {**facts, "cache folder": str(cache_folder())}
 
 
-def try_paths() -> Iterator[Finding]:
+def try_paths(only_device: str | None = None) -> Iterator[Finding]:
     """Each in its own process, since a failure may crash it."""
     no_dali = why_no_dali()
     with temporary_folder(lambda at: write_scenes(at, range(8), (500, 375))) as scenes:
         folder = str(scenes)
-        for device in ["cpu"] + ["cuda"] * bool(_gpu_count()):
+        for device in [only_device] if only_device else ["cpu", "cuda"]:
             if device == "cuda":
+                if not _gpu_count():
+                    yield Finding(
+                        "cuda", False, f"not tried, since {driver.why_torch_has_no_gpu()}"
+                    )
+                    return
                 yield Finding("cuda: the kernels alone", *_try_path(folder, "kernels", "", device))
             for backend, tiler in _PATHS:
-                path = f"{device}: {backend}" + f", {tiler} tiler" * (backend == "dali")
+                path = f"{device}: dali, {tiler} tiler" if backend == "dali" else f"{device}: torch"
                 if backend == "dali" and no_dali:
-                    yield Finding(path, False, f"DALI does not import ({no_dali}); {GET_DALI}")
+                    yield Finding(
+                        path,
+                        False,
+                        f"DALI does not import ({no_dali}); {GET_DALI}",
+                        is_installed=False,
+                    )
                 else:
                     yield Finding(path, *_try_path(folder, backend, tiler, device))
-    if not _gpu_count():
-        yield Finding("cuda", False, f"not tried, since {driver.why_torch_has_no_gpu()}")
 
 
 def _try_path(*arguments: str) -> tuple[bool, str]:

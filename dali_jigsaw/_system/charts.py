@@ -1,0 +1,24 @@
+"""Figures, where matplotlib is installed."""
+
+from __future__ import annotations
+
+import warnings
+from pathlib import Path
+from typing import Any
+
+from .storage import write_atomically
+
+
+def new_figure(width: float, height: float) -> Any:
+    """None where matplotlib is missing, which should cost a chart and not a run."""
+    try:
+        from matplotlib.figure import Figure  # here, since importing it takes a while
+    except ImportError:
+        warnings.warn("No chart is drawn, since matplotlib is not installed.", stacklevel=1)
+        return None
+    return Figure(figsize=(width, height), layout="constrained")
+
+
+def save_figure(figure: Any, path: Path) -> None:
+    with write_atomically(path) as file:
+        figure.savefig(file, format="png", dpi=110)
