@@ -28,13 +28,14 @@ SURVEY = """
 import json, os, sys, torch
 from pathlib import Path
 from dali_jigsaw.backends import why_no_dali
-from dali_jigsaw.native.driver import why_torch_has_no_gpu
+from dali_jigsaw.native.driver import version, why_torch_has_no_gpu
 from dali_jigsaw.sources.synthetic import draw_scene
 
 device, scratch = sys.argv[1], Path(sys.argv[2])
 cards = torch.cuda.device_count() if torch.cuda.is_available() else 0
 if device == "cuda" and not cards:
-    sys.exit(f"There is no GPU to check: {why_torch_has_no_gpu()}.")
+    print(f"Skipped: nothing was run, since {why_torch_has_no_gpu()}.")
+    sys.exit(0 if version() is None else 1)  # with a driver, a card was meant to work
 if real := os.environ.get("DALI_JIGSAW_TEST_DATA"):
     data = Path(real, "photos", "train").resolve()
 else:  # of mixed subsampling, for which the hardware decoder has another path
@@ -180,7 +181,7 @@ def main(arguments=None):
         report.take(Step("survey", 60, [sys.executable, "-c", SURVEY, options.device, scratch]))
         if not (scratch / "survey.json").exists():
             print(report.path.read_text("utf-8"))
-            return 1
+            return int("FAILED" in report.verdicts["survey"])
         facts = json.loads((scratch / "survey.json").read_text())
         for step in steps(options.device, scratch, out, **facts):
             report.take(step)
