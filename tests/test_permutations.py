@@ -187,3 +187,10 @@ def test_any_bytes_give_a_set_or_an_error_that_names_the_file(folder, suffix, co
         assert f"any{suffix}" in str(error)
     else:
         assert (np.sort(table) == np.arange(table.shape[1])).all()
+
+
+@pytest.mark.parametrize("row", ["#N/A,0,3,2", '"#REF!",0,3,2', "1 #N/A 3 2"])
+def test_a_spreadsheets_error_starts_no_comment(tmp_path, row):
+    (tmp_path / "a.csv").write_text(f"3,1,2,0\n{row}\n2,3,0,1\n")
+    with pytest.raises(ValueError, match=r"row 2 .*holds '#"):
+        Permutations.load(tmp_path / "a.csv")

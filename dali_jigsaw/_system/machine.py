@@ -37,8 +37,10 @@ def usable_cores() -> int:
 
 
 def free_memory() -> int:
-    """Bytes that can be taken without swapping or meeting a container's limit."""
+    """Bytes that can be taken without swapping or meeting a container's limit or `ulimit -v`."""
     room = [psutil.virtual_memory().available]
+    if sys.platform == "linux" and (cap := resource.getrlimit(resource.RLIMIT_AS)[0]) > 0:
+        room.append(cap - psutil.Process().memory_info().vms)
     for folder in _cgroup_folders("memory"):
         limit = _fields(folder / "memory.max") or _fields(folder / "memory.limit_in_bytes")
         used = _fields(folder / "memory.current") or _fields(folder / "memory.usage_in_bytes")

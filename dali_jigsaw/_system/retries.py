@@ -12,6 +12,7 @@ from ..errors import FatalReadError, UnreadableError, describe
 from . import stalls
 
 PAUSES = (0, 0.025, 0.05, 0.1, 0.2, 0.4, 0.8, 1.6, 3.2)  # seconds before each further try
+_MOST_RETRY_AFTER = 60  # seconds that we wait where a server asks for it
 
 _TRANSIENT = {
     getattr(errno, name, -1)
@@ -58,8 +59,9 @@ def retry_each(
     for pause in PAUSES:
         if not (again := [item for item, error in failures.items() if _is_transient(error)]):
             break
+        asked_for = max(getattr(failures[item], "retry_after", 0) for item in again)
         with stalls.pausing():
-            time.sleep(pause)
+            time.sleep(max(pause, min(asked_for, _MOST_RETRY_AFTER)))
         list(map_with(attempt, again))
     return {item: _given_up(e) if _is_transient(e) else e for item, e in failures.items()}
 

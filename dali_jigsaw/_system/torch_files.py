@@ -12,6 +12,7 @@ from ..errors import require_version
 from .local_files import is_file, open_retrying
 from .retries import is_shortage
 from .storage import PathLike, write_atomically
+from .urls import shown
 
 FORMAT_VERSIONS = {"checkpoint": 1, "export": 1}
 _MADE_BY = {
@@ -39,7 +40,7 @@ def read_torch_file(path: PathLike, *kinds: str) -> dict[str, Any]:
     """The content of a file that is one of `kinds`."""
     wanted = f"give the file that {' or that '.join(_MADE_BY[kind] for kind in kinds)}"
     if not is_file(path):
-        raise FileNotFoundError(f"There is no file {path}; {wanted}.")
+        raise FileNotFoundError(f"There is no file {shown(str(path))}; {wanted}.")
     with open_retrying(path) as stored:  # whole and first, so that a failed read is not "damage"
         file = io.BytesIO(b"".join(iter(lambda: stored.read(2**24), b"")))
     try:

@@ -2,15 +2,26 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import re
 
 _SCHEME = r"[a-zA-Z][a-zA-Z0-9+.-]+://"
 _URL = re.compile(_SCHEME)
-# A secret key may hold slashes, so only a port number tells `host:80/a@b` from `key:se/cret@host`.
-_USER = re.compile(rf"({_SCHEME})(?:[^/?]*@|[^/?@:\[]*:(?!\d+[/?])[^@]*@)")
+# A password may hold @ and /. So it ends at the first @ that a host's name follows, or else at the
+# last one; and only a port number tells `host:80/a@b` from `key:se/cret@host`.
+_HOST = r"(?:[^\s/?@.]+(?:\.[^\s/?@.]+)+|[^\s/?@]+:\d+|localhost)(?:[/?]|$)"
+_USER = rf"(?:[^\s/?@:\[]*:(?!\d+[/?])(?:\S*?@(?={_HOST})|\S*@)|[^\s/?]*@)"
+_WITH_USER = re.compile(f"({_SCHEME}){_USER}")
 # Outside HTTP, a question mark with no = after it is a wildcard.
 _QUERY = re.compile(rf"(https?://[^?]*|{_SCHEME}[^?]*(?=\?[^/]*=))\?.*?(?=::|$)", re.I | re.DOTALL)
+
+# In running text, where a URL that was taken for a path has lost its second slash.
+_USER_IN_TEXT = re.compile(rf"(\b[a-zA-Z][a-zA-Z0-9]{{1,9}}://?){_USER}")
+_QUERY_IN_TEXT = re.compile(
+    r"(\b(?:https?:/[^\s?]*|[a-z][a-z0-9]{1,9}:/[^\s?]*(?=\?\S*=)))\?\S*?(?=[.,;:'\")\]]*(\s|$))",
+    re.I,
+)
 
 
 def is_url(path: str) -> bool:
@@ -23,7 +34,16 @@ def is_http(path: str) -> bool:
 
 def shown(path: str) -> str:
     """Without any user, password or query, which is where a signed URL has its signature."""
-    return _QUERY.sub(r"\1", _USER.sub(r"\1", path)) if "://" in path else path
+    return (
+        _QUERY.sub(r"\1", _WITH_USER.sub(r"\1", path))
+        if "://" in path
+        else without_credentials(path)
+    )
+
+
+def without_credentials(text: str) -> str:
+    """As `shown`, for every URL in a message."""
+    return _QUERY_IN_TEXT.sub(r"\1", _USER_IN_TEXT.sub(r"\1", text)) if ":/" in text else text
 
 
 def split_query(path: str) -> tuple[str, str]:
@@ -39,7 +59,7 @@ def join(folder: str, path: str) -> str:
         return os.path.join(folder, path)
     base, query = split_query(folder)
     path = path.lstrip("/").removeprefix("./")
-    path = path.replace("#", "%23") if is_http(folder) else path
+    path = path.replace("#", "%23").replace("?", "%3F") if is_http(folder) else path
     return f"{base.rstrip('/')}/{path}{query}"
 
 
@@ -49,14 +69,26 @@ def parent(path: str) -> str:
 
 
 def split_sources(text: str) -> list[str]:
-    """WebDataset joins patterns with `::`, which an IPv6 address also has, in brackets."""
-    return re.split(r"::(?![0-9a-fA-F:]*\])", text)
+    """WebDataset joins patterns with `::`, which a password or an IPv6 address may also have."""
+    masked = _WITH_USER.sub(lambda user: "_" * len(user[0]), text)
+    cuts = [
+        -2,
+        *(found.start() for found in re.finditer(r"::(?![0-9a-fA-F:]*\])", masked)),
+        len(text),
+    ]
+    return [text[start + 2 : end] for start, end in itertools.pairwise(cuts)]
 
 
 def absolute(path: str) -> str:
     """A path or pattern that means the same from any working folder."""
+    refuse_pipe(path)
     parts = [path] if os.path.lexists(path) else split_sources(path)
     return "::".join(p if is_url(p) else os.path.abspath(os.path.expanduser(p)) for p in parts)
+
+
+def refuse_pipe(path: str) -> None:
+    if re.search(r"(^|::)pipe:", path) and not os.path.lexists(path):
+        raise ValueError("WebDataset's pipe: commands are not run; give the shards' URLs instead.")
 
 
 def has_extension(path: str, extensions: str | tuple[str, ...]) -> bool:

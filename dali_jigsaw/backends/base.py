@@ -45,6 +45,9 @@ class BackendConfig:
     def draw(self, epoch: int | np.ndarray, indices: np.ndarray) -> Plans:
         return {name: self.planner.draw(epoch, indices, name) for name in self.cuts}
 
+    def tiles_of(self, images: int) -> int:
+        return images * self.planner.repeats * sum(c.definition.slots for c in self.cuts.values())
+
     def image_stage(self, accepts: BackendAccepts) -> ImageStage:
         seed = self.planner.seed
         return ImageStage(self.source, self.decoding, self.cache, accepts, self.workers, seed)

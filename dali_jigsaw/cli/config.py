@@ -10,7 +10,7 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
-from .._system.text import encoding_of
+from .._system.text import encoding_of, parse_nested
 from ..errors import require_version
 from ..options.training import FLAGS, SETTINGS_VERSION
 from ..puzzle import Puzzle
@@ -29,7 +29,7 @@ def read_config(path: Path) -> dict[str, Any]:
     text = data.decode(encoding_of(data)).lstrip("\ufeff")
     form = "JSON" if text.lstrip().startswith("{") or path.suffix == ".json" else "TOML"
     try:
-        values = json.loads(text) if form == "JSON" else tomllib.loads(text)
+        values = parse_nested(json.loads if form == "JSON" else tomllib.loads, text)
     except ValueError as error:
         raise ValueError(f"{path} is not valid {form} ({error}); mend it.") from None
     if not isinstance(values, dict) or not isinstance(values.get("puzzle") or {}, dict):

@@ -6,6 +6,7 @@ import argparse
 import contextlib
 import io
 import os
+import re
 import signal
 import sys
 import warnings
@@ -13,13 +14,12 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from .. import __version__
-from .._system.urls import shown
 from ..errors import OperatorError
 from . import export, permutations, preview, probe, train
 from .check import command as check
 from .compare import command as compare
 from .doctor import command as doctor
-from .output import printable
+from .output import filtered_output, printable
 from .pack import command as pack
 
 _COMMANDS = (train, compare, preview, permutations, check, pack, export, probe, doctor)
@@ -35,7 +35,7 @@ _MISTAKES = (
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        super().error(" ".join(map(shown, message.split(" "))))  # it may quote a signed URL
+        super().error(re.sub(r"\{\s*\".*", "{...}", message, flags=re.DOTALL))  # storage options
 
 
 def make_parser() -> argparse.ArgumentParser:
@@ -58,11 +58,15 @@ def make_parser() -> argparse.ArgumentParser:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    options = make_parser().parse_args(arguments)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a terminal may not have every letter
+    with filtered_output():
+        return _run(make_parser().parse_args(arguments))
+
+
+def _run(options: argparse.Namespace) -> int:
     import torch
 
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # a file's name may be any bytes
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_: _report(f"warning: {message}")

@@ -2,15 +2,52 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
+import sys
+import traceback
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO, cast
 
 from .._system.storage import write_atomically
+from .._system.urls import without_credentials
+
+_CURSOR_UP = "\x1b[A"  # which progress bars write by itself
+
+
+class _FilteredStream:
+    """It shows no credentials, and a file's name cannot steer the terminal through it."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+
+    def write(self, text: str) -> int:
+        if text == _CURSOR_UP:
+            return self._stream.write(text)
+        rest = text.removeprefix("\r")  # as a progress bar starts each update
+        lines = map(printable, rest.split("\n"))
+        return self._stream.write(text[: len(text) - len(rest)] + "\n".join(lines))
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+
+@contextlib.contextmanager
+def filtered_output() -> Iterator[None]:
+    """Around all that a command prints, the traceback that may end it included."""
+    stdout, stderr = (cast(TextIO, _FilteredStream(stream)) for stream in (sys.stdout, sys.stderr))
+    try:
+        with contextlib.redirect_stdout(stdout), contextlib.redirect_stderr(stderr):
+            yield
+    except Exception:
+        sys.excepthook = lambda *error: traceback.print_exception(*error, file=stderr)
+        raise
 
 
 def printable(text: str) -> str:
-    """One line, in which a file's name cannot steer the terminal."""
+    """One line, with no credentials and no control characters."""
+    text = without_credentials(text)
     return "".join(c if c.isprintable() else " " if c == "\n" else ascii(c)[1:-1] for c in text)
 
 

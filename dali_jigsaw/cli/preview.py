@@ -14,6 +14,7 @@ import numpy as np
 from PIL import Image
 
 from .._system.storage import refuse_inside, write_atomically
+from .._system.text import parse_nested
 from ..errors import whole_number
 from ..options.training import DATA_HELP, overlaid, puzzle_of
 from ..permutations import permutations_from_flag
@@ -61,7 +62,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def _json_object(text: str) -> dict[str, object]:
     with contextlib.suppress(ValueError):
-        views = json.loads(text)
+        views = parse_nested(json.loads, text)
         if isinstance(views, dict) and all(isinstance(view, dict) for view in views.values()):
             return views
     raise argparse.ArgumentTypeError(f"{text!r} must be JSON, with each view's fields by name")

@@ -1,4 +1,4 @@
-"""Decode any file that Pillow reads to upright 8-bit RGB."""
+"""Decode any sample to upright 8-bit RGB."""
 
 from __future__ import annotations
 
@@ -7,17 +7,18 @@ import io
 import os
 import threading
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 from PIL import Image, UnidentifiedImageError
 
 from .._system.retries import is_shortage
-from ..options.source import ValueRange
-from ..sources.depth import FEW_LEVELS, array_to_rgb, note_lost_contrast, to_8_bits
-from ..sources.formats import foreign_format
+from ..sources.arrays import stack_bands
+from ..sources.depth import Conversion, array_to_rgb, to_8_bits, usual_top
+from ..sources.formats import foreign_format, text_in_place_of_an_image
 from ..sources.sample import Sample, check_size
+from .deep import TIFF_STARTS, DeepFile, open_deep
 from .repair import without_metadata
-from .wide_colour import has_wide_colour, netpbm_maxval, with_low_bytes
 
 _HUGE_PIXELS = 40_000_000  # a process decodes such images one at a time
 _UNSAFE_FORMATS = ("EPS", "WMF")  # Pillow hands these to other programs
@@ -36,43 +37,49 @@ _huge_image = threading.RLock()
 
 
 @contextlib.contextmanager
-def decoded(
-    sample: Sample, value_range: ValueRange = None, notes: list[str] | None = None
-) -> Iterator[Image.Image]:
+def decoded(sample: Sample, conversion: Conversion, notes: list[str]) -> Iterator[Image.Image]:
     """For `Decoding.open`, where the whole image is decoded."""
-    notes = [] if notes is None else notes
     if isinstance(sample, np.ndarray):
-        yield Image.fromarray(array_to_rgb(sample, value_range, notes))
+        yield Image.fromarray(array_to_rgb(sample, conversion, notes))
         return
-    data = None if isinstance(sample, Image.Image) else bytes(sample)
-    image = sample if isinstance(sample, Image.Image) else open_image(data or b"")
-    with room_for(image):
-        wide = data if has_wide_colour(image) else None
-        maxval = netpbm_maxval(image) if value_range else 0
-        image.load()  # first, since loading a TIFF turns it and clears the tag
-        turn = TURNS.get(orientation(image))
-        if maxval > 255:  # Pillow has stretched the file's values over the mode's whole range
-            values = np.asarray(image) * (maxval / (255 if image.mode == "RGB" else 65535))
-            image = Image.fromarray(to_8_bits(values.round(), maxval, value_range, notes))
-        image = _to_rgb(image, wide, value_range, notes)
+    data = b"" if isinstance(sample, Image.Image) else bytes(sample)
+    file = sample if isinstance(sample, Image.Image) else open_header(data)
+    with room_for(file.size):
+        if isinstance(file, DeepFile):
+            image = Image.fromarray(stack_bands(file.levels(conversion, notes), 3))
+            turn = TURNS.get(file.orientation or orientation(open_image(data)))
+        else:
+            image = _to_rgb(file, conversion, notes)
+            turn = TURNS.get(orientation(file))  # only now, since loading a TIFF turns it
         yield image if turn is None else image.transpose(turn)
 
 
-def room_for(image: Image.Image) -> contextlib.AbstractContextManager[None]:
+def room_for(size: tuple[int, int]) -> contextlib.AbstractContextManager[None]:
     """Refuse an image past the limit, and decode huge ones one at a time."""
-    check_size(image.height, image.width)
-    huge = image.height * image.width > _HUGE_PIXELS
-    return _room_for_huge() if huge else contextlib.nullcontext()
+    check_size(*size[::-1])
+    return _room_for_huge() if size[0] * size[1] > _HUGE_PIXELS else contextlib.nullcontext()
+
+
+def open_header(data: bytes) -> DeepFile | Image.Image:
+    """The content decides the format; the name plays no part."""
+    return open_deep(data) or open_image(data)
+
+
+def is_deep(header: DeepFile | Image.Image) -> bool:
+    """Whether `value_range` acts on it."""
+    return isinstance(header, DeepFile) or header.mode[0] in "IF" or _netpbm_top(header) > 255
 
 
 def open_image(data: bytes) -> Image.Image:
-    """Read the header alone. The content decides the format; the name plays no part."""
+    """Read the header alone, with Pillow."""
     try:
         return _open(data)
     except Exception as error:
-        for repaired in without_metadata(data):
-            with contextlib.suppress(Exception):
-                return _open(repaired)
+        with contextlib.suppress(Exception):
+            stripped, exif = without_metadata(data)
+            image = _open(stripped)
+            image.info["exif"] = exif  # whose orientation may be sound though another tag is not
+            return image
         if isinstance(error, UnidentifiedImageError):
             raise ValueError(_what_it_is(data)) from None
         raise
@@ -134,26 +141,31 @@ def _room_for_huge() -> Iterator[None]:
             Image.MAX_IMAGE_PIXELS = limit
 
 
-def _to_rgb(
-    image: Image.Image, wide: bytes | None, value_range: ValueRange, notes: list[str]
-) -> Image.Image:
-    """`wide` is the file, if it has 16 bits a colour, of which Pillow has kept the high 8."""
-    if image.mode.startswith("I") or image.mode == "F":  # which convert() would clip
+def _to_rgb(image: Image.Image, conversion: Conversion, notes: list[str]) -> Image.Image:
+    value_range = conversion.value_range
+    netpbm_top = _netpbm_top(image) if value_range else 0
+    image.load()
+    if netpbm_top > 255:  # Pillow has stretched the file's values over the mode's whole range
+        values = np.asarray(image) * (netpbm_top / (255 if image.mode == "RGB" else 65535))
+        image = Image.fromarray(to_8_bits(values.round(), netpbm_top, value_range, notes))
+    elif image.mode[0] in "IF":  # which convert() would clip
         values = np.asarray(image)
-        top = 65535 if image.mode != "F" else 1 if np.nan_to_num(values).max() <= 1 else 255
-        image = Image.fromarray(to_8_bits(values, top, value_range, notes))
-    elif wide:
-        high = np.asarray(image)[:, :, :3]
-        if value_range:
-            values = with_low_bytes(high, open_image(wide))
-            image = Image.fromarray(to_8_bits(values, 65535, value_range, notes))
-        elif np.ptp(high) < FEW_LEVELS:
-            note_lost_contrast(with_low_bytes(high, open_image(wide)), high, 65535, notes)
+        image = Image.fromarray(to_8_bits(values, usual_top(values), value_range, notes))
     elif image.mode == "La":
         image = image.convert("LA")
     elif image.mode == "P" and "transparency" in image.info:
         image = image.convert("RGBA")  # straight to RGB, Pillow warns
+    if conversion.bands:
+        stored = image if image.mode in ("L", "LA", "RGBA", "CMYK") else image.convert("RGB")
+        return Image.fromarray(array_to_rgb(np.atleast_3d(np.asarray(stored)), conversion, notes))
     return image if image.mode == "RGB" else image.convert("RGB")
+
+
+def _netpbm_top(image: Image.Image) -> int:
+    """The maxval of a PGM or PPM file that Pillow will rescale, or else 0. Ask before loading."""
+    tiles: Any = getattr(image, "tile", None) or ()
+    is_scaled = image.mode != "1" and any(tile[0] in ("ppm", "ppm_plain") for tile in tiles)
+    return int(tiles[0][3][-1]) if is_scaled else 0
 
 
 def _what_it_is(data: bytes) -> str:
@@ -166,13 +178,9 @@ def _what_it_is(data: bytes) -> str:
         return "it is a HEIC, AVIF or video file that this Pillow cannot read; convert it to JPEG"
     if data.startswith(b"\xff\xd8\xff"):
         return "it is a JPEG with a damaged header, or with more than 8 bits a channel"
-    if data.startswith((b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")):
-        return (
-            "it is a TIFF that Pillow cannot read, as are those with more than four bands or with "
-            "float colour; read it in a dataset of your own, with tifffile or rasterio, and give "
-            "one or three bands as an array"
-        )
-    if foreign := foreign_format(data):
+    if data.startswith(TIFF_STARTS):
+        return "it is a damaged TIFF, or one in a colour space that is not read"
+    if foreign := foreign_format(data) or text_in_place_of_an_image(data):
         return foreign
     return f"it is in no image format that Pillow reads (it starts with {data[:12]!r})"
 

@@ -23,16 +23,17 @@ class Decoding:
 
     Attributes:
         resize: The short side of the image that cuts are taken from. None is its own size.
-        value_range, draft: As in `open_source`.
+        value_range, bands, draft: As in `open_source`.
     """
 
     resize: int | None = None
     value_range: ValueRange = None
+    bands: tuple[int, ...] | None = None
     draft: bool = False
 
     @classmethod
     def of(cls, options: SourceOptions, resize: int | None = None) -> Decoding:
-        return cls(resize, options.value_range, options.draft)
+        return cls(resize, options.value_range, options.bands, options.draft)
 
     @contextlib.contextmanager
     def open(self, sample: Sample, notes: list[str]) -> Iterator[Image.Image]:
@@ -43,15 +44,18 @@ class Decoding:
         """
         if self.draft and isinstance(sample, bytes | memoryview) and sample[:3] == b"\xff\xd8\xff":
             image = open_image(bytes(sample))
-            if self.resize and self.drafts(image.size):
+            if self.resize and self._drafts(image.size):
                 yield _drafted(image, self.resize, len(sample))
                 return
-        with decoded(sample, self.value_range, notes) as image:
+        with decoded(sample, self, notes) as image:
             yield image
 
-    def drafts(self, size: Any) -> Any:
-        """Whether a JPEG is decoded small. `size` is two lengths, or two arrays of them."""
-        if not (self.draft and self.resize):
+    def needs_pillow(self, size: Any) -> Any:
+        """Whether DALI's decode will not do. `size` is two lengths, or two arrays of them."""
+        return self.bands is not None or self._drafts(size)
+
+    def _drafts(self, size: Any) -> Any:
+        if not (self.draft and self.resize) or self.bands:
             return False
         return (np.minimum(*size) >= 2 * self.resize) & np.logical_not(is_strip(size))
 
@@ -59,7 +63,7 @@ class Decoding:
 def _drafted(image: Any, resize: int, file_bytes: int) -> Image.Image:
     """libjpeg skips the detail that resizing would throw away."""
     width, height = resized_sizes(np.array(image.size), resize).tolist()
-    with room_for(image):
+    with room_for(image.size):
         _, (_, _, right, bottom) = image.draft(None, (resize, resize))
         image.decodermaxblock = file_bytes  # one call, which needs the GIL only once
         turn = TURNS.get(orientation(image))

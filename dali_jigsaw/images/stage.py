@@ -131,8 +131,8 @@ class ImageStage:
         return samples, np.flatnonzero(samples.addresses == 0)
 
     def _for_the_backend(self, sizes: np.ndarray, indices: np.ndarray) -> np.ndarray:
-        """Which of these files it decodes. It cannot draft, and a strip is never resized whole."""
-        areas = np.where(self._decoding.drafts(sizes.T), 0, sizes.prod(axis=1))
+        """Which of these files it decodes. A strip is never resized whole."""
+        areas = np.where(self._decoding.needs_pillow(sizes.T), 0, sizes.prod(axis=1))
         chosen = (areas > 0) & smallest_within(areas, self._accepts.jpeg_pixels)
         if self.refused:
             chosen &= ~np.isin(indices, list(self.refused.copy()))
@@ -148,7 +148,7 @@ class ImageStage:
             return is_small and not for_cache and not is_strip(size)
 
         if isinstance(sample, np.ndarray) and stays_unresized(sample.shape):
-            return array_to_rgb(sample, self._decoding.value_range, notes), False
+            return array_to_rgb(sample, self._decoding, notes), False
         with self._decoding.open(sample, notes) as image:
             if stays_unresized(image.size):
                 return np.asarray(image), False

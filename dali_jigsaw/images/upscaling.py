@@ -12,7 +12,7 @@ from PIL import Image
 from ..sources import Source, whole_shards
 from ..sources.base import spread
 from ..sources.sample import Sample
-from .decode import open_image
+from .decode import open_header
 from .sweep import sweep
 
 _LOOKED_AT = 32
@@ -42,4 +42,4 @@ def warn_if_scaled_up(short_sides: Sequence[int], resize: int) -> None:
 def _short_side(sample: Sample, notes: list[str]) -> int:
     if isinstance(sample, np.ndarray):
         return min(sample.shape[:2])
-    return min((sample if isinstance(sample, Image.Image) else open_image(bytes(sample))).size)
+    return min((sample if isinstance(sample, Image.Image) else open_header(bytes(sample))).size)

@@ -8,9 +8,12 @@ from ..backends import Batch
 from ..errors import FatalReadError, UnreadableError
 from ..images.notes import NoteWarner
 from ..sources.base import ABSENT, ScanReport, Source
+from ..sources.cells import NO_IMAGE
 
 DEFAULT_SHARE = 0.1
 _FEW_SAMPLES, _FEW_SHARDS = 100, 3  # so that a few bad files do not stop a small data set
+
+_FEW_WARNINGS = 10  # of rows with no image, which scraped data has by the million
 
 _FAULT = (
     "That is too many to skip and looks like a storage fault; check the storage, or raise "
@@ -20,13 +23,14 @@ _HOW_TO_SKIP = (
     'pass on_error="skip" (--on-error skip) to leave such samples out; `dali-jigsaw check` lists '
     "them all."
 )
-_NAMES_AN_OPTION = ("image_key", "value_range", "max_shard_bytes", "--root")
+_NAMES_AN_OPTION = ("image_key", "value_range", "bands", "max_shard_bytes", "--root")
 
 
 class BadSamples:
     def __init__(self, source: Source, on_error: str, max_share: float | None) -> None:
         self._source, self._on_error, self._max_share = source, on_error, max_share
         self._epoch, self._in_epoch = -1, set[int]()
+        self._empty_rows = set[int]()
         self.skipped: dict[str, str] = {}
         self._losses = NoteWarner()
         self._refuse_absent_shards(source.scan_report(count_shards=False))
@@ -59,7 +63,9 @@ class BadSamples:
         for row, cause in sorted(batch.report.failures.items()):
             index = int(batch.job.indices[row])
             self._report(self._source.name(index), cause, "Skipping")
-            self._in_epoch.add(index)
+            (self._empty_rows if cause == NO_IMAGE else self._in_epoch).add(index)
+            if len(self._empty_rows) + len(self._in_epoch) == size and self._empty_rows:
+                raise UnreadableError("No row has a readable image; check image_key (--image-key).")
             if len(self._in_epoch) > allowed:
                 raise UnreadableError(
                     f"{len(self._in_epoch)} of this epoch's {size // world_size} samples could "
@@ -82,9 +88,10 @@ class BadSamples:
 
     def _report(self, name: str, cause: str, action: str) -> None:
         if self._on_error == "raise":
-            is_sound = any(option in cause for option in _NAMES_AN_OPTION)
+            is_sound = cause == NO_IMAGE or any(option in cause for option in _NAMES_AN_OPTION)
             remedy = "Or" if is_sound else "Mend or remove it, or"
             raise UnreadableError(f"Cannot read {name}: {cause}. {remedy} {_HOW_TO_SKIP}")
         if name not in self.skipped:
             self.skipped[name] = cause
-            warnings.warn(f"{action} {name}: {cause}.", stacklevel=2)
+            if cause != NO_IMAGE or len(self._empty_rows) < _FEW_WARNINGS:
+                warnings.warn(f"{action} {name}: {cause}.", stacklevel=2)

@@ -49,7 +49,8 @@ class BatchStream:
         try:
             if self._backend is None:
                 self._backend = self._make_backend(self._config)
-            if self._head != (epoch, position):
+            head, self._head = self._head, None  # so that an interruption leaves no wrong one
+            if head != (epoch, position):
                 self._backend.start(self._schedule.jobs(epoch, position))
             batch = self._backend.next()
         except BaseException:  # it may have stopped anywhere, so the next batch starts afresh

@@ -30,10 +30,12 @@ class Cursor:
         return self._iterator_id, self.epoch, self.position
 
     def advance(self, iterator_id: int, position: int, last: bool) -> None:
-        if iterator_id == self._iterator_id:
+        if iterator_id != self._iterator_id:
+            return
+        if last:
+            self.move_to(self.following(self.epoch), 0)
+        else:
             self.position = position
-            if last:
-                self.move_to(self.following(self.epoch), 0)
 
     def set_epoch(self, epoch: int) -> None:
         # A fixed loader ignores it, since Lightning calls it on validation loaders too.

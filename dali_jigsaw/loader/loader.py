@@ -26,7 +26,7 @@ from ..puzzle.plan import Planner
 from ..schedule import GlobalSchedule, Schedule, WindowedSchedule
 from ..schedule.dealing import Dealing
 from ..sources import open_source, whole_shards
-from ..sources.files import fingerprint_as_a_dataset
+from ..sources.files import whole_checksums
 from ..sources.known_datasets import warn_of_a_target_transform
 from . import placement, state
 from .agreement import check_ranks_agree, describe_for_ranks
@@ -242,7 +242,9 @@ class JigsawLoader:
             state.is_of_a_dataset(own) or self.dataset.shards or self.dataset.user_code
         )
         if is_of_files and state.is_of_a_dataset(state_dict):
-            own["data"] |= fingerprint_as_a_dataset(self.dataset)
+            # An array or Series of paths was once read as a dataset, and its states say so.
+            probes = whole_checksums(self.dataset, len(self.dataset))
+            own["data"] |= {"names": "dataset", "probes": probes}
         epoch, position = state.read_position(state_dict, own)
         schedule.dealing.count(position)
         if windows != self._follows_windows and not whole_shards(self.dataset):
@@ -340,6 +342,7 @@ class JigsawLoader:
         self.close()
         if self.backend == "dali" and (code := self.dataset.user_code) and code.is_random:
             self._warn_once(_RANDOM_ON_DALI)
+        self._outputs.require_room(min(self.batch_size, len(self.dataset)), self.device)
         make_backend = backend_maker(self._options, self.tiler)
         self._outputs.read_targets()
         decoding, cache = Decoding.of(self.dataset.options, self.puzzle.resize), None

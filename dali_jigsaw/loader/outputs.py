@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from .._system.devices import send
+from .._system.machine import free_memory
 from ..backends import Batch, Cut
 from ..errors import one_of
 from ..puzzle.colour import has_jitter
@@ -17,6 +18,8 @@ from ..puzzle.repeats import Repeats
 from ..puzzle.tiler import check_dtype
 from ..sources import Source
 from .options import OUTPUTS, LoaderOptions
+
+_MOST_TILES = 2**21  # planning takes about 300 bytes for each, however small they are
 
 
 class Outputs:
@@ -40,6 +43,23 @@ class Outputs:
         if not self.cuts:  # images are still decoded, so that the same bad ones are left out
             self.cuts[TILES] = Cut(planner.puzzle, "none", torch.uint8)
         self._targets: np.ndarray | None = None
+
+    def require_room(self, images: int, device: torch.device) -> None:
+        """For a batch of this many images."""
+        rows, definitions = (
+            images * self._planner.repeats,
+            [c.definition for c in self.cuts.values()],
+        )
+        tiles = rows * sum(each.slots for each in definitions)
+        size = (
+            rows * sum(3 * each.slots * each.tile**2 for each in definitions) * self._dtype.itemsize
+        )
+        if tiles > _MOST_TILES or (device.type == "cpu" and size > free_memory()):
+            raise ValueError(
+                f"A batch would have {tiles:,} tiles in {size:,} bytes, past the limit of "
+                f"{_MOST_TILES:,} tiles or the {free_memory():,} bytes that are free; lower "
+                "batch_size, repeats or grid."
+            )
 
     def read_targets(self) -> None:
         """Before a backend starts, since a dataset may have to be called for them."""

@@ -5,12 +5,14 @@ from __future__ import annotations
 import argparse
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
 from .._system.options import CheckedOptions, Flag, absolute_path, option, whole
+from .._system.text import parse_nested
 from .._system.urls import shown
+from ..errors import whole_number
 
 DEFAULT_SHARD_BYTES = 2**31
 
@@ -36,6 +38,12 @@ def _value_range(name: str, value: Any) -> ValueRange:
     return low, high
 
 
+def _bands(name: str, value: Any) -> tuple[int, ...]:
+    if isinstance(value, str) or not isinstance(value, Collection) or len(value) != 3:
+        raise ValueError(f"{name}={value!r} must be three band numbers from 0, such as (3, 2, 1).")
+    return tuple(whole_number(name, band, 0) for band in value)
+
+
 def _storage_options(name: str, value: Any) -> dict[str, Any]:
     if not isinstance(value, Mapping):  # the value may be a secret, so it is not shown
         raise TypeError(f"{name} must be a dict, as fsspec takes it.")
@@ -44,7 +52,7 @@ def _storage_options(name: str, value: Any) -> dict[str, Any]:
 
 def _json(text: str) -> Any:
     try:
-        return dict(json.loads(text))
+        return dict(parse_nested(json.loads, text))
     except (TypeError, ValueError):
         raise argparse.ArgumentTypeError('it must be JSON, such as {"anon": true}') from None
 
@@ -70,6 +78,9 @@ class SourceOptions(CheckedOptions):
             several=True,
         ),
     )
+    bands: tuple[int, ...] | None = option(
+        None, _bands, Flag("the bands to use as RGB, from 0", int, metavar=("R", "G", "B"))
+    )
     draft: bool = option(False, flag=Flag("decode large JPEGs at 1/2, 1/4 or 1/8 size", bool))
     storage_options: dict[str, Any] | None = option(
         None,
@@ -88,5 +99,7 @@ class SourceOptions(CheckedOptions):
 
     def of_pixels(self) -> dict[str, Any]:
         """Those that are set and that change pixels, as JSON has them."""
-        chosen = {name: getattr(self, name) for name in ("image_key", "value_range", "draft")}
+        chosen = {
+            name: getattr(self, name) for name in ("image_key", "value_range", "bands", "draft")
+        }
         return json.loads(json.dumps({name: value for name, value in chosen.items() if value}))

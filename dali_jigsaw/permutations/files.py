@@ -9,7 +9,8 @@ from pathlib import Path
 import numpy as np
 
 from .._system.storage import write_atomically
-from .._system.text import encoding_of, numbered_lines
+from .._system.text import SPREADSHEET_ERROR, encoding_of, numbered_lines
+from .._system.urls import shown
 from ..errors import describe
 
 _SEPARATORS = {".csv": ",", ".tsv": "\t", ".txt": " "}
@@ -21,7 +22,9 @@ _DECIMAL_COMMA = re.compile(r"(?<=\d),(?=\d)")
 def read_rows(path: Path) -> tuple[np.ndarray, list[int] | None]:
     """The file's rows, unchecked, and for a text file the line that each came from."""
     if not path.is_file():
-        raise FileNotFoundError(f"There is no permutation file {path}; give a file or a count.")
+        raise FileNotFoundError(
+            f"There is no permutation file {shown(str(path))}; give a file or a count."
+        )
     with open(path, "rb") as file:
         start = file.read(6)
     if start == b"\x93NUMPY" or path.suffix.lower() == ".npy":
@@ -72,8 +75,8 @@ def _read_text(path: Path) -> tuple[np.ndarray, list[int]]:
     rows: list[list[float]] = []
     lines: list[int] = []
     data = path.read_bytes()
-    for line, text in numbered_lines(data, encoding_of(data)):
-        if text.lstrip('"').startswith(("#", "%", "//")):
+    for line, text in numbered_lines(data, encoding_of(data), path):
+        if text.lstrip('"').startswith(("#", "%", "//")) and not SPREADSHEET_ERROR.match(text):
             continue
         for cells in _split(text):
             numbers = [float(cell) for cell in cells if _NUMBER.fullmatch(cell)]
@@ -103,7 +106,8 @@ def _read_text(path: Path) -> tuple[np.ndarray, list[int]]:
 
 def _split(text: str) -> list[list[str]]:
     """The cells of each row on a line; a nested list such as JSON's has several."""
-    text = text.partition(" #")[0]
+    if not SPREADSHEET_ERROR.search(text):
+        text = text.partition(" #")[0]
     if re.search(r'[;\t|]|"\d+,\d+"', text.strip(";\t| ")) and not re.search(r"\d,\d+,\d", text):
         text = _DECIMAL_COMMA.sub(".", text)
     return [cells for part in re.split(r"\]\s*,?\s*\[", text) if (cells := _CELL.findall(part))]

@@ -7,20 +7,23 @@ import torch
 
 from .sample import check_size
 
-CHANNEL_COUNTS = (1, 2, 3, 4)
+_USUAL_BANDS = (1, 2, 3, 4)
 
 
 def channels_first(shape: tuple[int, ...], by_default: bool) -> bool:
     """Whether a three-axis shape is CHW. `by_default` settles shapes such as (3, 3, 3)."""
-    first, last = shape[0] in CHANNEL_COUNTS, shape[2] in CHANNEL_COUNTS
-    if not (first or last):
+    first, middle, last = shape
+    if first in _USUAL_BANDS and last in _USUAL_BANDS:
+        return by_default if (first == 3) == (last == 3) else first == 3
+    if first in _USUAL_BANDS or last in _USUAL_BANDS:
+        return first in _USUAL_BANDS
+    if first != last and middle in (first, last):  # a square image
+        return middle == last
+    if 2 * min(first, last) > min(middle, max(first, last)):
         raise ValueError(
-            f"its shape {shape} has no axis of 1 to 4 channels, first or last; of an image with "
-            "more bands, give the three to use"
+            f"its shape {shape} does not show which axis has the channels; give three bands of it"
         )
-    if first and last:
-        return by_default if (shape[0] == 3) == (shape[2] == 3) else shape[0] == 3
-    return first
+    return first < last
 
 
 def to_pixels(value: np.ndarray | torch.Tensor) -> np.ndarray:

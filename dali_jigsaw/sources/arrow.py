@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from . import columns
-from .labels import label_text, number_classes
+from .labels import Labels, label_text, number_classes
 
 _NO_IMAGES = re.compile(r"md5|sha\d|hash|embedding|^(uu)?id$|^(label|class)$", re.IGNORECASE)
 
@@ -26,32 +26,34 @@ def require_pyarrow(place: str) -> None:
 
 
 def file_columns(schema: Any) -> list[str]:
-    """Those that hold bytes, or {"bytes", "path"} as the datasets library stores images."""
-    import pyarrow as pa
-
-    def holds_bytes(kind: Any) -> bool:
-        if pa.types.is_struct(kind):
-            return kind.get_field_index("bytes") >= 0
-        kind = kind.value_type if pa.types.is_dictionary(kind) else kind
-        return str(kind) in ("binary", "large_binary", "binary_view")
-
-    return [f.name for f in schema if holds_bytes(f.type) and not _NO_IMAGES.search(f.name)]
+    return [f.name for f in schema if _holds_files(f.type) and not _NO_IMAGES.search(f.name)]
 
 
 def image_column(place: str, schema: Any, key: str | None) -> str:
-    """Text may be paths, so such a column counts if it is asked for or has a path's usual name."""
-    texts = [field.name for field in schema if "string" in str(field.type).partition("<")[0]]
     files = file_columns(schema)
-    paths = [name for name in texts if name.lower() in (*columns.IMAGE_NAMES, *columns.PATH_NAMES)]
-    return columns.image_column(place, schema.names, files + texts if key else files or paths, key)
+    lists = [f.name for f in schema if _is_list(f.type) and _holds_files(f.type.value_type)]
+    texts = [f.name for f in schema if "string" in str(f.type).partition("<")[0]]
+    paths = [name for name in texts if key or not columns.is_label_heading(name)]
+    name = columns.image_column(
+        place, schema.names, key, files + lists if key else files or lists, paths
+    )
+    if name in lists:
+        raise columns.ColumnError(
+            f"{place} has a list of images in each row of {name!r}, and a sample is one image; "
+            "save it with a row for each, or read it in a dataset of your own."
+        )
+    return name
 
 
 def label_column(place: str, schema: Any, key: str | None) -> str | None:
     import pyarrow as pa
 
+    def holds_labels(kind: Any) -> bool:
+        return not pa.types.is_nested(kind.value_type if _is_list(kind) else kind)
+
     files = file_columns(schema)
-    scalars = [f.name for f in schema if not pa.types.is_nested(f.type) and f.name not in files]
-    return columns.label_column(place, schema.names, scalars, key, list(class_names(schema)))
+    candidates = [f.name for f in schema if holds_labels(f.type) and f.name not in files]
+    return columns.label_column(place, schema.names, key, candidates, list(class_names(schema)))
 
 
 def class_names(schema: Any) -> dict[str, list[str]]:
@@ -73,11 +75,25 @@ def label_codes(column: Any) -> tuple[np.ndarray, np.ndarray]:
 
 def classes_of(
     place: str, labels: np.ndarray, codes: np.ndarray, declared: list[str] | None
-) -> tuple[list[str], np.ndarray]:
+) -> Labels:
     classes, targets = number_classes(labels.tolist(), place)
     if declared is not None and len(classes) > len(declared):
-        raise ValueError(
+        raise columns.ColumnError(
             f"{place} has the label {classes[-1]}, but names only {len(declared)} classes; mend "
             "its ClassLabel."
         )
     return classes if declared is None else declared, targets[codes]
+
+
+def _holds_files(kind: Any) -> bool:
+    """As bytes, or as {"bytes", "path"}, which is how the datasets library stores images."""
+    import pyarrow as pa
+
+    if pa.types.is_struct(kind):
+        return kind.get_field_index("bytes") >= 0
+    kind = kind.value_type if pa.types.is_dictionary(kind) else kind
+    return str(kind) in ("binary", "large_binary", "binary_view")
+
+
+def _is_list(kind: Any) -> bool:
+    return "list" in str(kind).partition("<")[0]

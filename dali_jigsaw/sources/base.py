@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -11,6 +12,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from ..options.source import SourceOptions
+from .columns import ColumnError
 from .labels import Labels, Targets
 from .packed_strings import PackedStrings
 from .sample import Sample
@@ -125,10 +127,11 @@ class Source(ABC):
 
     @property
     @abstractmethod
-    def labels(self) -> Labels: ...
+    def labels(self) -> Labels:
+        """Doubt about them is a ColumnError here, and so only for someone who asks."""
 
     @property
-    def classes(self) -> list[str]:
+    def classes(self) -> Sequence[str]:
         """The class names; empty for unlabelled data."""
         return self.labels[0]
 
@@ -150,6 +153,15 @@ class Source(ABC):
         return None
 
 
+def labels_if_clear(source: Source) -> Labels:
+    """For work that can do without labels."""
+    try:
+        return source.labels
+    except ColumnError as error:
+        warnings.warn(f"The labels are left out: {error}", stacklevel=2)
+        return [], np.full(len(source), -1)
+
+
 def whole_shards(source: Source) -> Shards | None:
     """The source's shards, if they have to be read whole."""
     return shards if (shards := source.shards) and shards.are_read_whole else None
@@ -157,11 +169,16 @@ def whole_shards(source: Source) -> Shards | None:
 
 def same_data(theirs: Any, ours: Mapping[str, Any]) -> bool:
     """Whether a stored fingerprint is of the data that has ours."""
-    keys = ours.keys() - {"probes"}
-    if not isinstance(theirs, Mapping) or any(theirs.get(key) != ours[key] for key in keys):
+    if not isinstance(theirs, Mapping):
         return False
-    checksums = list(zip(theirs.get("probes", ()), ours["probes"], strict=False))
-    return 2 * sum(a != b for a, b in checksums) <= len(checksums)
+    for key, value in ours.items():
+        if key.endswith("probes"):  # which an older fingerprint may lack
+            checksums = list(zip(theirs.get(key, ()), value, strict=False))
+            if 2 * sum(a != b for a, b in checksums) > len(checksums):
+                return False
+        elif theirs.get(key) != value:
+            return False
+    return True
 
 
 def spread(size: int, count: int) -> list[int]:

@@ -1,76 +1,149 @@
-"""Which of a table's columns hold the images and the labels."""
+"""The one rule for the columns of every table: CSV, JSON, Parquet and datasets."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
-IMAGE_NAMES = ("image", "img", "jpg", "jpeg", "png", "pixel_values")
-LABEL_HEADING = re.compile(r"label|class|target|category|species|synset|wnid|^y$|^cls$", re.I)
-# Whole words, so that "texture" is no text.
-NO_LABEL_HEADING = re.compile(
-    r"(?<![a-z])(captions?|texts?|descr[a-z]*|prompts?|title|comments?|sentences?|alt|blip\d?|url)"
-    r"(?![a-z])|^(width|height|size|mask)$",
-    re.IGNORECASE,
+from .._system.urls import shown
+
+# The usual headings, as `_words` gives them. Of several, the earliest here is taken.
+IMAGE_HEADINGS = ("image", "img", "jpg", "jpeg", "png", "pixel_values")
+_PATH_HEADINGS = ("file_name", "filename", "path", "image_path", "filepath", "file_path", "file")
+_LABEL_WORDS = (
+    "label",
+    "labels",
+    "target",
+    "class",
+    "cls",
+    "category",
+    "species",
+    "synset",
+    "wnid",
 )
-PATH_NAMES = ("file_name", "filename", "path", "image_path", "filepath", "file_path", "file")
-LABEL_NAMES = ("label", "labels", "target", "class", "cls")
+_LABEL_HEADINGS = [
+    word + end for end in ("", "_id", "_idx", "_index", "_name") for word in _LABEL_WORDS
+]
+_SPLIT_HEADINGS = ("split", "set", "subset", "partition")
+
+_QUALIFIED_LABEL = re.compile(r"_(label|class|category|species)(_id|_idx|_index|_name)?$")
+_NO_PHOTOGRAPH = re.compile(r"mask|seg|depth|annot|label|target|^gt|url")
+_TEXT_OR_SIZE = re.compile(
+    r"(^|_)(captions?|texts?|descr[a-z]*|prompts?|title|comments?|sentences?|alt|blip\d?|url)($|_)"
+    r"|^(width|height|size|mask)$"
+)
 
 
 class ColumnError(ValueError):
     """The data may be sound, but `image_key` or `label_key` is wrong or is needed."""
 
 
-def is_label_heading(name: str) -> bool:
-    return bool(LABEL_HEADING.search(name)) and not NO_LABEL_HEADING.search(name)
-
-
-def image_column(place: str, columns: Sequence[str], likely: Sequence[str], key: str | None) -> str:
-    """`likely` are the columns whose content could be images."""
+def image_column(
+    place: str,
+    columns: Sequence[str],
+    key: str | None,
+    files: Sequence[str] = (),
+    paths: Sequence[str] = (),
+) -> str:
+    """`files` are the columns that hold images themselves, and `paths` those that may name them."""
+    candidates = [*files, *paths]
     if key is not None:
-        return _given(place, columns, likely, "image_key", key, "images")
-    usual = [name for name in likely if name.lower() in IMAGE_NAMES]
-    usual = usual or [name for name in likely if name.lower() in PATH_NAMES]
-    if len(usual or likely) != 1:
-        raise _unclear(place, columns, likely, "image_key", "images")
-    return (usual or likely)[0]
+        return _given(place, columns, candidates, "image_key", key, "images")
+    photographs = [name for name in candidates if not _NO_PHOTOGRAPH.search(_words(name))]
+    found = (
+        _usual(files, IMAGE_HEADINGS)
+        or _usual(paths, IMAGE_HEADINGS)
+        or [name for name in photographs if name in files]
+        or _usual(paths, _PATH_HEADINGS)
+        or photographs
+        or candidates
+    )
+    if len(found) != 1:
+        raise _unclear(place, columns, found, "image_key", "images")
+    return found[0]
 
 
 def label_column(
     place: str,
     columns: Sequence[str],
-    scalars: Sequence[str],
     key: str | None,
+    candidates: Sequence[str],
     declared: Sequence[str] = (),
 ) -> str | None:
-    """`scalars` are the columns of numbers or text, and `declared` those that have class names."""
+    """`candidates` hold numbers or text, and `declared` are those with a ClassLabel."""
     if key is not None:
-        return _given(place, columns, scalars, "label_key", key, "labels")
-    for name in LABEL_NAMES:
-        if name in scalars:
-            return name
-    likely = declared or [name for name in scalars if is_label_heading(name)]
-    if len(likely) > 1:
-        raise _unclear(place, columns, likely, "label_key", "labels")
-    return likely[0] if likely else None
+        return _given(place, columns, candidates, "label_key", key, "labels")
+    has_coordinates = bool(_usual(candidates, ["x"]))
+    found = (
+        _usual(candidates, _LABEL_WORDS[:5])
+        or list(declared)
+        or _usual(candidates, _LABEL_HEADINGS)
+        or [name for name in candidates if _QUALIFIED_LABEL.search(_words(name))]
+        or _usual(candidates, [] if has_coordinates else ["y"])
+    )
+    if len(found) > 1:
+        raise _unclear(place, columns, found, "label_key", "labels")
+    return found[0] if found else None
+
+
+def label_or_doubt(
+    place: str, columns: list[str], key: str | None, candidates: list[str]
+) -> tuple[str | None, ColumnError | None]:
+    """A wrong key is an error at once, and an unclear choice only for whoever wants labels."""
+    try:
+        return label_column(place, columns, key, candidates), None
+    except ColumnError as error:
+        if key:
+            raise
+        return None, error.with_traceback(None)
+
+
+def split_column(columns: Sequence[str]) -> str | None:
+    return next(iter(_usual(columns, _SPLIT_HEADINGS)), None)
+
+
+def is_label_heading(name: str) -> bool:
+    return _words(name) in (*_LABEL_HEADINGS, "y") or bool(_QUALIFIED_LABEL.search(_words(name)))
+
+
+def is_text_or_size(name: str) -> bool:
+    """Whether a heading is that of captions, URLs or sizes, which are no labels."""
+    return bool(_TEXT_OR_SIZE.search(_words(name)))
+
+
+def _words(heading: object) -> str:
+    """ClassId, "Class ID" and class-id are all class_id."""
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", str(heading))
+    return "_".join(re.findall(r"[^\W_]+", spaced.lower()))
+
+
+def _usual(columns: Sequence[str], headings: Iterable[str]) -> list[str]:
+    """The column with the first of these headings, if any."""
+    by_words = {_words(name): name for name in reversed(columns)}
+    return [by_words[heading] for heading in headings if heading in by_words][:1]
 
 
 def _given(
-    place: str, columns: Sequence[str], likely: Sequence[str], option: str, key: str, what: str
+    place: str, columns: Sequence[str], candidates: Sequence[str], option: str, key: str, what: str
 ) -> str:
-    if key not in likely:
+    if key not in candidates:
         fault = f"holds no {what} in" if key in columns else "is no column of"
         raise ColumnError(f"{option}={key!r} {fault} {place}; {_listed(columns)}.")
     return key
 
 
 def _unclear(
-    place: str, columns: Sequence[str], likely: Sequence[str], option: str, what: str
+    place: str, columns: Sequence[str], found: Sequence[str], option: str, what: str
 ) -> ColumnError:
-    found = f"has {what} in each of {', '.join(likely)}" if likely else f"has no column of {what}"
+    fault = (
+        f"has {what} in each of {', '.join(shown(str(x)) for x in found)}"
+        if found
+        else f"has no column of {what}"
+    )
     flag = option.replace("_", "-")
-    return ColumnError(f"{place} {found}; {_listed(columns)}. Name one with {option} (--{flag}).")
+    return ColumnError(f"{place} {fault}; {_listed(columns)}. Name one with {option} (--{flag}).")
 
 
 def _listed(columns: Sequence[str]) -> str:
-    return f"its columns are {', '.join(map(repr, columns))}" if columns else "it has no header"
+    names = ", ".join(repr(shown(str(name))) for name in columns)
+    return f"its columns are {names}" if columns else "it has no header"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 import numbers
 import os
 import zlib
@@ -16,27 +17,21 @@ from torch.utils.data import Subset
 
 from .._system import stalls
 from .._system.retries import retrying
-from .._system.urls import shown
 from ..errors import FatalReadError
 from ..options.source import SourceOptions
-from .arrays import to_pixels
 from .base import Source, UserCode, spread
-from .columns import IMAGE_NAMES, LABEL_NAMES, image_column, label_column
+from .cells import image_in_cell, is_file_cell
+from .columns import IMAGE_HEADINGS, image_column, label_column
 from .depth import array_to_rgb
-from .files import read_extent
-from .formats import EXTENSIONS
-from .labels import Labels, label_text, number_classes
-from .lists.finder import PathFinder
+from .labels import Labels, label_text, number_classes, numbered_classes, plain_label
+from .lists.plain import names_a_file
 from .sample import Sample
 from .user_calls import call_in_a_fork, call_seeded, dataset_lock
 
+_DICT = "the dataset's dict"
 _NO_TARGET = object()
 
 _Value = TypeVar("_Value")
-
-
-class _Name(str):
-    """A class's name under a dict's label key. Text in a tuple may as well be a caption."""
 
 
 class DatasetSource(Source):
@@ -56,7 +51,7 @@ class DatasetSource(Source):
 
     def _call(self, index: int) -> Sample:
         with stalls.pausing(), dataset_lock(), stalls.watching(self.name(index)):
-            return image_of(self._dataset[index], self.options)
+            return _image_of(self._dataset[index], self.options)
 
     def locate(self, indices: np.ndarray) -> Iterable[bytes | None]:
         for index in indices.tolist() if self._probes and self._probes[1] else ():
@@ -81,11 +76,9 @@ class DatasetSource(Source):
         return None
 
     @property
-    def classes(self) -> list[str]:
-        named = (
-            None if self.options.label_key else getattr(unwrap(self._dataset)[0], "classes", None)
-        )
-        return list(map(str, self.labels[0] if named is None else named))
+    def classes(self) -> Sequence[str]:
+        named = getattr(unwrap(self._dataset)[0], "classes", None)
+        return self.labels[0] if named is None or self.options.label_key else list(map(str, named))
 
     @functools.cached_property
     def labels(self) -> Labels:
@@ -94,39 +87,33 @@ class DatasetSource(Source):
     def _given_labels(self) -> Labels:
         (inner, indices), key = unwrap(self._dataset), self.options.label_key
         listed = None if key else getattr(inner, "targets", getattr(inner, "labels", None))
+        labels: list[Any]
         if listed is not None and len(listed) == len(inner):
-            labels = [listed[i] for i in (range(self._size) if indices is None else indices)]
+            labels = [
+                _number(listed[i]) for i in (range(self._size) if indices is None else indices)
+            ]
         else:
-            labels = self._look(
-                lambda: call_seeded(
-                    lambda: self._labels_of_the_items(range(self._size)), np.zeros(6)
-                )[0]
-            )
-        if key or any(isinstance(label, _Name) for label in labels):
-            return number_classes(list(map(_text, labels)), "the dataset")
-        whole = list(map(_whole, labels))
-        return list(map(str, range(max(whole) + 1))), np.array(whole)
+            labels = self._labels_of_the_items(range(self._size))
+        if any(isinstance(label, str) for label in labels):
+            return number_classes(["" if x == -1 else str(x) for x in labels], "the dataset")
+        return numbered_classes(int(max(labels)) + 1), np.array(labels)
 
-    def _labels_of_the_items(self, indices: Sequence[int]) -> list[Any]:
-        labels: list[Any] = [-1] * len(indices)
-        for at, index in enumerate(indices):
-            try:
-                item = retrying(self._dataset.__getitem__, index)
-            except FatalReadError:
-                raise
-            except Exception:  # it is reported when an epoch reaches it
-                continue
-            if (label := _label_of(item, self.options.label_key)) is _NO_TARGET:
-                break  # nor will the other items have one
-            is_name = isinstance(item, Mapping) and isinstance(label, str)
-            labels[at] = (
-                _Name(label)
-                if is_name
-                else label_text(label)
-                if self.options.label_key
-                else _whole(label)
-            )
-        return labels
+    def _labels_of_the_items(self, indices: Sequence[int]) -> list[int | str]:
+        def call_each() -> list[int | str]:
+            labels: list[int | str] = [-1] * len(indices)
+            for at, index in enumerate(indices):
+                try:
+                    item = retrying(self._dataset.__getitem__, index)
+                except FatalReadError:
+                    raise
+                except Exception:  # it is reported when an epoch reaches it
+                    continue
+                if (label := _label_of(item, self.options.label_key)) is _NO_TARGET:
+                    break  # nor will the other items have one
+                labels[at] = label
+            return labels
+
+        return self._look(lambda: call_seeded(call_each, np.zeros(6))[0])
 
     def _look(self, look: Callable[[], _Value]) -> _Value:
         """A dataset may open its file at first use. Workers forked after that would share the
@@ -151,7 +138,7 @@ class DatasetSource(Source):
         try:
             sample, drew = retrying(call_seeded, lambda: self._call(index), np.zeros(6))
             if isinstance(sample, np.ndarray):
-                sample = array_to_rgb(sample, self.options.value_range, [])
+                sample = array_to_rgb(sample, self.options, [])
             content = sample if isinstance(sample, bytes) else sample.tobytes()
             return zlib.crc32(content), drew, isinstance(sample, bytes)
         except FatalReadError:
@@ -169,71 +156,47 @@ def unwrap(dataset: Any) -> tuple[Any, list[int] | None]:
     return dataset, indices
 
 
-def image_of(item: Any, options: SourceOptions) -> Sample:
+def _image_of(item: Any, options: SourceOptions) -> Sample:
     if isinstance(item, tuple | list) and item:
         item = item[0]
-    if isinstance(item, Mapping) and (options.image_key or not _is_file_cell(item)):
-        item = item[_image_key(item, options.image_key)]
-    return image_in_cell(item, options)
+    if isinstance(item, Mapping) and (options.image_key or not is_file_cell(item)):
+        key = options.image_key
+        files = [
+            name for name, cell in item.items() if key or _is_image(cell) or name in IMAGE_HEADINGS
+        ]
+        paths = [
+            name
+            for name, cell in item.items()
+            if isinstance(cell, str | os.PathLike) and names_a_file(os.fspath(cell))
+        ]
+        item = item[image_column(_DICT, list(item), key, files, paths)]
+    return image_in_cell(item, options.root, os.getcwd())
 
 
-def image_in_cell(item: Any, options: SourceOptions) -> Sample:
-    if _is_file_cell(item):
-        item = item["bytes"] or item.get("path")
-    if isinstance(item, np.ndarray | torch.Tensor):
-        return to_pixels(item)
-    if isinstance(item, Image.Image):
-        item.load()  # while the lock is held: it may share a file with the dataset's other images
-        return item
-    if isinstance(item, bytes | bytearray | memoryview):
-        return bytes(item)
-    if isinstance(item, str | os.PathLike):
-        finder = PathFinder(options.root or os.getcwd(), options.root is not None)
-        path = finder.full(os.fspath(item)) if options.root else os.fspath(item)
-        try:
-            return read_extent(path, 0, -1)
-        except FileNotFoundError:
-            raise ValueError(f"there is no {shown(path)}. {finder.advice()}") from None
-    raise ValueError(
-        f"the dataset gave a {type(item).__name__}, where a PIL image, an array or a tensor is "
-        "needed, bare or as (image, target)"
-    )
-
-
-def _is_file_cell(item: Any) -> bool:
-    """{"bytes": ..., "path": ...}, as the datasets library stores an image."""
-    return isinstance(item, Mapping) and "bytes" in item and not item.keys() & IMAGE_NAMES
-
-
-def _image_key(row: Mapping[str, Any], key: str | None) -> str:
-    if key is None and (usual := [name for name in IMAGE_NAMES if name in row]):
-        return usual[0]
-
-    def is_image(cell: Any) -> bool:
-        if isinstance(cell, str | os.PathLike):
-            return os.fspath(cell).lower().endswith(EXTENSIONS)
-        is_array = isinstance(cell, np.ndarray | torch.Tensor) and cell.ndim >= 2
-        return is_array or isinstance(cell, bytes | Image.Image) or _is_file_cell(cell)
-
-    likely = [name for name, cell in row.items() if key or is_image(cell)]
-    return image_column("the dataset's dict", list(row), likely, key)
+def _is_image(cell: Any) -> bool:
+    is_array = isinstance(cell, np.ndarray | torch.Tensor) and cell.ndim >= 2
+    return is_array or isinstance(cell, bytes | Image.Image) or is_file_cell(cell)
 
 
 def _label_of(item: Any, key: str | None) -> Any:
-    if isinstance(item, Mapping) and key:
-        return item[label_column("the dataset's dict", list(item), list(item), key)]
+    """Text in a tuple may as well be a caption, so there only a number is a label."""
     if isinstance(item, Mapping):
-        return next(
-            (item[name] for name in ("label", "target", *LABEL_NAMES) if name in item), _NO_TARGET
-        )
-    return item[1] if isinstance(item, tuple | list) and len(item) > 1 else _NO_TARGET
+        candidates = [name for name, cell in item.items() if key or not _is_image(cell)]
+        name = label_column(_DICT, list(item), key, candidates)
+        return _NO_TARGET if name is None else _number_or_text(item[name])
+    return _number(item[1]) if isinstance(item, tuple | list) and len(item) > 1 else _NO_TARGET
 
 
-def _text(label: Any) -> str:
-    return "" if label == -1 else label_text(label)
+def _number_or_text(label: Any) -> int | str:
+    return (
+        _number(label)
+        if isinstance(plain_label(label), numbers.Integral)
+        else label_text(label) or -1
+    )
 
 
-def _whole(target: Any) -> int:
-    if isinstance(target, np.ndarray | torch.Tensor) and target.ndim == 0:
-        target = target.item()
-    return int(target) if isinstance(target, numbers.Integral) else -1
+def _number(label: Any) -> int:
+    """-1 for anything but a whole number, such as a mask or a box."""
+    is_many = isinstance(label, np.ndarray | torch.Tensor) and math.prod(label.shape) != 1
+    label = None if is_many else plain_label(label)
+    return int(label) if isinstance(label, numbers.Integral) else -1

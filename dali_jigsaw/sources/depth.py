@@ -2,42 +2,69 @@
 
 from __future__ import annotations
 
+from typing import Protocol
+
 import numpy as np
 
 from ..options.source import ValueRange
 from .arrays import stack_bands
 
-FEW_LEVELS = 65  # what 14-bit values keep when they are taken for 16-bit ones
+_FEW_LEVELS = 65  # what 14-bit values keep when they are taken for 16-bit ones
 _CLIPPED_SHARE = 0.01
+_CHOOSE_BANDS = "choose three with open_source(..., bands=) or --bands"
 _ADVICE = (
     'pass value_range=(low, high) or value_range="image" to open_source (--value-range) for full '
     "contrast"
 )
 
 
-def is_rgb(pixels: np.ndarray) -> bool:
-    return pixels.dtype == np.uint8 and pixels.shape[2] == 3
+class Conversion(Protocol):
+    """The two of `open_source`'s options that say how stored values become RGB."""
+
+    @property
+    def value_range(self) -> ValueRange: ...
+
+    @property
+    def bands(self) -> tuple[int, ...] | None: ...
 
 
-def array_to_rgb(pixels: np.ndarray, value_range: ValueRange, notes: list[str]) -> np.ndarray:
+def array_to_rgb(pixels: np.ndarray, conversion: Conversion, notes: list[str]) -> np.ndarray:
     """With no `value_range`, floats must lie in 0–1, and integers but uint16 in 0–255."""
-    if is_rgb(pixels):
-        return pixels
-    bands = pixels.shape[2]
-    if bands == 2 or (bands == 4 and not _is_alpha(pixels[:, :, 3])):
-        notes.append(
-            f"of its {bands} bands only the first {'three are' if bands == 4 else 'is'} used, and "
-            "the last one, which is no alpha channel, is dropped; give the bands to use"
-        )
-    values = pixels[:, :, : 3 if bands >= 3 else 1]
+    values = select_bands(pixels, conversion.bands, notes)
     if values.dtype != np.uint8:
-        deep = values.dtype.kind != "b"
+        value_range = None if values.dtype == bool else conversion.value_range
         top = 65535 if values.dtype.kind == "u" and values.itemsize == 2 else 255
         top = 1 if values.dtype.kind in "fb" else top
-        if not (value_range and deep):
+        if not value_range:
             _require_within(values, top)
-        values = to_8_bits(values, top, value_range if deep else None, notes)
-    return stack_bands(values, 3)
+        values = to_8_bits(values, top, value_range, notes)
+    return values if values.shape[2] == 3 and values.flags.c_contiguous else stack_bands(values, 3)
+
+
+def select_bands(
+    values: np.ndarray, bands: tuple[int, ...] | None, notes: list[str], has_alpha: bool = False
+) -> np.ndarray:
+    """From [H, W, any] to [H, W, 1 or 3]."""
+    count = values.shape[2]
+    if bands and max(bands) >= count:
+        raise ValueError(f"it has {count} band(s), numbered from 0, so bands={bands} does not fit")
+    if bands:
+        return values[:, :, list(bands)]
+    if count > 4:
+        raise ValueError(f"it has {count} bands; {_CHOOSE_BANDS}")
+    if not has_alpha and (count == 2 or (count == 4 and not _is_alpha(values[:, :, 3]))):
+        notes.append(
+            f"of its {count} bands only the first {'three are' if count == 4 else 'is'} used, and "
+            f"the last one, which is no alpha channel, is dropped; {_CHOOSE_BANDS}"
+        )
+    return values[:, :, : 3 if count >= 3 else 1]
+
+
+def usual_top(values: np.ndarray) -> int:
+    """The value in a file that becomes 255 where there is no `value_range`."""
+    if values.dtype.kind == "f":
+        return 1 if np.nan_to_num(values).max() <= 1 else 255
+    return 255 if values.itemsize == 1 else 65535
 
 
 def to_8_bits(
@@ -47,7 +74,7 @@ def to_8_bits(
     if value_range:
         return _stretch(values, value_range)
     if top == 65535:
-        levels = ((values.clip(0, top).astype(np.uint32) + 128) // 257).astype(np.uint8)
+        levels = ((values.astype(np.int64).clip(0, top) + 128) // 257).astype(np.uint8)
     else:
         scaled = np.nan_to_num(values.astype(np.float32)).clip(0, top) * (255 // top)
         levels = scaled.round().astype(np.uint8)
@@ -65,7 +92,7 @@ def note_lost_contrast(values: np.ndarray, levels: np.ndarray, top: int, notes: 
     span = int(levels.max()) - int(levels.min()) + 1
     if clipped > _CLIPPED_SHARE:
         loss = f"{clipped:.0%} of them are clipped"
-    elif span <= FEW_LEVELS and len(np.unique(some)) > len(np.unique(kept)):
+    elif span <= _FEW_LEVELS and len(np.unique(some)) > len(np.unique(kept)):
         loss = f"it is left with {span} grey level(s)"
     else:
         return

@@ -15,6 +15,7 @@ from .._system import stalls
 from .._system.retries import retrying
 from ..errors import FatalReadError
 from .base import Extents, ScanReport, Source, spread
+from .columns import ColumnError
 from .labels import Labels
 from .packed_strings import PackedStrings
 
@@ -25,7 +26,10 @@ _Value = TypeVar("_Value")
 
 class FileSource(Source):
     def __init__(
-        self, paths: PackedStrings, labels: Labels | None = None, scan: ScanReport | None = None
+        self,
+        paths: PackedStrings,
+        labels: Labels | ColumnError | None = None,
+        scan: ScanReport | None = None,
     ) -> None:
         self.paths, self._labels, self._scan = paths, labels, scan or ScanReport()
 
@@ -52,24 +56,24 @@ class FileSource(Source):
 
     @property
     def labels(self) -> Labels:
+        if isinstance(self._labels, ColumnError):
+            raise self._labels
         return self._labels or ([], np.full(len(self), -1))
 
     def scan_report(self, count_shards: bool = True) -> ScanReport:
         return self._scan
 
 
-def fingerprint_as_a_dataset(source: Source) -> dict[str, Any]:
-    """What version 1 of a state has for a NumPy array or pandas Series of a source's paths."""
+def whole_checksums(source: Source, among: int) -> list[int]:
+    """Of a few files among the first samples; 0 for one that cannot be read."""
 
-    def whole_file(index: int) -> int:
+    def whole(index: int) -> int:
         sample: Any = source.read(index)
         return zlib.crc32(sample)
 
-    probes = [
-        _unless_unreadable(functools.partial(whole_file, index), source.name(index), 0)
-        for index in spread(len(source), 8)
+    return [
+        _unless_unreadable(functools.partial(whole, i), source.name(i), 0) for i in spread(among, 8)
     ]
-    return {"names": "dataset", "probes": probes}
 
 
 def checksum(path: str) -> int:

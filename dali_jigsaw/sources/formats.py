@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+
 from PIL import Image
 
 EXTENSIONS = (
@@ -28,7 +30,10 @@ KNOWN_EXTENSIONS = (*EXTENSIONS, *RARE_EXTENSIONS, *SHARD_EXTENSIONS)
 
 _UNPACK = "unpack it, and give the folder or file"
 _OWN_DATASET = "read it in a dataset of your own, whose __getitem__ gives an image"
+LFS_POINTER = b"version https://git-lfs"
+_BASE64 = re.compile(rb"data:[\w/+-]*;base64,|(b')?(/9j/|iVBORw0KGg|R0lGOD|UklGR)[\w+/=\r\n-]{40}")
 _FOREIGN = (  # where a file has which bytes, its format, and the way out
+    (0, LFS_POINTER, "a Git LFS pointer, and not the file itself", "run `git lfs pull`"),
     (0, b"PK\x03\x04", "a zip archive (as .npz and .xlsx are too)", _UNPACK),
     (0, b"7z\xbc\xaf", "a 7z archive", _UNPACK),
     (0, b"Rar!\x1a", "a RAR archive", _UNPACK),
@@ -65,6 +70,14 @@ def foreign_format(data: bytes) -> str | None:
     for at, mark, name, remedy in _FOREIGN:
         if data.startswith(mark, at):
             return f"it is {name}; {remedy}"
+    return None
+
+
+def text_in_place_of_an_image(cell: bytes) -> str | None:
+    if re.match(rb"\w\w+://", cell):
+        return "it holds a URL, and not an image; give the URLs as a list file, or download them"
+    if _BASE64.match(cell):
+        return f"it holds an image as base64 text; {_OWN_DATASET}"
     return None
 
 

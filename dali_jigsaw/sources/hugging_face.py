@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable
+import os
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,11 +12,12 @@ import numpy as np
 from ..options.source import SourceOptions
 from . import arrow
 from .base import UserCode, spread
-from .columns import IMAGE_NAMES
-from .datasets import DatasetSource, image_in_cell
+from .cells import image_in_cell
+from .columns import IMAGE_HEADINGS, split_column
+from .datasets import DatasetSource
 from .labels import Labels
 from .sample import Sample
-from .user_calls import call_seeded
+from .splits import warn_of_a_split_column
 
 _PLACE = "the Dataset"
 
@@ -27,8 +29,10 @@ class HuggingFaceSource(DatasetSource):
         super().__init__(dataset)
         self._schema = dataset.features.arrow_schema
         self._images: Any = None
+        if split := split_column(self._schema.names):
+            warn_of_a_split_column(_PLACE, dataset.unique(split))
         key, files = options.image_key, arrow.file_columns(self._schema)
-        others = {key} if key else {*IMAGE_NAMES}
+        others = {key} if key else {*IMAGE_HEADINGS}
         if dataset.format["type"] == "custom" or others & {*self._schema.names} - {*files}:
             return
         column = arrow.image_column(_PLACE, self._schema, key)
@@ -38,7 +42,7 @@ class HuggingFaceSource(DatasetSource):
     def read(self, index: int) -> Sample:
         if self._images is None:
             return super().read(index)
-        return image_in_cell(self._cells([index])[0], self.options)
+        return image_in_cell(self._cells([index])[0], self.options.root, os.getcwd())
 
     def locate(self, indices: np.ndarray) -> Iterable[bytes | None]:
         if self._images is None:
@@ -54,7 +58,7 @@ class HuggingFaceSource(DatasetSource):
         return self if self._images is None else None
 
     @property
-    def classes(self) -> list[str]:
+    def classes(self) -> Sequence[str]:
         return self.labels[0]
 
     @functools.cached_property
@@ -63,9 +67,7 @@ class HuggingFaceSource(DatasetSource):
         if self._dataset.format["type"] != "custom":
             return classes, targets
         some = spread(len(self), 8)  # enough to see whether the transform makes labels of its own
-        given = self._look(
-            lambda: call_seeded(lambda: self._labels_of_the_items(some), np.zeros(6))[0]
-        )
+        given = self._labels_of_the_items(some)
         same = given in ([targets[index] for index in some], [-1] * len(some))
         return (classes, targets) if same else self._given_labels()
 

@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 import re
+import sys
 import warnings
 from collections.abc import Sequence
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
 import torch
 
-_NUMBER = re.compile(r"[+-]?\d+([.,]\d*)?([eE]\+\d+)?")  # 7, 7.0, and numpy.savetxt's 7.0e+00
-_MOST_CLASSES = 10**6
+_NUMBER = re.compile(r"[+-]?\d+([.,]\d*)?([eE]\+\d{1,3})?")  # 7, 7.0, and numpy.savetxt's 7.0e+00
+_MOST_LISTED = 10**6
+SEVERAL = "<several>"  # as the label of an image that has several
 _NO_LABEL = {"", "NaN", "nan", "<NA>", "#N/A"}
 _NO_NUMBER = {"na", "n/a", "null", "none", "nan", "-", "–", "?", ".", "\\n"}  # these may be names
 
-Labels = tuple[list[str], np.ndarray]  # the class names, and each sample's class or -1
+Labels = tuple[Sequence[str], np.ndarray]  # the class names, and each sample's class or -1
 
 
 class Targets(list[int]):
@@ -39,15 +42,40 @@ class Targets(list[int]):
 torch.serialization.add_safe_globals([Targets])
 
 
+class NumberedClasses(Sequence[str]):
+    """The names "0", "1", "2" and so on, where there are too many to list."""
+
+    def __init__(self, count: int) -> None:
+        self._numbers = range(count)
+
+    def __len__(self) -> int:
+        return len(self._numbers)
+
+    def __getitem__(self, index: Any) -> Any:
+        found = self._numbers[index]
+        return list(map(str, found)) if isinstance(index, slice) else str(found)
+
+    def __repr__(self) -> str:
+        return f"<the classes '0' to '{len(self) - 1}'>"
+
+
+def numbered_classes(count: int) -> Sequence[str]:
+    return list(map(str, range(count))) if count <= _MOST_LISTED else NumberedClasses(count)
+
+
 def number_classes(labels: Sequence[str], place: str) -> Labels:
     """Class names, and the target for each of `labels`, where "" stands for no label.
 
     Whole numbers keep their values; any other labels are numbered in sorted order.
     """
     named = sorted(set(labels) - _NO_LABEL)
+    if SEVERAL in named:
+        warnings.warn(f"Images in {place} have several labels, so it has no classes.", stacklevel=2)
+        return [], np.full(len(labels), -1)
     numbers = {label: n for label in named if (n := _whole_number(label)) is not None}
     words = [name for name in named if name not in numbers and name.lower() not in _NO_NUMBER]
-    if words or not numbers:
+    are_names = bool(words) or not numbers
+    if are_names:
         if 0 < len(words) <= min(2, len(numbers) // 2):
             warnings.warn(
                 f"The labels in {place} are whole numbers except for {words[0][:40]!r}, so all are "
@@ -56,17 +84,23 @@ def number_classes(labels: Sequence[str], place: str) -> Labels:
                 stacklevel=2,
             )
         numbers = {label: number for number, label in enumerate(named)}
-    else:
-        named = [str(number) for number in range(max(numbers.values()) + 1)]
-    return named, np.array([numbers.get(label, -1) for label in labels], np.int32)
+    classes = named if are_names else numbered_classes(max(numbers.values()) + 1)
+    return classes, np.array([numbers.get(label, -1) for label in labels], np.int64)
+
+
+def plain_label(value: Any) -> Any:
+    """Out of any array, tensor or list that holds it alone."""
+    value = value.tolist() if isinstance(value, np.generic | np.ndarray | torch.Tensor) else value
+    return plain_label(value[0]) if isinstance(value, list | tuple) and len(value) == 1 else value
 
 
 def label_text(value: Any) -> str:
-    """A label from JSON, Parquet or a tensor, as a list file would have it."""
+    """A label from JSON, Parquet or a dataset, as a list file would have it."""
     if type(value) in (int, str):
         return str(value)
-    if isinstance(value, np.generic | np.ndarray | torch.Tensor) and value.ndim == 0:
-        value = value.item()
+    value = plain_label(value)
+    if isinstance(value, list | tuple) and value:
+        return SEVERAL
     if isinstance(value, bytes):
         return value.decode(errors="replace")
     if isinstance(value, float):
@@ -77,5 +111,5 @@ def label_text(value: Any) -> str:
 def _whole_number(label: str) -> int | None:
     if not _NUMBER.fullmatch(label):
         return None
-    value = float(label.replace(",", "."))
-    return int(value) if value.is_integer() and -1 <= value < _MOST_CLASSES else None
+    value = Decimal(label.replace(",", "."))
+    return int(value) if -1 <= value < sys.maxsize and value % 1 == 0 else None

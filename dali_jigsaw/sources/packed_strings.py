@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from .._system.urls import join, shown
+from .._system.urls import is_http, is_url, join, shown
 
 
 class PackedStrings:
@@ -49,9 +49,19 @@ class PackedStrings:
         return len(self.starts) - 1
 
     def __getitem__(self, index: int) -> str:
+        return join(self.root, self._stored(index))
+
+    def readings(self, index: int) -> list[str]:
+        """The paths that a name may mean, the likelier first. Under an HTTP root a name is literal,
+        but one with a percent sign may also have been quoted already."""
+        name = self._stored(index)
+        is_unclear = "%" in name and is_http(self.root) and not is_url(name)
+        literal = [join(self.root, name.replace("%", "%25"))] if is_unclear else []
+        return [*literal, join(self.root, name)]
+
+    def _stored(self, index: int) -> str:
         index = range(len(self))[index]
-        name = os.fsdecode(self.packed[self.starts[index] : self.starts[index + 1] - 1].tobytes())
-        return join(self.root, name)
+        return os.fsdecode(self.packed[self.starts[index] : self.starts[index + 1] - 1].tobytes())
 
     def __iter__(self) -> Iterator[str]:
         return map(self.__getitem__, range(len(self)))

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 
 from .._system.local_files import exists, is_folder
 from .._system.remote import Remote, require_support
-from .._system.urls import has_extension, is_http, is_url, join, shown, split_sources
+from .._system.urls import has_extension, is_url, shown, split_query, split_sources
 from ..errors import FatalReadError, UnreadableError, describe
 from ..options.source import SourceOptions
 from . import patterns
@@ -26,10 +26,10 @@ from .formats import (
 )
 from .packed_strings import PackedStrings
 from .remote_files import RemoteFileSource
-from .shards.manifest import read_remote_manifest
-from .shards.parquet_source import ParquetSource
+from .remote_folders import files_matching
+from .shards.parquet_source import ParquetSource, delta_table
 from .shards.source import ShardSource
-from .splits import warn_of_mixed_splits
+from .splits import warn_of_missing_parts, warn_of_mixed_splits
 
 
 @dataclass
@@ -69,6 +69,8 @@ def open_paths(entries: Sequence[str], options: SourceOptions) -> Source:
     if len(shards) < len(found.files) or 0 < tables < len(shards):
         kinds = "images with shards" if len(shards) < len(found.files) else "Parquet with shards"
         raise ValueError(f"The paths mix {kinds} such as {shown(shards[0])}; give one kind.")
+    if found.shard_folders or any("*" in entry for entry in entries):  # else they were chosen
+        warn_of_missing_parts(shards)
     sharded = ParquetSource if tables else ShardSource
     return sharded(shards, options, found.shard_folders, found.damage)
 
@@ -144,15 +146,17 @@ def _add_url(url: str, found: _Found, remote: Remote) -> bool:
     if not patterns.is_glob(url) and has_extension(url, KNOWN_EXTENSIONS):
         found.files.append(url)
         return True
-    folder = patterns.fixed_folder(url) if patterns.is_glob(url) else join(url, "")
+    base, query = split_query(url)
+    fixed = patterns.fixed_folder(base) if patterns.is_glob(url) else base.rstrip("/") + "/"
+    folder = fixed + query
     with naming(folder):
-        if is_http(url) and (manifest := read_remote_manifest(remote, folder)):
-            paths = [join(folder, name) for name in manifest["shards"]]  # it may list no folder
-        else:
-            paths = patterns.without_clutter(remote.files_under(folder), folder)
+        paths = files_matching(remote, folder, base[len(fixed) :] or "**")
+    if any("/_delta_log/" in path for path in paths):
+        raise delta_table(shown(folder))
+    paths = patterns.without_clutter(paths, folder)
     if patterns.is_glob(url):
-        paths = [p for p in patterns.matching(url, paths) if has_extension(p, KNOWN_EXTENSIONS)]
-    elif paths := _one_kind([p for p in paths if has_extension(p, SHARD_EXTENSIONS)]):
+        paths = [path for path in paths if has_extension(path, KNOWN_EXTENSIONS)]
+    elif paths := _one_kind([p for p in paths if has_extension(p, SHARD_EXTENSIONS)], folder):
         warn_of_mixed_splits(paths)
         found.shard_folders.append(folder)
     else:
@@ -165,7 +169,7 @@ def _add_url(url: str, found: _Found, remote: Remote) -> bool:
 
 
 def _add_folder(listing: Listing, found: _Found) -> None:
-    shards = _one_kind(listing.shards)
+    shards = _one_kind(listing.shards, listing.root)
     if listing.image_count:  # as the datasets library saves labels beside images
         shards = [path for path in shards if os.path.basename(path) != "metadata.parquet"]
     if not listing.image_count and not shards:
@@ -190,9 +194,10 @@ def _add_folder(listing: Listing, found: _Found) -> None:
         found.damage |= listing.damage
 
 
-def _one_kind(shards: list[str]) -> list[str]:
+def _one_kind(shards: list[str], folder: str) -> list[str]:
     """img2dataset writes a Parquet file of captions beside each tar."""
     tables = [path for path in shards if has_extension(path, PARQUET_EXTENSIONS)]
+    tables = patterns.without_clutter(tables, folder)
     others = [path for path in shards if not has_extension(path, PARQUET_EXTENSIONS)]
     has_tars = any(has_extension(path, (".tar", ".tar.gz", ".tgz")) for path in others)
     return others if has_tars or len(others) >= len(tables) else tables

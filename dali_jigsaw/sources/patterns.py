@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import fnmatch
 import glob
-import itertools
+import math
 import os
 import re
 from collections.abc import Iterator
@@ -12,10 +12,10 @@ from pathlib import Path
 
 from .._system.local_files import exists
 from .._system.retries import retrying
-from .._system.urls import shown, split_query
+from .._system.urls import has_extension, shown, split_query
 from ..errors import UnreadableError, describe
 from .folder import list_entries
-from .formats import is_hidden
+from .formats import PARQUET_EXTENSIONS, is_hidden
 
 _MOST_NAMES = 2 * 10**6
 
@@ -25,13 +25,34 @@ def expand_braces(pattern: str) -> list[str]:
         return [pattern]
     from braceexpand import braceexpand
 
-    try:
-        names = list(itertools.islice(braceexpand(pattern, escape=False), _MOST_NAMES + 1))
-    except ValueError:  # the braces are unbalanced, and so just part of a name
-        return [pattern]
-    if len(names) > _MOST_NAMES:
+    if _count_names(pattern) > _MOST_NAMES:  # first, since braceexpand lists each range whole
         raise ValueError(f"{shown(pattern)} names over {_MOST_NAMES:,} files; check its ranges.")
-    return names
+    try:
+        return list(braceexpand(pattern, escape=False))
+    except (ValueError, RecursionError):  # the braces are unbalanced, and so just part of a name
+        return [pattern]
+
+
+def _count_names(pattern: str) -> int:
+    """The innermost braces are replaced by their count, between NULs, until none are left."""
+
+    def product(text: str) -> int:
+        return math.prod(map(int, text.split("\0")[1::2]))
+
+    def counted(braces: re.Match[str]) -> str:
+        if found := re.fullmatch(
+            r"(-?\d+|[a-zA-Z])\.\.(-?\d+|[a-zA-Z])(?:\.\.-?(\d+))?", braces[1]
+        ):
+            first, last = (ord(end) if end.isalpha() else int(end) for end in found.groups()[:2])
+            count = abs(last - first) // max(1, int(found[3] or 1)) + 1
+        else:
+            count = sum(map(product, braces[1].split(",")))
+        return f"\0{min(count, _MOST_NAMES + 1)}\0"
+
+    text, replaced = pattern.replace("\0", ""), 1
+    while replaced:
+        text, replaced = re.subn(r"\{([^{}]*)\}", counted, text)
+    return product(text)
 
 
 def is_pattern(path: str) -> bool:
@@ -52,14 +73,14 @@ def fixed_folder(pattern: str) -> str:
 def without_clutter(paths: list[str], folder: str) -> list[str]:
     """What is hidden below `folder` is left out. The folder itself was named, and may be hidden."""
     depth = shown(folder).rstrip("/").count("/") + 1
-    return [path for path in paths if not any(map(is_hidden, shown(path).split("/")[depth:][-2:]))]
 
+    def is_clutter(path: str) -> bool:
+        parts = shown(path).split("/")[depth:]
+        if has_extension(path, PARQUET_EXTENSIONS):  # as pyarrow.dataset, Spark and Hive have it
+            return any(part.startswith("_") or is_hidden(part) for part in parts)
+        return any(map(is_hidden, parts[-2:]))
 
-def matching(pattern: str, paths: list[str]) -> list[str]:
-    from fsspec.utils import glob_translate
-
-    wanted = re.compile(glob_translate(split_query(shown(pattern))[0]))
-    return [path for path in paths if wanted.match(shown(path))]
+    return [path for path in paths if not is_clutter(path)]
 
 
 def expand_glob(pattern: str) -> list[str]:

@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from .._system.remote import Remote
+from .._system.remote import RefusedError, Remote
 from .._system.threads import ReadingPool
 from .._system.urls import is_url, shown
+from ..errors import UnreadableError
 from .base import spread
 from .files import FileSource, middle_checksum, read_extent
 from .packed_strings import PackedStrings
@@ -24,8 +25,18 @@ class RemoteFileSource(FileSource):
         return shown(self.paths[index])
 
     def read(self, index: int) -> bytes:
-        path = self.paths[index]
-        return self._remote.read(path) if is_url(path) else read_extent(path, 0, -1)
+        *likelier, path = self.paths.readings(index)
+        if not is_url(path):
+            return read_extent(path, 0, -1)
+        for url in likelier:
+            with contextlib.suppress(
+                FileNotFoundError, RefusedError
+            ):  # S3 says 403 for a wrong key
+                return self._remote.read(url)
+        try:
+            return self._remote.read(path)
+        except RefusedError as error:  # the limit on bad samples catches expired credentials
+            raise UnreadableError(f"the server answers {error.status}") from None
 
     def locate(self, indices: np.ndarray) -> Iterator[bytes | None]:
         pool = ReadingPool(_REQUESTS_AT_ONCE, "download")
@@ -39,7 +50,7 @@ class RemoteFileSource(FileSource):
         return {"names": self._digest, "probes": list(map(_checksum, files))}
 
     def cache_key(self) -> str:
-        return repr((self.name(0), self.resume_fingerprint()))
+        return repr((self.paths[0], self.paths.digest(), self.resume_fingerprint()))
 
     @functools.cached_property
     def _remote(self) -> Remote:

@@ -15,17 +15,19 @@ from .._system.local_files import exists, is_folder
 from .._system.options import show_fields_as_arguments
 from .._system.remote import Remote, require_support
 from .._system.storage import PathLike
-from .._system.urls import has_extension, is_url
+from .._system.urls import has_extension, is_url, refuse_pipe
 from ..options.source import SourceOptions
 from .base import Source
 from .files import FileSource
-from .formats import SHARD_EXTENSIONS, readable_extensions
+from .formats import EXTENSIONS, SHARD_EXTENSIONS, readable_extensions
 from .known_datasets import open_dataset
 from .lists.finder import PathFinder
 from .lists.plain import names_a_file
 from .lists.source import LIST_EXTENSIONS, read_list_file, read_start_checked
+from .packed_strings import PackedStrings
 from .paths import naming, open_paths
 from .patterns import is_pattern
+from .remote_files import RemoteFileSource
 from .shards.source import ShardSource
 
 
@@ -42,6 +44,7 @@ def open_source(source: Any, **arguments: Any) -> Source:
         image_key, label_key: The column, dict key or tar member extension to use.
         value_range: For 16-bit, 32-bit and float images: (low, high) maps linearly to 0–255,
             clipped, and "image" uses each image's own least and greatest value.
+        bands: Three band numbers from 0, to use as red, green and blue.
         draft: Decode a large JPEG at 1/2, 1/4 or 1/8 size, keeping its short side at the puzzle's
             `resize` or more. Labels stay, and pixels change a little, alike on both backends.
         storage_options: Passed to fsspec, for a URL. They are never saved or shown.
@@ -84,15 +87,23 @@ def _open(source: Any, options: SourceOptions) -> Source:
             _warn_unused(options, "an ImageFolder", "root", "image_key", "label_key")
         return opened
     finder = PathFinder(options.root or os.getcwd(), options.root is not None)
+    refuse_pipe(paths[0])
     paths = [os.path.expanduser(path) for path in paths]
     if not names_a_file(paths[0]) and not exists(finder.full(paths[0])):
         paths = [finder.completed(path) or path for path in paths]
-    opened = open_paths(list(map(finder.full, paths)) if options.root else paths, options)
+    if is_url(finder.root) and all(_is_one_image(path) for path in paths):
+        opened = RemoteFileSource(PackedStrings.pack(map(finder.place, paths), finder.root))
+    else:
+        opened = open_paths(list(map(finder.full, paths)) if options.root else paths, options)
     if isinstance(opened, FileSource):
         if not opened.scan_report().folders:
             finder.require_some("the list", opened.paths, options)
         _warn_unused(options, "a list of images", "image_key", "label_key")
     return opened
+
+
+def _is_one_image(path: str) -> bool:
+    return has_extension(path, EXTENSIONS) and "*" not in path and "{" not in path
 
 
 def _as_paths(source: Any) -> list[str] | None:
@@ -115,8 +126,7 @@ def _as_paths(source: Any) -> list[str] | None:
 def _open_path(given: str, options: SourceOptions) -> Source:
     if not given:
         raise FileNotFoundError("The path is empty, so it names no folder or file; give one.")
-    if "/pipe:" in f"/{given}" and not exists(given):
-        raise ValueError("WebDataset's pipe: commands are not run; give the shards' URLs instead.")
+    refuse_pipe(given)
     path = given if is_url(given) else os.path.abspath(os.path.expanduser(given))
     if is_url(path) and has_extension(path, LIST_EXTENSIONS):
         require_support(path)
@@ -135,7 +145,11 @@ def _open_path(given: str, options: SourceOptions) -> Source:
         return opened
     listed = read_list_file(path, data, options)
     if has_extension(listed.paths[0], SHARD_EXTENSIONS):
-        return open_paths(list(listed.paths), options)
+        remote = Remote(options.storage_options)
+        urls = (listed.paths.readings(index) for index in range(len(listed)))
+        return open_paths(
+            [u[0] if len(u) == 1 or remote.is_there(u[0]) else u[1] for u in urls], options
+        )
     return listed
 
 
@@ -152,7 +166,7 @@ def _reopened(source: Source, options: SourceOptions) -> Source:
         if (value := getattr(options, field.name))
         not in (field.default, getattr(source.options, field.name))
     }
-    if fixed := changes.keys() - {"value_range", "draft", "max_shard_bytes"}:
+    if fixed := changes.keys() - {"value_range", "bands", "draft", "max_shard_bytes"}:
         raise ValueError(f"This source is open already; pass {min(fixed)} where it was opened.")
     if not changes:
         return source

@@ -92,10 +92,11 @@ def probe(
 
 
 def _splits(data: Source, val: Source | None) -> tuple[_Split, _Split]:
-    for source in (data, val):
-        if source is not None and len(source.classes) < (2 if source is data else 1):
+    classes = _occurring(data)
+    for source, found, least in ((data, classes, 2), (val, val and _occurring(val), 1)):
+        if source is not None and len(found or ()) < least:
             raise ValueError(
-                f"The data that holds {source.name(0)} has {len(source.classes)} classes; a probe "
+                f"The data that holds {source.name(0)} has {len(found or ())} classes; a probe "
                 "needs two or more, as subfolders or as labels in a list file."
             )
     labelled = [index for index, target in enumerate(data.targets) if target >= 0]
@@ -105,14 +106,19 @@ def _splits(data: Source, val: Source | None) -> tuple[_Split, _Split]:
                 f"{len(labelled)} labelled images are too few to hold a fifth out; give --val."
             )
         kept = [index for at, index in enumerate(labelled) if at % 5 != 4]
-        return _Split(data, kept, data.classes), _Split(data, labelled[4::5], data.classes)
-    if unknown := sorted(set(val.classes) - set(data.classes)):
+        return _Split(data, kept, classes), _Split(data, labelled[4::5], classes)
+    if unknown := sorted(set(_occurring(val)) - set(classes)):
         raise ValueError(
             f"The held-out class {unknown[0]!r} is not in the training data; "
             "give both the same classes."
         )
     held_out = [index for index, target in enumerate(val.targets) if target >= 0]
-    return _Split(data, labelled, data.classes), _Split(val, held_out, data.classes)
+    return _Split(data, labelled, classes), _Split(val, held_out, classes)
+
+
+def _occurring(source: Source) -> list[str]:
+    names = source.classes
+    return [names[target] for target in sorted(set(source.targets)) if target >= 0]
 
 
 def _batches(
@@ -129,7 +135,7 @@ def _batches(
         )
 
     source = split.source
-    numbers = [split.classes.index(name) for name in source.classes]
+    names, numbers = source.classes, {name: at for at, name in enumerate(split.classes)}
     images: list[np.ndarray] = []
     targets: list[int] = []
     results = sweep(source, split.indices, centre, usable_cores())
@@ -141,7 +147,7 @@ def _batches(
             warnings.warn(f"Skipping {fault}", stacklevel=1)
             continue
         images.append(result)
-        targets.append(numbers[source.targets[index]])
+        targets.append(numbers[names[source.targets[index]]])
         if len(images) == _BATCH:
             yield finish()
             images, targets = [], []

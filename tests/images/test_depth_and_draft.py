@@ -145,7 +145,7 @@ def test_dropped_bands_are_pointed_out_and_many_are_refused(make_loader):
     for array in (np.dstack([COLOUR, COLOUR[::-1, :, 0]]), COLOUR[..., :2]):
         with pytest.warns(UserWarning, match=rf"list\[0\]: of its {array.shape[2]} bands"):
             list(make_loader([array]))
-    with pytest.raises(UnreadableError, match=r"TIFF.*bands.*tifffile"):
+    with pytest.raises(UnreadableError, match=r"13 bands.*bands=.*--bands"):
         list(make_loader([tiff(np.zeros((8, 8, 13)))]))
 
 

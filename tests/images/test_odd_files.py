@@ -8,7 +8,7 @@ import pytest
 from PIL import ExifTags, Image, ImageOps
 
 from dali_jigsaw import UnreadableError
-from dali_jigsaw.images.decode import decoded
+from dali_jigsaw.images import Decoding
 
 from ..support import assert_same, encode, picture, puzzles
 
@@ -16,7 +16,7 @@ IMAGE = picture(1)
 
 
 def pixels(data):
-    with decoded(data) as image:
+    with Decoding().open(data, []) as image:
         return np.asarray(image)
 
 

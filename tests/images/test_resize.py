@@ -4,6 +4,7 @@ from torchvision.transforms import functional as TF
 
 from dali_jigsaw import Puzzle
 from dali_jigsaw.images.resize import resize_whole, stacked_crops
+from dali_jigsaw.puzzle.crops import place_crops
 from dali_jigsaw.puzzle.plan import Planner
 
 from ..properties import QUICK, given, st
@@ -36,3 +37,19 @@ def test_the_crop_is_that_of_torchvisions_whole_resize(
     y, x = words.astype(int) * (np.array(whole.shape[:2]) - puzzle.crop + 1) >> 32
     expected = whole[y : y + puzzle.crop, x : x + puzzle.crop]
     assert np.array_equal(stacked_crops(image, [plan]), expected)
+
+
+@QUICK
+@given(
+    short=st.integers(1, 60),
+    aspect=st.floats(4.1, 30),
+    upright=st.booleans(),
+    resize=st.integers(8, 90),
+)
+def test_a_strip_is_within_two_levels_of_torchvision(short, aspect, upright, resize):
+    size = (int(short * aspect), short)[:: 1 if upright else -1]
+    image = Image.fromarray(np.random.default_rng(short).integers(0, 256, (*size, 3), np.uint8))
+    plan = Planner(Puzzle(2, resize, resize, 1, 0), np.arange(4)[None], short).draw(0, np.arange(1))
+    y, x = place_crops(plan, np.array([size])).corners[0]
+    expected = np.asarray(TF.resize(image, resize), int)[y : y + resize, x : x + resize]
+    assert np.abs(stacked_crops(image, [plan]) - expected).max() <= 2

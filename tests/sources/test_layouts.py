@@ -2,6 +2,7 @@
 
 import io
 import uuid
+import warnings
 
 import numpy as np
 import pytest
@@ -123,7 +124,6 @@ def test_a_stray_checkpoint_leaves_the_full_shuffle_and_old_states_go_on(
         ("a320neo b737max", True),
         ("baseball football swimming", True),
         ("lightswitch watchstrap", True),
-        ("kqzvbnaw ptrixmcd wjhoslfg", False),
         (" ".join(str(uuid.UUID(int=n * 3**77)) for n in (1, 2)), False),
         ("part-3f9a2c part-b71e04", False),
         ("tmpwaokeuab tmpqenuicol tmpboaxilet", False),
@@ -133,7 +133,10 @@ def test_a_stray_checkpoint_leaves_the_full_shuffle_and_old_states_go_on(
 def test_only_meaningful_shard_names_are_classes(tmp_path, stems, are_classes):
     for stem in stems.split():
         write_tar(tmp_path / f"{stem}.tar", {"0.jpg": JPEG})
-    assert open_source(tmp_path).classes == (stems.split() if are_classes else [])
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        assert open_source(tmp_path).classes == (stems.split() if are_classes else [])
+    assert any("taken for classes" in str(warning.message) for warning in caught) == are_classes
 
 
 def test_members_may_be_chosen_by_their_extension(tmp_path):

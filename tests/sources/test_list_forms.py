@@ -159,10 +159,20 @@ def test_labels_that_are_also_files_names_are_still_labels(tmp_path, text):
         open_source(tmp_path / "list")
 
 
-def test_utf_8_survives_a_stray_line_from_windows(images):
-    (images / "list").write_bytes(f"\ufeff{NAMES[0]} 猫\n{NAMES[1]} caf".encode() + b"\xe9\n")
-    source = open_source(images / "list")
-    assert (source.name(0), source.classes) == (f"{images}/{NAMES[0]}", ["café", "猫"])
+@pytest.mark.parametrize("start", ["", "\ufeff"])
+def test_a_list_that_mixes_two_encodings_is_refused(images, start):
+    (images / "list").write_bytes(f"{start}{NAMES[0]} 猫\n{NAMES[1]} caf".encode() + b"\xe9\n")
+    with pytest.raises(ValueError, match="list is no text, or mixes encodings; save it as UTF-8"):
+        open_source(images / "list")
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-8", "utf-16-le", "utf-16-be", "utf-32"])
+@pytest.mark.parametrize("line", ["ÉTÉ/ÉÈ_1.JPG 0", "£1.jpg,0"])
+def test_short_lists_with_unusual_letters(tmp_path, encoding, line):
+    (path := tmp_path / line[:-2]).parent.mkdir(exist_ok=True)
+    path.touch()
+    (tmp_path / "list").write_bytes(line.encode(encoding))
+    assert open_source(tmp_path / "list").name(0) == str(path)
 
 
 def test_columns_may_be_named(images):
@@ -186,7 +196,7 @@ def test_a_missing_file_with_no_extension_keeps_its_index_and_two_matches_are_re
         open_source(written(images, "{stem} {label}"), root=images)
 
 
-@pytest.mark.parametrize("encoding", ["latin-1", "shift_jis", "utf-8"])
+@pytest.mark.parametrize("encoding", ["latin-1", "shift_jis"])
 def test_names_on_disk_in_the_lists_own_bytes(tmp_path, encoding):
     names = [{"latin-1": "café.jpg"}.get(encoding, "写真、.jpg").encode(encoding), b"na\xefve.jpg"]
     paths = [tmp_path / os.fsdecode(name) for name in names]

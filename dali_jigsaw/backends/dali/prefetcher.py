@@ -20,7 +20,7 @@ from ..base import BackendConfig
 from .graph import Graph
 
 AHEAD = 3  # batches being read
-_PLANNED_AT_ONCE = 1024  # samples, to spread NumPy's cost for a call
+_PLANNED_AT_ONCE = 9 * 1024  # tiles, to spread NumPy's cost for a call
 
 
 @dataclass(frozen=True)
@@ -67,8 +67,9 @@ class Prefetcher:
 
 
 def _with_plans(config: BackendConfig, jobs: Iterator[Job]) -> Iterator[tuple[Job, Plans]]:
+    batches_at_once = _PLANNED_AT_ONCE // config.tiles_of(config.batch_size)
     for first in jobs:
-        group = [first, *itertools.islice(jobs, _PLANNED_AT_ONCE // len(first.indices))]
+        group = [first, *itertools.islice(jobs, batches_at_once)]
         counts = [len(job.indices) for job in group]
         epochs = np.repeat([job.epoch for job in group], counts)[:, None]
         plans = config.draw(epochs, np.concatenate([job.indices for job in group]))

@@ -11,10 +11,11 @@ import numpy as np
 from ..._system.progress import Progress
 from ...errors import describe
 from ...images import Decoding
-from ...images.decode import open_image
+from ...images.decode import open_header
 from ...images.sweep import sweep
 from ...images.upscaling import warn_if_scaled_up
 from ...sources import Source
+from ...sources.base import labels_if_clear
 from ...sources.sample import Sample
 
 
@@ -32,6 +33,7 @@ def check(source: Source, threads: int, resize: int) -> dict[str, Any]:
             sizes[index] = result[1]
             if result[2]:
                 lossy[source.name(index)] = "; and ".join(result[2])
+    targets = labels_if_clear(source)[1]
     good = np.flatnonzero(sizes[:, 0])
     warn_if_scaled_up(sizes[good].min(axis=1).tolist(), resize)
     by_area = good[np.argsort(sizes[good].prod(axis=1), kind="stable")].tolist()
@@ -40,7 +42,7 @@ def check(source: Source, threads: int, resize: int) -> dict[str, Any]:
         "format_version": 1,
         "samples": len(source),
         "readable": len(good),
-        "classes": len(source.classes),
+        "classes": len(np.unique(targets[targets >= 0])),
         "formats": dict(formats.most_common()),
         "sizes": {
             label: {
@@ -63,7 +65,7 @@ def _inspect(
     """The notes go in the report, which lists them all, and so are not warned of."""
     kind, notes = "pixels", list[str]()
     if isinstance(sample, bytes):
-        header = open_image(sample)
+        header = open_header(sample)
         kind = f"{header.format} {header.mode}"
     with Decoding.of(source.options).open(sample, notes) as image:
         return kind, image.size, notes

@@ -62,7 +62,7 @@ class TileByTile(Dataset[tuple[torch.Tensor, torch.Tensor]]):
         try:
             sample = self._source.read(index)
             if isinstance(sample, np.ndarray):
-                return Image.fromarray(array_to_rgb(sample, self._source.options.value_range, []))
+                return Image.fromarray(array_to_rgb(sample, self._source.options, []))
             image = sample if isinstance(sample, Image.Image) else Image.open(io.BytesIO(sample))
             return image.convert("RGB")
         except (OSError, ValueError):

@@ -20,14 +20,13 @@ from ..._system.progress import Progress
 from ..._system.storage import only_writer, refuse_inside, write_atomically
 from ...errors import UnreadableError, describe
 from ...images import Decoding
-from ...images.decode import open_image
+from ...images.decode import is_deep, open_header
 from ...images.resize import is_strip, resize_whole
 from ...images.sweep import sweep
-from ...images.wide_colour import has_wide_colour, netpbm_maxval
 from ...options.pack import PackOptions
 from ...options.source import SourceOptions
 from ...sources import Source
-from ...sources.base import same_data
+from ...sources.base import labels_if_clear, same_data
 from ...sources.formats import EXTENSIONS
 from ...sources.sample import Sample
 from ...sources.shards.index import index_stored
@@ -48,10 +47,12 @@ def pack(
         _report(shard, cause, on_error)
     if len(source) == 0:
         raise ValueError("The source holds no images, so there is nothing to pack.")
+    classes, targets = labels_if_clear(source)
+    classes = classes if isinstance(classes, list) else []  # too many, and only numbers
     described: dict[str, Any] = {
         "source": {"samples": len(source), **source.resume_fingerprint()},
         "options": asdict(options) | source.options.of_pixels(),
-        "classes": source.classes,
+        "classes": classes,
     }
     earlier = read_manifest(out)
     if (
@@ -61,7 +62,7 @@ def pack(
     ):
         raise FileExistsError(f"{out} is not empty and holds no pack; choose an empty folder.")
     if earlier and not (
-        same_data(earlier["source"], described["source"]) and earlier["classes"] == source.classes
+        same_data(earlier["source"], described["source"]) and earlier["classes"] == classes
     ):
         raise FileExistsError(
             f"{out} holds a pack of other data, or files have since been added or removed; delete "
@@ -96,7 +97,7 @@ def pack(
         with contextlib.closing(sweep(source, indices, encode, threads)) as results:
             shown = iter(Progress(results, "Packing", len(indices), unit="image"))
             for path, run in missing.items():
-                _write_shard(path, source, itertools.islice(shown, len(run)), on_error)
+                _write_shard(path, source, targets, itertools.islice(shown, len(run)), on_error)
             next(shown, None)  # lets the bar finish
         sizes = {path.name: path.stat().st_size for path in shards}
         for path in shards:
@@ -109,15 +110,19 @@ def pack(
 
 
 def _write_shard(
-    path: Path, source: Source, results: Iterator[tuple[int, _Encoded | Exception]], on_error: str
+    path: Path,
+    source: Source,
+    targets: np.ndarray,
+    results: Iterator[tuple[int, _Encoded | Exception]],
+    on_error: str,
 ) -> None:
     with write_atomically(path) as file, tarfile.open(fileobj=file, mode="w") as archive:
         for index, result in results:
             if isinstance(result, Exception):
                 _report(source.name(index), describe(result), on_error)
                 continue
-            target = source.targets[index]
-            for extension, content in [result] + [(".cls", b"%d" % target)] * (target >= 0):
+            label = [(".cls", b"%d" % targets[index])] if targets[index] >= 0 else []
+            for extension, content in [result, *label]:
                 member = tarfile.TarInfo(f"{index:09d}{extension}")
                 member.size = len(content)
                 archive.addfile(member, io.BytesIO(content))
@@ -136,11 +141,11 @@ def _encode(sample: Sample, notes: list[str], options: PackOptions, decoding: De
     original, kind, side = sample if isinstance(sample, bytes) else None, "", options.resize
     stored_size = None  # a drafted image comes smaller
     if original is not None:
-        header = open_image(original)
+        header = open_header(original)
         stored_size = header.size
         kind = f".{header.format}".lower().replace(".jpeg2000", ".jp2")
-        is_deep = header.mode[0] in "IF" or has_wide_colour(header) or netpbm_maxval(header) > 255
-        original = None if is_deep and decoding.value_range else original
+        if decoding.bands or (decoding.value_range and is_deep(header)):
+            original = None
     # Even when copying, so that no broken file gets in.
     with decoding.open(sample, notes) as image:
         size = stored_size or image.size

@@ -5,10 +5,9 @@ from __future__ import annotations
 import os
 
 from ..._system.local_files import is_file, is_folder
-from ..._system.remote import Remote, require_support
+from ..._system.remote import RefusedError, Remote, require_support
 from ..._system.retries import retrying
 from ..._system.urls import has_extension, is_url, join, shown
-from ...errors import FatalReadError
 from ...options.source import SourceOptions
 from ..base import spread
 from ..formats import KNOWN_EXTENSIONS, SHARD_EXTENSIONS
@@ -61,7 +60,11 @@ class PathFinder:
             [*range(len(paths))[:_LOOKED_FOR], *spread(len(paths), _LOOKED_FOR)]
         )
         remote = Remote(options.storage_options)
-        if not any(_is_there(paths[index], remote) for index in indices):
+        refusals: list[RefusedError] = []
+        readings = (path for index in indices for path in paths.readings(index))
+        if not any(_is_there(path, remote, refusals) for path in readings):
+            if refusals:
+                raise refusals[0]
             raise FileNotFoundError(
                 f"None of the first {min(len(paths), _LOOKED_FOR)} path(s) in {place} exists: "
                 f"there is no {shown(paths[0])}. {self.advice()}"
@@ -100,16 +103,10 @@ class PathFinder:
         return found
 
 
-def _is_there(path: str, remote: Remote) -> bool:
+def _is_there(path: str, remote: Remote, refusals: list[RefusedError]) -> bool:
     if has_extension(path, SHARD_EXTENSIONS) and ("{" in path or "*" in path):
         return True  # a pattern, which is looked at when it is expanded
     if not is_url(path):
         return is_file(path)
     require_support(path)
-    try:
-        remote.stamp(path)
-    except FatalReadError:
-        raise
-    except OSError as error:
-        return not isinstance(error, FileNotFoundError)  # reading it will name the fault
-    return True
+    return remote.is_there(path, refusals)

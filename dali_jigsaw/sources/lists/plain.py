@@ -46,10 +46,9 @@ def split_number_first(text: str) -> tuple[str, str]:
 
 
 def split_first_word(text: str) -> tuple[str, str]:
-    """For a stem with no extension to mark its end. Of several numbers, the first is the label."""
+    """For a stem with no extension to mark its end."""
     stem, *words = text.split() or [""]
-    are_numbers = all(word.removeprefix("-").isdecimal() for word in words)
-    return stem, " ".join(words[:1] if are_numbers else words)
+    return stem, " ".join(words)
 
 
 def _quote_limit(text: str) -> int:

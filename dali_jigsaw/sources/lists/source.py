@@ -15,13 +15,14 @@ import numpy as np
 
 from ..._system.local_files import open_retrying
 from ..._system.text import encoding_of, numbered_lines
-from ..._system.urls import is_url, parent, shown
+from ..._system.urls import is_url, parent, refuse_pipe, shown
 from ...options.source import SourceOptions
 from ..files import FileSource
 from ..formats import foreign_format
-from ..labels import number_classes
+from ..labels import Labels, number_classes
 from ..packed_strings import PackedStrings
 from ..remote_files import RemoteFileSource
+from ..splits import are_splits, warn_of_a_split_column
 from .finder import PathFinder
 from .plain import names_a_file, split_plain
 from .rows import Rows
@@ -32,6 +33,7 @@ LIST_EXTENSIONS = (".txt", ".csv", ".tsv", ".lst", ".list", ".json", ".jsonl", "
 
 _NUMPY = b"\x93NUMPY"
 _JSON = re.compile(r'\{\s*("|$)|\[\s*([\[{"]|$)')
+_NUMBERS = re.compile(r"(-?\d[-+.\deE ]*)?")
 _MOST_CLASSES_OF_ONE_IMAGE = 1000
 
 
@@ -84,19 +86,46 @@ def read_list_file(file: str, data: bytes, options: SourceOptions) -> FileSource
     finder.require_some(place, names, options)
     if missing and not were_completed:
         raise _stray(place, rows, *missing[0])
-    by_row = np.frombuffer(codes, np.intc)
-    if _are_no_classes(place, list(labels), len(by_row), rows, were_completed):
-        labels, by_row = {"": 0}, np.zeros_like(by_row)
-    classes, targets = number_classes(list(labels), place)
+    found = rows.doubt or _labels(
+        place, list(labels), np.frombuffer(codes, np.intc), rows, were_completed
+    )
+    warn_of_a_split_column(place, rows.splits)
     kind = RemoteFileSource if is_url(finder.root) or names.has_urls else FileSource
-    return kind(names, (classes, targets[by_row]))
+    return kind(names, found)
+
+
+def _labels(
+    place: str, texts: list[str], by_row: np.ndarray, rows: Rows, were_completed: bool
+) -> Labels | None:
+    """`texts` has each label once, in the order in which they first came."""
+    has_further_columns = rows.has_further_columns
+    if rows.labels_are != "named":
+        if any(" " in text for text in texts) and all(map(_NUMBERS.fullmatch, texts)):
+            firsts = [text.partition(" ")[0] for text in texts]
+            places = {text: at for at, text in enumerate(dict.fromkeys(firsts))}
+            texts, by_row = list(places), np.array([places[text] for text in firsts])[by_row]
+            has_further_columns = True
+        if are_splits(filter(None, texts)):
+            rows.splits.update(texts)
+            return None
+        if _are_no_classes(place, texts, len(by_row), rows, were_completed):
+            return None
+    if has_further_columns:
+        warnings.warn(
+            f"{place} has further columns after the one beside the path, which is taken for the "
+            "label. To choose another, give the list a header and pass label_key (--label-key).",
+            stacklevel=2,
+        )
+    classes, targets = number_classes(texts, place)
+    return classes, targets[by_row]
 
 
 def _rows(
     place: str, data: bytes, encoding: str, finder: PathFinder, options: SourceOptions
 ) -> Rows:
-    lines = numbered_lines(data, encoding)
+    lines = numbered_lines(data, encoding, place)
     first = list(itertools.islice(lines, 1))
+    refuse_pipe(first[0][1] if first else "")
     is_json = first and _JSON.match(first[0][1]) and not finder.exists(split_plain(first[0][1])[0])
     read = json_rows if is_json else text_rows
     return read(place, itertools.chain(first, lines), finder, options)
@@ -105,10 +134,7 @@ def _rows(
 def _are_no_classes(
     place: str, labels: list[str], count: int, rows: Rows, were_completed: bool
 ) -> bool:
-    """Whether what stands beside the paths is masks, captions, or a count of the rows.
-
-    `labels` has each one once, in the order in which they first came.
-    """
+    """Whether what stands beside the paths is masks, captions, or a count of the rows."""
 
     def doubtful(what: str) -> bool:
         warnings.warn(
@@ -118,8 +144,6 @@ def _are_no_classes(
         )
         return True
 
-    if rows.labels_are == "named":
-        return False
     some = [label for label in labels[:1000] if label]
     if not some or all(map(names_a_file, some)):
         return True

@@ -12,9 +12,11 @@ from typing import Any
 
 import numpy as np
 
+from ..._system.urls import is_url
 from ...errors import describe
 from ...options.source import SourceOptions
-from ..columns import image_column, label_column
+from ..columns import image_column, label_or_doubt, split_column
+from ..formats import text_in_place_of_an_image
 from ..labels import label_text
 from .finder import PathFinder
 from .plain import names_a_file
@@ -48,29 +50,38 @@ def json_rows(
     unit, items = _items(place, lines)
     head = list(itertools.islice(items, _RECORDS_LOOKED_AT))
     objects = [item for _, item in head if isinstance(item, dict)]
-    path_key = label_key = None
+    path_key = label_key = split_key = doubt = None
     if objects:
         columns = list({name: None for item in objects for name in item})
 
         def holding(kind: Any) -> dict[str, Any]:
             return {k: v for item in objects for k, v in item.items() if isinstance(v, kind)}
 
-        texts = holding(str)
-        likely = [name for name, text in texts.items() if names_a_file(text)]
-        likely = likely or [n for n, t in texts.items() if finder.exists(t) or finder.completed(t)]
-        path_key = image_column(
-            place,
-            columns,
-            list(holding(str | int)) if options.image_key else likely,
-            options.image_key,
-        )
-        scalars = [name for name in holding(str | int | float) if name not in (path_key, *likely)]
-        label_key = label_column(place, columns, scalars, options.label_key)
+        texts, key = holding(str), options.image_key
+        named = [name for name, text in texts.items() if names_a_file(text)]
+        local = [name for name in named if not is_url(texts[name])] or [
+            name
+            for name, text in texts.items()
+            if (options.root or not named) and (finder.exists(text) or finder.completed(text))
+        ]
+        for text in () if local or named else texts.values():
+            if fault := text_in_place_of_an_image(text.encode(errors="replace")):
+                raise ValueError(f"Cannot read {place}, which names no image file: {fault}.")
+        paths = list(holding(str | int)) if key else local or named
+        path_key = image_column(place, columns, key, paths=paths)
+        others = [
+            name for name in holding(str | int | float | list) if name not in (path_key, *named)
+        ]
+        label_key, doubt = label_or_doubt(place, columns, options.label_key, others)
+        split_key = split_column(others)
+    splits: set[str] = set()
 
     def entries() -> Iterator[tuple[int, str, str]]:
         for number, item in itertools.chain(head, items):
             if isinstance(item, dict):
                 path, label = item.get(path_key), item.get(label_key)
+                if split_key:
+                    splits.add(str(item.get(split_key)))
             else:
                 path, label = [*item, None, None][:2] if isinstance(item, list) else (item, None)
             path = str(path) if type(path) is int and options.image_key else path
@@ -78,7 +89,7 @@ def json_rows(
                 raise ValueError(f"{place}, {unit} {number} has no path; mend or remove it.")
             yield number, path, label_text(label)
 
-    return Rows(entries(), "named" if objects else "after", unit)
+    return Rows(entries(), "named" if objects else "after", unit, doubt, splits)
 
 
 def _items(place: str, lines: Iterator[tuple[int, str]]) -> tuple[str, Iterator[tuple[int, Any]]]:
@@ -105,7 +116,20 @@ def _items(place: str, lines: Iterator[tuple[int, str]]) -> tuple[str, Iterator[
         return "line", line_by_line()
     whole = parsed(start[0][0], "\n".join(text for _, text in lines))
     if isinstance(whole, dict) and isinstance(whole.get("images"), list):  # as COCO has it
-        whole = whole["images"]
+        whole = _with_categories(whole["images"], whole.get("annotations"))
     elif isinstance(whole, dict):
         whole = list(map(list, whole.items())) if all(map(names_a_file, whole)) else [whole]
     return "item", enumerate(whole, 1)
+
+
+def _with_categories(images: list[Any], annotations: Any) -> list[Any]:
+    """Each image with the list of categories that its annotations have."""
+    categories: dict[str, set[str]] = {}
+    for row in annotations if isinstance(annotations, list) else ():
+        if isinstance(row, dict) and "category_id" in row:
+            categories.setdefault(str(row.get("image_id")), set()).add(
+                label_text(row["category_id"])
+            )
+    if not categories or not all(isinstance(image, dict) for image in images):
+        return images
+    return [{"category_id": list(categories.get(str(x.get("id")), ())), **x} for x in images]

@@ -8,26 +8,29 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
+from ..._system.text import SPREADSHEET_ERROR
+from ..._system.urls import is_url
 from ...options.source import SourceOptions
-from ..columns import LABEL_HEADING, NO_LABEL_HEADING, image_column, label_column
+from ..columns import is_label_heading, is_text_or_size
+from ..formats import text_in_place_of_an_image
 from .finder import PathFinder
 from .plain import NUMBER_FIRST, names_a_file, split_first_word, split_number_first, split_plain
 from .rows import Rows
-from .table_columns import label_place, path_column, stem_column
+from .table import Record, table_rows
 
 _MOST_TITLE_LINES, _LINES_LOOKED_AT = 20, 200
 _DELIMITERS = ("\t", ",", ";", "|", None)  # None is a plain line
 _PATH_HEADING = re.compile(r"id|im[ag]|file|name|path|photo|pic|sample|stem|key", re.IGNORECASE)
 
 _Line = tuple[int, str]
-_Record = tuple[int, str, list[str]]  # its first line's number and text, and its cells
+_Split = Callable[[str], tuple[str, str]]
 
 
 @dataclass(frozen=True)
 class _Layout:
     delimiter: str | None
-    titles: list[_Record]  # whatever comes before the first path
-    first: _Record
+    titles: list[Record]  # whatever comes before the first path
+    first: Record
     path_columns: list[int]  # of a plain line: 0 for all before the label, 1 for the first word
     by_stem: bool = False
 
@@ -36,7 +39,10 @@ def text_rows(
     place: str, lines: Iterator[_Line], finder: PathFinder, options: SourceOptions
 ) -> Rows:
     head = list(itertools.islice(lines, _LINES_LOOKED_AT))
-    if (layout := _find_layout(head, finder)) is None:
+    if (layout := _find_layout(head, finder, bool(options.root))) is None:
+        for cell in re.split(r'[\s,;|"]+', head[-1][1]) if head else ():
+            if fault := text_in_place_of_an_image(cell.encode(errors="replace")):
+                raise ValueError(f"Cannot read {place}, which names no image file: {fault}.")
         raise ValueError(
             f"{place} lists no images: none of its first lines has a path with an image's "
             f"extension, or the name of a file. {finder.advice()}"
@@ -46,26 +52,29 @@ def text_rows(
     if titles:
         records = (record for record in records if record[1] not in titles)
     if layout.delimiter is not None:
-        return _table_rows(place, layout, records, finder, options)
-    if options.image_key:
-        image_column(place, _headings(layout), [], options.image_key)
-    label_column(place, _headings(layout), [], options.label_key)
+        headings = _headings(layout, options)
+        return table_rows(
+            place, headings, layout.path_columns, layout.by_stem, records, finder, options
+        )
     texts = [text for number, text in head if number >= layout.first[0]]
     numbered = not layout.by_stem and _is_numbered(texts, finder)
     usual = split_plain if layout.path_columns[0] == 0 else split_first_word
     split = split_number_first if numbered else usual
+    headings = [] if numbered else _plain_headings(layout, split, options)
+    if headings or options.image_key or options.label_key:
+        cells = ((n, text, _plain_cells(split(text), len(headings))) for n, text, _ in records)
+        return table_rows(place, headings, [0], False, cells, finder, options)
     entries = ((number, *split(text)) for number, text, _ in records)
     return Rows(entries, "leading" if numbered else "after")
 
 
-def _records(
-    lines: Iterable[_Line], delimiter: str | None, finder: PathFinder
-) -> Iterator[_Record]:
+def _records(lines: Iterable[_Line], delimiter: str | None, finder: PathFinder) -> Iterator[Record]:
     """A quoted cell may span lines, but a quote that is never closed does not swallow rows."""
     start: _Line | None = None
 
     def is_comment(text: str) -> bool:
-        return text.startswith(("#", '"#')) and not finder.exists(split_plain(text)[0])
+        is_marked = text.startswith(("#", '"#')) and not SPREADSHEET_ERROR.match(text)
+        return is_marked and not finder.exists(split_plain(text)[0])
 
     def is_a_row(text: str) -> bool:
         cells = (text.partition('"')[0] if text.count('"') % 2 else text).split(delimiter)
@@ -91,19 +100,23 @@ def _records(
         yield number, text, cells
 
 
-def _find_layout(head: list[_Line], finder: PathFinder) -> _Layout | None:
-    """A bare stem counts only if nothing else does, since a heading may be one by chance."""
-    if layout := _earliest_path(head, finder, [finder.exists, names_a_file], [split_plain]):
-        return layout
-    layout = _earliest_path(head, finder, [finder.completed], [split_plain, split_first_word])
-    return layout and _with_missing_first_rows(layout)
+def _find_layout(head: list[_Line], finder: PathFinder, has_root: bool) -> _Layout | None:
+    """A bare stem counts only if nothing else does, since a heading may be one by chance. But with
+    a root it counts before a URL, which is then where the file once came from."""
+    named = _earliest_path(head, finder, [finder.exists, names_a_file], [split_plain])
+    cells = named.first[2] if named else []
+    is_of_urls = named and cells and all(is_url(cells[at].strip()) for at in named.path_columns)
+    if named and not (has_root and is_of_urls):
+        return named
+    stems = _earliest_path(head, finder, [finder.completed], [split_plain, split_first_word])
+    return _with_missing_first_rows(stems) if stems else named
 
 
 def _earliest_path(
     head: list[_Line],
     finder: PathFinder,
     tests: list[Callable[[str], object]],
-    splits: list[Callable[[str], tuple[str, str]]],
+    splits: list[_Split],
 ) -> _Layout | None:
     """On one line, an earlier test is the better evidence: a name may hold a delimiter."""
     found: list[tuple[tuple[int, ...], _Layout]] = []
@@ -126,10 +139,10 @@ def _with_missing_first_rows(layout: _Layout) -> _Layout:
     """An entry with no extension whose file is missing would pass for a title, and shift every
     index. So a line that is shaped like the rows is one, unless it has a heading's words."""
 
-    def is_a_row(record: _Record) -> bool:
+    def is_a_row(record: Record) -> bool:
         cells = record[2] or record[1].split()
         is_heading = not any(letter.isdecimal() for letter in cells[0]) and any(
-            _PATH_HEADING.search(cell) or LABEL_HEADING.search(cell) for cell in cells
+            _PATH_HEADING.search(cell) or is_label_heading(cell) for cell in cells
         )
         return len(cells) == len(layout.first[2] or layout.first[1].split()) and not is_heading
 
@@ -146,46 +159,45 @@ def _is_numbered(texts: list[str], finder: PathFinder) -> bool:
     )
 
 
-def _headings(layout: _Layout) -> list[str]:
+def _headings(layout: _Layout, options: SourceOptions) -> list[str]:
     """Of a header and the units or types below it, the row that is most like a header."""
+    width, keys = len(layout.first[2]), {options.image_key, options.label_key}
+
+    def fits(cells: list[str]) -> bool:
+        """Spreadsheets end some lines with empty cells, and others not."""
+        is_wider = len(cells) > width and bool(keys & {*cells})
+        return len(cells) == width or _filled(cells) == _filled(layout.first[2]) > 1 or is_wider
 
     def likeness(cells: list[str]) -> tuple[bool, bool]:
-        known = any(LABEL_HEADING.search(c) or NO_LABEL_HEADING.search(c) for c in cells)
+        known = any(is_label_heading(cell) or is_text_or_size(cell) for cell in cells)
         return bool(cells[layout.path_columns[0]]), known
 
     rows = [[cell.strip() for cell in cells] for _, _, cells in reversed(layout.titles) if cells]
-    return max((row for row in rows if len(row) == len(layout.first[2])), key=likeness, default=[])
+    # R writes no heading over the rows' names.
+    rows = [["", *row] if keys & {*row} and not fits(row) else row for row in rows]
+    return max(
+        ([*row, *[""] * width][:width] for row in rows if fits(row)), key=likeness, default=[]
+    )
 
 
-def _table_rows(
-    place: str,
-    layout: _Layout,
-    records: Iterator[_Record],
-    finder: PathFinder,
-    options: SourceOptions,
-) -> Rows:
-    headings, width = _headings(layout), len(layout.first[2])
-    head = list(itertools.islice(records, _LINES_LOOKED_AT))
-    records = itertools.chain(head, records)
-    if options.image_key:
-        column = headings.index(image_column(place, headings, headings, options.image_key))
-    elif layout.by_stem:
-        column = stem_column(place, headings, [r[2] for r in head if len(r[2]) == width], finder)
-    else:
-        column = path_column(headings, layout.path_columns)
-    paths = [column] if layout.by_stem else [column, *layout.path_columns]
-    label, labels_are = label_place(place, headings, width, paths, options.label_key)
+def _filled(cells: list[str]) -> int:
+    return max((at + 1 for at, cell in enumerate(cells) if cell.strip()), default=0)
 
-    def entries() -> Iterator[tuple[int, str, str]]:
-        for number, text, cells in records:
-            if len(cells) > column and (len(cells) == width or column > 0):
-                yield (
-                    number,
-                    cells[column].strip(),
-                    cells[label].strip() if label < len(cells) else "",
-                )
-            else:  # no label, or a delimiter in an unquoted name or caption
-                path, rest = split_plain(text)
-                yield number, path, rest if label == 1 else ""
 
-    return Rows(entries(), labels_are)
+def _plain_headings(layout: _Layout, split: _Split, options: SourceOptions) -> list[str]:
+    """The words over the first line, if they name its columns. CelebA has none over the paths."""
+    words = layout.titles[-1][1].split() if layout.titles else []
+    width = 1 + len(split(layout.first[1])[1].split())
+    is_asked_for = bool({options.image_key, options.label_key} & {*words})
+    if len(words) == width - 1 and is_asked_for and not _PATH_HEADING.search(words[0]):
+        return ["", *words]
+    return (
+        words
+        if is_asked_for or (len(words) == width > 2 and any(map(is_label_heading, words)))
+        else []
+    )
+
+
+def _plain_cells(line: tuple[str, str], width: int) -> list[str]:
+    path, rest = line
+    return [path, *rest.split(maxsplit=width - 2), *[""] * width][: max(2, width)]

@@ -5,14 +5,15 @@ from __future__ import annotations
 import itertools
 import os
 import re
+import warnings
 
 import numpy as np
 
 from ..packed_strings import PackedStrings
 from ..splits import SPLIT
 
-# Hexadecimal, digits among letters, or a longer run of consonants than words have.
-_RANDOM = re.compile(r"^(?=.*\d)[0-9a-f]{6,}$|\d[a-z]+\d|[b-df-hj-np-tv-xz]{7}", re.I)
+_WORDNET = re.compile(r"n\d{8}(\D|$)")  # as in ImageNet
+_GENERATED = re.compile(r"[-_]\d+$|^tmp|(^|[-_])(?=[a-f]*\d)[0-9a-f]{6,}([-_]|$)", re.IGNORECASE)
 
 
 def classes_from_names(
@@ -34,20 +35,15 @@ def classes_from_names(
 
 
 def _name_classes(stems: list[str]) -> bool:
-    """Not if they are numbered, are splits, or look like hashes or temporary files' names."""
-    if all(re.match(r"n\d{8}(\D|$)", stem) for stem in stems):  # WordNet's, as in ImageNet
+    """Not if they differ only in digits, or are all numbered, hashes, temporary names or splits."""
+    if all(map(_WORDNET.match, stems)):
         return True
     if len({re.sub(r"\d+", "", stem) for stem in stems}) == 1:
         return False
-    if all(re.search(r"[-_]\d+$", stem) or SPLIT.search(stem) for stem in stems):
+    if all(_GENERATED.search(stem) or SPLIT.search(stem) for stem in stems):
         return False
-    parts = [set(re.split(r"[-_ ]", stem)) for stem in stems]
-    own = [words - set.intersection(*parts) for words in parts]
-    random = sum(any(map(_RANDOM.search, words)) for words in own)
-    rests = ["".join(words).lower() for words in own]
-    if len(stems) > 2 and len(set(map(len, rests))) == 1 and len(rests[0]) >= 6:
-        letters = "".join(rests)  # of equally long names, words have many vowels and no digits
-        is_wordy = letters.isalpha() and sum(map(letters.count, "aeiouy")) > 0.3 * len(letters)
-        if not is_wordy or all(rest.startswith("tmp") for rest in rests):
-            return False
-    return 2 * random < len(stems)
+    warnings.warn(
+        f"The shards have no labels, so their names, such as {stems[0]!r}, are taken for classes.",
+        stacklevel=2,
+    )
+    return True

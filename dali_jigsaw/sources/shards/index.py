@@ -18,7 +18,13 @@ from ...options.source import SourceOptions
 from ..base import ABSENT
 from ..columns import ColumnError
 from ..files import middle_checksum
-from ..formats import OTHER_COMPRESSIONS, PARQUET_EXTENSIONS, TENSOR_EXTENSIONS
+from ..formats import (
+    LFS_POINTER,
+    OTHER_COMPRESSIONS,
+    PARQUET_EXTENSIONS,
+    TENSOR_EXTENSIONS,
+    foreign_format,
+)
 from ..packed_strings import PackedStrings
 from . import inflate, parquet, tensors
 from .index_cache import cached_or_made
@@ -26,6 +32,7 @@ from .store import Store
 from .tar import Member, find_samples
 
 FORMAT_VERSION = 3  # part of the file's name, so an index of another version is just rebuilt
+_CACHE_VERSION = 2  # raised where the same fields get other values, which pack.json's do not
 
 
 @dataclass(frozen=True)
@@ -37,7 +44,7 @@ class ShardIndex:
     lengths: np.ndarray
     label_names: np.ndarray
     label_codes: np.ndarray
-    keys: np.ndarray  # a tar's member extensions, which image_key and label_key choose among
+    keys: np.ndarray  # a tar's member extensions, or the values in a Parquet file's split column
     groups: np.ndarray  # the rows in each of a Parquet file's row groups
     stamp: np.ndarray  # the file's size and times when it was indexed
     digest: np.ndarray  # tells whether a file with another stamp still holds the same samples
@@ -50,7 +57,13 @@ class ShardIndex:
 
 def index_shard(path: str, options: SourceOptions, store: Store) -> ShardIndex:
     """The same whether or not it was kept before, since ranks must agree on the samples."""
-    what = FORMAT_VERSION, options.image_key, options.label_key, bool(options.value_range)
+    what = (
+        FORMAT_VERSION,
+        _CACHE_VERSION,
+        options.image_key,
+        options.label_key,
+        bool(options.value_range),
+    )
     stamp = np.zeros(3, np.int64)
     try:
         stamp = np.array(store.stamp(path))
@@ -86,6 +99,10 @@ def index_stored(path: str, stored: np.ndarray, options: SourceOptions) -> Shard
 
 
 def _build(path: str, stamp: np.ndarray, options: SourceOptions, store: Store) -> ShardIndex:
+    if 100 < stamp[0] < 200:  # the size of a pointer
+        with store.open(path, int(stamp[0])) as file:
+            if (start := file.read(100)).startswith(LFS_POINTER):
+                return _index([], stamp, foreign_format(start) or "", size=0)
     if has_extension(path, OTHER_COMPRESSIONS):
         return _index([], stamp, "only gzip is read; unpack it to a plain tar")
     if has_extension(path, PARQUET_EXTENSIONS):
@@ -130,14 +147,18 @@ def _index_parquet(
             return file.read(length)
 
         try:
-            rows, sizes = parquet.row_groups(file, shown(path), options.image_key)
+            rows, sizes, splits = parquet.survey(file, shown(path), options.image_key)
         except parquet.DamagedError as error:
             return _index([], stamp, str(error), size=0)
-        middle = middle_checksum(file.seek(0, 2), read)
+        middle = middle_checksum(size := file.seek(0, 2), read)
+        # Two rows may be swapped with no trace in the footer. So a local file is known by all its
+        # content, and one at a URL, which is not worth a download, by its stamp.
+        content = int(stamp[1]) if is_url(path) else 0
+        for offset in () if is_url(path) else range(0, size, 2**24):
+            content = zlib.crc32(read(offset, 2**24), content)
+    index = _index([], stamp, "", sum(sizes), max(sizes, default=0), (middle, content), splits)
     return dataclasses.replace(
-        _index([], stamp, "", 0, max(sizes, default=0), (middle, rows, sizes)),
-        groups=np.array(rows, np.int64),
-        checksums=np.array([middle, 0]),
+        index, groups=np.array(rows, np.int64), checksums=np.array([middle, 0])
     )
 
 

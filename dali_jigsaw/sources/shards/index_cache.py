@@ -12,7 +12,7 @@ import numpy as np
 from filelock import FileLock
 
 from ..._system.storage import cache_folder, write_atomically
-from ..._system.urls import is_url, shown
+from ..._system.urls import is_url
 
 Arrays = dict[str, np.ndarray]
 
@@ -50,7 +50,8 @@ def _folder() -> Path:
 
 
 def _digest(path: str) -> str:
-    name = shown(path) if is_url(path) else os.path.realpath(path)
+    """Of a whole URL, since its query may name a revision."""
+    name = path if is_url(path) else os.path.realpath(path)
     return hashlib.sha256(os.fsencode(name)).hexdigest()[:32]
 
 

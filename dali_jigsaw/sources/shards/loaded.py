@@ -7,10 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from ..._system.urls import is_url, shown
 from ..arrays import to_pixels
-from ..files import read_extent
-from ..lists.finder import PathFinder
+from ..cells import image_in_cell
 from ..sample import Sample
 
 
@@ -48,10 +46,10 @@ class LoadedTensors:
 class LoadedRows:
     """The image column of a Parquet row group, in Arrow's chunks. A row is a file or its path."""
 
-    def __init__(self, chunks: list[Any], first: int, root: str, root_is_given: bool) -> None:
+    def __init__(self, chunks: list[Any], first: int, root: str | None, folder: str) -> None:
         import pyarrow as pa
 
-        self._first, self._finder = first, PathFinder(root, root_is_given)
+        self._first, self._root, self._folder = first, root, folder
         self._column = pa.chunked_array(chunks)
         self._files, addresses, lengths = [], [], []
         for chunk in chunks:
@@ -68,19 +66,7 @@ class LoadedRows:
         self._addresses, self._lengths = np.concatenate(addresses), np.concatenate(lengths)
 
     def read(self, index: int) -> Sample:
-        cell = self._column[index - self._first].as_py()
-        if isinstance(cell, dict):
-            cell = cell["bytes"] or cell.get("path")
-        if cell is None:
-            raise ValueError("its row has no image")
-        if isinstance(cell, bytes):
-            return cell
-        if is_url(cell):
-            raise ValueError(f"its row has the URL {shown(cell)}; give such URLs as a list file")
-        try:
-            return read_extent(path := self._finder.full(cell), 0, -1)
-        except FileNotFoundError:
-            raise ValueError(f"there is no {shown(path)}. {self._finder.advice()}") from None
+        return image_in_cell(self._column[index - self._first].as_py(), self._root, self._folder)
 
     def locate(self, indices: np.ndarray) -> tuple[Any, Any]:
         lengths = self._lengths[indices - self._first]

@@ -16,6 +16,7 @@ from ..._system.local_files import is_file
 from ..._system.remote import Remote
 from ..._system.retries import retrying
 from ..._system.storage import write_atomically
+from ..._system.text import parse_nested
 from ..._system.urls import is_url, join, parent, shown
 from ...errors import FatalReadError, UnreadableError, describe, require_version
 from . import index
@@ -23,6 +24,7 @@ from . import index
 FORMAT_VERSION = 1
 NAME = "pack.json"
 _FORMAT = "dali_jigsaw.pack"
+_FIELDS = {"complete": bool, "shards": dict, "classes": list, "source": dict, "options": dict}
 
 
 def write_manifest(folder: Path, fields: dict[str, Any]) -> None:
@@ -86,10 +88,13 @@ def recorded_index(manifest: dict[str, Any] | None, shard: str) -> index.ShardIn
 
 def _parsed(data: bytes, path: str) -> dict[str, Any] | None:
     try:
-        manifest = json.loads(data)
+        manifest = parse_nested(json.loads, data)
     except ValueError as error:
         raise ValueError(f"{path} is damaged ({error}); restore it, or delete it.") from None
     if not isinstance(manifest, dict) or manifest.get("format") != _FORMAT:
         return None
     require_version(path, manifest.get("format_version"), FORMAT_VERSION)
+    for name, kind in _FIELDS.items():
+        if not isinstance(manifest.get(name), kind):
+            raise ValueError(f"{path} is damaged (it lacks {name!r}); restore it, or delete it.")
     return manifest

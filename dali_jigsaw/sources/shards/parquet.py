@@ -11,6 +11,7 @@ import numpy as np
 from ..._system.retries import is_shortage
 from ...errors import describe
 from .. import arrow
+from ..columns import split_column
 from .inflate import check_size
 
 _ROWS_AT_ONCE = 256
@@ -29,15 +30,19 @@ def open_file(file: Any, footer: Any = None) -> Any:
         )
 
 
-def row_groups(file: Any, place: str, key: str | None) -> tuple[list[int], list[int]]:
-    """How many rows each has, and how many bytes its images take."""
+def survey(file: Any, place: str, key: str | None) -> tuple[list[int], list[int], list[str]]:
+    """Each row group's rows and bytes of images, and the values in any column of splits."""
     table = open_file(file)
     name, footer = arrow.image_column(place, table.schema_arrow, key), table.metadata
     paths = [footer.schema.column(at).path for at in range(footer.num_columns)]
     columns = [at for at, path in enumerate(paths) if path in (name, f"{name}.bytes")]
     groups = [footer.row_group(at) for at in range(footer.num_row_groups)]
     sizes = [sum(group.column(at).total_uncompressed_size for at in columns) for group in groups]
-    return [group.num_rows for group in groups], sizes
+    splits = []
+    if split := split_column(table.schema_arrow.names):
+        with _as_damage():
+            splits = table.read([split], use_threads=False).column(0).to_pylist()
+    return [group.num_rows for group in groups], sizes, sorted(set(map(str, splits)))[:20]
 
 
 def read_images(table: Any, place: str, key: str | None, group: int, limit: int) -> list[Any]:

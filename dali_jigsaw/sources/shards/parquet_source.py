@@ -4,25 +4,39 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import os
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from ..._system.local_files import is_folder
 from ..._system.urls import is_url, parent, shown
 from ...errors import describe
 from ...options.source import SourceOptions
 from .. import arrow
 from ..base import LoadedShard
+from ..columns import ColumnError
+from ..files import whole_checksums
 from ..labels import Labels
+from ..splits import warn_of_a_split_column
 from . import parquet
 from .index_cache import Arrays, cached_or_made
 from .loaded import LoadedRows
 from .source import ShardSource
-from .table import for_each_file, merge_labels
+from .table import ShardTable, for_each_file, merge_labels
 
-_LABELS_VERSION = 1
+_LABELS_VERSION = 2
+_MOST_PATH_BYTES = 1024
+
+
+def delta_table(folder: object) -> ValueError:
+    return ValueError(
+        f"{folder} is a Delta table, whose Parquet files also hold its deleted rows; export it as "
+        "plain Parquet first."
+    )
 
 
 class ParquetSource(ShardSource):
@@ -36,12 +50,34 @@ class ParquetSource(ShardSource):
         arrow.require_pyarrow(shown(paths[0]))
         super().__init__(paths, options, folders, damage)
         self._footers: dict[int, tuple[tuple[int, ...], Any]] = {}
-        if not is_url(paths[0]):  # so that an unclear column is an error at once
-            with contextlib.suppress(parquet.DamagedError), self._store.open(paths[0], 0) as file:
-                schema = parquet.open_file(file).schema_arrow
-                arrow.image_column(paths[0], schema, options.image_key)
-                if options.label_key:
-                    arrow.label_column(paths[0], schema, options.label_key)
+        if not is_url(paths[0]):
+            self._look_at_the_first_file()
+
+    def _look_at_the_first_file(self) -> None:
+        """So that an unclear column is an error at once."""
+        path, options = self._paths[0], self.options
+        for folder in Path(path).parents:
+            if is_folder(folder / "_delta_log"):
+                raise delta_table(folder)
+        with contextlib.suppress(parquet.DamagedError), self._store.open(path, 0) as file:
+            table = parquet.open_file(file)
+            arrow.image_column(path, table.schema_arrow, options.image_key)
+            if options.label_key:
+                arrow.label_column(path, table.schema_arrow, options.label_key)
+
+    def resume_fingerprint(self) -> dict[str, Any]:
+        return super().resume_fingerprint() | self._named_images()
+
+    def cache_key(self) -> str:
+        roots = {os.path.realpath(self.options.root or parent(name)) for name in self._names}
+        return repr((super().cache_key(), sorted(roots), self._named_images()))
+
+    def _named_images(self) -> dict[str, list[int]]:
+        """Where rows are so small that they may be paths, the table says nothing of the images."""
+        rows, files = np.diff(self._table.bounds), np.flatnonzero(np.diff(self._table.bounds))
+        if len(files) == 0 or self._table.sizes[files[0]] > _MOST_PATH_BYTES * rows[files[0]]:
+            return {}
+        return {"image_probes": whole_checksums(self, int(self.bounds[self.bounds > 0][0]))}
 
     @functools.cached_property
     def bounds(self) -> np.ndarray:
@@ -69,8 +105,7 @@ class ParquetSource(ShardSource):
         chunks = self._as_counted(file, read)
         if sum(map(len, chunks)) != self.bounds[shard + 1] - self.bounds[shard]:
             raise ValueError("its row group has another number of rows than the file's footer says")
-        root = options.root or parent(name)
-        return LoadedRows(chunks, int(self.bounds[shard]), root, options.root is not None)
+        return LoadedRows(chunks, int(self.bounds[shard]), options.root, parent(name))
 
     @functools.cached_property
     def _first_groups(self) -> np.ndarray:
@@ -93,6 +128,9 @@ class ParquetSource(ShardSource):
                     stacklevel=1,
                 )
 
+    def _check_keys(self, table: ShardTable) -> None:
+        warn_of_a_split_column(self._names[0], table.keys)
+
     @functools.cached_property
     def _manifest(self) -> None:
         return None
@@ -108,7 +146,7 @@ class ParquetSource(ShardSource):
         declared = parts[0]["declared"].tolist()
         for file, part in zip(files, parts, strict=True):
             if part["declared"].tolist() != declared:
-                raise ValueError(
+                raise ColumnError(
                     f"{self._names[files[0]]} and {self._names[file]} name different classes, so "
                     "their labels cannot be mixed; give the files of one data set."
                 )

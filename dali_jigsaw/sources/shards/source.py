@@ -112,7 +112,7 @@ class ShardSource(Source):
         return {"names": names.hexdigest()[:16], "probes": checksums}
 
     def cache_key(self) -> str:
-        names = [name if is_url(name) else os.path.realpath(name) for name in self._names]
+        names = [name if is_url(name) else os.path.realpath(name) for name in self._paths]
         table = self._table
         return repr((names, table.stamps.tolist(), table.digests, self.options.image_key))
 
@@ -196,8 +196,8 @@ class ShardSource(Source):
         table = self._table
         if any(table.label_names) or self._manifest:
             classes, targets = number_classes(table.label_names, self._names[0])
-            named = self._manifest["classes"] if self._manifest else classes
-            return named, targets[table.label_codes]
+            named = self._manifest["classes"] if self._manifest else None
+            return named or classes, targets[table.label_codes]
         return classes_from_names(table.members, self._names, table.bounds)
 
     @functools.cached_property
@@ -212,16 +212,25 @@ class ShardSource(Source):
 
         indexes = for_each_file(len(self._paths), index, self._threads, "Counting shards")
         table = merge_indexes(self._names, indexes)
-        for option, found in (
-            ("image_key", table.bounds[-1]),
-            ("label_key", any(table.label_names)),
-        ):
-            if (key := getattr(options, option)) and table.keys and not found:
-                raise ColumnError(
-                    f"{option}={key!r} is the extension of no member of {self._names[0]}; its "
-                    f"members end in {', '.join(table.keys[:20])}."
-                )
+        self._check_keys(table)
         return table
+
+    def _check_keys(self, table: ShardTable) -> None:
+        image_key, label_key = self.options.image_key, self.options.label_key
+        ends = f"its members end in {', '.join(table.keys[:20])}"
+        if table.keys and table.bounds[-1] == 0 and not (image_key or table.damage):
+            raise ColumnError(
+                f"No member of {self._names[0]} has an image's extension; {ends}. Name the images' "
+                "with image_key (--image-key)."
+            )
+        for option, key, found in (
+            ("image_key", image_key, table.bounds[-1]),
+            ("label_key", label_key, any(table.label_names)),
+        ):
+            if key and table.keys and not found:
+                raise ColumnError(
+                    f"{option}={key!r} is the extension of no member of {self._names[0]}; {ends}."
+                )
 
     @property
     def _threads(self) -> int:

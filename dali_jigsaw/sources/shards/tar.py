@@ -15,7 +15,7 @@ from typing import IO
 
 import numpy as np
 
-from ..columns import LABEL_NAMES
+from ..columns import label_or_doubt
 from ..formats import EXTENSIONS, is_hidden
 from ..labels import label_text
 from .keys import choose_images
@@ -59,7 +59,7 @@ def _label(content: bytes) -> str:
     with contextlib.suppress(ValueError, RecursionError):
         if text.startswith("{"):
             row = json.loads(text)
-            return label_text(next((row[name] for name in LABEL_NAMES if name in row), ""))
+            return label_text(row.get(label_or_doubt("", list(row), None, list(row))[0]))
     return text
 
 

@@ -114,9 +114,9 @@ def _from_dict(stored: dict[str, Any], options: SourceOptions, place: str) -> tu
     images = next((stored[key] for key in _IMAGE_KEYS if key in stored), stored)
     labels = next((stored[key] for key in _LABEL_KEYS if key in stored), None)
     if options.image_key:
-        images = stored[image_column(place, keys, keys, options.image_key)]
+        images = stored[image_column(place, keys, options.image_key, keys)]
     if options.label_key:
-        labels = stored[label_column(place, keys, keys, options.label_key) or ""]
+        labels = stored[label_column(place, keys, options.label_key, keys) or ""]
     return images, labels
 
 
