@@ -69,7 +69,10 @@ def test_compare_reports_speed_parity_conditions_and_advice(photos, tmp_path, ca
 
 
 def test_users_text_stays_text_in_markdown():
-    assert report._escaped("a <b>|c @me `x`\n1") == "a `<b>\\|c` `@me` `` `x` `` 1"
+    assert report._escaped("a <b>|c @me `x`\n1") == "a `<b>\\|c` `@me` `x` 1"
+    plain = "a Xeon @ 2.60GHz; see `dali-jigsaw doctor`."
+    assert report._escaped(plain) == plain
+    assert report._escaped("a`<b> `c") == "`` a`<b> `` `` `c ``"
 
 
 @pytest.mark.parametrize(

@@ -142,11 +142,13 @@ def _parity_lines(report: Report) -> list[str]:
 
 def _escaped(text: str) -> str:
     """A path or a message stays text. GitHub would also make links of @name, #1 and URLs, which
-    only a code span prevents."""
+    only a code span prevents. A message's own code spans are kept."""
 
-    def as_code(word: re.Match[str]) -> str:
-        fence = "`" * (1 + max(map(len, re.findall("`+", word[0])), default=0))
+    def as_code(found: re.Match[str]) -> str:
+        word = found[1] or found[0]
+        fence = "`" * (1 + max(map(len, re.findall("`+", word)), default=0))
         pad = " " * (len(fence) > 1)
-        return f"{fence}{pad}{word[0]}{pad}{fence}".replace("|", "\\|")
+        return f"{fence}{pad}{word}{pad}{fence}".replace("|", "\\|")
 
-    return re.sub(r"\S*(?:[\\`*_\[\]<>|#@&~$!]|://|www\.)\S*", as_code, printable(text))
+    markup = r"[\\`*_\[\]<>|#&~$!]|@\w|://|www\."
+    return re.sub(rf"`([^`]+)`(?=[.,;)]?(?: |$))|\S*(?:{markup})\S*", as_code, printable(text))
