@@ -11,7 +11,7 @@ import torch
 from dali_jigsaw import JigsawLoader
 from dali_jigsaw._system.machine import describe_hardware
 
-from . import host, limits, loaders, methods, shards, sources, step
+from . import caches, host, limits, loaders, methods, shards, sources, step
 from .before import against_commit
 from .bench import Bench
 from .report import fill
@@ -19,6 +19,7 @@ from .report import fill
 DOCS = Path(__file__).parents[1] / "docs"
 SECTIONS = {
     "headline": loaders.headline,
+    "caches": caches.caches,
     "host": host.host,
     "methods": methods.methods,
     "repeats": methods.repeats,

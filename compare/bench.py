@@ -13,6 +13,12 @@ from dali_jigsaw.cli.compare.timing import Contender, Timing, race
 from dali_jigsaw.sources import open_source
 
 THREADS, BATCH = 2, 64
+OURS: dict[str, Any] = {
+    "batch_size": BATCH,
+    "num_workers": THREADS,
+    "device": "cpu",
+    "tiler": "native",
+}
 
 
 @dataclass(frozen=True)
@@ -45,8 +51,7 @@ class Bench:
 
 
 def ours(source: Any, backend: str = "dali", **options: Any) -> Contender:
-    defaults = {"batch_size": BATCH, "num_workers": THREADS, "device": "cpu", "tiler": "native"}
-    return loader_contender(source, backend=backend, **{**defaults, **options})
+    return loader_contender(source, backend=backend, **{**OURS, **options})
 
 
 def rate(timing: Timing) -> str:

@@ -43,7 +43,7 @@ def read_stage_alone(data: Path, batch_size: int, threads: int) -> Batches:
         source, Decoding(planner.puzzle.resize), planner, cuts, batch_size, cpu, threads
     )
     schedule = GlobalSchedule(Dealing(len(source), batch_size, 0, 1, False), 0, True, False)
-    graph = NativeGraph(cuts, cpu, options, decodes_regions=False)
+    graph = NativeGraph(cuts, cpu, options, decodes_regions=False, pixels="in place")
     stage = config.image_stage(accepted_by_dali(batch_size, cpu, options.prefetch, threads))
     with contextlib.closing(Prefetcher(config, stage, graph)) as prefetcher:
         prefetcher.start(schedule.jobs(0, 0))

@@ -12,6 +12,7 @@ from dali_jigsaw.backends.dali import native_graph
 from dali_jigsaw.cli.compare.timing import Batches, Contender
 
 from .bench import BATCH, THREADS, Bench, ours
+from .caches import JITTERED
 from .floors import decode_alone
 from .report import markdown
 
@@ -27,6 +28,10 @@ def host(bench: Bench) -> str:
         "CPU time on the caller's thread, from JPEGs": (
             "caller_ms",
             ours(bench.data, batch_size=_BATCH),
+        ),
+        "the same with `tile_color_jitter`": (
+            "caller_ms",
+            ours(bench.data, batch_size=_BATCH, puzzle=JITTERED),
         ),
     }
     contenders = {"decode": Contender(partial(decode_alone, bench.paths, BATCH, THREADS))}
@@ -51,4 +56,5 @@ def host(bench: Bench) -> str:
 
 def _with_the_gpus_graph(make: Callable[[], Batches]) -> Batches:
     native_graph.DECODES_REGIONS = ()  # each contender has a process of its own
+    native_graph.GATHERS_PIXELS = ("cpu",)
     return make()

@@ -15,6 +15,7 @@ from dali_jigsaw import Permutations, Puzzle, View
 from dali_jigsaw.native import driver, launcher, layout
 from dali_jigsaw.native.kernel_check import check_kernels
 from dali_jigsaw.puzzle.crops import place_crops
+from dali_jigsaw.puzzle.finish import Cut
 from dali_jigsaw.puzzle.plan import TILES, Planner
 from dali_jigsaw.puzzle.tiler import DTYPES, dtype_name
 
@@ -22,7 +23,10 @@ from .report import markdown
 
 _BATCH, _REPEATS = 256, 50
 _SIZES = {"341×256, as cached": (256, 341), "500×375": (375, 500), "4000×3000": (3000, 4000)}
-_VIEWS = {"view": View(224, scale=(0.08, 1))}
+_VIEWS = {
+    "view": View(224, scale=(0.08, 1)),
+    "jittered view": View(224, scale=(0.08, 1), color_jitter=(0.4, 0.4, 0.4, 0.1)),
+}
 
 
 def main() -> None:
@@ -31,8 +35,8 @@ def main() -> None:
     device = torch.device("cuda", torch.cuda.current_device())
     launches = check_kernels(device)
     print(f"{torch.cuda.get_device_name(device)}: {launches} launches equal the reference.\n")
-    # A view is one block's work, so from a large image it may be far slower than nine tiles.
-    outputs = [*((TILES, dtype) for dtype in DTYPES.values()), ("view", torch.float32)]
+    outputs = [(TILES, dtype) for dtype in DTYPES.values()]
+    outputs += [(name, torch.float32) for name in _VIEWS]
     rows = [
         [name, cut, dtype_name(dtype), *_measure(make_launch(size, dtype, device, _BATCH, cut))]
         for (name, size), (cut, dtype) in itertools.product(_SIZES.items(), outputs)
@@ -50,7 +54,9 @@ def make_launch(
     plan = planner.draw(0, np.arange(count), cut)
     crop_boxes = place_crops(plan, np.tile(size, (count, 1)))
     plans = layout.plan_rows(plan, crop_boxes, np.arange(count) % distinct)
-    return launcher.pack_launch(list(images), plans, plan.definition, dtype)
+    return launcher.pack_launch(
+        list(images), plans, Cut(plan.definition, plan.definition.normalize, dtype)
+    )
 
 
 def _measure(launch: launcher.Launch) -> list[str]:

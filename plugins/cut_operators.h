@@ -1,4 +1,4 @@
-// fn.dali_jigsaw.cut: (plans, decoded images[, gathered patches]) -> normalised tiles.
+// fn.dali_jigsaw.cut: (plans, decoded JPEGs[, the other images or their patches]) -> normalised tiles.
 // Each sample of `plans` is one plan or a table of them, and its output has the same leading axes.
 #pragma once
 
@@ -14,14 +14,11 @@ namespace jigsaw {
 template <typename Backend>
 class CutOperator : public RaggedOperator<Backend> {
  public:
-  explicit CutOperator(const dali::OpSpec &spec) : RaggedOperator<Backend>(spec) {
-    const auto affine = spec.GetRepeatedArgument<float>("affine");
+  explicit CutOperator(const dali::OpSpec &spec)
+      : RaggedOperator<Backend>(spec),
+        geometry_(ReadGeometry(spec)),
+        takes_patches_(spec.GetArgument<bool>("patches")) {
     const auto element = spec.GetArgument<std::string>("element");
-    Require(affine.size() == 6, "affine must be a mean and a scale for each channel.");
-    geometry_ = ReadGeometry(spec, {spec.GetArgument<bool>("by_tile"),
-                                    {affine[0], affine[1]},
-                                    {affine[2], affine[3]},
-                                    {affine[4], affine[5]}});
     type_ = element == "float32"    ? DALI_FLOAT
             : element == "float16"  ? DALI_FLOAT16
             : element == "bfloat16" ? DALI_INT16  // DALI has no bfloat16
@@ -33,25 +30,19 @@ class CutOperator : public RaggedOperator<Backend> {
   // False: RunImpl supplies the output's memory.
   bool SetupImpl(std::vector<dali::OutputDesc> &, const dali::Workspace &ws) override {
     const auto &plans = ws.Input<dali::CPUBackend>(0);
-    ReadTable(plans, PlanLength(geometry_.slots), plans_);
-    const dali::TensorShape<> puzzle{geometry_.slots, 3, geometry_.tile, geometry_.tile};
+    ReadTable(plans, PlanLength(geometry_), plans_);
+    const int64_t pictures = geometry_.mosaic_grid > 1 ? 1 : geometry_.slots;
+    const dali::TensorShape<> puzzle{pictures, 3, OutputPitch(geometry_), OutputPitch(geometry_)};
     shape_ = dali::TensorListShape<>(plans.num_samples(), plans.sample_dim() + 3);
     for (int sample = 0; sample < plans.num_samples(); sample++)
       shape_.set_tensor_shape(
           sample, shape_cat(plans.tensor_shape(sample).first(plans.sample_dim() - 1), puzzle));
     layout_ = plans.sample_dim() == 1 ? "FCHW" : "";
 
-    const auto &images = ws.Input<Backend>(1);
     decoded_.clear();
-    for (int sample = 0; sample < images.num_samples(); sample++) {
-      const auto &shape = images.tensor_shape(sample);
-      Require(images.type() == DALI_UINT8 && shape.size() == 3 && shape[2] == 3 &&
-                  shape[0] <= kMaxSide && shape[1] <= kMaxSide,
-              "Images must be uint8 RGB in HWC layout, as fn.decoders.image gives them.");
-      decoded_.push_back({images.template tensor<uint8_t>(sample),
-                          {0, 0, static_cast<int>(shape[0]), static_cast<int>(shape[1])}});
-    }
-    if (ws.NumInput() > 2) {
+    ListImages(ws.Input<Backend>(1), decoded_);
+    if (ws.NumInput() > 2 && !takes_patches_) ListImages(ws.Input<Backend>(2), decoded_);
+    if (ws.NumInput() > 2 && takes_patches_) {
       const auto &gathered = ws.Input<dali::CPUBackend>(2);
       Require(gathered.num_samples() == 1, "The gathered patches must be one sample.");
       gathered_ = gathered.template tensor<uint8_t>(0);
@@ -61,7 +52,8 @@ class CutOperator : public RaggedOperator<Backend> {
   }
 
  protected:
-  Geometry geometry_;
+  const Geometry geometry_;
+  const bool takes_patches_;
   daliDataType_t type_;
   dali::TensorListShape<> shape_;
   dali::TensorLayout layout_;
@@ -100,12 +92,15 @@ class CutCpu : public CutOperator<dali::CPUBackend> {
  private:
   template <typename Out>
   void Cut(dali::Workspace &ws, Out *out) {
-    const size_t slots = geometry_.slots, length = PlanLength(slots), rows = plans_.size() / length;
+    const size_t slots = geometry_.slots, length = PlanLength(geometry_), rows = plans_.size() / length;
     const size_t each = slots * 3 * geometry_.tile * geometry_.tile;
     ListSources(plans_.data(), rows, geometry_, decoded_, gathered_, gathered_bytes_, sources_);
     cutters_.resize(ws.GetThreadPool().NumThreads());
     InParallel(ws, rows, 1, [&](size_t row, int thread) {
-      cutters_[thread].Cut(&plans_[row * length], geometry_, &sources_[row * slots], out + row * each);
+      WithBestLoops([&](auto loops) {
+        cutters_[thread].Cut(loops, &plans_[row * length], geometry_, &sources_[row * slots],
+                             out + row * each);
+      });
     });
   }
 

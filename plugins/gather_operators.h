@@ -1,5 +1,5 @@
-// The two operators that bring the read stage's memory into the graph, with no Python for each
-// sample. Their outputs are DALI's own buffers, which it pins when a GPU is to read them.
+// The operators that bring the read stage's memory into the graph, with no Python for each sample.
+// What they copy goes to DALI's own buffers, which it pins when a GPU is to read them.
 #pragma once
 
 #include "operator_base.h"
@@ -51,6 +51,53 @@ class GatherJpegs : public RaggedOperator<dali::CPUBackend> {
   std::vector<int64_t> table_;
 };
 
+// image table -> a sample for each image that is pixels. Without `copy` they stay where they are.
+class GatherImages : public RaggedOperator<dali::CPUBackend> {
+ public:
+  explicit GatherImages(const dali::OpSpec &spec)
+      : RaggedOperator(spec), copies_(spec.GetArgument<bool>("copy")) {}
+
+  bool HasContiguousOutputs() const override { return copies_; }
+
+  bool SetupImpl(std::vector<dali::OutputDesc> &outputs, const dali::Workspace &ws) override {
+    ReadTable(ws.Input<dali::CPUBackend>(0), kImageFields, table_);
+    std::vector<dali::TensorShape<>> shapes;
+    images_.clear();
+    for (size_t at = 0; at < table_.size(); at += kImageFields) {
+      if (table_[at + kJpegBytes]) continue;
+      images_.push_back(reinterpret_cast<void *>(table_[at + kAddress]));
+      shapes.push_back({table_[at + kBottom], table_[at + kRight], 3});
+    }
+    shape_ = shapes.empty() ? dali::TensorListShape<>(0, 3) : dali::TensorListShape<>(shapes);
+    outputs = {{shape_, DALI_UINT8}};
+    return copies_;
+  }
+
+  void RunImpl(dali::Workspace &ws) override {
+    auto &output = ws.Output<dali::CPUBackend>(0);
+    if (copies_) {
+      InParallel(ws, images_.size(), 1, [&](size_t at, int) {
+        memcpy(output.raw_mutable_tensor(at), images_[at], shape_.tensor_size(at));
+      });
+      return;
+    }
+    output.Reset();
+    output.SetContiguity(dali::BatchContiguity::Noncontiguous);
+    output.set_type(DALI_UINT8);
+    output.set_sample_dim(3);
+    output.SetSize(images_.size());
+    for (size_t at = 0; at < images_.size(); at++)
+      output.SetSample(at, std::shared_ptr<void>(images_[at], [](void *) {}), shape_.tensor_size(at),
+                       output.is_pinned(), shape_[at], DALI_UINT8, output.device_id(), output.order());
+  }
+
+ private:
+  const bool copies_;
+  std::vector<int64_t> table_;
+  std::vector<void *> images_;
+  dali::TensorListShape<> shape_;
+};
+
 // (plans, image table) -> one sample: of the images that are pixels, only what the tiles need.
 class GatherPatches : public RaggedOperator<dali::CPUBackend> {
  public:
@@ -58,7 +105,7 @@ class GatherPatches : public RaggedOperator<dali::CPUBackend> {
       : RaggedOperator(spec), geometry_(ReadGeometry(spec)) {}
 
   bool SetupImpl(std::vector<dali::OutputDesc> &outputs, const dali::Workspace &ws) override {
-    const int length = PlanLength(geometry_.slots);
+    const int length = PlanLength(geometry_);
     ReadTable(ws.Input<dali::CPUBackend>(0), length, plans_);
     ReadTable(ws.Input<dali::CPUBackend>(1), kImageFields, table_);
     images_.clear();

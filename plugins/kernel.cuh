@@ -1,4 +1,5 @@
-// The CUDA kernels, which NVRTC compiles: a block resamples, cuts and normalises one tile.
+// The CUDA kernels, which NVRTC compiles: they resample and cut tiles, jitter their colour, and
+// normalise them. kernel_arguments.h says how the work is divided.
 //
 // They use nothing but thread indices, shared memory and __syncthreads, so the tests can run this
 // same source on the host (tests/plugins/cuda_shim.h). Every branch around a barrier depends on the
@@ -53,64 +54,146 @@ __device__ inline Patch Resample(Patch source, const Step &step, int32_t *&scrat
   return {pixels, box};
 }
 
-// The value at position `at` of a tile's channel, counting row by row.
-__device__ inline int32_t ReadValue(Patch patch, Box box, int channel, bool grey, bool flip, int at) {
-  const int y = at / box.width, x = at % box.width;
-  const uint8_t *pixel = patch.At(box.y + y, box.x + (flip ? box.width - 1 - x : x));
-  return grey ? Grey(pixel[0], pixel[1], pixel[2]) : pixel[channel];
+// What one block works on.
+struct Band {
+  const int32_t *plan;
+  int64_t puzzle, tile_number;
+  int slot;
+  Span rows;
+  int pixels, area;  // in the band, and in its whole tile
+  uint8_t *levels;   // its first red one; green is `area` further on
+};
+
+__device__ inline Band OwnBand(const CutArguments &arguments) {
+  const Geometry geometry = arguments.geometry;
+  const int tile = geometry.tile, area = tile * tile, bands = BandCount(tile);
+  const int64_t number = blockIdx.x / bands, puzzle = number / geometry.slots;
+  const Span rows = BandRows(tile, blockIdx.x % bands);
+  return {arguments.plans + puzzle * PlanLength(geometry),
+          puzzle,
+          number,
+          static_cast<int>(number % geometry.slots),
+          rows,
+          rows.count * tile,
+          area,
+          arguments.levels + number * 3 * area + rows.first * tile};
+}
+
+// Sets each level of the band to `level_of(at, channel)`, and stores their moments for the next pass.
+template <typename LevelOf>
+__device__ inline void FillBand(const CutArguments &arguments, const Band &band, LevelOf level_of) {
+  __shared__ uint32_t sums[3][kBlockSize + 1];  // + 1: the three readers use different banks
+  __shared__ uint32_t squares[3][kBlockSize + 1];
+  BandMoments own{};
+  for (int at = threadIdx.x; at < band.pixels; at += kBlockSize) {
+    const int32_t levels[3] = {level_of(at, 0), level_of(at, 1), level_of(at, 2)};
+    for (int c = 0; c < 3; c++) {
+      band.levels[c * band.area + at] = static_cast<uint8_t>(levels[c]);
+      own.sum[c] += levels[c];
+      own.squares[c] += levels[c] * levels[c];
+    }
+  }
+  for (int c = 0; c < 3; c++) {
+    sums[c][threadIdx.x] = own.sum[c];
+    squares[c][threadIdx.x] = own.squares[c];
+  }
+  __syncthreads();  // the partial sums are stored
+  if (const int channel = threadIdx.x; channel < 3) {
+    uint32_t sum = 0, square = 0;
+    for (int thread = 0; thread < kBlockSize; thread++) {
+      sum += sums[channel][thread];
+      square += squares[channel][thread];
+    }
+    BandMoments &stored = arguments.moments[int64_t{kWritePass} * blockIdx.x + arguments.pass];
+    stored.sum[channel] = sum;
+    stored.squares[channel] = square;
+  }
+}
+
+// Of one channel of `count` tiles, as the pass before this one left them.
+__device__ inline Moments Measure(const CutArguments &arguments, int64_t first, int count, int channel) {
+  int pass = arguments.pass - 1;
+  while (!IsNeeded(pass, arguments.geometry)) pass--;
+  const int bands = BandCount(arguments.geometry.tile);
+  Moments moments{};
+  for (int64_t block = first * bands; block < (first + count) * bands; block++) {
+    const BandMoments &stored = arguments.moments[kWritePass * block + pass];
+    moments.sum += stored.sum[channel];
+    moments.squares += stored.squares[channel];
+  }
+  return moments;
+}
+
+__device__ inline void CutBand(const CutArguments &arguments, const Band &band) {
+  const int32_t *plan = band.plan;
+  const int tile = arguments.geometry.tile;
+  const Box in_crop = BandBox(plan, band.slot, tile, band.rows);
+  int32_t *scratch = arguments.scratch + blockIdx.x * arguments.scratch_words;
+  Patch patch = arguments.sources[band.tile_number];
+  if (ResizesImage(plan)) patch = Resample(patch, ImageStep(plan, InResized(plan, in_crop)), scratch);
+  patch = FromCropCorner(plan, patch);
+  if (ResizesCrop(plan)) patch = Resample(patch, CropStep(plan, in_crop), scratch);
+
+  const bool grey = Slot(plan, band.slot)[kGrey], flip = plan[kFlip];
+  const Box boxes[3] = {ChannelBox(plan, band.slot, 0, tile), ChannelBox(plan, band.slot, 1, tile),
+                        ChannelBox(plan, band.slot, 2, tile)};
+  FillBand(arguments, band, [&](int at, int channel) -> int32_t {
+    const Box box = boxes[channel];
+    const int y = band.rows.first + at / tile, x = at % tile;
+    const uint8_t *pixel = patch.At(box.y + y, box.x + (flip ? box.width - 1 - x : x));
+    return grey ? Grey(pixel[0], pixel[1], pixel[2]) : pixel[channel];
+  });
+}
+
+__device__ inline void JitterBand(const CutArguments &arguments, const Band &band) {
+  __shared__ uint64_t sums[3];
+  const Geometry geometry = arguments.geometry;
+  const bool is_puzzles = arguments.pass == kPuzzleJitterPass;
+  const int tiles = is_puzzles ? geometry.slots : 1;
+  const int64_t first = is_puzzles ? band.puzzle * geometry.slots : band.tile_number;
+  if (threadIdx.x < 3) sums[threadIdx.x] = Measure(arguments, first, tiles, threadIdx.x).sum;
+  __syncthreads();  // the channels' sums are stored
+
+  const float mean_grey = MeanGrey(sums[0], sums[1], sums[2], uint64_t{1} * tiles * band.area);
+  const int32_t *matrix =
+      is_puzzles ? PuzzleMatrix(band.plan, geometry) : TileMatrix(band.plan, geometry, band.slot);
+  const ColourMix mixes[3] = {MatrixRow(matrix, 0), MatrixRow(matrix, 1), MatrixRow(matrix, 2)};
+  FillBand(arguments, band, [&](int at, int channel) -> int32_t {
+    const uint8_t *red = band.levels + at;
+    return Mix(mixes[channel], mean_grey, red[0], red[band.area], red[2 * band.area]);
+  });
 }
 
 template <typename Out>
-__device__ inline void CutTile(const CutArguments &arguments) {
-  // A thread adds at most kMaxTile² / kBlockSize squares, which fits 32 bits.
-  __shared__ uint32_t sums[3][kBlockSize + 1];  // + 1: the three readers use different banks
-  __shared__ uint32_t squares[3][kBlockSize + 1];
+__device__ inline void WriteBand(const CutArguments &arguments, const Band &band) {
   __shared__ Affine affines[3];
-
   const Geometry geometry = arguments.geometry;
-  const int64_t block = blockIdx.x;
-  const int slot = block % geometry.slots, tile = geometry.tile, area = tile * tile;
-  const int32_t *plan = arguments.plans + block / geometry.slots * PlanLength(geometry.slots);
-  int32_t *scratch = arguments.scratch + block * arguments.scratch_words;
-  Patch patch = arguments.sources[block];
-  if (ResizesImage(plan))
-    patch = Resample(patch, ImageStep(plan, InResized(plan, TileBox(plan, slot, tile))), scratch);
-  patch = FromCropCorner(plan, patch);
-  if (ResizesCrop(plan)) patch = Resample(patch, CropStep(plan, TileBox(plan, slot, tile)), scratch);
-
-  const bool grey = Slot(plan, slot)[kGrey], flip = plan[kFlip];
-  const bool by_tile = geometry.normalize.by_tile;
-  if (by_tile) {
-    for (int channel = 0; channel < 3; channel++) {
-      const Box box = ChannelBox(plan, slot, channel, tile);
-      uint32_t sum = 0, square = 0;
-      for (int at = threadIdx.x; at < area; at += kBlockSize) {
-        const int32_t value = ReadValue(patch, box, channel, grey, flip, at);
-        sum += value;
-        square += value * value;
-      }
-      sums[channel][threadIdx.x] = sum;
-      squares[channel][threadIdx.x] = square;
-    }
-    __syncthreads();  // the partial sums are stored
-  }
   if (threadIdx.x < 3) {  // one thread a channel, since double precision is slow on most cards
-    uint64_t sum = 0, square = 0;
-    for (int thread = 0; by_tile && thread < kBlockSize; thread++) {
-      sum += sums[threadIdx.x][thread];
-      square += squares[threadIdx.x][thread];
-    }
-    affines[threadIdx.x] = ChooseAffine(geometry.normalize, threadIdx.x, sum, square, area);
+    const Moments moments = Measure(arguments, band.tile_number, 1, threadIdx.x);
+    affines[threadIdx.x] = ChooseAffine(geometry.normalize, threadIdx.x, moments, band.area);
   }
   __syncthreads();  // the affines are stored
 
+  const int64_t pitch = OutputPitch(geometry);
+  Out *puzzle = static_cast<Out *>(arguments.out) + band.puzzle * geometry.slots * 3 * band.area;
   for (int channel = 0; channel < 3; channel++) {
-    const Box box = ChannelBox(plan, slot, channel, tile);
     const Affine affine = affines[channel];
-    Out *out = static_cast<Out *>(arguments.out) + (block * 3 + channel) * area;
-    for (int at = threadIdx.x; at < area; at += kBlockSize)
-      Store(out + at, Apply(affine, ReadValue(patch, box, channel, grey, flip, at)));
+    Out *out = puzzle + OutputOffset(geometry, band.slot, channel) + band.rows.first * pitch;
+    for (int at = threadIdx.x; at < band.pixels; at += kBlockSize)
+      Store(out + at / geometry.tile * pitch + at % geometry.tile,
+            Apply(affine, band.levels[channel * band.area + at]));
   }
+}
+
+template <typename Out>
+__device__ inline void RunPass(const CutArguments &arguments) {
+  const Band band = OwnBand(arguments);
+  if (arguments.pass == kCutPass)
+    CutBand(arguments, band);
+  else if (arguments.pass == kWritePass)
+    WriteBand<Out>(arguments, band);
+  else
+    JitterBand(arguments, band);
 }
 
 }  // namespace jigsaw
@@ -119,7 +202,7 @@ __device__ inline void CutTile(const CutArguments &arguments) {
 #define JIGSAW_KERNEL(name, Out)                                      \
   extern "C" __global__ void __launch_bounds__(jigsaw::kBlockSize, 2) \
       name(const jigsaw::CutArguments arguments) {                    \
-    jigsaw::CutTile<Out>(arguments);                                  \
+    jigsaw::RunPass<Out>(arguments);                                  \
   }
 
 JIGSAW_KERNEL(cut_float32, float)

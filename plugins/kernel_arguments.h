@@ -6,16 +6,51 @@
 namespace jigsaw {
 
 constexpr int kBlockSize = 256;
+constexpr int kBandPixels = 8192;  // at most, so a band's sum of squares fits 32 bits
 
-// Every pointer is to device memory. There is one block for each tile, in the output's order.
+// The kernel is launched once for each pass that the geometry needs, in this order. Jitter and
+// normalisation need sums that other blocks have made, and only a launch waits for all blocks.
+enum Pass { kCutPass, kPuzzleJitterPass, kTileJitterPass, kWritePass };
+
+struct BandMoments {
+  uint32_t sum[3], squares[3];
+};
+
+// Every pointer is to device memory. A block works on one band of a tile's rows: the whole of a
+// small tile, or a part of a view. Blocks are in the order of the plans, slots and bands.
 struct CutArguments {
   const int32_t *plans;
   const Patch *sources;  // one for each tile
   int32_t *scratch;
+  uint8_t *levels;       // [tiles, 3, tile, tile], between the passes
+  BandMoments *moments;  // [blocks, kWritePass]: what each earlier pass left in the levels
   void *out;
-  int64_t scratch_words;  // for each tile: at least what ScratchWords gives for any of them
+  int64_t scratch_words;  // for each block: at least what ScratchWords gives for any of them
+  int pass;
   Geometry geometry;
 };
+
+JIGSAW_HD bool IsNeeded(int pass, Geometry geometry) {
+  if (pass == kPuzzleJitterPass) return geometry.puzzle_jitter;
+  return pass != kTileJitterPass || geometry.tile_jitter;
+}
+
+JIGSAW_HD int BandCount(int tile) {
+  const int most_rows = kBandPixels / tile;
+  return (tile + most_rows - 1) / most_rows;
+}
+
+// The rows of a tile that are in one band.
+JIGSAW_HD Span BandRows(int tile, int band) {
+  const int first = band * tile / BandCount(tile);
+  return {first, (band + 1) * tile / BandCount(tile) - first};
+}
+
+// The part of the crop that holds all three channels of these rows of a tile.
+JIGSAW_HD Box BandBox(const int32_t *plan, int slot, int tile, Span rows) {
+  const Box box = TileBox(plan, slot, tile);
+  return {box.y + rows.first, box.x, box.height - tile + rows.count, box.width};
+}
 
 // A filter has a row for each output pixel: its first tap, its count of taps, and their weights.
 JIGSAW_HD int64_t FilterPitch(const Axis &axis) { return 2 + axis.MostTaps(); }
@@ -27,10 +62,9 @@ JIGSAW_HD int64_t StepWords(const Step &step) {
          (3 * box.height * box.width + 3) / 4;
 }
 
-JIGSAW_HD int64_t ScratchWords(const int32_t *plan, int slot, int tile) {
-  const Box box = TileBox(plan, slot, tile);
-  return (ResizesImage(plan) ? StepWords(ImageStep(plan, InResized(plan, box))) : 0) +
-         (ResizesCrop(plan) ? StepWords(CropStep(plan, box)) : 0);
+JIGSAW_HD int64_t ScratchWords(const int32_t *plan, Box in_crop) {
+  return (ResizesImage(plan) ? StepWords(ImageStep(plan, InResized(plan, in_crop))) : 0) +
+         (ResizesCrop(plan) ? StepWords(CropStep(plan, in_crop)) : 0);
 }
 
 }  // namespace jigsaw

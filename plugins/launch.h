@@ -55,20 +55,33 @@ void LaunchCut(const Driver &driver, CUfunction kernel, CUstream stream, Memory 
     return upload(pinned, values.size());
   };
 
-  const int length = PlanLength(geometry.slots);
+  const int length = PlanLength(geometry), tile = geometry.tile, bands = BandCount(tile);
   std::vector<Patch> sources;
   ListSources(plans.data(), plans.size() / length, geometry, decoded,
               upload(gathered, gathered_bytes), gathered_bytes, sources);
   if (sources.empty()) return;
+  const size_t blocks = sources.size() * bands;
   int64_t words = 0;
-  for (size_t at = 0; at < sources.size(); at++)
-    words = std::max(words, ScratchWords(&plans[at / geometry.slots * length], at % geometry.slots,
-                                         geometry.tile));
-  int32_t *scratch = words ? memory.template AllocateGPU<int32_t>(words * sources.size()) : nullptr;
-  CutArguments arguments{stage(plans), stage(sources), scratch, out, words, geometry};
-  void *parameters[] = {&arguments};
-  driver.Check(
-      driver.launch(kernel, sources.size(), 1, 1, kBlockSize, 1, 1, 0, stream, parameters, nullptr));
+  for (size_t at = 0; at < sources.size(); at++) {
+    const int32_t *plan = &plans[at / geometry.slots * length];
+    for (int band = 0; band < bands; band++) {
+      const Box in_crop = BandBox(plan, at % geometry.slots, tile, BandRows(tile, band));
+      words = std::max(words, ScratchWords(plan, in_crop));
+    }
+  }
+  CutArguments arguments{stage(plans),
+                         stage(sources),
+                         words ? memory.template AllocateGPU<int32_t>(words * blocks) : nullptr,
+                         memory.template AllocateGPU<uint8_t>(sources.size() * 3 * tile * tile),
+                         memory.template AllocateGPU<BandMoments>(blocks * kWritePass),
+                         out,
+                         words,
+                         kCutPass,
+                         geometry};
+  void *parameters[] = {&arguments};  // which a launch copies
+  for (; arguments.pass <= kWritePass; arguments.pass++)
+    if (IsNeeded(arguments.pass, geometry))
+      driver.Check(driver.launch(kernel, blocks, 1, 1, kBlockSize, 1, 1, 0, stream, parameters, nullptr));
 }
 
 }  // namespace jigsaw

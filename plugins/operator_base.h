@@ -24,11 +24,35 @@ class RaggedOperator : public dali::StatelessOperator<Backend> {
   void Run(dali::Workspace &ws, bool) override { this->RunImpl(ws); }
 };
 
-inline Geometry ReadGeometry(const dali::OpSpec &spec, Normalize normalize = {}) {
-  const Geometry geometry{spec.GetArgument<int>("slots"), spec.GetArgument<int>("tile"), normalize};
+inline Geometry ReadGeometry(const dali::OpSpec &spec) {
+  const auto affine = spec.GetRepeatedArgument<float>("affine");
+  Require(affine.size() == 6, "affine must be a mean and a scale for each channel.");
+  const auto number = [&](const char *name) { return spec.GetArgument<int>(name); };
+  const Geometry geometry{
+      number("slots"),
+      number("tile"),
+      number("mosaic_grid"),
+      number("puzzle_jitter") != 0,
+      number("tile_jitter") != 0,
+      {number("by_tile"), {affine[0], affine[1]}, {affine[2], affine[3]}, {affine[4], affine[5]}}};
+  const int64_t grid = geometry.mosaic_grid;
   Require(geometry.slots > 0 && geometry.slots <= 4096, "slots must lie between 1 and 4096.");
   Require(geometry.tile > 0 && geometry.tile <= kMaxTile, "tile must lie between 1 and 4096.");
+  Require(grid == 1 || (grid > 1 && grid * grid == geometry.slots), "mosaic_grid must fit slots.");
   return geometry;
+}
+
+// Adds each sample of a batch of images to `patches`.
+template <typename Backend>
+void ListImages(const dali::TensorList<Backend> &images, std::vector<Patch> &patches) {
+  for (int sample = 0; sample < images.num_samples(); sample++) {
+    const auto &shape = images.tensor_shape(sample);
+    Require(images.type() == DALI_UINT8 && shape.size() == 3 && shape[2] == 3 &&
+                shape[0] <= kMaxSide && shape[1] <= kMaxSide,
+            "Images must be uint8 RGB in HWC layout, as fn.decoders.image gives them.");
+    patches.push_back({images.template tensor<uint8_t>(sample),
+                       {0, 0, static_cast<int>(shape[0]), static_cast<int>(shape[1])}});
+  }
 }
 
 // Copies the rows of every sample of `input` into `rows`.

@@ -75,8 +75,8 @@ inline Patch Upright(Patch stored, int orientation) {
   return stored;
 }
 
-// A batch's images are numbered with the JPEGs first. The others are pixels in host memory, of
-// which only the tiles' patches are gathered, end to end in the order of the plans.
+// A batch's images are numbered with the JPEGs first. The others are pixels in host memory. A GPU
+// may get only their tiles' patches, gathered end to end in the order of the plans.
 struct PatchCopy {
   Patch image;
   Box box;
@@ -95,7 +95,7 @@ inline int64_t ListCopies(const int32_t *plans, int64_t rows, Geometry geometry,
   int64_t offset = 0;
   copies.clear();
   for (int64_t row = 0; row < rows; row++) {
-    const int32_t *plan = plans + row * PlanLength(geometry.slots);
+    const int32_t *plan = plans + row * PlanLength(geometry);
     Require(static_cast<size_t>(plan[kImage]) < images.size(), "The plan names no image.");
     const Patch &image = images[plan[kImage]];
     if (!image.data) continue;
@@ -110,15 +110,15 @@ inline int64_t ListCopies(const int32_t *plans, int64_t rows, Geometry geometry,
   return offset;
 }
 
-// Lists each tile's pixels: a decoded JPEG, or the next gathered patch. No pixel is read, so the
-// pointers may be a GPU's.
+// Lists each tile's pixels: one of the `decoded` images, or else the next gathered patch. No pixel
+// is read, so the pointers may be a GPU's.
 inline void ListSources(const int32_t *plans, int64_t rows, Geometry geometry,
                         const std::vector<Patch> &decoded, const uint8_t *gathered,
                         int64_t gathered_bytes, std::vector<Patch> &sources) {
   int64_t offset = 0;
   sources.clear();
   for (int64_t row = 0; row < rows; row++) {
-    const int32_t *plan = plans + row * PlanLength(geometry.slots);
+    const int32_t *plan = plans + row * PlanLength(geometry);
     CheckPlan(plan, geometry);
     for (int slot = 0; slot < geometry.slots; slot++) {
       const Box box = SourceBox(plan, slot, geometry.tile);

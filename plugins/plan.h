@@ -9,7 +9,8 @@ namespace jigsaw {
 // A tile is made in up to two steps: the image is resized, and then the crop's box in that is
 // resized to the crop's side. Each step computes only what lies under the tile.
 //
-// A plan is a row of int32: these fields, and then the SlotFields of each slot.
+// A plan is a row of int32: these fields, then the SlotFields of each slot, and then the bits of
+// any colour matrices: the puzzle's, and one for each slot.
 enum PlanField {
   kImage,   // which of the batch's images; any number of plans may name one
   kHeight,  // the whole image, of which only a region may have been decoded
@@ -34,10 +35,13 @@ enum SlotField {
   kSlotFields,
 };
 
-constexpr int kMaxTile = 4096;  // sums of squares then fit 32 bits where they have to
+constexpr int kMaxTile = 4096;
+constexpr int kMatrixFields = 12;  // a ColourMix for each channel
 
 struct Geometry {
   int slots, tile;
+  int mosaic_grid;  // the tiles along a side of each picture in the output: 1, or the puzzle's grid
+  int puzzle_jitter, tile_jitter;  // 1 if the plan has such matrices, or else 0
   Normalize normalize;
 };
 
@@ -74,9 +78,39 @@ struct Step {
   }
 };
 
-JIGSAW_HD int PlanLength(int slots) { return kSlots + slots * kSlotFields; }
+JIGSAW_HD int PlanLength(Geometry geometry) {
+  const int matrices = geometry.puzzle_jitter + geometry.tile_jitter * geometry.slots;
+  return kSlots + geometry.slots * kSlotFields + matrices * kMatrixFields;
+}
 
-JIGSAW_HD const int32_t *Slot(const int32_t *plan, int slot) { return plan + PlanLength(slot); }
+JIGSAW_HD const int32_t *Slot(const int32_t *plan, int slot) {
+  return plan + kSlots + slot * kSlotFields;
+}
+
+JIGSAW_HD const int32_t *PuzzleMatrix(const int32_t *plan, Geometry geometry) {
+  return Slot(plan, geometry.slots);
+}
+
+JIGSAW_HD const int32_t *TileMatrix(const int32_t *plan, Geometry geometry, int slot) {
+  return PuzzleMatrix(plan, geometry) + (geometry.puzzle_jitter + slot) * kMatrixFields;
+}
+
+JIGSAW_HD ColourMix MatrixRow(const int32_t *matrix, int channel) {
+  ColourMix mix;
+  memcpy(&mix, matrix + 4 * channel, sizeof mix);
+  return mix;
+}
+
+// The values from one row of a tile to the next, in the output.
+JIGSAW_HD int64_t OutputPitch(Geometry geometry) { return geometry.mosaic_grid * geometry.tile; }
+
+// Where a tile's channel starts in its puzzle's output, which is [pictures, 3, pitch, pitch].
+JIGSAW_HD int64_t OutputOffset(Geometry geometry, int slot, int channel) {
+  const int grid = geometry.mosaic_grid, picture = slot / (grid * grid), cell = slot % (grid * grid);
+  const int64_t pitch = OutputPitch(geometry);
+  const int64_t y = (picture * 3 + channel) * pitch + cell / grid * geometry.tile;
+  return y * pitch + cell % grid * geometry.tile;
+}
 
 JIGSAW_HD bool ResizesImage(const int32_t *plan) {
   return plan[kHeight] != plan[kResizedHeight] || plan[kWidth] != plan[kResizedWidth];

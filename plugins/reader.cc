@@ -11,6 +11,7 @@
 #include <thread>
 #include <vector>
 
+#include "cache_entry.h"
 #include "jpeg_header.h"
 
 namespace {
@@ -48,7 +49,7 @@ bool IsUnchanged(int file, Request request) {
 }
 
 // A failure is not described here: Python reads that file again and reports what it meets.
-Result ReadOne(const char *path, Request request, Arena &arena) {
+Result ReadOne(const char *path, Request request, bool is_entry, Arena &arena) {
   Result result{};
   int file = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);  // O_NONBLOCK: a pipe must not hang us
   if (file < 0) return result;
@@ -57,7 +58,8 @@ Result ReadOne(const char *path, Request request, Arena &arena) {
   int64_t start = arena.used.fetch_add(result.size);
   if (result.size > 0 && start + result.size <= arena.capacity &&
       ReadFully(file, arena.data + start, result.size, request.offset) && IsUnchanged(file, request)) {
-    const jigsaw::Header header = jigsaw::CheckJpeg(arena.data + start, result.size);
+    const jigsaw::Header header = is_entry ? jigsaw::CheckEntry(arena.data + start, result.size, path)
+                                           : jigsaw::CheckJpeg(arena.data + start, result.size);
     result = {reinterpret_cast<int64_t>(arena.data + start), result.size, header.height,
               header.width, header.orientation};
   }
@@ -78,11 +80,16 @@ extern "C" __attribute__((visibility("default"))) void jigsaw_check(
   }
 }
 
+extern "C" __attribute__((visibility("default"))) void jigsaw_sum(const uint8_t *data, int64_t words,
+                                                                  jigsaw::Sums *sums) {
+  *sums = jigsaw::SumWords(data, words);
+}
+
 // Reads from the page cache are quickest on one thread. Helpers start only once reads prove slow,
 // and then hide the latency of a disk or a network.
 extern "C" __attribute__((visibility("default"))) void jigsaw_read(
     const char *root, const char *names, const Request *requests, int64_t count, uint8_t *data,
-    int64_t capacity, int64_t most_threads, Result *results) {
+    int64_t capacity, int64_t most_threads, int64_t are_cache_entries, Result *results) {
   using Clock = std::chrono::steady_clock;
   constexpr auto kSlowRead = std::chrono::microseconds(300);
   Arena arena{data, capacity};
@@ -92,7 +99,8 @@ extern "C" __attribute__((visibility("default"))) void jigsaw_read(
     if (i >= count) return false;
     const char *name = names + requests[i].name;
     *static_cast<volatile int64_t *>(&results[i].size) = -1;  // the watchdog names such files
-    results[i] = ReadOne((name[0] == '/' ? name : root + std::string(name)).c_str(), requests[i], arena);
+    const std::string path = name[0] == '/' ? name : root + std::string(name);
+    results[i] = ReadOne(path.c_str(), requests[i], are_cache_entries, arena);
     return true;
   };
 

@@ -1,5 +1,5 @@
 // The arithmetic of a tile, shared by the CPU operator and the CUDA kernel.
-// dali_jigsaw/puzzle/tiler.py is its twin in torch operations; the two agree to the bit.
+// tiler.py and colour.py in dali_jigsaw/puzzle are its twin in Python; they agree to the bit.
 #pragma once
 
 #ifdef __CUDACC_RTC__  // NVRTC has the maths functions built in, and no standard headers
@@ -43,12 +43,32 @@ JIGSAW_HD int32_t Grey(int32_t red, int32_t green, int32_t blue) {
   return (red * kGreyRed + green * kGreyGreen + blue * kGreyBlue + (1 << 15)) >> 16;
 }
 
-// The sums are integers, so the result does not depend on the order in which they were added.
-JIGSAW_HD Affine ChooseAffine(Normalize normalize, int channel, uint64_t sum, uint64_t squares,
-                              int count) {
+// Of some levels. They are integers, so no result depends on the order in which they were added.
+struct Moments {
+  uint64_t sum, squares;
+};
+
+// One row of a colour matrix: what a channel takes of each channel, and of the mean grey level.
+struct ColourMix {
+  float red, green, blue, grey;
+};
+
+// From each channel's sum over `count` pixels, rounded to a 256th of a level.
+JIGSAW_HD float MeanGrey(uint64_t red, uint64_t green, uint64_t blue, uint64_t count) {
+  const uint64_t weighted = red * kGreyRed + green * kGreyGreen + blue * kGreyBlue;
+  return static_cast<float>((256 * weighted + (count << 15)) / (count << 16)) / 256;
+}
+
+// The matrix is rounded so that the first three terms add exactly. The level is rounded down.
+JIGSAW_HD uint8_t Mix(ColourMix mix, float mean_grey, float red, float green, float blue) {
+  const float level = mix.red * red + mix.green * green + mix.blue * blue + mix.grey * mean_grey;
+  return static_cast<uint8_t>(level > 255 ? 255 : level > 0 ? level : 0);
+}
+
+JIGSAW_HD Affine ChooseAffine(Normalize normalize, int channel, Moments moments, int count) {
   if (normalize.by_tile) {
-    double mean = static_cast<double>(sum) / count;
-    double variance = static_cast<double>(squares) / count - mean * mean;
+    double mean = static_cast<double>(moments.sum) / count;
+    double variance = static_cast<double>(moments.squares) / count - mean * mean;
     double deviation = variance > 1 ? sqrt(variance) : 1;
     return {static_cast<float>(mean), static_cast<float>(1 / deviation)};
   }

@@ -6,11 +6,14 @@ import contextlib
 import functools
 import queue
 import threading
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterable
 from concurrent.futures import CancelledError, Executor, Future, InvalidStateError
 from typing import Any
 
 from . import stalls
+
+_SLOW = 5e-4  # seconds
 
 
 class ReadingPool(Executor):
@@ -35,6 +38,22 @@ class ReadingPool(Executor):
             self._unfinished.add(future)
             self._tasks.put((future, functools.partial(work, *arguments, **keywords)))
         return future
+
+    def for_each(self, work: Callable[[int], None], items: Iterable[int]) -> None:
+        """Reads from the page cache are quickest on one thread, so more join only if it is slow."""
+        left = iter(items)
+
+        def while_quick() -> None:
+            slow_in_a_row = 0
+            for item in left:
+                start = time.perf_counter()
+                work(item)
+                slow_in_a_row = slow_in_a_row + 1 if time.perf_counter() - start > _SLOW else 0
+                if slow_in_a_row == 2:
+                    return
+
+        self.submit(while_quick).result()
+        list(self.map(work, left))
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = True) -> None:
         """Cancel all work, begun or not, and wait for the threads that are not stuck."""

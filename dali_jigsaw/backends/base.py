@@ -14,19 +14,10 @@ from ..fetching import ReadReport
 from ..images import BackendAccepts, Decoding, ImageStage
 from ..images.cache import Cache
 from ..options.decoder import DecoderOptions as DecoderOptions
-from ..puzzle import Definition, Normalization
+from ..puzzle.finish import Cut as Cut
 from ..puzzle.plan import Planner, Plans
 from ..schedule import Job
 from ..sources import Source
-
-
-@dataclass(frozen=True)
-class Cut:
-    """What a backend makes of each image: a puzzle's tiles or a view's one tile, in this form."""
-
-    definition: Definition
-    normalize: Normalization
-    dtype: torch.dtype
 
 
 @dataclass(frozen=True)
@@ -55,8 +46,8 @@ class BackendConfig:
 
 @dataclass(frozen=True)
 class Batch:
-    """For each cut, its plan and its [rows, slots, 3, tile, tile] tiles. The rows of the images
-    that `report` lists as failed hold filler."""
+    """For each cut, its plan and its tiles. The rows of the images that `report` lists as
+    failed hold filler."""
 
     job: Job
     plans: Plans

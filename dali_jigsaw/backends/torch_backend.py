@@ -23,6 +23,7 @@ from ..fetching import ReadReport, ReadRequest, Samples
 from ..images import BackendAccepts, ImageStage
 from ..images.resize import crop_of_resized
 from ..puzzle import tiler
+from ..puzzle.colour import apply_jitter
 from ..puzzle.crops import CropBoxes, place_batch
 from ..puzzle.plan import Plan, Plans
 from ..schedule import Job
@@ -67,20 +68,21 @@ class _TileMaker(Dataset[_Reply]):
 def _cut_tiles(samples: Samples, plan: Plan, crop_boxes: CropBoxes) -> torch.Tensor:
     definition, images = plan.definition, plan.repeats.for_each_row(np.arange(len(samples.sizes)))
     shape = len(plan), definition.slots, 3, definition.tile, definition.tile
-    tiles = _shared(shape) if get_worker_info() else torch.from_numpy(np.empty(shape, np.uint8))
-    for row, out in enumerate(tiles.numpy()):
+    tiles = np.empty(shape, np.uint8)
+    for row, out in enumerate(tiles):
         image = samples.view(images[row])
         crop = crop_of_resized(
             image, crop_boxes.corners[row], crop_boxes.extents[row], definition.crop
         )
         tiler.cut_one(crop, plan.tile_corners[row], plan.flip[row], plan.grey[row], out)
-    return tiles
+    jittered = apply_jitter(torch.from_numpy(tiles), torch.from_numpy(plan.colour), definition)
+    return _shared(jittered) if get_worker_info() else jittered
 
 
-def _shared(shape: tuple[int, ...]) -> torch.Tensor:
+def _shared(tiles: torch.Tensor) -> torch.Tensor:
     """Shared now: left to the queue's thread, a lack of room would be a silent hang."""
     try:
-        return torch.from_numpy(np.empty(shape, np.uint8)).share_memory_()
+        return tiles.share_memory_()
     except RuntimeError as error:
         raise OSError(
             f"A worker has no shared memory for its batch ({describe(error)[-100:]}); make room in "
@@ -93,7 +95,7 @@ def _make_batch(config: BackendConfig, job: Job, reply: _Reply) -> Batch:
     for name, cut in config.cuts.items():
         parts = reply.tiles[name], torch.from_numpy(reply.affines[name])
         levels, affine = (send(part, config.device) for part in parts)
-        tiles[name] = tiler.apply_affine(levels, affine, cut.dtype)
+        tiles[name] = cut.laid_out(tiler.apply_affine(levels, affine, cut.dtype))
     return Batch(job, reply.plans, tiles, reply.report)
 
 

@@ -15,14 +15,14 @@ from typing import NoReturn
 
 from .. import __version__
 from ..errors import OperatorError
-from . import export, permutations, preview, probe, train
+from . import cache, export, permutations, preview, probe, train
 from .check import command as check
 from .compare import command as compare
 from .doctor import command as doctor
 from .output import filtered_output, printable
 from .pack import command as pack
 
-_COMMANDS = (train, compare, preview, permutations, check, pack, export, probe, doctor)
+_COMMANDS = (train, compare, preview, permutations, check, cache, pack, export, probe, doctor)
 _MISTAKES = (
     OSError,
     ValueError,

@@ -7,7 +7,6 @@ import ctypes
 import functools
 import mmap
 import os
-import time
 import warnings
 import weakref
 from collections.abc import Callable
@@ -26,7 +25,6 @@ from ..sources.packed_strings import PackedStrings
 from .samples import Samples
 
 _MOST_THREADS = 32  # files in flight for a batch, once reads prove slow
-_SLOW = 5e-4  # seconds
 
 # A file's upright (height, width) and EXIF orientation, if it is a JPEG that DALI may decode.
 ReadHeader = Callable[[bytes], tuple[tuple[int, int], int] | None]
@@ -50,17 +48,21 @@ def native_library() -> ctypes.CDLL | None:
         return None
     pointer, number = ctypes.c_void_p, ctypes.c_int64
     library.jigsaw_check.argtypes = [pointer, pointer, number, pointer]
-    library.jigsaw_read.argtypes = [pointer] * 3 + [number, pointer, number, number, pointer]
-    library.jigsaw_check.restype = library.jigsaw_read.restype = None
+    library.jigsaw_read.argtypes = [pointer] * 3 + [number, pointer, *[number] * 3, pointer]
+    library.jigsaw_sum.argtypes = [pointer, number, pointer]
+    library.jigsaw_check.restype = library.jigsaw_read.restype = library.jigsaw_sum.restype = None
     return library
 
 
 class NativeBulkReader:
-    """One call a batch, outside the GIL, into memory that is used again."""
+    """One call a batch, outside the GIL, into memory that is used again.
 
-    def __init__(self, library: ctypes.CDLL, capacity: int) -> None:
-        self._library, self.capacity = library, capacity
-        self._threads = _thread_count()
+    It finds the sizes of JPEGs, or with `of_cache_entries` those of the disk cache's whole files.
+    """
+
+    def __init__(self, library: ctypes.CDLL, capacity: int, of_cache_entries: bool = False) -> None:
+        self._library, self.capacity, self._of_cache_entries = library, capacity, of_cache_entries
+        self._threads = thread_count()
         self._spare: list[mmap.mmap] = []
 
     def check_headers(self, samples: Samples, rows: np.ndarray) -> None:
@@ -77,6 +79,9 @@ class NativeBulkReader:
             memory = self._spare.pop()
         except IndexError:
             memory = mmap.mmap(-1, self.capacity, flags=mmap.MAP_PRIVATE)
+            if self._of_cache_entries:  # which are large, and leave little else to wait for
+                with contextlib.suppress(OSError):
+                    memory.madvise(mmap.MADV_HUGEPAGE)
         arena = np.frombuffer(memoryview(memory), np.uint8)
         weakref.finalize(arena, self._spare.append, memory)  # once the batch is gone
 
@@ -113,6 +118,7 @@ class NativeBulkReader:
                 arena.ctypes.data,
                 len(arena),
                 self._threads,
+                self._of_cache_entries,
                 results.ctypes.data,
             )
         return results
@@ -123,7 +129,7 @@ class PythonBulkReader:
 
     def __init__(self, capacity: int, read_header: ReadHeader | None) -> None:
         self.capacity, self._read_header = capacity, read_header
-        self._pool = ReadingPool(_thread_count(), "read")
+        self._pool = ReadingPool(thread_count(), "read")
 
     def check_headers(self, samples: Samples, rows: np.ndarray) -> None:
         for row in rows[samples.addresses[rows] != 0].tolist():
@@ -145,35 +151,19 @@ class PythonBulkReader:
                 if data := read_extent(paths[at], offset, length, stamp):
                     samples.put_file(rows[at], data)
 
-        self._for_each(measure, np.flatnonzero(extents.lengths < 0))
+        self._pool.for_each(measure, np.flatnonzero(extents.lengths < 0).tolist())
         chosen = smallest_within(lengths, self.capacity) & (lengths > 0)
-        self._for_each(read_one, np.flatnonzero(chosen))
+        self._pool.for_each(read_one, np.flatnonzero(chosen).tolist())
         self.check_headers(samples, rows)
 
     def close(self) -> None:
         self._pool.shutdown(cancel_futures=True)
 
-    def _for_each(self, work: Callable[[int], None], rows: np.ndarray) -> None:
-        """Reads from the page cache are quickest on one thread, so more join only if it is slow."""
-        left = iter(rows.tolist())
-
-        def while_quick() -> None:
-            slow_in_a_row = 0
-            for row in left:
-                start = time.perf_counter()
-                work(row)
-                slow_in_a_row = slow_in_a_row + 1 if time.perf_counter() - start > _SLOW else 0
-                if slow_in_a_row == 2:
-                    return
-
-        self._pool.submit(while_quick).result()
-        list(self._pool.map(work, left))
-
 
 BulkReader = NativeBulkReader | PythonBulkReader
 
 
-def _thread_count() -> int:
+def thread_count() -> int:
     """Three batches are read at once, and most descriptors are left for the rest of the program."""
     return max(1, min(_MOST_THREADS, spare_descriptors() // 12))
 

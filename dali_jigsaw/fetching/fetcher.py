@@ -13,10 +13,13 @@ from .._system.threads import ReadingPool
 from ..puzzle.philox import RandomStream, words
 from ..schedule import Job
 from ..sources import Extents, LoadedShard, Source, whole_shards
+from ..sources.base import Shards
 from ..sources.sample import Sample
 from ..sources.user_calls import call_seeded
 from .bulk import BulkReader
 from .samples import Samples
+
+_AreCached = Callable[[np.ndarray], np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -45,14 +48,15 @@ class Fetcher:
         least_threads = self._shards.least_threads if self._shards else 1
         self._loading = ReadingPool(max(threads, least_threads), "inflate")
         self._window: dict[int, Future[LoadedShard]] = {}
+        self._cached_shards: set[int] = set()
 
-    def request(self, job: Job, is_cached: Callable[[range], bool] | None = None) -> ReadRequest:
+    def request(self, job: Job, are_cached: _AreCached | None = None) -> ReadRequest:
         """Start on the job's shards, and let go of all others. Call this in the jobs' order."""
         if not self._shards:
             return ReadRequest(job)
         held, self._window = self._window, {}
         for shard in job.shards:
-            if not (is_cached and is_cached(range(*self._shards.bounds[shard : shard + 2]))):
+            if not (are_cached and self._is_cached(self._shards, shard, are_cached)):
                 load = held.get(shard)
                 if load is None or (load.done() and load.exception()):  # the fault may have passed
                     load = self._loading.submit(retrying, self._shards.load, shard)
@@ -82,8 +86,10 @@ class Fetcher:
             raise sample
         if sample is not None:
             return sample, False
-        if self._shards and request.shards:
-            return request.shards[int(self._shards.holding(index))].result().read(index), False
+        if self._shards:
+            if load := request.shards.get(shard := int(self._shards.holding(index))):
+                return load.result().read(index), False
+            self._cached_shards.discard(shard)  # a cache on disk may lose an image
         if self._seed is None:
             return self._source.read(index), False
         seeds = words(self._seed, request.job.epoch, RandomStream.DATASET, [index], 6)
@@ -97,7 +103,7 @@ class Fetcher:
         if self._shards and request.shards:
             homes = self._shards.holding(indices)
             for shard in np.unique(homes).tolist():
-                if request.shards[shard].exception() is None:
+                if shard in request.shards and request.shards[shard].exception() is None:
                     loaded, inside = request.shards[shard].result(), homes == shard
                     found = loaded.locate(indices[inside])
                     samples.addresses[rows[inside]], samples.file_bytes[rows[inside]] = found
@@ -116,3 +122,12 @@ class Fetcher:
     def close(self) -> None:
         self._window = {}
         self._loading.shutdown()
+
+    def _is_cached(self, shards: Shards, shard: int, are_cached: _AreCached) -> bool:
+        """In pieces, since one sample that is missing settles it."""
+        if shard not in self._cached_shards:
+            first, end = shards.bounds[shard : shard + 2]
+            pieces = (np.arange(at, min(at + 64, end)) for at in range(first, end, 64))
+            if all(are_cached(piece).all() for piece in pieces):
+                self._cached_shards.add(shard)
+        return shard in self._cached_shards

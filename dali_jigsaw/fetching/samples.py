@@ -16,12 +16,14 @@ class ReadReport:
         notes: What a row lost on its way to 8-bit RGB.
         fatal: A fault that skipping must not pass over.
         random: Whether the source proved to be a random dataset.
+        warning: What the user should hear of once, however many batches and workers meet it.
     """
 
     failures: dict[int, str] = field(default_factory=dict)
     notes: dict[int, list[str]] = field(default_factory=dict)
     fatal: str | None = None
     random: bool = False
+    warning: str | Warning | None = None
 
 
 class Samples:

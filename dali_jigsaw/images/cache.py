@@ -1,15 +1,19 @@
-"""What the image stage asks of a cache, and which one a loader gets."""
+"""What the image stage asks of a cache, and what each kind needs."""
 
 from __future__ import annotations
 
 import uuid
 import warnings
+from collections.abc import Mapping
 from typing import Protocol
 
 import numpy as np
 
 from .._system.machine import free_memory
+from .._system.storage import PathLike, refuse_inside
+from ..fetching import Samples
 from ..sources import Source
+from .cache_folder import CacheFolder
 from .decoding import Decoding
 from .memory_cache import SUPPORTED, MemoryCache
 
@@ -20,17 +24,33 @@ class Cache(Protocol):
     @property
     def full(self) -> bool: ...
 
-    def locate(self, indices: np.ndarray) -> tuple[np.ndarray, np.ndarray, object]:
-        """Each image's address (0 if it is not held) and its size, and what owns the addresses."""
+    @property
+    def warning(self) -> str | Warning | None:
+        """Why some images are not kept, where the user should know."""
 
-    def holds_all(self, indices: range) -> bool: ...
+    def read(self, indices: np.ndarray, samples: Samples) -> None:
+        """Give the batch's rows their pixels, where it holds them."""
 
-    def put(self, index: int, pixels: np.ndarray) -> None: ...
+    def holds(self, indices: np.ndarray) -> np.ndarray: ...
+
+    def put(self, images: Mapping[int, np.ndarray]) -> None: ...
 
     def close(self) -> None: ...
 
 
-def open_cache(
+def disk_folder(source: Source, cache_dir: PathLike | None) -> CacheFolder:
+    """Where this source may be cached on disk. Nothing is read or written."""
+    if not source.has_sample_keys:
+        raise ValueError(
+            f'cache="disk" cannot tell whether the samples of {source!r} are those of an earlier '
+            'run, since your own code makes them; use cache="memory", or give the files themselves.'
+        )
+    folder = CacheFolder(cache_dir)
+    refuse_inside(folder.images, source.scan_report(count_shards=False).folders)
+    return folder
+
+
+def open_memory_cache(
     source: Source, decoding: Decoding, budget: int | None, ranks_on_this_host: int
 ) -> Cache | None:
     if not SUPPORTED:

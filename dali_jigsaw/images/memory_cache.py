@@ -11,7 +11,7 @@ import socket
 import sys
 import tempfile
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +20,7 @@ import numpy as np
 from .._system.machine import free_memory
 from .._system.storage import explaining_temporary_files
 from ..errors import describe
+from ..fetching import Samples
 
 if sys.platform != "win32":
     import fcntl
@@ -38,6 +39,7 @@ class MemoryCache:
     it through /proc, from the holders' entries in a small roster file.
     """
 
+    warning = None
     _file: int
     _address: str
     _threads: threading.Lock
@@ -67,16 +69,22 @@ class MemoryCache:
     def used(self) -> int:
         return int(self._words[_USED])
 
-    def locate(self, indices: np.ndarray) -> tuple[np.ndarray, np.ndarray, object]:
+    def read(self, indices: np.ndarray, samples: Samples) -> None:
         with self._locked():
             rows, words = self._table[indices], self._words
-        return np.where(rows[:, 0], rows[:, 0] + words.ctypes.data, 0), rows[:, 1:], words
+        samples.addresses = np.where(rows[:, 0], rows[:, 0] + words.ctypes.data, 0)
+        samples.sizes = rows[:, 1:]
+        samples.pixel_memory.append(words)
 
-    def holds_all(self, indices: range) -> bool:
+    def holds(self, indices: np.ndarray) -> np.ndarray:
         with self._locked():
-            return bool(self._table[indices.start : indices.stop, 0].all())
+            return self._table[indices, 0] != 0
 
-    def put(self, index: int, pixels: np.ndarray) -> None:
+    def put(self, images: Mapping[int, np.ndarray]) -> None:
+        for index, pixels in images.items():
+            self._put(index, pixels)
+
+    def _put(self, index: int, pixels: np.ndarray) -> None:
         with self._locked():
             offset = self._start + self.used
             if self._table[index, 0]:

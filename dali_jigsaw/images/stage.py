@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -39,12 +41,15 @@ class BackendAccepts:
         file_bytes: How much of a batch's files is read at once.
         threads: For Pillow's work. With 0 that is done on the calling thread, which alone lets a
             user's dataset have the global generators to itself.
+        resize_jpegs: A quicker way than Pillow's to the same pixels, for filling a cache. It takes
+            a batch, the rows of its JPEGs and their short side, and may raise RuntimeError.
     """
 
     jpeg_pixels: int = 0
     unresized_pixels: int = 0
     file_bytes: int = 2**26
     threads: int = 0
+    resize_jpegs: Callable[[Samples, np.ndarray, int], None] | None = None
 
 
 class ImageStage:
@@ -68,14 +73,20 @@ class ImageStage:
 
     def request(self, job: Job) -> ReadRequest:
         """Start on the shards that a job needs. Call this in the jobs' order, from one thread."""
-        return self._fetcher.request(job, self._cache.holds_all if self._cache else None)
+        return self._fetcher.request(job, self._cache.holds if self._cache else None)
 
     def detach(self, request: ReadRequest) -> ReadRequest:
         """The request, in a form that can be sent to a copy of this stage in another process."""
-        return self._fetcher.detach(request, self._from_cache(request)[1])
+        indices = request.job.indices
+        if self._cache and request.shards:
+            return self._fetcher.detach(request, np.flatnonzero(~self._cache.holds(indices)))
+        return self._fetcher.detach(request, np.arange(len(indices)))
 
     def read(self, request: ReadRequest, plans: Plans, pillow_only: bool = False) -> Samples:
-        samples, missing = self._from_cache(request)
+        samples = Samples(len(request.job.indices))
+        if self._cache:
+            self._cache.read(request.job.indices, samples)
+        missing = np.flatnonzero(samples.addresses == 0)
         if len(missing) == 0:
             return samples
         report, indices, code = samples.report, request.job.indices, self._source.user_code
@@ -83,8 +94,11 @@ class ImageStage:
         report.random = bool(self._cache and code and code.is_random)
         filling = bool(self._cache and not self._cache.full and not report.random)
         retrying(self._fetcher.fetch_files, request, samples, missing, self._bulk)
-        left_encoded = self._for_the_backend(samples.sizes[missing], indices[missing])
-        left_encoded &= not (filling or pillow_only)
+        for_backend = self._for_the_backend(samples.sizes[missing], indices[missing])
+        for_backend &= not pillow_only
+        if filling and for_backend.any():
+            for_backend &= self._resize_jpegs(samples, missing[for_backend])
+        to_cache = missing[for_backend].tolist()
 
         def decode(row: int) -> None:
             sample: Sample
@@ -96,20 +110,23 @@ class ImageStage:
             notes: list[str] = []
             keep = filling and not drew
             pixels, is_cropped = self._pixels(sample, plans, row, keep, notes)
-            if self._cache and keep and not is_cropped:
-                self._cache.put(int(indices[row]), pixels)
+            if keep and not is_cropped:
+                to_cache.append(row)
             samples.put_pixels(row, pixels, is_cropped)
             if notes:
                 report.notes[row] = notes
 
         map_rows: Any = self._pillow.map if self._accepts.threads else map
-        for row, error in retry_each(decode, missing[~left_encoded].tolist(), map_rows).items():
+        for row, error in retry_each(decode, missing[~for_backend].tolist(), map_rows).items():
             report.failures[row] = describe(error)
             side = self._decoding.resize or 1
             samples.put_pixels(row, np.zeros((side, side, 3), np.uint8))
             if isinstance(error, FatalReadError):
                 report.fatal = str(error)
-        if not left_encoded.any():
+        if self._cache and filling:
+            self._cache.put({int(indices[row]): samples.view(row) for row in to_cache})
+            report.warning = self._cache.warning or report.warning
+        if not samples.file_bytes.any():
             samples.file_memory = []
         return samples
 
@@ -122,13 +139,22 @@ class ImageStage:
     def __reduce__(self) -> tuple[Any, ...]:
         return ImageStage, self._arguments
 
-    def _from_cache(self, request: ReadRequest) -> tuple[Samples, np.ndarray]:
-        """The batch with its cached rows filled in, and the other rows' numbers."""
-        samples = Samples(len(request.job.indices))
-        if self._cache:
-            samples.addresses, samples.sizes, memory = self._cache.locate(request.job.indices)
-            samples.pixel_memory.append(memory)
-        return samples, np.flatnonzero(samples.addresses == 0)
+    def _resize_jpegs(self, samples: Samples, rows: np.ndarray) -> bool:
+        """Whether the backend did it. If not, Pillow will, and names any file that is bad."""
+        if not (self._accepts.resize_jpegs and self._decoding.resize):
+            return False
+        try:
+            self._accepts.resize_jpegs(samples, rows, self._decoding.resize)
+        except RuntimeError as error:
+            cause = re.sub(
+                r" ?#\d+", "", str(error)
+            )  # without the sample's number, it is said once
+            samples.report.warning = (
+                f"DALI failed on a batch for the cache ({cause}), so Pillow decoded it. Each such "
+                "failure costs time."
+            )
+            return False
+        return True
 
     def _for_the_backend(self, sizes: np.ndarray, indices: np.ndarray) -> np.ndarray:
         """Which of these files it decodes. A strip is never resized whole."""

@@ -17,7 +17,8 @@ from ..backends import BackendConfig, Batch
 from ..backends.workers import forks_workers
 from ..errors import whole_number
 from ..images import Decoding
-from ..images.cache import open_cache
+from ..images.cache import Cache, disk_folder, open_memory_cache
+from ..images.disk_cache import DiskCache
 from ..options.loader import BACKENDS, TILERS
 from ..permutations import resolve_permutations
 from ..puzzle import Puzzle, View
@@ -69,8 +70,8 @@ class JigsawLoader:
         rank, world_size: By default from torch.distributed, or else from the launcher.
         tiler: What cuts the tiles on DALI: "native" (our C++ and CUDA operator), "python" (torch
             operations), or "auto" for native where it can be built.
-        cache: "memory" keeps resized images, once for a host, up to `cache_bytes` (by default
-            half of the free memory).
+        cache: Keep resized images, up to `cache_bytes` (by default half of what is free): "memory"
+            once for a host, or "disk" in `cache_dir`, where later runs find them.
         on_error: "raise", or "skip" to leave unreadable samples out and list them in `skipped`.
         max_bad_share: With "skip", stop once more of an epoch than this is bad. By default a
             tenth, but a small data set may lose up to 100 samples or half of itself.
@@ -108,6 +109,10 @@ class JigsawLoader:
         self.dataset = open_source(source, max_shard_bytes=options.max_shard_bytes)
         if (code := self.dataset.user_code) and self.backend == "torch":
             code.will_be_forked |= forks_workers(self.num_workers, options.multiprocessing_context)
+        if options.cache == "disk":
+            disk_folder(self.dataset, options.cache_dir)
+        elif options.cache_dir is not None:
+            warnings.warn('cache_dir is ignored without cache="disk".', stacklevel=2)
         self.permutations = resolve_permutations(options.permutations, self.puzzle.grid)
         table = np.asarray(self.permutations)
         self._planner = Planner(self.puzzle, table, self.seed, dict(self.views), self.repeats)
@@ -293,6 +298,8 @@ class JigsawLoader:
         """The batch without its bad samples; None if it has no others and can be passed over."""
         if batch.report.random and self._options.cache:
             self._warn_once(_RANDOM_WITH_A_CACHE)
+        if batch.report.warning:
+            self._warn_once(batch.report.warning)
         if batch.report.notes:
             self._bad.warn_of_losses(batch)
         if batch.report.failures:
@@ -345,10 +352,7 @@ class JigsawLoader:
         self._outputs.require_room(min(self.batch_size, len(self.dataset)), self.device)
         make_backend = backend_maker(self._options, self.tiler)
         self._outputs.read_targets()
-        decoding, cache = Decoding.of(self.dataset.options, self.puzzle.resize), None
-        if self._options.cache:
-            budget, sharers = self._options.cache_bytes, placement.ranks_on_this_host()
-            cache = open_cache(self.dataset, decoding, budget, sharers)
+        decoding = Decoding.of(self.dataset.options, self.puzzle.resize)
         config = BackendConfig(
             source=self.dataset,
             decoding=decoding,
@@ -357,15 +361,25 @@ class JigsawLoader:
             batch_size=self.batch_size,
             device=self.device,
             workers=self.num_workers,
-            cache=cache,
+            cache=self._open_cache(decoding),
         )
         self._stream = BatchStream(config, self._schedule(), make_backend)
         self._close = close_with(self, self._stream)
         return self._stream
 
-    def _warn_once(self, message: str) -> None:
-        if message not in self._warned:
-            self._warned.add(message)
+    def _open_cache(self, decoding: Decoding) -> Cache | None:
+        source, budget = self.dataset, self._options.cache_bytes
+        if self._options.cache == "disk":
+            native_batch = self.batch_size if self.backend == "dali" else 0
+            folder = disk_folder(source, self._options.cache_dir)
+            return DiskCache(source, decoding, folder, budget, native_batch)
+        if self._options.cache == "memory":
+            return open_memory_cache(source, decoding, budget, placement.ranks_on_this_host())
+        return None
+
+    def _warn_once(self, message: str | Warning) -> None:
+        if str(message) not in self._warned:
+            self._warned.add(str(message))
             warnings.warn(message, stacklevel=2)
 
 

@@ -11,11 +11,10 @@ from .._system.devices import send
 from .._system.machine import free_memory
 from ..backends import Batch, Cut
 from ..errors import one_of
-from ..puzzle.colour import has_jitter
-from ..puzzle.finish import finish, mosaic, transform_random
+from ..puzzle.finish import apply_transform, mosaic, transform_random
 from ..puzzle.plan import TILES, Planner
 from ..puzzle.repeats import Repeats
-from ..puzzle.tiler import check_dtype
+from ..puzzle.tiler import check_dtype, normalize
 from ..sources import Source
 from .options import OUTPUTS, LoaderOptions
 
@@ -80,7 +79,10 @@ class Outputs:
         for_each_row = Repeats(planner.repeats).for_each_row
         made = {name: self._finished(name, batch) for name in self._asked_cuts}
         if "mosaic" in self.names:
-            made["mosaic"] = mosaic(made[TILES], planner.puzzle.grid)
+            is_made = self.cuts[TILES].as_mosaic
+            made["mosaic"] = (
+                made[TILES][:, 0] if is_made else mosaic(made[TILES], planner.puzzle.grid)
+            )
         if "labels" in self.names:
             plan = batch.plans.get(TILES)
             labels = plan.labels if plan else planner.draw_labels(epoch, indices)
@@ -93,20 +95,17 @@ class Outputs:
 
     def _finished(self, name: str, batch: Batch) -> torch.Tensor:
         tiles, plan, job = batch.tiles[name], batch.plans[name], batch.job
-        if self._is_finished_here(name):
+        if name in self._transforms:
             random = transform_random(self._planner, job.epoch, job.indices, tiles.device)
-            transform = (self._transforms[name], random) if name in self._transforms else None
-            colour = torch.from_numpy(plan.colour)
-            tiles = finish(tiles, colour, plan.definition, self._dtype, transform)
+            tiles = apply_transform(tiles, self._transforms[name], random)
+            tiles = normalize(tiles, plan.definition.normalize, self._dtype)
         return tiles if name == TILES else tiles[:, 0]
-
-    def _is_finished_here(self, name: str) -> bool:
-        return name in self._transforms or has_jitter(self._planner.definition(name))
 
     def _for_the_backend(self, name: str) -> Cut:
         definition = self._planner.definition(name)
         whose = "the puzzle" if name == TILES else f"the view {name!r}"
         check_dtype(self._dtype, definition.normalize, whose)
-        if self._is_finished_here(name):
+        if name in self._transforms:
             return Cut(definition, "none", torch.uint8)
-        return Cut(definition, definition.normalize, self._dtype)
+        as_mosaic = name == TILES and TILES not in self.names
+        return Cut(definition, definition.normalize, self._dtype, as_mosaic)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import itertools
 
 import numpy as np
@@ -13,13 +12,16 @@ from ..errors import OperatorError
 from ..permutations import Permutations
 from ..puzzle import NORMALIZATIONS, Puzzle, tiler
 from ..puzzle.crops import place_crops
+from ..puzzle.finish import Cut
 from ..puzzle.plan import Planner
 from . import launcher, layout
 
+_JITTER = 0.4, 0.4, 0.4, 0.2
 _PUZZLES = (
     Puzzle(grayscale=0.5, flip=0.5),
     Puzzle(4, 141, 140, 33, 1, 0.5, 0.5),
     Puzzle(2, 141, 100, 47, 1, 0, 0.5, scale=(0.1, 1), tile_grayscale=0.5),
+    Puzzle(2, 256, 250, 123, color_jitter=_JITTER, tile_color_jitter=_JITTER),  # two blocks a tile
 )
 _FORMS = [*itertools.product(NORMALIZATIONS, tiler.DTYPES.values()), ("none", torch.uint8)]
 _SIZES = ((256, 341), (141, 141), (1, 1), (31, 50), (375, 500), (1301, 907), (5, 120), (900, 40))
@@ -33,12 +35,12 @@ def check_kernels(device: torch.device) -> int:
     images = [torch.from_numpy(image).to(device) for image in pixels]
     launches = 0
     for puzzle in _PUZZLES:
-        plans, cut = _plans_and_tiles(puzzle, pixels)
-        for how, dtype in _FORMS:
-            launch = launcher.pack_launch(
-                images, plans, dataclasses.replace(puzzle, normalize=how), dtype
-            )
-            if not torch.equal(launch.run().cpu(), tiler.normalize(cut, how, dtype)):
+        plans, levels = _plans_and_tiles(puzzle, pixels)
+        colour = layout.colour_columns(torch.from_numpy(plans).view(torch.float32), puzzle.slots)
+        for at, (how, dtype) in enumerate(_FORMS):
+            cut = Cut(puzzle, how, dtype, as_mosaic=at % 2 == 1)
+            tiles = launcher.pack_launch(images, plans, cut).run().cpu()
+            if not torch.equal(tiles, cut.finish(levels, colour)):
                 raise OperatorError(
                     f"the kernel's {dtype} tiles of {puzzle.tile} pixels at normalize={how!r} are "
                     "not the reference's"

@@ -16,18 +16,22 @@ import torch
 
 from .._system.devices import send
 from ..puzzle import Definition
-from ..puzzle.tiler import TILE_DTYPES, dtype_name, fixed_affine
+from ..puzzle.finish import Cut
+from ..puzzle.tiler import TILE_DTYPES, dtype_name
 from . import driver, layout, nvrtc
 
-BLOCK_SIZE = 256
+BLOCK_SIZE, _BAND_PIXELS = 256, 8192
+_CUT_PASS, _PUZZLE_JITTER_PASS, _TILE_JITTER_PASS, _WRITE_PASS = range(4)
 _PATCH = np.dtype([("data", "u8"), ("origin", "i4", 2), ("size", "i4", 2), ("strides", "i8", 2)])
 
 
 class CutArguments(ctypes.Structure):
     _fields_ = (
-        *((name, ctypes.c_void_p) for name in ("plans", "sources", "scratch", "out")),
+        *((name, ctypes.c_void_p) for name in ("plans", "sources", "scratch")),
+        *((name, ctypes.c_void_p) for name in ("levels", "moments", "out")),
         ("scratch_words", ctypes.c_int64),
-        *((name, ctypes.c_int32) for name in ("slots", "tile", "by_tile")),
+        *((name, ctypes.c_int32) for name in ("current_pass", "slots", "tile", "mosaic_grid")),
+        *((name, ctypes.c_int32) for name in ("puzzle_jitter", "tile_jitter", "by_tile")),
         ("affine", ctypes.c_float * 6),
     )
 
@@ -37,6 +41,7 @@ class Launch:
     """A launch that is ready to run. `buffers` is all that its arguments point to."""
 
     arguments: CutArguments
+    passes: list[int]
     blocks: int
     tiles: torch.Tensor
     buffers: tuple[torch.Tensor, ...]
@@ -46,7 +51,9 @@ class Launch:
         device = self.tiles.device
         stream = torch.cuda.current_stream(device).cuda_stream
         function = kernel(device, self.tiles.dtype)
-        driver.launch(device.index, function, self.blocks, BLOCK_SIZE, stream, self.arguments)
+        for each_pass in self.passes:
+            self.arguments.current_pass = each_pass
+            driver.launch(device.index, function, self.blocks, BLOCK_SIZE, stream, self.arguments)
         return self.tiles
 
 
@@ -55,12 +62,11 @@ def kernel(device: torch.device, dtype: torch.dtype) -> int:
     return _kernels(device.index)[f"cut_{dtype_name(dtype)}"]
 
 
-def pack_launch(
-    images: Sequence[torch.Tensor], plans: np.ndarray, puzzle: Definition, dtype: torch.dtype
-) -> Launch:
+def pack_launch(images: Sequence[torch.Tensor], plans: np.ndarray, cut: Cut) -> Launch:
     """`images` are whole, upright uint8 [H, W, 3] on one device; `plans` are layout.plan_rows."""
+    puzzle, geometry = cut.definition, layout.geometry(cut)
     _check(images, plans, puzzle)
-    device, blocks = images[0].device, len(plans) * puzzle.slots
+    device, blocks = images[0].device, len(plans) * puzzle.slots * _band_count(puzzle.tile)
     patches = np.zeros(len(images), _PATCH)
     patches["data"] = [image.data_ptr() for image in images]
     patches["size"] = [image.shape[:2] for image in images]
@@ -68,14 +74,20 @@ def pack_launch(
     table = patches[plans[:, layout.IMAGE].repeat(puzzle.slots)].view(np.uint8)
     words = _scratch_words(plans, puzzle)
     rows, sources = (send(torch.tensor(array), device) for array in (plans, table))
+    grid = geometry["mosaic_grid"]
+    shape = len(plans), puzzle.slots // grid**2, 3, grid * puzzle.tile, grid * puzzle.tile
+    tiles = torch.empty(shape, dtype=cut.dtype, device=device)
     scratch = torch.empty(blocks * words, dtype=torch.int32, device=device)
-    shape = len(plans), puzzle.slots, 3, puzzle.tile, puzzle.tile
-    tiles = torch.empty(shape, dtype=dtype, device=device)
-    pointers = (buffer.data_ptr() for buffer in (rows, sources, scratch, tiles))
-    geometry = puzzle.slots, puzzle.tile, puzzle.normalize == "tile"
-    affine = tuple(value for pair in fixed_affine(puzzle.normalize) for value in pair)
-    arguments = CutArguments(*pointers, words, *geometry, affine)
-    return Launch(arguments, blocks, tiles, (tiles, rows, sources, scratch, *images))
+    levels = torch.empty(shape, dtype=torch.uint8, device=device)
+    moments = torch.empty((blocks, _WRITE_PASS, 6), dtype=torch.int32, device=device)
+    pointers = (buffer.data_ptr() for buffer in (rows, sources, scratch, levels, moments, tiles))
+    jitters = {
+        _PUZZLE_JITTER_PASS: puzzle.color_jitter,
+        _TILE_JITTER_PASS: puzzle.tile_color_jitter,
+    }
+    passes = [_CUT_PASS, *(each for each, jitter in jitters.items() if jitter), _WRITE_PASS]
+    buffers = tiles, scratch, levels, moments, rows, sources, *images
+    return Launch(CutArguments(*pointers, words, **geometry), passes, blocks, tiles, buffers)
 
 
 def _scratch_words(plans: np.ndarray, puzzle: Definition) -> int:
@@ -90,15 +102,20 @@ def _scratch_words(plans: np.ndarray, puzzle: Definition) -> int:
         words = (boxes * filter_pitches).sum(-1) + (3 * boxes.prod(-1) + 3) // 4
         return words * (before != after).any(-1)
 
-    in_crop = np.ptp(_corners(plans), axis=2) + puzzle.tile
+    band = -(-puzzle.tile // _band_count(puzzle.tile)), puzzle.tile
+    in_crop = np.ptp(_corners(plans, puzzle), axis=2) + band
     under = np.minimum(extents, (in_crop + 1) * extents // side + 3)
     in_resized = np.where((extents != side).any(-1, keepdims=True), under, in_crop)
     return int((step(sizes, resized, in_resized) + step(extents, side, in_crop)).max())
 
 
-def _corners(plans: np.ndarray) -> np.ndarray:
+def _band_count(tile: int) -> int:
+    return -(-tile // (_BAND_PIXELS // tile))
+
+
+def _corners(plans: np.ndarray, puzzle: Definition) -> np.ndarray:
     """[rows, slots, 3, 2], in the crop."""
-    slots = plans[:, layout.SLOTS].reshape(len(plans), -1, layout.SLOT_COLUMNS)
+    slots = layout.slot_columns(plans, puzzle.slots)
     return slots[..., layout.CORNERS].reshape(len(plans), -1, 3, 2).astype(np.int64)
 
 
@@ -108,11 +125,12 @@ def _check(images: Sequence[torch.Tensor], plans: np.ndarray, puzzle: Definition
         is_rgb = image.dtype == torch.uint8 and image.ndim == 3 and image.shape[2] == 3
         if not (is_rgb and image.is_contiguous() and image.device == images[0].device):
             raise ValueError("Images must be contiguous uint8 [H, W, 3], all on one device.")
-    length = layout.SLOTS.start + layout.SLOT_COLUMNS * puzzle.slots
+    matrices = bool(puzzle.color_jitter) + bool(puzzle.tile_color_jitter) * puzzle.slots
+    length = layout.FIRST_SLOT + layout.SLOT_COLUMNS * puzzle.slots + 12 * matrices
     if plans.dtype != np.int32 or plans.shape[1:] != (length,):
-        raise ValueError(f"The plans are not rows of int32 for {puzzle.slots} slots.")
+        raise ValueError("The plans are not rows of int32 for this puzzle.")
     numbers, sizes = plans[:, layout.IMAGE], np.array([image.shape[:2] for image in images])
-    corners = _corners(plans)
+    corners = _corners(plans, puzzle)
     crops, extents = (plans[:, part].astype(np.int64) for part in (layout.CROP, layout.EXTENT))
     if not (
         np.isin(numbers, range(len(images))).all()

@@ -2,18 +2,48 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from ..puzzle.crops import CropBoxes
+from ..puzzle.finish import Cut
 from ..puzzle.plan import Plan
+from ..puzzle.tiler import fixed_affine
 
-# The columns of a plan, and within SLOTS those of each slot.
+# The columns of a plan. From FIRST_SLOT on come each slot's, and then the colour matrices.
 IMAGE, SIZE, RESIZED, CROP, EXTENT = 0, slice(1, 3), slice(3, 5), slice(5, 7), slice(7, 9)
-SIDE, ORIGIN, ORIENTATION, FLIP, SLOTS = 9, slice(10, 12), 12, 13, slice(14, None)
+SIDE, ORIGIN, ORIENTATION, FLIP, FIRST_SLOT = 9, slice(10, 12), 12, 13, 14
 CORNERS, GREY, SLOT_COLUMNS = slice(0, 6), 6, 7
 
 # The columns of the image table, as in plugins/gather_operators.h.
 ADDRESS, JPEG_BYTES, REGION_START, REGION_END, IMAGE_COLUMNS = 0, 1, slice(2, 4), slice(4, 6), 6
+
+
+def geometry(cut: Cut) -> dict[str, Any]:
+    """The fields of Geometry, in their order."""
+    definition = cut.definition
+    return {
+        "slots": definition.slots,
+        "tile": definition.tile,
+        "mosaic_grid": definition.grid if cut.as_mosaic else 1,
+        "puzzle_jitter": int(bool(definition.color_jitter)),
+        "tile_jitter": int(bool(definition.tile_color_jitter)),
+        "by_tile": int(cut.normalize == "tile"),
+        "affine": tuple(value for pair in fixed_affine(cut.normalize) for value in pair),
+    }
+
+
+def slot_columns(rows: Any, slots: int) -> Any:
+    """A view of an array or a tensor of plans, as [rows, slots, SLOT_COLUMNS]."""
+    end = FIRST_SLOT + slots * SLOT_COLUMNS
+    return rows[:, FIRST_SLOT:end].reshape(len(rows), slots, SLOT_COLUMNS)
+
+
+def colour_columns(rows: Any, slots: int) -> Any:
+    """Likewise, the bits of their float32 colour matrices, as [rows, n, 3, 4]."""
+    columns = rows[:, FIRST_SLOT + slots * SLOT_COLUMNS :]
+    return columns.reshape(len(rows), columns.shape[1] // 12, 3, 4)
 
 
 def plan_rows(
@@ -26,17 +56,15 @@ def plan_rows(
     """The plan as int32. Each repeat is cut from the images with the numbers in `images`, whose
     decoded regions start at `origins` once they are turned upright."""
     count, slots = plan.grey.shape
-    rows = np.empty((count, SLOTS.start + slots * SLOT_COLUMNS), np.int32)
+    rows = np.empty((count, FIRST_SLOT + slots * SLOT_COLUMNS + plan.colour[0].size), np.int32)
     by_repeat = plan.repeats.split(rows)
     by_repeat[..., IMAGE], by_repeat[..., ORIGIN] = images, origins
     by_repeat[..., ORIENTATION] = orientations
     rows[:, SIZE], rows[:, RESIZED], rows[:, CROP], rows[:, EXTENT] = crop_boxes
     rows[:, SIDE], rows[:, FLIP] = plan.definition.crop, plan.flip
-    by_slot = rows[:, SLOTS].reshape(count, slots, SLOT_COLUMNS)  # a view, which splits one axis
-    by_slot[..., CORNERS], by_slot[..., GREY] = (
-        plan.tile_corners.reshape(count, slots, 6),
-        plan.grey,
-    )
+    slot_columns(rows, slots)[..., CORNERS] = plan.tile_corners.reshape(count, slots, 6)
+    slot_columns(rows, slots)[..., GREY] = plan.grey
+    colour_columns(rows, slots)[:] = plan.colour.view(np.int32)
     return rows
 
 

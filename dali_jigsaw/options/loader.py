@@ -5,7 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from .._system.options import Flag, option, share, whole
+from .._system.options import Flag, absolute_path, option, share, whole
+from .._system.storage import PathLike
 
 if TYPE_CHECKING:
     import torch
@@ -39,10 +40,15 @@ class LoaderFlags:
     )
     cache: str | None = option(
         None,
-        flag=Flag("keep resized images after their first decode", choices=("memory",)),
+        flag=Flag("keep resized images after their first decode", choices=("memory", "disk")),
     )
     cache_bytes: int | None = option(
-        None, whole(0), Flag("the cache's budget (default: half of the free memory)", int)
+        None, whole(0), Flag("the cache's budget (default: half of what is free)", int)
+    )
+    cache_dir: PathLike | None = option(
+        None,
+        absolute_path,
+        Flag("where the disk cache lives (default: the cache folder)", metavar="DIR"),
     )
     on_error: str = option(
         "raise", flag=Flag("what to do with an unreadable sample", choices=("raise", "skip"))

@@ -55,12 +55,10 @@ def jitter_matrices(jitter: Jitter, drawn: np.ndarray) -> np.ndarray:
     return np.diff(np.rint(matrices.cumsum(-1) / step) * step, prepend=0).astype(np.float32)
 
 
-def has_jitter(definition: Definition) -> bool:
-    return bool(definition.color_jitter or definition.tile_color_jitter)
-
-
 def apply_jitter(tiles: torch.Tensor, colour: torch.Tensor, definition: Definition) -> torch.Tensor:
     """uint8 [rows, slots, 3, tile, tile] in and out. `colour` is the plan's."""
+    if not (definition.color_jitter or definition.tile_color_jitter):
+        return tiles
     mix, colour = _mix_on_a_cpu if tiles.is_cpu else _mix, send(colour, tiles.device)
     if definition.color_jitter:
         tiles = mix(tiles, colour[:, :1])

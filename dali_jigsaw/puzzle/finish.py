@@ -1,9 +1,10 @@
-"""What is done to tiles on the device, once for both backends: colour, a user's transform,
-normalisation after either of them, and the mosaic."""
+"""What is done to tiles once they are cut: colour, a user's transform, normalisation and the
+mosaic. The native operator does all but the transform itself."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -11,8 +12,9 @@ import torch
 from .._system.devices import rearranged, send
 from ..errors import whole_number
 from . import tiler
-from .colour import apply_jitter, has_jitter
+from .colour import apply_jitter
 from .definition import Definition
+from .fields import Normalization
 from .philox import MAX_WORDS, RandomStream
 from .plan import TILES, Planner
 
@@ -20,28 +22,38 @@ Random = Callable[[int], torch.Tensor]
 Transform = Callable[[torch.Tensor, Random], torch.Tensor]
 
 
-def finish(
-    tiles: torch.Tensor,
-    colour: torch.Tensor,
-    definition: Definition,
-    dtype: torch.dtype,
-    transform: tuple[Transform, Random] | None = None,
-) -> torch.Tensor:
-    """From uint8 tiles as they were cut, to the network's input."""
-    if has_jitter(definition):
-        tiles = apply_jitter(tiles, colour, definition)
-    if transform:
-        expected = _described(tiles)
-        function, random = transform
-        result = function(tiles, random)
-        if not isinstance(result, torch.Tensor) or _described(result) != expected:
-            raise ValueError(
-                f"The transform returned {_described(result)}, but must return what it gets: "
-                f"{expected}. End it with .round().clamp(0, 255).to(torch.uint8) if it works in "
-                "floats."
-            )
-        tiles = result
-    return tiler.normalize(tiles, definition.normalize, dtype)
+@dataclass(frozen=True)
+class Cut:
+    """What a backend makes of each image: a puzzle's tiles or a view's one tile, in this form.
+
+    They are [rows, slots, 3, tile, tile], or as a mosaic [rows, 1, 3, grid × tile, grid × tile].
+    """
+
+    definition: Definition
+    normalize: Normalization
+    dtype: torch.dtype
+    as_mosaic: bool = False
+
+    def finish(self, tiles: torch.Tensor, colour: torch.Tensor) -> torch.Tensor:
+        """From uint8 tiles as they were cut, and the plan's colour matrices."""
+        tiles = apply_jitter(tiles, colour, self.definition)
+        return self.laid_out(tiler.normalize(tiles, self.normalize, self.dtype))
+
+    def laid_out(self, tiles: torch.Tensor) -> torch.Tensor:
+        return mosaic(tiles, self.definition.grid)[:, None] if self.as_mosaic else tiles
+
+
+def apply_transform(tiles: torch.Tensor, transform: Transform, random: Random) -> torch.Tensor:
+    expected = _described(tiles)
+    result = transform(tiles, random)
+    if not isinstance(result, torch.Tensor) or _described(result) != expected:
+        in_floats = isinstance(result, torch.Tensor) and result.is_floating_point()
+        advice = " End it with .round().clamp(0, 255).to(torch.uint8)." if in_floats else ""
+        raise ValueError(
+            f"The transform returned {_described(result)}, but must return what it gets: "
+            f"{expected}.{advice}"
+        )
+    return result
 
 
 def transform_random(

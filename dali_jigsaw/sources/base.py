@@ -93,6 +93,7 @@ class Source(ABC):
     """Where a data set's samples are. It is what `loader.dataset` shows."""
 
     options = SourceOptions()
+    has_sample_keys = True
 
     def __repr__(self) -> str:
         return f"<{len(self):,} samples, from {self.name(0)}>"
@@ -124,6 +125,13 @@ class Source(ABC):
     @abstractmethod
     def cache_key(self) -> str | None:
         """Equal for two sources on a host only if their samples are; None where that is unknown."""
+
+    @abstractmethod
+    def sample_key(self, index: int) -> str | None:
+        """What tells this sample, as it is now, from every other in any source and any run.
+
+        None where that is unknown, as it always is without `has_sample_keys`.
+        """
 
     @property
     @abstractmethod

@@ -52,3 +52,10 @@ def image_in_cell(cell: Any, root: str | None, folder: str) -> Sample:
         return read_extent(path := finder.full(os.fspath(cell)), 0, -1)
     except FileNotFoundError:
         raise ValueError(f"there is no {shown(path)}. {finder.advice()}") from None
+
+
+def path_in_cell(cell: Any, root: str | None, folder: str) -> str:
+    """The file that `image_in_cell` would read, or ""."""
+    if is_file_cell(cell):
+        cell = cell["bytes"] or cell.get("path")
+    return PathFinder(root or folder, root is not None).full(cell) if isinstance(cell, str) else ""

@@ -35,6 +35,8 @@ _Value = TypeVar("_Value")
 
 
 class DatasetSource(Source):
+    has_sample_keys = False
+
     def __init__(self, dataset: Any) -> None:
         self._dataset = dataset
         self._size = len(dataset)
@@ -73,6 +75,9 @@ class DatasetSource(Source):
         return {"names": "dataset", "probes": self._probes[0] if self._probes else []}
 
     def cache_key(self) -> None:
+        return None
+
+    def sample_key(self, index: int) -> str | None:
         return None
 
     @property

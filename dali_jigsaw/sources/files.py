@@ -54,6 +54,9 @@ class FileSource(Source):
         stamps = [_unless_unreadable(functools.partial(stamp_of, p), p, None) for p in paths]
         return repr((self.paths.digest(), list(map(os.path.realpath, paths)), stamps))
 
+    def sample_key(self, index: int) -> str | None:
+        return file_key(self.paths[index])
+
     @property
     def labels(self) -> Labels:
         if isinstance(self._labels, ColumnError):
@@ -95,6 +98,12 @@ def stamp_of(file: str | int) -> tuple[int, ...]:
     """What changes when a file is rewritten or replaced."""
     status = os.stat(file)
     return status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def file_key(path: str) -> str:
+    """The same by whichever links the file is reached."""
+    with stalls.watching(path):
+        return ascii((os.path.realpath(path), stamp_of(path)))
 
 
 def read_extent(path: str, offset: int, length: int, stamp: Sequence[int] | None = None) -> bytes:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import hashlib
 import os
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -38,6 +39,7 @@ class HuggingFaceSource(DatasetSource):
         column = arrow.image_column(_PLACE, self._schema, key)
         if not getattr(dataset.features[column], "mode", None):
             self._images = dataset.select_columns([column]).with_format("arrow")
+            self.has_sample_keys = True
 
     def read(self, index: int) -> Sample:
         if self._images is None:
@@ -52,6 +54,11 @@ class HuggingFaceSource(DatasetSource):
         cells = (cell for part in parts for cell in part)
         files = (cell["bytes"] if isinstance(cell, dict) else cell for cell in cells)
         return (file if isinstance(file, bytes) else None for file in files)
+
+    def sample_key(self, index: int) -> str | None:
+        """By its content, which is at hand."""
+        file: Any = self.read(index)
+        return hashlib.sha256(file).hexdigest()
 
     @property
     def user_code(self) -> UserCode | None:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ..options.source import SourceOptions
-from .base import Source
+from .base import ScanReport, Source
 from .datasets import DatasetSource, unwrap
 from .files import FileSource
 from .formats import readable_extensions
@@ -69,7 +69,7 @@ def _open_image_folder(folder: Any, indices: list[int] | None) -> Source:
     samples = folder.samples if indices is None else [folder.samples[i] for i in indices]
     paths = PackedStrings.pack((os.fspath(path) for path, _ in samples), os.getcwd())
     targets = np.array([target for _, target in samples], np.int32)
-    files = FileSource(paths, (list(folder.classes), targets))
+    files = FileSource(paths, (list(folder.classes), targets), ScanReport([os.fspath(folder.root)]))
     if getattr(folder.loader, "__module__", None) == _TORCHVISION:
         return files
     return _OwnLoaderSource(files, folder.loader)

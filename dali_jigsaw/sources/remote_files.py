@@ -14,7 +14,7 @@ from .._system.threads import ReadingPool
 from .._system.urls import is_url, shown
 from ..errors import UnreadableError
 from .base import spread
-from .files import FileSource, middle_checksum, read_extent
+from .files import FileSource, file_key, middle_checksum, read_extent
 from .packed_strings import PackedStrings
 
 _REQUESTS_AT_ONCE = 16
@@ -51,6 +51,14 @@ class RemoteFileSource(FileSource):
 
     def cache_key(self) -> str:
         return repr((self.paths[0], self.paths.digest(), self.resume_fingerprint()))
+
+    def sample_key(self, index: int) -> str | None:
+        *likelier, url = self.paths.readings(index)
+        if not is_url(url):
+            return file_key(url)
+        url = next(filter(self._remote.is_there, likelier), url)
+        size, mark, _ = self._remote.stamp(url)
+        return ascii((url, size, mark)) if mark else None
 
     @functools.cached_property
     def _remote(self) -> Remote:

@@ -73,9 +73,12 @@ def assert_registered(operators):
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16, torch.uint8])
-def test_the_gpus_graph_is_the_cpus_but_for_two_devices(dtype):
+@pytest.mark.parametrize("route", ["patches", "whole"])
+def test_the_gpus_graph_is_the_cpus_but_for_two_devices(dtype, route):
     on_gpu, on_cpu = (
-        operators_behind(define(native_graph.NativeGraph(cuts(dtype), device, OPTIONS, False)))
+        operators_behind(
+            define(native_graph.NativeGraph(cuts(dtype), device, OPTIONS, False, route))
+        )
         for device in (CARD, CPU)
     )
     assert_registered(on_gpu)
@@ -94,7 +97,7 @@ def test_the_fallback_has_stock_operators_alone():
 @pytest.mark.parametrize("fancy", [True, False])
 def test_the_knobs_reach_the_decoder(fancy):
     options = DecoderOptions(fancy_upsampling=fancy, hw_decoder_load=0.25)
-    graph = native_graph.NativeGraph(cuts(), CARD, options, False)
+    graph = native_graph.NativeGraph(cuts(), CARD, options, False, "patches")
     spec = repr(decoder_behind(define(graph)).spec)
     assert f"jpeg_fancy_upsampling: {str(fancy).lower()}" in spec.lower() or (
         f"jpeg_fancy_upsampling: {int(fancy)}" in spec
@@ -105,12 +108,30 @@ def test_the_knobs_reach_the_decoder(fancy):
 @pytest.mark.parametrize("cache", [None, "memory"])
 def test_the_gpus_graph_is_exact_on_the_cpu(make_loader, monkeypatch, cache):
     monkeypatch.setattr(native_graph, "DECODES_REGIONS", ())
+    monkeypatch.setattr(native_graph, "GATHERS_PIXELS", ("cpu",))
     monkeypatch.setattr(native_graph.fn.decoders, "image_slice", None)
     options = {"puzzle": AUGMENTED, "repeats": 2, "views": {"view": View(30, scale=(0.1, 1))}}
     for more in ({}, options):
         loader, reference = make_loader(cache=cache, **WAYS["native"], **more), make_loader(**more)
         for _ in range(2):
             torch.testing.assert_close(list(loader), list(reference), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize(
+    ("options", "route"),
+    [
+        ({"cache": "memory"}, "patches"),
+        ({"cache": "memory", "repeats": 4}, "whole"),
+        ({"cache": "memory", "views": {"a": View(224), "b": View(96, scale=(0.1, 0.5))}}, "whole"),
+        ({"repeats": 4}, "patches"),
+    ],
+)
+def test_a_gpu_gets_a_cached_image_whole_where_that_is_less(make_loader, options, route):
+    loader = make_loader(puzzle=None, batch_size=1, **options)
+    loader.peek()
+    assert (
+        native_graph.pixel_route(dataclasses.replace(loader._stream._config, device=CARD)) == route
+    )
 
 
 @pytest.mark.parametrize("how", ["tile", "imagenet"])
@@ -126,11 +147,8 @@ def test_the_python_tiler_and_colour_never_need_a_value_from_the_device(how):
     plan = Planner(puzzle, np.asarray(Permutations.generate(5)), 0).draw(0, np.arange(4))
     crops = torch.empty(4, 49, 49, 3, dtype=torch.uint8, device="meta")
     with Noting():
-        graph = stock_graph.StockGraph(
-            {"tiles": Cut(puzzle, "none", torch.uint8)}, CARD, OPTIONS, 2
-        )
+        graph = stock_graph.StockGraph({"tiles": Cut(puzzle, how, torch.float16)}, CARD, OPTIONS, 2)
         tiles = graph.tiles(crops.split(2), {"tiles": plan})["tiles"]
-        tiles = finish.finish(tiles, torch.from_numpy(plan.colour), puzzle, torch.float16)
         assert finish.mosaic(tiles, 3).shape == (4, 3, 36, 36)
     assert (tiles.shape, tiles.dtype) == ((4, 9, 3, 12, 12), torch.float16)
     assert "where" in seen and not seen & {"nonzero", "_local_scalar_dense", "index_put_"}
@@ -166,7 +184,7 @@ def test_in_a_users_pipeline_torch_works_on_dalis_stream_and_nothing_waits(
         tiles, _ = dali_jigsaw.jigsaw(images, indices, 0, puzzle=puzzle, tiler=tiler)
     assert tiles.device == "gpu"
     assert_registered(operators_behind(tiles))
-    if tiler == "native" and puzzle == SMALL:
+    if tiler == "native":
         assert given == []
         return
     assert given[0]["synchronize_stream"] is False
@@ -189,10 +207,12 @@ def test_in_a_users_pipeline_torch_works_on_dalis_stream_and_nothing_waits(
     monkeypatch.setattr(torch.cuda, "stream", on_stream)
     for name in ("from_dlpack", "to_dlpack"):
         monkeypatch.setattr(operator, name, lambda tensor: tensor)
-    pixels = (9, 3, 12, 12) if tiler == "native" else (49, 49, 3)
     inputs = [
         [torch.empty(shape, dtype=dtype, device="meta")] * 2
-        for shape, dtype in [(pixels, torch.uint8), (77, torch.int32), ((10, 3, 4), torch.float32)]
+        for shape, dtype in [
+            ((49, 49, 3), torch.uint8),
+            (77 + 120 * (puzzle != SMALL), torch.int32),
+        ]
     ]
     with Noting():
         made = given[0]["function"](*inputs)

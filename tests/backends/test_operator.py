@@ -54,7 +54,7 @@ def test_the_operator_checks_its_inputs(make_loader, device, images, corner, mes
     plan = loader._planner.draw(0, np.arange(1))
     crop_boxes = place_batch({"": plan}, np.array([[49, 49]]), is_cropped=np.array([True]))[""]
     rows = layout.plan_rows(plan, crop_boxes, np.arange(1))
-    rows[:, layout.SLOTS] = corner
+    rows[:, layout.FIRST_SLOT :] = corner
     pipeline = dali.Pipeline(1, 1, loader.device.index, prefetch_queue_depth=1)
     with pipeline:
         plans, decoded = dali.fn.external_source(lambda: (rows, images), 2)

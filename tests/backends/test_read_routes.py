@@ -132,6 +132,7 @@ def test_of_cached_pixels_only_the_tiles_patches_enter_the_graph(make_loader, mo
         return cut([*inputs[:2], dali.fn.python_function(inputs[2], function=note)], *rest)
 
     monkeypatch.setattr(native_graph, "cut_tiles", watched)
+    monkeypatch.setattr(native_graph, "GATHERS_PIXELS", ("cpu",))
     with make_loader(batch_size=23, cache="memory", **WAYS["native"]) as loader:
         assert [len(order(loader)) for _ in range(3)] == [23] * 3
     assert all(12**2 <= size / (23 * 9 * 3) <= 14**2 for size in sizes) and sizes

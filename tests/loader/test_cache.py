@@ -1,4 +1,3 @@
-import ctypes
 import errno
 import os
 import shutil
@@ -9,6 +8,7 @@ import tempfile
 import numpy as np
 import pytest
 
+from dali_jigsaw.fetching import Samples
 from dali_jigsaw.images.memory_cache import MemoryCache
 
 from ..support import ROOT, assert_same, order, puzzles, write_photos
@@ -79,10 +79,11 @@ def test_changed_files_and_other_datasets_get_their_own_cache(make_loader, folde
 def test_an_entry_is_never_replaced():
     cache = MemoryCache(f"test {os.getpid()}", 2, 1000)
     for value in (1, 2):
-        cache.put(1, np.full((2, 3, 3), value, np.uint8))
-    (missing, held), sizes, _ = cache.locate(np.arange(2))
-    assert (missing, sizes[1].tolist(), cache.used) == (0, [2, 3], 18)
-    assert ctypes.string_at(int(held), 18) == b"\1" * 18
+        cache.put({1: np.full((2, 3, 3), value, np.uint8)})
+    cache.read(np.arange(2), samples := Samples(2))
+    assert (samples.addresses[0], cache.used) == (0, 18)
+    assert np.array_equal(samples.view(1), np.ones((2, 3, 3)))
+    del samples
     cache.close()
 
 

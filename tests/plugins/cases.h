@@ -1,7 +1,7 @@
 // Reads a batch from standard input, as the operators get it. Each buffer is an allocation of exactly
 // its size, so AddressSanitizer sees any stray read.
 //
-// A batch is int32 (element, slots, tile, plans, JPEGs, images), a Normalize, the plans, and then
+// A batch is int32 (element, plans, JPEGs, images), a Geometry, the plans, and then
 // for each image int32 (height, width) and its pixels. The first `JPEGs` images count as decoded.
 #pragma once
 
@@ -28,16 +28,16 @@ struct Case {
   std::vector<uint8_t> gathered, out;
 
   Case() {
-    const auto header = Read<int32_t>(6);
-    element = header[0], rows = header[3];
-    geometry = {header[1], header[2], Read<Normalize>(1)[0]};
-    plans = Read<int32_t>(rows * PlanLength(geometry.slots));
-    for (int image = 0; image < header[5]; image++) {
+    const auto header = Read<int32_t>(4);
+    element = header[0], rows = header[1];
+    geometry = Read<Geometry>(1)[0];
+    plans = Read<int32_t>(rows * PlanLength(geometry));
+    for (int image = 0; image < header[3]; image++) {
       const auto size = Read<int32_t>(2);
       pixels.push_back(Read<uint8_t>(3 * size[0] * size[1]));
       const Patch patch{pixels.back().data(), {0, 0, size[0], size[1]}};
-      if (image < header[4]) decoded.push_back(patch);
-      in_host_memory.push_back(image < header[4] ? Patch{} : patch);
+      if (image < header[2]) decoded.push_back(patch);
+      in_host_memory.push_back(image < header[2] ? Patch{} : patch);
     }
     const size_t bytes[] = {4, 2, 2, 1};
     out.resize(size_t{3} * rows * geometry.slots * geometry.tile * geometry.tile * bytes[element]);

@@ -12,12 +12,10 @@ void Cut(Case &batch, bool portable) {
               batch.gathered.size(), sources);
   for (int row = 0; row < batch.rows; row++) {
     CpuCutter cutter;  // a new one, whose buffers are no larger than this row needs
-    const int32_t *plan = &batch.plans[row * PlanLength(geometry.slots)];
+    const int32_t *plan = &batch.plans[row * PlanLength(geometry)];
     Out *out = reinterpret_cast<Out *>(&batch.out[batch.out.size() / batch.rows * row]);
-    if (portable)
-      cutter.CutWith<PortableLoops>(plan, geometry, &sources[row * geometry.slots], out);
-    else
-      cutter.Cut(plan, geometry, &sources[row * geometry.slots], out);
+    const auto cut = [&](auto loops) { cutter.Cut(loops, plan, geometry, &sources[row * geometry.slots], out); };
+    portable ? cut(PortableLoops{}) : WithBestLoops(cut);
   }
 }
 

@@ -15,7 +15,9 @@ from PIL import Image
 from dali_jigsaw import Permutations, Puzzle
 from dali_jigsaw.native import layout, toolchain
 from dali_jigsaw.puzzle import tiler
+from dali_jigsaw.puzzle.colour import apply_jitter
 from dali_jigsaw.puzzle.crops import place_crops
+from dali_jigsaw.puzzle.finish import Cut
 from dali_jigsaw.puzzle.plan import Planner
 
 from ..support import ROOT
@@ -28,6 +30,13 @@ TINY_TILES = Puzzle(2, 13, 11, 3, 2, 0.5, 0.5)
 SCALED_UP = Puzzle(2, 50, 70, 31, 3, 0, 0.5, scale=(0.01, 1), tile_grayscale=0.5)
 SCALED_DOWN = Puzzle(2, 120, 21, 9, 1, 0, 0.5, scale=(0.3, 1), ratio=(0.2, 5))
 GEOMETRIES = [GAPLESS, Puzzle(grayscale=0.5, flip=0.5), TINY_TILES, SCALED_UP, SCALED_DOWN]
+JITTER = 0.9, 0.9, 0.9, 0.5
+BANDED = Puzzle(2, 120, 190, 91, 3, 0.3, 0.5, scale=(0.3, 1))  # a tile takes two blocks
+JITTERED = [
+    dataclasses.replace(TINY_TILES, color_jitter=JITTER),
+    dataclasses.replace(GAPLESS, tile_color_jitter=JITTER),
+    dataclasses.replace(BANDED, color_jitter=JITTER, tile_color_jitter=JITTER),
+]
 
 
 def compile_cxx(source, out, *flags, plugins=ROOT / "plugins"):
@@ -62,19 +71,25 @@ class Case:
     plans: np.ndarray
     jpegs: int
     tiles: torch.Tensor
+    as_mosaic: bool = False
+
+    def cut(self, dtype):
+        return Cut(self.puzzle, self.puzzle.normalize, dtype, self.as_mosaic)
 
     def request(self, engine, dtype, plans=None):
         """As cases.h reads it."""
-        puzzle, plans = self.puzzle, self.plans if plans is None else plans
-        header = [engine, ELEMENTS.index(dtype), puzzle.slots, puzzle.tile, len(plans)]
-        header += [self.jpegs, len(self.images), puzzle.normalize == "tile"]
-        parts = [np.int32(header), np.float32(tiler.fixed_affine(puzzle.normalize)), plans]
+        plans = self.plans if plans is None else plans
+        *geometry, affine = layout.geometry(self.cut(dtype)).values()
+        header = [engine, ELEMENTS.index(dtype), len(plans), self.jpegs, len(self.images)]
+        parts = [np.int32(header + geometry), np.float32(affine), plans]
         for image in self.images:
             parts += [np.array(image.shape[:2], np.int32), image]
         return b"".join(part.tobytes() for part in parts)
 
     def check(self, answer, dtype):
-        expected = tiler.normalize(self.tiles, self.puzzle.normalize, dtype)
+        expected = self.cut(dtype).laid_out(
+            tiler.normalize(self.tiles, self.puzzle.normalize, dtype)
+        )
         same = answer == bytes(4) + expected.view(torch.uint8).numpy().tobytes()
         assert same, "the tiles are not the reference's"
 
@@ -120,6 +135,7 @@ def make_case(puzzle, sizes, jpegs=0, regions=False, turned=False):
         plans[numbers == number, layout.ORIENTATION] = 8 - number
         images[number] = STORED[8 - number](images[number])
     tiles = tiler.cut_by_plan(torch.from_numpy(np.stack(crops)), plan)
+    tiles = apply_jitter(tiles, torch.from_numpy(plan.colour), puzzle)
     return Case(puzzle, images, plans, jpegs, tiles)
 
 

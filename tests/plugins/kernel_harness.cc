@@ -37,11 +37,12 @@ void AsTheOperator() {
   });
 }
 
-// int64 (element, blocks, threads, buffers), then for each buffer int64 (address, size) and its
+// int64 (element, blocks, threads, buffers, a bit for each pass), then
+// for each buffer int64 (address, size) and its
 // bytes. The first is the kernel's argument and the second the tiles. Wherever eight bytes hold a
 // buffer's address in the launcher's process, they are given its address here; nothing else changes.
 void AsTheLauncher() {
-  const auto header = Read<int64_t>(4);
+  const auto header = Read<int64_t>(5);
   std::vector<int64_t> addresses;
   std::vector<std::vector<uint8_t>> buffers;
   for (int at = 0; at < header[3]; at++) {
@@ -57,8 +58,11 @@ void AsTheLauncher() {
     }
   }
   void *parameters[] = {buffers[0].data()};
-  const int32_t refused = cuLaunchKernel(Function(header[0]), header[1], 1, 1, header[2], 1, 1, 0,
-                                         Tag<CUstream>(3), parameters, nullptr);
+  int32_t refused = 0;
+  for (int &pass = static_cast<CutArguments *>(parameters[0])->pass; pass <= kWritePass; pass++)
+    if (header[4] >> pass & 1)
+      refused |= cuLaunchKernel(Function(header[0]), header[1], 1, 1, header[2], 1, 1, 0,
+                                Tag<CUstream>(3), parameters, nullptr);
   fwrite(&refused, sizeof refused, 1, stdout);
   fwrite(buffers[1].data(), 1, buffers[1].size(), stdout);
 }

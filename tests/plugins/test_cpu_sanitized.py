@@ -2,6 +2,7 @@
 
 import dataclasses
 import io
+import itertools
 
 import numpy as np
 import pytest
@@ -16,6 +17,7 @@ from .harness import (
     DTYPES,
     FORMS,
     GEOMETRIES,
+    JITTERED,
     assert_wild_plans_are_refused,
     make_case,
     run,
@@ -39,6 +41,15 @@ def address(tmp_path_factory):
 def test_the_cpu_core_equals_pillow_and_the_reference_to_the_bit(address, engine, jpegs, regions):
     for puzzle, (dtype, mode) in zip(GEOMETRIES * 2, FORMS, strict=True):
         case = make_case(dataclasses.replace(puzzle, normalize=mode), SIZES, jpegs, regions, True)
+        case.check(run(address, case.request(engine, dtype)), dtype)
+
+
+@pytest.mark.parametrize("engine", [VECTOR, PORTABLE])
+@pytest.mark.parametrize("as_mosaic", [False, True])
+def test_colour_and_the_mosaic_equal_the_reference_to_the_bit(address, engine, as_mosaic):
+    for puzzle, (dtype, mode) in zip(itertools.cycle(JITTERED), FORMS):
+        case = make_case(dataclasses.replace(puzzle, normalize=mode), SIZES[2:6], jpegs=2)
+        case.as_mosaic = as_mosaic
         case.check(run(address, case.request(engine, dtype)), dtype)
 
 

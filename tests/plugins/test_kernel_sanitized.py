@@ -16,6 +16,7 @@ from .harness import (
     FORMS,
     GAPLESS,
     GEOMETRIES,
+    JITTERED,
     SCALED_UP,
     TINY_TILES,
     assert_wild_plans_are_refused,
@@ -51,6 +52,8 @@ FAULTS = {  # the sanitizer, the text, what replaces it, and the symptom
     "no barrier after the filters": ("thread", f"{SYNC}  // the filters", "", RACE),
     "no barrier after resampling": ("thread", f"{SYNC}  // the pixels", "", RACE),
     "no barrier after the sums": ("thread", f"{SYNC}  // the partial", "", RACE),
+    "no barrier before the jitter": ("thread", f"{SYNC}  // the channels' sums", "", RACE),
+    "a jitter by stale sums": ("address", "arguments.pass - 1", "0", WRONG),
     "no barrier after the affines": ("thread", f"{SYNC}  // the affines", "", RACE),
 }
 
@@ -77,20 +80,22 @@ def harnesses(tmp_path_factory):
 
 def from_the_launcher(case, dtype):
     images = list(map(torch.from_numpy, case.images))
-    launch = launcher.pack_launch(images, case.plans, case.puzzle, dtype)
-    for unwritten in (launch.tiles, launch.buffers[3]):  # stale bytes might pass for addresses
+    launch = launcher.pack_launch(images, case.plans, case.cut(dtype))
+    for unwritten in launch.buffers[:4]:  # stale bytes might pass for addresses
         unwritten.view(torch.uint8).fill_(0x55)
     buffers = [(0, bytes(launch.arguments))]
     buffers += [(b.data_ptr(), b.view(torch.uint8).numpy().tobytes()) for b in launch.buffers]
     header = [ELEMENTS.index(dtype), launch.blocks, launcher.BLOCK_SIZE, len(buffers)]
+    header.append(sum(1 << each for each in launch.passes))
     parts = [np.int32(LAUNCHER).tobytes(), np.array(header, np.int64).tobytes()]
     for address, content in buffers:
         parts += [np.array([address, len(content)], np.int64).tobytes(), content]
     return b"".join(parts)
 
 
-def check_kernel(harness, packer, puzzle, dtype, sizes, **environment):
+def check_kernel(harness, packer, puzzle, dtype, sizes, as_mosaic=False, **environment):
     case = make_case(puzzle, sizes, jpegs=len(sizes) // 2)
+    case.as_mosaic = as_mosaic
     request = from_the_launcher(case, dtype) if packer == LAUNCHER else case.request(packer, dtype)
     case.check(run(harness, request, **environment), dtype)
 
@@ -111,10 +116,18 @@ def test_the_kernel_equals_the_reference_in_each_dtype_and_mode(harnesses, sanit
         check_kernel(harnesses[sanitizer, False], LAUNCHER, changed, dtype, sizes)
 
 
+@pytest.mark.parametrize("packer", [OPERATOR, LAUNCHER], ids=["launch.h", "launcher.py"])
+@pytest.mark.parametrize("sanitizer", ["address", "thread"])
+@pytest.mark.parametrize("puzzle", JITTERED, ids=["the puzzle's", "the tiles'", "both, in bands"])
+def test_the_kernels_colour_and_mosaic_equal_the_reference(harnesses, sanitizer, packer, puzzle):
+    harness, as_mosaic = harnesses[sanitizer, False], sanitizer == "address"
+    check_kernel(harness, packer, puzzle, torch.float32, SIZES[:2], as_mosaic)
+
+
 @pytest.mark.parametrize("fault", FAULTS)
 def test_a_planted_fault_is_caught(harnesses, fault):
     sanitizer, *_, symptom = FAULTS[fault]
-    puzzle = SCALED_UP if "steps" in fault else GAPLESS
+    puzzle = SCALED_UP if "steps" in fault else JITTERED[1] if "jitter" in fault else GAPLESS
     arguments = harnesses[sanitizer, True], LAUNCHER, puzzle, torch.float32, [(100, 100)]
     check_kernel(*arguments)
     with pytest.raises(AssertionError, match=symptom):

@@ -81,7 +81,7 @@ def test_the_kernel_check_passes_through_the_driver_and_can_fail(fake_driver, mo
         kernel_check, "_PUZZLES", [Puzzle(2, 141, 30, 9, 2, 0.5, 0.5, scale=(0.1, 1))]
     )
     assert kernel_check.check_kernels(torch.device("cpu")) == 10
-    monkeypatch.setattr(launcher, "fixed_affine", lambda how: [(0, 1)] * 3)
+    monkeypatch.setattr(launcher.layout, "fixed_affine", lambda how: [(0, 1)] * 3)
     with pytest.raises(OperatorError, match="not the reference's"):
         kernel_check.check_kernels(torch.device("cpu"))
 
@@ -121,7 +121,7 @@ def test_a_gpu_that_torch_cannot_use_is_pointed_out(fake_driver, monkeypatch, bu
 @pytest.mark.gpu
 @NO_GPU
 def test_the_kernels_are_right_on_this_card():
-    assert kernel_check.check_kernels(torch.device("cuda", 0)) == 30
+    assert kernel_check.check_kernels(torch.device("cuda", 0)) == 40
 
 
 def test_text_files_still_open_as_utf_8_after_compiling(tmp_path):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import warnings
 from collections.abc import Iterator
 from concurrent.futures import Future
@@ -15,6 +16,7 @@ from ..base import BackendConfig, Batch, DecoderOptions
 from . import native_graph
 from .budget import accepted_by_dali
 from .graph import Graph, for_card
+from .resizer import JpegResizer
 from .runner import Output, PipelineRunner
 from .stock_graph import StockGraph
 
@@ -23,18 +25,26 @@ class DaliBackend:
     """A thread of its own drives the pipeline, one batch ahead, since DALI's iterator takes about a
     millisecond a batch that the training thread needs for launching its step."""
 
-    def __init__(self, config: BackendConfig, tiler: str, options: DecoderOptions) -> None:
+    def __init__(
+        self,
+        config: BackendConfig,
+        tiler: str,
+        options: DecoderOptions,
+        pixels: native_graph.PixelRoute | None = None,
+    ) -> None:
         device = config.device
         common = config.cuts, device, for_card(options, device)
         regions = device.type in native_graph.DECODES_REGIONS
         self._graph: Graph = (
-            native_graph.NativeGraph(*common, regions)
+            native_graph.NativeGraph(*common, regions, pixels or native_graph.pixel_route(config))
             if tiler == "native"
             else StockGraph(*common, config.planner.repeats)
         )
-        stage = config.image_stage(
-            accepted_by_dali(config.batch_size, device, options.prefetch, config.workers)
-        )
+        self._resizer = JpegResizer(config.batch_size, config.workers)
+        accepts = accepted_by_dali(config.batch_size, device, options.prefetch, config.workers)
+        if tiler == "native":
+            accepts = dataclasses.replace(accepts, resize_jpegs=self._resizer.resize)
+        stage = config.image_stage(accepts)
         with without_false_warnings():
             self.runner = PipelineRunner(config, self._graph, stage, options.prefetch)
         self._thread = ReadingPool(1, "pipeline")
@@ -65,9 +75,10 @@ class DaliBackend:
         self._thread.shutdown()
         self._coming = Future()
         self.runner.close()
+        self._resizer.close()
 
     def disown(self) -> None:
-        self._parents_executor = self.runner.disown()
+        self._parents_executors = self.runner.disown(), self._resizer.disown()
 
 
 @contextlib.contextmanager

@@ -15,7 +15,7 @@ from ...puzzle.plan import Plans
 from ..base import DecoderOptions
 
 Node = Any  # DALI's DataNode
-NextInputs = Callable[[], Sequence[Any]] | None  # with None, a graph can be serialized
+NextInputs = Callable[[], Sequence[Any]] | None  # with None, inputs are given by name
 
 
 class Graph(Protocol):
@@ -68,3 +68,17 @@ def decode_whole(jpegs: Node, device: torch.device, options: DecoderOptions) -> 
         device_memory_padding=options.device_memory_padding,
         host_memory_padding=options.host_memory_padding,
     )
+
+
+def cause_of(error: Exception) -> str:
+    """DALI's message, without the traceback of the graph's definition that comes first."""
+    return " ".join(str(error).rpartition("encountered:")[2].split())[:300]
+
+
+def disown_pipeline(pipeline: Any) -> Any:
+    """In a forked child. At exit DALI would wait for the pipeline's threads, which are not here,
+    so this takes their executor out of it. What is returned must never be freed."""
+    if pipeline is None:
+        return None
+    executor, pipeline._pipe = pipeline._pipe, None
+    return executor

@@ -23,9 +23,11 @@ from ...sources import open_source
 from ..base import BackendConfig, Batch, Cut, DecoderOptions
 from ..torch_backend import reference_batch
 from .backend import DaliBackend
+from .native_graph import PixelRoute
 
-_PUZZLE = Puzzle(resize=131, crop=125, tile=37, grayscale=0.3, flip=0.5, tile_grayscale=0.3)
-_VIEW = View(90, scale=(0.1, 1), flip=0.5)
+_JITTER = 0.1, 0.1, 0.1, 0.05  # mild, since it multiplies what a GPU's decoder is off by
+_PUZZLE = Puzzle(3, 131, 125, 37, flip=0.5, tile_color_jitter=_JITTER, tile_grayscale=0.3)
+_VIEW = View(95, scale=(0.1, 1), flip=0.5, color_jitter=_JITTER)
 _FORMS = list(zip(("none", "tile", "imagenet", "none"), TILE_DTYPES.values(), strict=True))
 
 _ODD_SIZES = [(131, 150), (50, 41), (333, 500), (700, 523), (131, 131), (9, 300)]
@@ -51,12 +53,16 @@ def compare_with_reference(device: torch.device, tiler: str, options: DecoderOpt
         for at, (how, dtype) in enumerate(_FORMS):
             batches = full + _SMALL_BATCHES if at == 0 else _SMALL_BATCHES
             jobs = [Job(0, 0, 0, False, indices) for indices in batches]
-            cuts = {TILES: Cut(_PUZZLE, how, dtype), "view": Cut(_VIEW, how, dtype)}
+            cuts = {
+                TILES: Cut(_PUZZLE, how, dtype, as_mosaic=at == 2),
+                "view": Cut(_VIEW, how, dtype),
+            }
             config = BackendConfig(source, decoding, planner, cuts, _BATCH, device, workers=2)
             on_cpu = dataclasses.replace(config, device=torch.device("cpu"))
             # Normalised tiles deviated by about 30 levels or more.
             gap = _MOST_GAP[options.fancy_upsampling] / (1 if how == "none" else 30)
-            with contextlib.closing(DaliBackend(config, tiler, options)) as backend:
+            route: PixelRoute | None = "whole" if at == 1 else None  # as with a cache and repeats
+            with contextlib.closing(DaliBackend(config, tiler, options, route)) as backend:
                 backend.start(itertools.cycle(jobs))
                 for job in jobs:
                     found = backend.next()

@@ -1,16 +1,17 @@
-"""The graph of the native operator. Only the decoder differs between a CPU and a GPU.
+"""The graph of the native operator.
 
 image table ─► gather_jpegs ─► decoder ─┐
-      └──────► gather_patches ──────────┼─► cut ─► tiles
-plans ────────────────┴─────────────────┘
+      └──────► gather_images ───────────┼─► cut ─► tiles
+plans ──────────────────────────────────┘
 
-The puzzle and each view have their own plans, gather_patches and cut, and share the decoder.
+The puzzle and each view have their own plans and cut, and share the rest. Where it is less to
+upload, each cut has a gather_patches in place of gather_images.
 """
 
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -20,13 +21,31 @@ from ...fetching import Samples
 from ...native import launcher, layout
 from ...puzzle.crops import enclose, place_batch
 from ...puzzle.plan import Plans
-from ...puzzle.tiler import dtype_name, fixed_affine
-from ..base import Cut, DecoderOptions
+from ...puzzle.tiler import dtype_name
+from ..base import BackendConfig, Cut, DecoderOptions
 from .graph import NextInputs, Node, decode_whole, external_sources
 from .orientation import stored_box
 
 # Where only the region under the tiles is decoded. On a GPU that has crashed on some cards.
 DECODES_REGIONS: tuple[str, ...] = ("cpu",)
+
+# How the images that are pixels already, as cached ones are, reach the cuts.
+PixelRoute = Literal["in place", "whole", "patches"]
+GATHERS_PIXELS: tuple[str, ...] = ("cuda",)
+
+
+def pixel_route(config: BackendConfig) -> PixelRoute:
+    """A GPU gets patches, unless a cached 4:3 image's would be larger than it is."""
+    if config.device.type not in GATHERS_PIXELS:
+        return "in place"
+    if not (config.cache and config.decoding.resize):
+        return "patches"
+    image, patches = config.decoding.resize**2 * 4 / 3, 0.0
+    for definition in (cut.definition for cut in config.cuts.values()):
+        crop = image * sum(definition.scale) / 2 if definition.scale else definition.crop**2
+        patch_side = (definition.tile + definition.channel_shift) / definition.crop
+        patches += config.planner.repeats * definition.slots * crop * patch_side**2
+    return "whole" if patches > image else "patches"
 
 
 @dataclass(frozen=True)
@@ -35,6 +54,7 @@ class NativeGraph:
     device: torch.device
     options: DecoderOptions
     decodes_regions: bool
+    pixels: PixelRoute
 
     @property
     def output_count(self) -> int:
@@ -52,11 +72,14 @@ class NativeGraph:
                 )
             else:
                 images = decode_whole(jpegs, self.device, self.options)
+            as_patches = self.pixels == "patches"
+            if not as_patches:
+                others = fn.dali_jigsaw.gather_images(table, copy=self.pixels == "whole")
+                others = others.gpu() if self.device.type == "cuda" else others
             for cut, plans in zip(self.cuts.values(), all_plans, strict=True):
-                patches = fn.dali_jigsaw.gather_patches(
-                    plans, table, slots=cut.definition.slots, tile=cut.definition.tile
-                )
-                outputs.append(cut_tiles([plans, images, patches], cut, self.device))
+                if as_patches:
+                    others = fn.dali_jigsaw.gather_patches(plans, table, **layout.geometry(cut))
+                outputs.append(cut_tiles([plans, images, others], cut, self.device, as_patches))
             # Labels and indices stay out of the graph, where a GPU pipeline would pin them.
             pipeline.set_outputs(*outputs)
         return pipeline
@@ -90,16 +113,14 @@ class NativeGraph:
         }
 
 
-def cut_tiles(inputs: list[Node], cut: Cut, device: torch.device) -> Node:
+def cut_tiles(inputs: list[Node], cut: Cut, device: torch.device, patches: bool = False) -> Node:
     """DALI has no bfloat16, so such tiles come out as int16, to be viewed as what they are."""
     on_gpu = device.type == "cuda"
     return fn.dali_jigsaw.cut(
         *inputs,
         device="gpu" if on_gpu else "cpu",
-        slots=cut.definition.slots,
-        tile=cut.definition.tile,
-        by_tile=cut.normalize == "tile",
-        affine=[value for pair in fixed_affine(cut.normalize) for value in pair],
+        **layout.geometry(cut),
+        patches=patches,
         element=dtype_name(cut.dtype),
         kernel=launcher.kernel(device, cut.dtype) if on_gpu else 0,
     )

@@ -17,9 +17,7 @@ from ...errors import one_of, whole_number
 from ...native import layout
 from ...permutations import Permutations, resolve_permutations
 from ...puzzle import Puzzle
-from ...puzzle.colour import has_jitter
 from ...puzzle.crops import place_crops
-from ...puzzle.finish import finish
 from ...puzzle.philox import MAX_EPOCH, MAX_SEED
 from ...puzzle.plan import Planner
 from ...puzzle.tiler import TILE_DTYPES, check_dtype, cut_batch
@@ -68,28 +66,22 @@ def jigsaw(
         index = Pipeline.current().device_id
         device = torch.device("cuda", torch.cuda.current_device() if index is None else index)
     native = choose_tiler(tiler, device) == "native"
-    labels, plans, colour, *box = fn.python_function(
+    labels, plans, *box = fn.python_function(
         images.shape(device="cpu"),
         indices,
         epoch,
         function=functools.partial(_plan_batch, planner, native),
-        num_outputs=3 if native else 6,
+        num_outputs=2 if native else 5,
         batch_processing=True,
     )
-    if native and not has_jitter(puzzle):
-        form = Cut(puzzle, puzzle.normalize, dtype)
-        tiles = native_graph.cut_tiles([plans, images], form, device)
+    cut = Cut(puzzle, puzzle.normalize, dtype)
+    if native:
+        tiles = native_graph.cut_tiles([plans, images], cut, device)
     else:
-        if native:
-            pixels = native_graph.cut_tiles(
-                [plans, images], Cut(puzzle, "none", torch.uint8), device
-            )
-        else:
-            pixels = stock_graph.resize(images, puzzle, *box)
         tiles = fn.dl_tensor_python_function(
-            pixels,
-            *(node.gpu() if on_gpu else node for node in (plans, colour)),
-            function=functools.partial(_finish_batch, puzzle, dtype, device),
+            stock_graph.resize(images, puzzle, *box),
+            plans.gpu() if on_gpu else plans,
+            function=functools.partial(_cut_crops, cut, device),
             device=images.device,
             synchronize_stream=False,  # it would wait with the GIL held
             batch_processing=True,
@@ -99,21 +91,20 @@ def jigsaw(
     return tiles, labels.gpu() if on_gpu else labels
 
 
-def _finish_batch(
-    puzzle: Puzzle, dtype: torch.dtype, device: torch.device, *inputs: list[Any]
-) -> list[Any]:
-    """Crops or uint8 tiles in, as DLPack. On a GPU the work is queued on DALI's own stream."""
+def _cut_crops(cut: Cut, device: torch.device, *inputs: list[Any]) -> list[Any]:
+    """Crops and plans in, as DLPack. On a GPU the work is queued on DALI's own stream."""
     stream = None
     if device.type == "cuda":
         stream = torch.cuda.ExternalStream(ops.PythonFunction.current_stream().ptr, device)
     with torch.cuda.stream(stream) if stream else contextlib.nullcontext():
-        tiles, rows, colour = (torch.stack(list(map(from_dlpack, batch))) for batch in inputs)
-        if tiles.ndim == 4:
-            slots = rows[:, layout.SLOTS].reshape(len(rows), puzzle.slots, layout.SLOT_COLUMNS)
-            corners, grey = slots[..., layout.CORNERS].unflatten(2, (3, 2)), slots[..., layout.GREY]
-            tiles = cut_batch(tiles, corners, rows[:, layout.FLIP].bool(), grey.bool(), puzzle.tile)
-        tiles = finish(tiles, colour, puzzle, dtype)
-        return list(map(to_dlpack, tiles.view(torch.int16) if dtype == torch.bfloat16 else tiles))
+        crops, rows = (torch.stack(list(map(from_dlpack, batch))) for batch in inputs)
+        puzzle, flip = cut.definition, rows[:, layout.FLIP].bool()
+        slots = layout.slot_columns(rows, puzzle.slots)
+        corners, grey = slots[..., layout.CORNERS].unflatten(2, (3, 2)), slots[..., layout.GREY]
+        tiles = cut_batch(crops, corners, flip, grey.bool(), puzzle.tile)
+        tiles = cut.finish(tiles, layout.colour_columns(rows.view(torch.float32), puzzle.slots))
+        as_dalis = tiles.view(torch.int16) if cut.dtype == torch.bfloat16 else tiles
+        return list(map(to_dlpack, as_dalis))
 
 
 def _plan_batch(
@@ -128,7 +119,5 @@ def _plan_batch(
     plan = planner.draw(epochs.reshape(-1, 1), indices.ravel())
     crop_boxes = place_crops(plan, shapes[:, :2])
     rows = layout.plan_rows(plan, crop_boxes, np.arange(len(plan)))
-    # Without jitter any number will do, since DLPack takes no empty samples.
-    colour = plan.colour if plan.colour.size else np.zeros((len(plan), 1), np.float32)
     box = () if native else stock_graph.resize_arguments(crop_boxes, np.ones(len(plan), int))
-    return tuple([np.array(row) for row in output] for output in (plan.labels, rows, colour, *box))
+    return tuple([np.array(row) for row in output] for output in (plan.labels, rows, *box))

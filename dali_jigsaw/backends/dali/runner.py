@@ -21,7 +21,7 @@ from ...errors import FatalReadError
 from ...images import ImageStage
 from ...schedule import Job
 from ..base import BackendConfig
-from .graph import Graph
+from .graph import Graph, cause_of, disown_pipeline
 from .prefetcher import Prefetcher, Prepared
 
 _MOST_UNEXPLAINED = 3
@@ -66,7 +66,7 @@ class PipelineRunner:
                     or not (wanted or was_stale)
                 ):
                     raise
-                self.first_failure = self.first_failure or _cause(error)
+                self.first_failure = self.first_failure or cause_of(error)
                 if not was_stale:
                     failures += 1
                     wanted[0] = self._prepare_again(wanted[0], error, is_first=failures == 1)
@@ -83,13 +83,8 @@ class PipelineRunner:
         """From any thread: make `next` raise, also where it waits for a read that has stalled."""
         self._prefetcher.close()
 
-    def disown(self) -> tuple[Any, ...]:
-        """In a forked child. At exit DALI would wait for the pipeline's threads, which are not
-        here, so this takes their executor out of the pipeline. It must never be freed."""
-        if (pipeline := self._pipeline()) is None:
-            return ()
-        executor, pipeline._pipe = pipeline._pipe, None
-        return (executor,)
+    def disown(self) -> Any:
+        return disown_pipeline(self._pipeline())
 
     def close(self) -> None:
         self._drop_pipeline()
@@ -130,7 +125,7 @@ class PipelineRunner:
         if self._unexplained == _MOST_UNEXPLAINED:
             raise FatalReadError(
                 f"DALI has failed on {_MOST_UNEXPLAINED} batches in a row whose files are sound "
-                f"({_cause(error)}). On a GPU, try a lower batch_size if memory is short, or "
+                f"({cause_of(error)}). On a GPU, try a lower batch_size if memory is short, or "
                 "DecoderOptions(hw_decoder_load=0) (--hw-decoder-load 0); `dali-jigsaw doctor` "
                 'checks the installation, and backend="torch" (--loader torch) needs no DALI.'
             )
@@ -143,11 +138,6 @@ class PipelineRunner:
         if self._pipeline() is None:
             self._in_flight.clear()
         self._in_flight, self._stale = deque(), 0
-
-
-def _cause(error: Exception) -> str:
-    """DALI's message, without the traceback of the graph's definition that comes first."""
-    return " ".join(str(error).rpartition("encountered:")[2].split())[:300]
 
 
 def _next_inputs(

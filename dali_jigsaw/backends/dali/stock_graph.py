@@ -85,7 +85,7 @@ class StockGraph:
         for at, (name, cut) in enumerate(self.cuts.items()):
             crops = join_rows(outputs[at * self.repeats : (at + 1) * self.repeats])
             levels = tiler.cut_by_plan(crops, plans[name])
-            tiles[name] = tiler.normalize(levels, cut.normalize, cut.dtype)
+            tiles[name] = cut.finish(levels, torch.from_numpy(plans[name].colour))
         return tiles
 
 

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from ..arrays import to_pixels
-from ..cells import image_in_cell
+from ..cells import image_in_cell, path_in_cell
+from ..packed_strings import PackedStrings
 from ..sample import Sample
 
 
@@ -67,6 +68,11 @@ class LoadedRows:
 
     def read(self, index: int) -> Sample:
         return image_in_cell(self._column[index - self._first].as_py(), self._root, self._folder)
+
+    def paths(self) -> PackedStrings:
+        """The file that each row names, or "" where it holds its image itself."""
+        cells = (cell.as_py() for cell in self._column)
+        return PackedStrings.pack(path_in_cell(cell, self._root, self._folder) for cell in cells)
 
     def locate(self, indices: np.ndarray) -> tuple[Any, Any]:
         lengths = self._lengths[indices - self._first]

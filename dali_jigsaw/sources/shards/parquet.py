@@ -59,6 +59,23 @@ def read_images(table: Any, place: str, key: str | None, group: int, limit: int)
         check_size(size := size + batch.nbytes, limit)
 
 
+def may_name_files(table: Any, place: str, key: str | None, group: int) -> bool:
+    """False where the footer shows that each row of the group holds its image itself."""
+    name, row_group = (
+        arrow.image_column(place, table.schema_arrow, key),
+        table.metadata.row_group(group),
+    )
+    columns = {
+        column.path_in_schema: column
+        for column in map(row_group.column, range(row_group.num_columns))
+    }
+    if f"{name}.path" not in columns:
+        return name not in arrow.file_columns(table.schema_arrow)
+    files = columns.get(f"{name}.bytes")
+    statistics = files and files.statistics
+    return not statistics or statistics.null_count != 0 or statistics.min == b""
+
+
 def read_labels(table: Any, place: str, key: str | None) -> dict[str, np.ndarray]:
     """No byte of an image is read."""
     name = arrow.label_column(place, table.schema_arrow, key)

@@ -17,10 +17,10 @@ from ..._system.urls import is_url, parent, shown
 from ...errors import describe
 from ...options.source import SourceOptions
 from .. import arrow
-from ..base import LoadedShard
 from ..columns import ColumnError
-from ..files import whole_checksums
+from ..files import file_key, whole_checksums
 from ..labels import Labels
+from ..packed_strings import PackedStrings
 from ..splits import warn_of_a_split_column
 from . import parquet
 from .index_cache import Arrays, cached_or_made
@@ -50,6 +50,7 @@ class ParquetSource(ShardSource):
         arrow.require_pyarrow(shown(paths[0]))
         super().__init__(paths, options, folders, damage)
         self._footers: dict[int, tuple[tuple[int, ...], Any]] = {}
+        self._named_files: dict[int, PackedStrings | None] = {}  # by row group
         if not is_url(paths[0]):
             self._look_at_the_first_file()
 
@@ -72,6 +73,20 @@ class ParquetSource(ShardSource):
         roots = {os.path.realpath(self.options.root or parent(name)) for name in self._names}
         return repr((super().cache_key(), sorted(roots), self._named_images()))
 
+    def sample_key(self, index: int) -> str | None:
+        """A row that names a file is known by that file."""
+        shard = int(self.shards.holding(index))
+        if shard not in self._named_files:
+            file, group = self._place_of(shard)
+            with self._opened(file) as table:
+                is_unclear = parquet.may_name_files(
+                    table, self._names[file], self.options.image_key, group
+                )
+            self._named_files[shard] = self.load_shard(shard).paths() if is_unclear else None
+        paths = self._named_files[shard]
+        path = paths[index - self.bounds[shard]] if paths else ""
+        return file_key(path) if path else super().sample_key(index)
+
     def _named_images(self) -> dict[str, list[int]]:
         """Where rows are so small that they may be paths, the table says nothing of the images."""
         rows, files = np.diff(self._table.bounds), np.flatnonzero(np.diff(self._table.bounds))
@@ -88,13 +103,9 @@ class ParquetSource(ShardSource):
         file = int(np.searchsorted(starts, index, side="right")) - 1
         return f"{self._names[file]}:{index - starts[file]}"
 
-    def load_shard(self, shard: int) -> LoadedShard:
-        file = int(np.searchsorted(self._first_groups, shard, side="right")) - 1
-        group, name, options = (
-            shard - int(self._first_groups[file]),
-            self._names[file],
-            self.options,
-        )
+    def load_shard(self, shard: int) -> LoadedRows:
+        file, group = self._place_of(shard)
+        name, options = self._names[file], self.options
 
         def read() -> list[Any]:
             with self._opened(file) as table:
@@ -106,6 +117,11 @@ class ParquetSource(ShardSource):
         if sum(map(len, chunks)) != self.bounds[shard + 1] - self.bounds[shard]:
             raise ValueError("its row group has another number of rows than the file's footer says")
         return LoadedRows(chunks, int(self.bounds[shard]), options.root, parent(name))
+
+    def _place_of(self, shard: int) -> tuple[int, int]:
+        """Its file, and its number among that file's row groups."""
+        file = int(np.searchsorted(self._first_groups, shard, side="right")) - 1
+        return file, shard - int(self._first_groups[file])
 
     @functools.cached_property
     def _first_groups(self) -> np.ndarray:

@@ -116,6 +116,19 @@ class ShardSource(Source):
         table = self._table
         return repr((names, table.stamps.tolist(), table.digests, self.options.image_key))
 
+    def sample_key(self, index: int) -> str | None:
+        table = self._table
+        file = int(np.searchsorted(table.bounds, index, side="right")) - 1
+        path, stamp = self._paths[file], table.stamps[file].tolist()
+        in_manifest = os.path.basename(self._names[file]) in (self._manifest or {}).get(
+            "indexes", ()
+        )
+        if is_url(path) and not (stamp[1] or in_manifest):  # a kept index may then be stale
+            return None
+        place = path if is_url(path) else self._real_paths[file]
+        row = int(index - table.bounds[file])
+        return ascii((place, stamp, table.digests[file], self.options.image_key, row))
+
     def scan_report(self, count_shards: bool = True) -> ScanReport:
         folders = [folder for folder in self._folders if not is_url(folder)]
         if not count_shards:
@@ -185,6 +198,10 @@ class ShardSource(Source):
         if has_extension(name, TENSOR_EXTENSIONS):
             return LoadedTensors(tensors.unpack(content, self.options, name)[0], table.offsets)
         return LoadedTar(content, table.offsets, table.lengths)
+
+    @functools.cached_property
+    def _real_paths(self) -> list[str]:
+        return list(map(os.path.realpath, self._paths))
 
     @functools.cached_property
     def _manifest(self) -> dict[str, Any] | None:

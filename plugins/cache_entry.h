@@ -1,0 +1,52 @@
+// Checks a file of the cache on disk. dali_jigsaw/images/cache_entry.py writes it, and has its format.
+#pragma once
+
+#include <string.h>
+
+#include <string_view>
+
+#include "jpeg_header.h"
+
+namespace jigsaw {
+
+struct Sums {
+  uint64_t first, second;
+  bool operator==(const Sums &) const = default;
+};
+
+struct EntryHeader {
+  Sums sums;
+  char name[32];
+  uint32_t height, width, unused[2];
+};
+
+// Fletcher's two sums of a multiple of eight 32-bit words. Each lane takes every eighth.
+#ifdef __x86_64__
+__attribute__((target_clones("avx2", "default")))
+#endif
+static Sums SumWords(const uint8_t *data, int64_t count) {
+  using Pairs = uint64_t __attribute__((vector_size(32)));
+  Pairs even{}, odd{}, sums_of_even{}, sums_of_odd{}, pairs;
+  for (int64_t at = 0; at < count; at += 8) {
+    memcpy(&pairs, data + 4 * at, sizeof pairs);
+    sums_of_even += even += pairs & 0xFFFFFFFF;
+    sums_of_odd += odd += pairs >> 32;
+  }
+  const Pairs lanes{0, 2, 4, 6}, first = even + odd;
+  const Pairs second = 8 * (sums_of_even + sums_of_odd) - lanes * first - odd;
+  return {first[0] + first[1] + first[2] + first[3], second[0] + second[1] + second[2] + second[3]};
+}
+
+// The image's size, or zeros unless the file is whole and belongs at this path.
+inline Header CheckEntry(const uint8_t *data, int64_t size, std::string_view path) {
+  EntryHeader header;
+  if (size < static_cast<int64_t>(sizeof header)) return {};
+  memcpy(&header, data, sizeof header);
+  const uint64_t words = (uint64_t{3} * header.height * header.width + 63) / 64 * 16;
+  const bool is_whole = path.ends_with({header.name, sizeof header.name}) &&
+                        static_cast<uint64_t>(size) == sizeof header + 4 * words &&
+                        SumWords(data + sizeof header, words) == header.sums;
+  return is_whole ? Header{static_cast<int>(header.height), static_cast<int>(header.width), 1} : Header{};
+}
+
+}  // namespace jigsaw
