@@ -11,7 +11,7 @@ import torch
 from dali_jigsaw import JigsawLoader
 from dali_jigsaw._system.machine import describe_hardware
 
-from . import caches, host, limits, loaders, methods, shards, sources, step
+from . import caches, experiment, host, limits, loaders, methods, shards, sources, step
 from .before import against_commit
 from .bench import Bench
 from .report import fill
@@ -23,6 +23,7 @@ SECTIONS = {
     "host": host.host,
     "methods": methods.methods,
     "repeats": methods.repeats,
+    "experiment": experiment.experiment,
     "sources": sources.sources,
     "sweeps": loaders.sweeps,
     "compressed": shards.compressed,

@@ -16,7 +16,6 @@ from dali_jigsaw.backends.dali.budget import accepted_by_dali
 from dali_jigsaw.backends.dali.native_graph import NativeGraph
 from dali_jigsaw.backends.dali.prefetcher import Prefetcher
 from dali_jigsaw.cli.compare.timing import Batches
-from dali_jigsaw.images import Decoding
 from dali_jigsaw.puzzle.plan import TILES, Planner
 from dali_jigsaw.schedule import GlobalSchedule
 from dali_jigsaw.schedule.dealing import Dealing
@@ -40,7 +39,7 @@ def read_stage_alone(data: Path, batch_size: int, threads: int) -> Batches:
     planner = Planner(Puzzle(), np.asarray(Permutations.generate(100)), 0)
     cuts = {TILES: Cut(planner.puzzle, "tile", torch.float32)}
     config = BackendConfig(
-        source, Decoding(planner.puzzle.resize), planner, cuts, batch_size, cpu, threads
+        source, planner.shared_resize(cuts), planner, cuts, batch_size, cpu, threads
     )
     schedule = GlobalSchedule(Dealing(len(source), batch_size, 0, 1, False), 0, True, False)
     graph = NativeGraph(cuts, cpu, options, decodes_regions=False, pixels="in place")

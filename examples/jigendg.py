@@ -1,6 +1,9 @@
 """JigenDG (Carlucci et al., 2019): one network names both the class and the permutation.
 
-python jigendg.py folder/with/a/subfolder/for/each/class
+python jigendg.py photo/ cartoon/ painting/ sketch/
+
+It trains on all but the last domain, and tests on that. Each has a subfolder for each class.
+The puzzle is cropped from the original image; to use a cache, give it resize=227 instead.
 """
 
 import sys
@@ -10,10 +13,10 @@ from torch import nn
 from torch.nn import functional as F
 from torchvision.models import resnet18
 
-from dali_jigsaw import JigsawLoader, Permutations, Puzzle
+from dali_jigsaw import JigsawLoader, Permutations, Puzzle, View, open_source
 
 PUZZLE = Puzzle(
-    resize=227,
+    resize="original",
     crop=222,
     tile=74,
     channel_shift=0,
@@ -28,9 +31,9 @@ PUZZLE = Puzzle(
 JIGSAW_WEIGHT = 0.7
 
 
-def main(data: str, batch_size: int = 128, epochs: int = 30) -> None:
+def main(domains: list[str], unseen: str, batch_size: int = 128, epochs: int = 30) -> float:
     loader = JigsawLoader(
-        data,
+        open_source([open_source(domain) for domain in domains]),
         batch_size=batch_size,
         puzzle=PUZZLE,
         permutations=Permutations.generate(30).with_identity(),
@@ -52,6 +55,17 @@ def main(data: str, batch_size: int = 128, epochs: int = 30) -> None:
             optimizer.step()
         print(f"epoch {epoch}: class {class_loss.item():.3f}, jigsaw {jigsaw_loss.item():.3f}")
 
+    test = JigsawLoader(
+        open_source(unseen).with_classes(loader.dataset.classes),  # numbered as in training
+        batch_size=batch_size,
+        views={"image": View(222, resize=227, mode="center")},
+        outputs=("image", "targets"),
+    )
+    model.eval()
+    with torch.no_grad():
+        hits = [model(images)[:, : heads[0]].argmax(1) == targets for images, targets in test]
+    return torch.cat(hits).float().mean().item()
+
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    print(f"accuracy on the unseen domain: {main(sys.argv[1:-1], sys.argv[-1]):.1%}")

@@ -2,6 +2,9 @@
 
 Its loss pulls the features of the shuffled tiles and of the whole view towards the image's row in
 a memory bank, which the index names.
+
+Both are cropped from the original image, as torchvision does it. A cache holds one resized image,
+so to use one, put resize=256 in the puzzle. The view follows it, and loses some detail.
 """
 
 import sys
@@ -15,7 +18,12 @@ def main(data: str, batch_size: int = 256) -> tuple[torch.Tensor, ...]:
     with JigsawLoader(
         data,
         batch_size=batch_size,
-        puzzle=Puzzle(scale=(0.6, 1), tile_color_jitter=(0.4, 0.4, 0.4, 0.2), normalize="imagenet"),
+        puzzle=Puzzle(
+            resize="original",
+            scale=(0.6, 1),
+            tile_color_jitter=(0.4, 0.4, 0.4, 0.2),
+            normalize="imagenet",
+        ),
         views={"image": View(224, scale=(0.08, 1), flip=0.5)},
         outputs=("tiles", "image", "indices"),
     ) as loader:

@@ -10,10 +10,8 @@ from dali_jigsaw.puzzle.plan import Planner
 
 
 def resized(image, size):
-    """Across and then down. Pillow 13 would swap its passes for tall images: see test_resize.py."""
-    if image.height > 1.9 * image.width or size[0] > 1.9 * size[1]:
-        image = TF.resize(image, [image.height, size[1]])
-    return TF.resize(image, list(size))
+    """Across and then down. Pillow 13 would at times swap its passes: see test_resize.py."""
+    return TF.resize(TF.resize(image, [image.height, size[1]]), list(size))
 
 
 def by_definition(loader, index, name="tiles", repeat=0, epoch=0):

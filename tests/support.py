@@ -67,6 +67,16 @@ def write_photos(folder, count, first=0):
     return folder
 
 
+def write_stripes(folder, count):
+    """Two classes, in turn: stripes that run across, and stripes that run down."""
+    stripes = (np.arange(64)[:, None, None] // 8 % 2 * 150).astype(np.uint8)
+    for number in range(count):
+        (folder / str(number % 2)).mkdir(parents=True, exist_ok=True)
+        pixels = np.rot90(np.asarray(picture(number, 64, 64)) // 4 + stripes, number % 2)
+        Image.fromarray(pixels).save(folder / str(number % 2) / f"{number}.png")
+    return folder
+
+
 def write_tar(path, members):
     with tarfile.open(path, "w:gz" if path.name.endswith("gz") else "w") as archive:
         for name, content in members.items():

@@ -1,17 +1,19 @@
 """The manual's code runs, its commands parse, and its links lead somewhere."""
 
+import functools
 import re
 import shlex
+import zlib
 
 import pytest
 
-from dali_jigsaw import Puzzle
+from dali_jigsaw import JigsawLoader, Puzzle
 from dali_jigsaw.cli import main
 from dali_jigsaw.cli.config import read_config
 from dali_jigsaw.cli.main import make_parser
 from dali_jigsaw.options.training import Settings
 
-from .support import NEEDS_DALI, ROOT, TINY
+from .support import NEEDS_DALI, ROOT, TINY, write_photos
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -31,8 +33,31 @@ def test_code_samples_run(workplace, page):
             == 0
         )
         assert main(["export", "run"]) == 0
+    for folder in ("train/rose", "train/tulip", "val/rose", "val/tulip"):
+        write_photos(workplace / "flowers" / folder, 4)
     for block in blocks(page, "python"):
         exec(compile(block, page.name, "exec"), {"__name__": "__main__"})
+
+
+@NEEDS_DALI
+@pytest.mark.slow
+def test_the_guides_study_has_the_same_batches_on_both_backends(real_data, monkeypatch):
+    (study,) = (text for text in blocks(ROOT / "docs" / "guide.md", "python") if "split(" in text)
+    monkeypatch.chdir(real_data)
+    checksums = {"dali": [], "torch": []}
+    for backend, noted in checksums.items():
+
+        class Noting(JigsawLoader):
+            def __iter__(self, noted=noted):
+                for batch in super().__iter__():
+                    noted.append([zlib.crc32(item.numpy().tobytes()) for item in batch])
+                    yield batch
+
+        chosen = functools.partial(Noting, backend=backend, device="cpu")
+        monkeypatch.setattr("dali_jigsaw.JigsawLoader", chosen)
+        exec(study, {})
+    # 240 images to pretrain on, 5 to fine-tune on, 60 held out and 150 from elsewhere.
+    assert checksums["dali"] == checksums["torch"] and len(checksums["dali"]) == 8 + 1 + 2 + 5
 
 
 def test_the_sample_config_is_taken(tmp_path):

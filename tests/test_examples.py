@@ -8,7 +8,9 @@ import pytest
 import torch
 from torchvision.transforms import functional as TF
 
-from .support import ROOT, order, picture, python
+from dali_jigsaw.cli import main
+
+from .support import ROOT, TINY, order, python, write_stripes
 from .training.test_distributed import LOOPBACK, TORCHRUN, TWO
 
 
@@ -17,16 +19,21 @@ def example(name):
 
 
 def test_the_jigendg_example_lowers_both_losses(workplace, capsys):
-    for name, level in (("night", 0.2), ("day", 1)):
-        (workplace / "classes" / name).mkdir(parents=True)
-        for number in range(2):
-            image = picture(number).point(lambda value, level=level: value * level)
-            image.save(workplace / "classes" / name / f"{number}.jpg")
-    torch.manual_seed(0)
-    example("jigendg")["main"]("classes", 4, 8)
+    for domain, count in (("first", 2), ("second", 2), ("unseen", 20)):
+        write_stripes(workplace / domain, count)
+    torch.manual_seed(1)
+    assert example("jigendg")["main"](["first", "second"], "unseen", 4, 20) > 0.7
     losses = torch.tensor(list(map(float, re.findall(r"\d+\.\d+", capsys.readouterr().out))))
-    early, late = losses.view(2, 4, 2).mean(1)
+    early, late = losses.view(2, 10, 2).mean(1)
     assert (late < early).all()
+
+
+def test_the_fine_tuning_example_learns_from_a_fraction(workplace):
+    write_stripes(workplace / "classes", 30)
+    assert main(["train", "photos", "--out", "run", "--steps", "1", *TINY, "--width", "0.1"]) == 0
+    assert main(["export", "run"]) == 0
+    torch.manual_seed(0)
+    assert example("fine_tune")["main"]("run/trunk.pt", "classes", 0.25, 40) > 0.8
 
 
 def test_the_pirl_example(photos):

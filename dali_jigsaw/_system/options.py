@@ -105,6 +105,12 @@ def share(name: str, value: Any) -> float:
     return value if isinstance(value, NotGiven) else float(value)
 
 
+def fraction(name: str, value: Any) -> float:
+    if not isinstance(value, numbers.Real) or not 0 < float(value) <= 1:
+        raise ValueError(f"{name}={value!r} must be a share above 0, and at most 1.")
+    return float(value)
+
+
 def not_negative(name: str, value: Any) -> float:
     if not isinstance(value, numbers.Real) or not 0 <= float(value) < math.inf:
         raise ValueError(f"{name}={value!r} must be a number from 0 up.")

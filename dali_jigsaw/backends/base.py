@@ -11,7 +11,7 @@ import torch
 
 from .._system.devices import copy_rows
 from ..fetching import ReadReport
-from ..images import BackendAccepts, Decoding, ImageStage
+from ..images import BackendAccepts, ImageStage
 from ..images.cache import Cache
 from ..options.decoder import DecoderOptions as DecoderOptions
 from ..puzzle.finish import Cut as Cut
@@ -22,10 +22,11 @@ from ..sources import Source
 
 @dataclass(frozen=True)
 class BackendConfig:
-    """`cuts` go by the planner's names. `batch_size` counts images."""
+    """`cuts` go by the planner's names. `batch_size` counts images. `resize` is the
+    short side that all cuts share, if they do."""
 
     source: Source
-    decoding: Decoding
+    resize: int | None
     planner: Planner
     cuts: dict[str, Cut]
     batch_size: int
@@ -41,7 +42,7 @@ class BackendConfig:
 
     def image_stage(self, accepts: BackendAccepts) -> ImageStage:
         seed = self.planner.seed
-        return ImageStage(self.source, self.decoding, self.cache, accepts, self.workers, seed)
+        return ImageStage(self.source, self.resize, self.cache, accepts, self.workers, seed)
 
 
 @dataclass(frozen=True)

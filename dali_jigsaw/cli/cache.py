@@ -10,9 +10,9 @@ import warnings
 
 from .._system.options import absolute_path
 from .._system.progress import Progress
-from ..options.training import DATA_HELP
 from ..puzzle import Puzzle
 from .flags import (
+    add_data_argument,
     add_flags,
     add_source_flags,
     add_threads_flag,
@@ -27,7 +27,7 @@ _LOADER_FLAGS = "cache_dir", "cache_bytes", "max_bad_share"
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("data", nargs="?", metavar="DATA", help=DATA_HELP)
+    add_data_argument(parser, nargs="*")
     about = f"the short side that training will resize to (default {Puzzle.resize})"
     add("--resize", type=positive, default=Puzzle.resize, metavar="N", help=about)
     add("--clear", action="store_true", help="first remove the cached images, of all data sets")

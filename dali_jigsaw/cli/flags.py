@@ -12,7 +12,7 @@ from .._system.machine import usable_cores
 from .._system.options import arguments_for, flagged
 from .._system.storage import temporary_folder
 from ..options.source import SourceOptions
-from ..options.training import FLAGS, Settings
+from ..options.training import DATA_HELP, FLAGS, Settings
 from ..puzzle import Puzzle
 
 if TYPE_CHECKING:
@@ -40,6 +40,20 @@ def add_flags(group: Any, names: Iterable[str], kind: type = Settings, **more: A
         )
         if field.default is None:  # to undo what a config file or a saved run has
             add(f"--no-{spelled}", action="store_const", const=None, help=argparse.SUPPRESS)
+
+
+class _OneOrSeveral(argparse.Action):
+    """A single path is no list, since `root` applies to a list's items."""
+
+    def __call__(self, parser: Any, options: Any, paths: Any, flag: Any = None) -> None:
+        setattr(options, self.dest, paths[0] if len(paths) == 1 else paths or None)
+
+
+def add_data_argument(
+    parser: argparse.ArgumentParser, about: str = DATA_HELP, nargs: str = "+", **more: Any
+) -> None:
+    more = {"metavar": "DATA", "help": f"{about}; several are read one after another", **more}
+    parser.add_argument("data", nargs=nargs, action=_OneOrSeveral, **more)
 
 
 def given_flags(options: argparse.Namespace, names: Iterable[str]) -> dict[str, Any]:

@@ -16,10 +16,11 @@ from PIL import Image
 from .._system.storage import refuse_inside, write_atomically
 from .._system.text import parse_nested
 from ..errors import whole_number
-from ..options.training import DATA_HELP, overlaid, puzzle_of
-from ..permutations import permutations_from_flag
+from ..options.training import DATA_OR_SCENES, overlaid, puzzle_of
+from ..permutations import means_random, permutations_from_flag
 from ..puzzle.philox import MAX_EPOCH, MAX_SEED
 from .flags import (
+    add_data_argument,
     add_puzzle_flags,
     add_source_flags,
     data_or_scenes,
@@ -31,7 +32,7 @@ from .output import printable
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("data", nargs="?", metavar="DATA", help=f"{DATA_HELP}; by default synthetic scenes")
+    add_data_argument(parser, DATA_OR_SCENES, "*")
     add(
         "--out",
         type=Path,
@@ -96,7 +97,8 @@ def run(options: argparse.Namespace) -> int:
         puzzle = puzzle_of(overlaid({"puzzle": checkpoint["puzzle"]}, given))
     else:
         puzzle = puzzle_of(given)
-        table = np.asarray(permutations_from_flag(given.get("permutations"), puzzle))
+        asked = given.get("permutations")
+        table = None if means_random(asked) else np.asarray(permutations_from_flag(asked, puzzle))
     seed = whole_number("seed", options.seed, 0, MAX_SEED)
     planner = Planner(puzzle, table, seed, check_views("views", options.views))
     epoch = whole_number("epoch", options.epoch, 0, MAX_EPOCH)

@@ -9,7 +9,7 @@ from pathlib import Path
 from .._system.storage import refuse_inside
 from ..errors import whole_number
 from ..options.model import TIMM_PREFIX
-from .flags import add_flags, add_source_flags, source_arguments
+from .flags import add_data_argument, add_flags, add_source_flags, source_arguments
 from .output import table, write_json
 
 
@@ -20,7 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="CHECKPOINT",
         help="last.pt, its folder, an export, or timm:NAME for timm's published weights",
     )
-    add("data", metavar="DATA", help="labelled images, such as a folder for each class")
+    add_data_argument(parser, "labelled images, such as a folder for each class")
     add("--val", metavar="DATA", help="held-out images (default: every fifth of DATA)")
     add(
         "--size",
@@ -37,7 +37,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    from ..loader.placement import parse_device, resolve_device
     from ..sources import open_source
     from ..sources.resolve import open_held_out
     from ..transfer.export import read_trunk, timm_export
@@ -58,7 +57,7 @@ def run(options: argparse.Namespace) -> int:
         data,
         val,
         size=size,
-        device=resolve_device(parse_device(options.device)),
+        device=options.device,
         seed=options.seed,
         on_error=options.on_error,
     )

@@ -12,15 +12,14 @@ from pathlib import Path
 from .._system.options import flagged
 from ..options.decoder import DecoderOptions
 from ..options.loader import LoaderFlags
-from ..options.training import FLAGS, ModelOptions, RunOptions, overlaid
+from ..options.training import DATA_OR_SCENES, ModelOptions, RunOptions, overlaid
 from .config import read_config
-from .flags import add_flags, add_puzzle_flags, add_source_flags, given_settings
+from .flags import add_data_argument, add_flags, add_puzzle_flags, add_source_flags, given_settings
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    data_help = FLAGS["data"].metadata["flag"].help
-    add("data", nargs="?", default=argparse.SUPPRESS, metavar="DATA", help=data_help)
+    add_data_argument(parser, DATA_OR_SCENES, "*", default=argparse.SUPPRESS)
     add("--out", type=Path, metavar="DIR", help="the run's folder (default runs/1, runs/2, ...)")
     add(
         "--config",

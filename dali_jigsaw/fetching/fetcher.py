@@ -44,7 +44,7 @@ class Fetcher:
 
     def __init__(self, source: Source, threads: int, seed: int | None = None) -> None:
         self._source, self._shards = source, whole_shards(source)
-        self._seed = seed if source.user_code else None
+        self._seed = seed
         least_threads = self._shards.least_threads if self._shards else 1
         self._loading = ReadingPool(max(threads, least_threads), "inflate")
         self._window: dict[int, Future[LoadedShard]] = {}
@@ -56,7 +56,7 @@ class Fetcher:
             return ReadRequest(job)
         held, self._window = self._window, {}
         for shard in job.shards:
-            if not (are_cached and self._is_cached(self._shards, shard, are_cached)):
+            if self._is_needed(self._shards, shard, are_cached):
                 load = held.get(shard)
                 if load is None or (load.done() and load.exception()):  # the fault may have passed
                     load = self._loading.submit(retrying, self._shards.load, shard)
@@ -65,17 +65,20 @@ class Fetcher:
 
     def request_in_order(self, index: int) -> ReadRequest:
         """For one of a run of rising indices."""
-        shards = range(0)
-        if self._shards:
-            shards = range(int(self._shards.holding(index)), len(self._shards.bounds) - 1)[:2]
-        return self.request(Job(0, index, index + 1, False, np.array([index]), tuple(shards)))
+        wanted: tuple[int, ...] = ()
+        if self._shards and (shard := int(self._shards.holding(index))) >= 0:
+            wanted = tuple(range(shard, len(self._shards.bounds) - 1)[:2])
+        return self.request(Job(0, index, index + 1, False, np.array([index]), wanted))
 
     def detach(self, request: ReadRequest, rows: np.ndarray) -> ReadRequest:
         """The request for these rows, in a form that can be sent to another process."""
+        if not self._shards:
+            return request
         samples: dict[int, Sample | Exception] = {}
+        homes = self._shards.holding(request.job.indices[rows])
         failures = retry_each(
             lambda row: samples.update({row: self.fetch(request, row)[0]}),
-            rows.tolist() if request.shards else (),
+            [int(row) for row, home in zip(rows, homes, strict=False) if home in request.shards],
         )
         return ReadRequest(request.job, samples=samples | failures)
 
@@ -86,48 +89,51 @@ class Fetcher:
             raise sample
         if sample is not None:
             return sample, False
+        source, own = self._source.origin(index)
         if self._shards:
             if load := request.shards.get(shard := int(self._shards.holding(index))):
-                return load.result().read(index), False
+                return load.result().read(own), False
             self._cached_shards.discard(shard)  # a cache on disk may lose an image
-        if self._seed is None:
-            return self._source.read(index), False
+        if self._seed is None or not source.user_code:
+            return source.read(own), False
         seeds = words(self._seed, request.job.epoch, RandomStream.DATASET, [index], 6)
-        return call_seeded(lambda: self._source.read(index), seeds)
+        return call_seeded(lambda: source.read(own), seeds)
 
     def fetch_files(
         self, request: ReadRequest, samples: Samples, rows: np.ndarray, bulk: BulkReader
     ) -> None:
         """Fill in those of `rows` that are files, all at once. Failures are left for `fetch`."""
-        indices = request.job.indices[rows]
-        if self._shards and request.shards:
-            homes = self._shards.holding(indices)
-            for shard in np.unique(homes).tolist():
-                if shard in request.shards and request.shards[shard].exception() is None:
-                    loaded, inside = request.shards[shard].result(), homes == shard
-                    found = loaded.locate(indices[inside])
-                    samples.addresses[rows[inside]], samples.file_bytes[rows[inside]] = found
-                    samples.file_memory.append(loaded)
-        elif self._seed is None:  # a seeded dataset is called sample by sample
-            files, room = self._source.locate(indices), bulk.capacity
-            if isinstance(files, Extents):
-                return bulk.read(files, samples, rows)
-            for row, data in zip(rows.tolist(), files, strict=False):
-                if data:
-                    samples.put_file(row, data)
-                    if (room := room - len(data)) < 0:
-                        break
-        bulk.check_headers(samples, rows)
+        for source, among, indices in self._source.origins(request.job.indices[rows]):
+            own_rows = rows[among]
+            if self._shards and whole_shards(source):
+                homes = self._shards.holding(request.job.indices[own_rows])
+                for shard in request.shards.keys() & homes.tolist():
+                    if request.shards[shard].exception() is None:
+                        loaded, inside = request.shards[shard].result(), homes == shard
+                        found, at = loaded.locate(indices[inside]), own_rows[inside]
+                        samples.addresses[at], samples.file_bytes[at] = found
+                        samples.file_memory.append(loaded)
+            elif self._seed is None or not source.user_code:  # else it is called sample by sample
+                files, room = source.locate(indices), bulk.capacity
+                if isinstance(files, Extents):
+                    bulk.read(files, samples, own_rows)
+                    continue
+                for row, data in zip(own_rows.tolist(), files, strict=False):
+                    if data:
+                        samples.put_file(row, data)
+                        if (room := room - len(data)) < 0:
+                            break
+            bulk.check_headers(samples, own_rows)
 
     def close(self) -> None:
         self._window = {}
         self._loading.shutdown()
 
-    def _is_cached(self, shards: Shards, shard: int, are_cached: _AreCached) -> bool:
-        """In pieces, since one sample that is missing settles it."""
-        if shard not in self._cached_shards:
-            first, end = shards.bounds[shard : shard + 2]
-            pieces = (np.arange(at, min(at + 64, end)) for at in range(first, end, 64))
+    def _is_needed(self, shards: Shards, shard: int, are_cached: _AreCached | None) -> bool:
+        """The cache is asked in pieces, since one sample that is missing settles it."""
+        members = shards.members(shard)
+        if are_cached and shard not in self._cached_shards:
+            pieces = (np.array(members[at : at + 64]) for at in range(0, len(members), 64))
             if all(are_cached(piece).all() for piece in pieces):
                 self._cached_shards.add(shard)
-        return shard in self._cached_shards
+        return len(members) > 0 and shard not in self._cached_shards

@@ -40,7 +40,7 @@ class Cache(Protocol):
 
 def disk_folder(source: Source, cache_dir: PathLike | None) -> CacheFolder:
     """Where this source may be cached on disk. Nothing is read or written."""
-    if not source.has_sample_keys:
+    if not all(stored.has_sample_keys for stored in source.stored_sources):
         raise ValueError(
             f'cache="disk" cannot tell whether the samples of {source!r} are those of an earlier '
             'run, since your own code makes them; use cache="memory", or give the files themselves.'
@@ -51,16 +51,23 @@ def disk_folder(source: Source, cache_dir: PathLike | None) -> CacheFolder:
 
 
 def open_memory_cache(
-    source: Source, decoding: Decoding, budget: int | None, ranks_on_this_host: int
+    source: Source, resize: int, budget: int | None, ranks_on_this_host: int
 ) -> Cache | None:
     if not SUPPORTED:
         warnings.warn('cache="memory" needs Linux, so every epoch will decode.', stacklevel=2)
         return None
-    key, free = source.cache_key(), free_memory()
-    if key is None:  # nothing short of all its samples shows two datasets to be the same
-        key, free = uuid.uuid4().hex, free // ranks_on_this_host
-    cache = MemoryCache(f"{decoding} {key}", len(source), free // 2 if budget is None else budget)
-    expected = len(source) * 4 * (decoding.resize or 0) ** 2  # RGB at 4:3
+    stored, free = source.stored_sources, free_memory()
+    keys = [each.cache_key() for each in stored]
+    if None in keys:  # nothing short of all its samples shows two datasets to be the same
+        keys, free = [uuid.uuid4().hex], free // ranks_on_this_host
+    key = repr((keys, [Decoding.of(each.options, resize) for each in stored]))
+    cache = MemoryCache(key, sum(map(len, stored)), free // 2 if budget is None else budget)
+    if stored != [source]:  # so subsets share one cache, and copies of a sample one entry
+        firsts = dict(zip(stored, np.cumsum([0, *map(len, stored)]), strict=False))
+        cache.entries = np.empty(len(source), np.int64)
+        for origin in source.origins(np.arange(len(source))):
+            cache.entries[origin.rows] = firsts[origin.source] + origin.indices
+    expected = len(source) * 4 * resize**2  # RGB at 4:3
     if budget is not None and min(budget, expected) - cache.used > free:
         warnings.warn(
             f"cache_bytes={budget:,} is more than the {free:,} bytes that are free, and this data "

@@ -39,20 +39,19 @@ class DiskCache:
     def __init__(
         self,
         source: Source,
-        decoding: Decoding,
+        resize: int,
         folder: CacheFolder,
         budget: int | None,
         native_batch: int = 0,
     ) -> None:
-        self._arguments = source, decoding, folder, budget
-        self._source, self._decoding, self._folder, self._budget = self._arguments
+        self._arguments = source, resize, folder, budget
+        self._source, self._resize, self._folder, self._budget = self._arguments
         # Zeros until a sample is identified. Forked workers share them.
         self._keys = np.ndarray((len(source), 2), np.uint64, mmap.mmap(-1, 16 * len(source)))
         self._pools: dict[int, ReadingPool] = {}  # by process, since no thread survives a fork
         self._library, self._native = native_library() if native_batch else None, None
         if self._library:
-            side = decoding.resize or 0
-            most = native_batch * cache_entry.entry_bytes(side, MAX_ASPECT * side)
+            most = native_batch * cache_entry.entry_bytes(resize, MAX_ASPECT * resize)
             self._native = NativeBulkReader(self._library, min(most, free_memory()), True)
         self.full = False
         self.warning: str | Warning | None = None
@@ -125,13 +124,14 @@ class DiskCache:
 
         def identify(index: int) -> None:
             with contextlib.suppress(OSError, ValueError):  # reading it will report the fault
-                if (key := self._source.sample_key(index)) is None:
+                source, own = self._source.origin(index)
+                if (key := source.sample_key(own)) is None:
                     self.warning = self.warning or (
                         'cache="disk" does not keep images whose server gives neither an ETag nor '
                         'a date, since it could not tell when they change; use cache="memory".'
                     )
                     return
-                text = f"{self._decoding} {key}".encode()
+                text = f"{Decoding.of(source.options, self._resize)} {key}".encode()
                 self._keys[index] = np.frombuffer(hashlib.sha256(text).digest(), np.uint64, 2)
 
         if len(unknown := indices[~self._keys[indices].all(axis=1)]):

@@ -40,6 +40,7 @@ class MemoryCache:
     """
 
     warning = None
+    entries: np.ndarray | None = None  # each index's row of the table, where it is not the same
     _file: int
     _address: str
     _threads: threading.Lock
@@ -71,18 +72,21 @@ class MemoryCache:
 
     def read(self, indices: np.ndarray, samples: Samples) -> None:
         with self._locked():
-            rows, words = self._table[indices], self._words
+            rows, words = self._table[self._rows(indices)], self._words
         samples.addresses = np.where(rows[:, 0], rows[:, 0] + words.ctypes.data, 0)
         samples.sizes = rows[:, 1:]
         samples.pixel_memory.append(words)
 
     def holds(self, indices: np.ndarray) -> np.ndarray:
         with self._locked():
-            return self._table[indices, 0] != 0
+            return self._table[self._rows(indices), 0] != 0
 
     def put(self, images: Mapping[int, np.ndarray]) -> None:
         for index, pixels in images.items():
-            self._put(index, pixels)
+            self._put(self._rows(index), pixels)
+
+    def _rows(self, indices: Any) -> Any:
+        return indices if self.entries is None else self.entries[indices]
 
     def _put(self, index: int, pixels: np.ndarray) -> None:
         with self._locked():
@@ -175,8 +179,8 @@ class MemoryCache:
                 return
 
     def __getstate__(self) -> tuple[Any, ...]:
-        return self._name, self._samples, self._start, self._address
+        return self._name, self._samples, self._start, self.entries, self._address
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
-        self._name, self._samples, self._start, address = state
+        self._name, self._samples, self._start, self.entries, address = state
         self._attach(os.open(f"/proc/{address}", os.O_RDWR))

@@ -65,6 +65,8 @@ def _resized_part(
     other way. Cropping between the passes keeps every pixel exact.
     """
     (height, width), (y, x), (tall, wide) = resized, corner, extent
+    if (width, height) == image.size:
+        return image.crop((x, y, x + wide, y + tall))
     top, bottom = _reach(y, tall, image.height / height, image.height)
 
     if is_strip(image.size):

@@ -53,19 +53,22 @@ class BackendAccepts:
 
 
 class ImageStage:
-    """A pickled copy, as in a DataLoader worker, starts its own threads."""
+    """`resize` is the short side that all cuts share, if they do.
+
+    A pickled copy, as in a DataLoader worker, starts its own threads.
+    """
 
     def __init__(
         self,
         source: Source,
-        decoding: Decoding,
+        resize: int | None,
         cache: Cache | None,
         accepts: BackendAccepts,
         shard_threads: int,
         seed: int,
     ) -> None:
-        self._arguments = source, decoding, cache, accepts, shard_threads, seed
-        self._source, self._decoding, self._cache, self._accepts = source, decoding, cache, accepts
+        self._arguments = source, resize, cache, accepts, shard_threads, seed
+        self._source, self._resize, self._cache, self._accepts = source, resize, cache, accepts
         self._fetcher = Fetcher(source, shard_threads, None if accepts.threads else seed)
         self._pillow = ReadingPool(accepts.threads, "pillow")
         self._bulk = _bulk_reader(accepts)
@@ -109,7 +112,8 @@ class ImageStage:
             report.random |= drew
             notes: list[str] = []
             keep = filling and not drew
-            pixels, is_cropped = self._pixels(sample, plans, row, keep, notes)
+            decoding = Decoding.of(self._source.origin(indices[row])[0].options, self._resize)
+            pixels, is_cropped = self._pixels(sample, decoding, plans, row, keep, notes)
             if keep and not is_cropped:
                 to_cache.append(row)
             samples.put_pixels(row, pixels, is_cropped)
@@ -119,8 +123,8 @@ class ImageStage:
         map_rows: Any = self._pillow.map if self._accepts.threads else map
         for row, error in retry_each(decode, missing[~for_backend].tolist(), map_rows).items():
             report.failures[row] = describe(error)
-            side = self._decoding.resize or 1
-            samples.put_pixels(row, np.zeros((side, side, 3), np.uint8))
+            black = np.zeros((1, 1, 3), np.uint8)
+            samples.put_pixels(row, *self._pixels(black, Decoding(), plans, row, False, []))
             if isinstance(error, FatalReadError):
                 report.fatal = str(error)
         if self._cache and filling:
@@ -141,10 +145,10 @@ class ImageStage:
 
     def _resize_jpegs(self, samples: Samples, rows: np.ndarray) -> bool:
         """Whether the backend did it. If not, Pillow will, and names any file that is bad."""
-        if not (self._accepts.resize_jpegs and self._decoding.resize):
+        if not (self._accepts.resize_jpegs and self._resize):
             return False
         try:
-            self._accepts.resize_jpegs(samples, rows, self._decoding.resize)
+            self._accepts.resize_jpegs(samples, rows, self._resize)
         except RuntimeError as error:
             cause = re.sub(
                 r" ?#\d+", "", str(error)
@@ -158,14 +162,23 @@ class ImageStage:
 
     def _for_the_backend(self, sizes: np.ndarray, indices: np.ndarray) -> np.ndarray:
         """Which of these files it decodes. A strip is never resized whole."""
-        areas = np.where(self._decoding.needs_pillow(sizes.T), 0, sizes.prod(axis=1))
+        areas = sizes.prod(axis=1)
+        for source, rows, _ in self._source.origins(indices):
+            decoding = Decoding.of(source.options, self._resize)
+            areas[rows] = np.where(decoding.needs_pillow(sizes[rows].T), 0, areas[rows])
         chosen = (areas > 0) & smallest_within(areas, self._accepts.jpeg_pixels)
         if self.refused:
             chosen &= ~np.isin(indices, list(self.refused.copy()))
         return chosen & ~is_strip(sizes.T)
 
     def _pixels(
-        self, sample: Sample, plans: Plans, row: int, for_cache: bool, notes: list[str]
+        self,
+        sample: Sample,
+        decoding: Decoding,
+        plans: Plans,
+        row: int,
+        for_cache: bool,
+        notes: list[str],
     ) -> tuple[np.ndarray, bool]:
         """The sample's pixels, and whether they are its crops already."""
 
@@ -174,15 +187,15 @@ class ImageStage:
             return is_small and not for_cache and not is_strip(size)
 
         if isinstance(sample, np.ndarray) and stays_unresized(sample.shape):
-            return array_to_rgb(sample, self._decoding, notes), False
-        with self._decoding.open(sample, notes) as image:
+            return array_to_rgb(sample, decoding, notes), False
+        with decoding.open(sample, notes) as image:
             if stays_unresized(image.size):
                 return np.asarray(image), False
             own = [plan.of_images([row]) for plan in plans.values()]
             has_one_crop = sum(map(len, own)) == 1
-            if is_strip(image.size) or (has_one_crop and not for_cache):
+            if is_strip(image.size) or not self._resize or (has_one_crop and not for_cache):
                 return stacked_crops(image, own), True
-            return resize_whole(image, own[0].resize), False
+            return resize_whole(image, self._resize), False
 
 
 def _bulk_reader(accepts: BackendAccepts) -> BulkReader:

@@ -11,6 +11,7 @@ from .._system.retries import retrying
 from .._system.threads import ReadingPool
 from ..errors import FatalReadError
 from ..fetching import Fetcher, ReadRequest
+from ..options.source import SourceOptions
 from ..sources.base import Source
 from ..sources.sample import Sample
 from .notes import NoteWarner
@@ -21,20 +22,21 @@ _Result = TypeVar("_Result")
 def sweep(
     source: Source,
     indices: Sequence[int],
-    visit: Callable[[Sample, list[str]], _Result],
+    visit: Callable[[Sample, SourceOptions, list[str]], _Result],
     threads: int,
 ) -> Generator[tuple[int, _Result | Exception], None, None]:
     """Yield (index, what `visit` returned or what went wrong).
 
-    `visit` gets a sample and a list. Any notes that it leaves there become warnings.
+    `visit` gets a sample, how to read it, and a list for notes, which become warnings.
     """
     fetcher, pool = Fetcher(source, threads), ReadingPool(threads, "sweep")
     pending: deque[tuple[int, list[str], Future[_Result | Exception]]] = deque()
     warner = NoteWarner()
 
     def attempt(request: ReadRequest, notes: list[str]) -> _Result | Exception:
+        options = source.origin(request.job.indices[0])[0].options
         try:
-            return retrying(lambda: visit(fetcher.fetch(request, 0)[0], notes))
+            return retrying(lambda: visit(fetcher.fetch(request, 0)[0], options, notes))
         except FatalReadError:
             raise
         except Exception as error:

@@ -26,8 +26,8 @@ def sample_short_sides(source: Source) -> list[int]:
     return [side for _, side in sweep(source, indices, _short_side, 4) if isinstance(side, int)]
 
 
-def warn_if_scaled_up(short_sides: Sequence[int], resize: int) -> None:
-    small = [side for side in short_sides if side < resize]
+def warn_if_scaled_up(short_sides: Sequence[int], resize: int | str) -> None:
+    small = [side for side in short_sides if isinstance(resize, int) and side < resize]
     if 2 * len(small) > len(short_sides):
         usual = statistics.median_low(short_sides)
         warnings.warn(
@@ -39,7 +39,7 @@ def warn_if_scaled_up(short_sides: Sequence[int], resize: int) -> None:
         )
 
 
-def _short_side(sample: Sample, notes: list[str]) -> int:
+def _short_side(sample: Sample, options: object, notes: list[str]) -> int:
     if isinstance(sample, np.ndarray):
         return min(sample.shape[:2])
     return min((sample if isinstance(sample, Image.Image) else open_header(bytes(sample))).size)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import numpy as np
 import torch
@@ -16,7 +16,7 @@ from ..images.resize import MAX_ASPECT, is_strip, stacked_crops
 from ..puzzle import Puzzle, tiler
 from ..puzzle.colour import apply_jitter
 from ..puzzle.crops import place_crops
-from ..puzzle.finish import Transform, transform_random
+from ..puzzle.finish import Transform, apply_transform
 from ..puzzle.plan import TILES, Plan, Planner, Plans
 from ..sources import Source
 
@@ -35,14 +35,16 @@ def draw_puzzles(
     epoch: int,
     indices: list[int],
     model: _Model | None = None,
-    transform: Transform | None = None,
+    transforms: Mapping[str, Transform] | None = None,
     device: torch.device = _CPU,
 ) -> tuple[Image.Image, list[str]]:
     """A row of pictures for each index, and a line of text for each.
 
-    `device` is where `transform` expects its tiles. All else is done on the CPU.
+    `device` is where `transforms` expect their tiles. All else is done on the CPU.
     """
-    rows = [_row(source, planner, epoch, index, model, transform, device) for index in indices]
+    rows = [
+        _row(source, planner, epoch, index, model, transforms or {}, device) for index in indices
+    ]
     widths = [max(row[at][0].width for row in rows) + _GAP for at in range(len(rows[0]))]
     step = _SIDE + _CAPTION + _GAP
     sheet = Image.new("RGB", (sum(widths) + _GAP, step * len(rows) + _GAP), "white")
@@ -62,35 +64,42 @@ def _row(
     epoch: int,
     index: int,
     model: _Model | None,
-    transform: Transform | None,
+    transforms: Mapping[str, Transform],
     device: torch.device,
 ) -> list[_Panel]:
     puzzle = planner.puzzle
     plans = {name: planner.draw(epoch, np.array([index]), name) for name in (TILES, *planner.views)}
     try:
-        decoding, notes = Decoding.of(source.options, puzzle.resize), list[str]()
+        options, notes = source.origin(index)[0].options, list[str]()
+        decoding = Decoding.of(options, planner.shared_resize(plans))
         with decoding.open(source.read(index), notes) as image:
             crops = {name: np.array(stacked_crops(image, [plan])) for name, plan in plans.items()}
-            photograph = _photograph(image, plans, planner.permutations)
+            photograph = _photograph(image, plans)
     except Exception as error:
         raise UnreadableError(
             f"Cannot read {source.name(index)}: {describe(error)}. Choose other indices."
         ) from error
     NoteWarner().warn(source.name(index), notes)
-    plan = plans[TILES]
-    tiles, label = _tiles(crops[TILES], plan), int(plan.labels[0])
-    if transform:
-        random = transform_random(planner, epoch, np.array([index]), device)
-        tiles = transform(send(tiles, device), random).cpu()
-    order = planner.permutations[label]
+    cuts = {name: _tiles(crops[name], plan) for name, plan in plans.items()}
+    for name, transform in transforms.items():
+        given = send(cuts[name], device)
+        cuts[name] = apply_transform(
+            transform, given, planner, name, epoch, np.array([index])
+        ).cpu()
+    plan, tiles = plans[TILES], cuts[TILES]
+    label, order = int(plan.labels[0]), plan.order[0]
     panels = [
         (photograph, f"sample {index}{_notes(plan)}", _INK),
-        (_board(tiles[0], order, puzzle), f"label {label}", _INK),
+        (
+            _board(tiles[0], order, puzzle),
+            "random order" if planner.permutations is None else f"label {label}",
+            _INK,
+        ),
     ]
     for name in planner.views:
-        picture = _picture(_tiles(crops[name], plans[name])[0, 0], _SIDE)
+        picture = _picture(cuts[name][0, 0], _SIDE)
         panels.append((picture, f"view {name}{_notes(plans[name])}", _INK))
-    if model is not None:
+    if model is not None and planner.permutations is not None:
         with torch.no_grad():
             guess = int(model(tiler.normalize(tiles, puzzle.normalize, torch.float32)).argmax())
         slots = np.argsort(
@@ -111,11 +120,11 @@ def _notes(plan: Plan) -> str:
     return (", mirrored" if plan.flip[0] else "") + (", grey" if plan.grey.all() else "")
 
 
-def _photograph(image: Image.Image, plans: Plans, table: np.ndarray) -> Image.Image:
+def _photograph(image: Image.Image, plans: Plans) -> Image.Image:
     """With each tile's and each view's window. Of a strip, only the part around the puzzle."""
     boxes = {name: place_crops(plan, np.array([image.size[::-1]])) for name, plan in plans.items()}
     plan, (_, (resized,), (corner,), (extent,)) = plans[TILES], boxes[TILES]
-    shown = np.minimum(resized, MAX_ASPECT * plan.resize) if is_strip(image.size) else resized
+    shown = np.minimum(resized, MAX_ASPECT * resized.min()) if is_strip(image.size) else resized
     origin = (corner + extent // 2 - shown // 2).clip(0, resized - shown)
     zoom = _SIDE / shown[0]
     part = np.concatenate([origin, origin + shown]) / np.tile(resized, 2) * (image.size[::-1] * 2)
@@ -130,9 +139,10 @@ def _photograph(image: Image.Image, plans: Plans, table: np.ndarray) -> Image.Im
         return x, y
 
     for name in list(plans)[1:]:
-        outline(boxes[name].corners[0], boxes[name].extents[0], _VIEW)
+        to_puzzles = resized / boxes[name].resized[0]
+        outline(boxes[name].corners[0] * to_puzzles, boxes[name].extents[0] * to_puzzles, _VIEW)
     stretch = extent / plan.definition.crop
-    for cell, window in zip(table[plan.labels[0]], plan.tile_corners[0, :, 1], strict=True):
+    for cell, window in zip(plan.order[0], plan.tile_corners[0, :, 1], strict=True):
         _number(
             draw, *outline(corner + window * stretch, plan.definition.tile * stretch, _MARK), cell
         )

@@ -16,16 +16,16 @@ from .._system.options import takes_fields_of
 from ..backends import BackendConfig, Batch
 from ..backends.workers import forks_workers
 from ..errors import whole_number
-from ..images import Decoding
 from ..images.cache import Cache, disk_folder, open_memory_cache
 from ..images.disk_cache import DiskCache
 from ..options.loader import BACKENDS, TILERS
-from ..permutations import resolve_permutations
+from ..permutations import means_random, resolve_permutations
 from ..puzzle import Puzzle, View
 from ..puzzle.philox import MAX_EPOCH
 from ..puzzle.plan import Planner
 from ..schedule import GlobalSchedule, Schedule, WindowedSchedule
 from ..schedule.dealing import Dealing
+from ..schedule.grouping import group_by_shard
 from ..sources import open_source, whole_shards
 from ..sources.files import whole_checksums
 from ..sources.known_datasets import warn_of_a_target_transform
@@ -60,9 +60,10 @@ class JigsawLoader:
 
     Args:
         source: A folder, a list of paths, a list file, shards, Parquet, a URL, a map-style dataset,
-            or what `open_source` made of one.
+            or what `open_source` made of one; a list of several; or a Subset or ConcatDataset.
         backend: "dali", "torch", or "auto" for DALI where it imports.
         permutations: A count, a file or a Permutations; by default 100, or all 24 of a 2×2 grid.
+            "random" shuffles over all orders, and gives the output "order" in place of "labels".
         seed: The same on every rank. `torch.manual_seed` has no effect.
         fixed: Replay one epoch at every `iter`, whatever `set_epoch` says: for validation.
         device: By default this rank's GPU if there is one, else the CPU.
@@ -82,13 +83,14 @@ class JigsawLoader:
         max_shard_bytes: Such a shard is refused if it takes more memory than this.
         decoder: The settings of DALI's decoder.
         outputs: What a batch holds: any of "tiles", "labels", "indices", "targets" (classes),
-            "mosaic" (the tiles as one picture) and the views' names. By default tiles, labels and
-            each view.
+            "mosaic" (the tiles as one picture), "order" (each slot's cell), "domains" (which part
+            of a mixture) and the views' names. By default tiles, labels and each view.
         views: Uncut pictures from the same decode, as a dict of names to Views.
         repeats: Independent puzzles from each decode. B images give `repeats` × B rows, draw
             after draw. `batch_size`, `len()` and the state count images.
         transform: `transform(tiles, random)` gets and returns uint8 tiles on the device, before
             normalisation. `random(n)` gives [rows, n] in [0, 1), which replay as puzzles do.
+            A dict gives one for "tiles" and for any view, by name.
     """
 
     @takes_fields_of(LoaderOptions)
@@ -107,17 +109,24 @@ class JigsawLoader:
         self._rank_and_device = placement.RankAndDevice(options.rank, options.world_size, device)
         self.backend = choose_backend(options.backend, device)
         self.dataset = open_source(source, max_shard_bytes=options.max_shard_bytes)
-        if (code := self.dataset.user_code) and self.backend == "torch":
-            code.will_be_forked |= forks_workers(self.num_workers, options.multiprocessing_context)
+        code = self.dataset.user_code if self.backend == "torch" else None
+        if code and forks_workers(self.num_workers, options.multiprocessing_context):
+            code.expect_forks()
         if options.cache == "disk":
             disk_folder(self.dataset, options.cache_dir)
         elif options.cache_dir is not None:
             warnings.warn('cache_dir is ignored without cache="disk".', stacklevel=2)
-        self.permutations = resolve_permutations(options.permutations, self.puzzle.grid)
-        table = np.asarray(self.permutations)
+        self.permutations: Any = None  # a Permutations, unless they are random
+        if not means_random(options.permutations):
+            self.permutations = resolve_permutations(options.permutations, self.puzzle.grid)
+        table = None if self.permutations is None else np.asarray(self.permutations)
         self._planner = Planner(self.puzzle, table, self.seed, dict(self.views), self.repeats)
         self._outputs = Outputs(options, self.dtype, self._planner, self.dataset)
         self.outputs = self._outputs.names
+        drafts = any(stored.options.draft for stored in self.dataset.stored_sources)
+        self._resize = self._outputs.shared_resize(
+            "A cache" if options.cache else "draft" if drafts else None
+        )
         if "targets" in self.outputs:
             warn_of_a_target_transform(source)
         self._bad = BadSamples(self.dataset, options.on_error, options.max_bad_share)
@@ -188,9 +197,10 @@ class JigsawLoader:
                 shown[name] = value
         default = Puzzle()
         fields = {k: v for k, v in vars(self.puzzle).items() if v != getattr(default, k)}
+        permutations = "random" if self.permutations is None else len(self.permutations)
         return (
             f"JigsawLoader({self.dataset!r}, {_as_arguments(shown)}, "
-            f"puzzle=Puzzle({_as_arguments(fields)}), permutations={len(self.permutations)}; "
+            f"puzzle=Puzzle({_as_arguments(fields)}), permutations={permutations!r}; "
             f"at epoch {self.epoch}, position {self.position})"
         )
 
@@ -225,9 +235,10 @@ class JigsawLoader:
         """A picture of the next batch's first images and puzzles, which a notebook shows."""
         job = next(self._schedule().jobs(*self._cursor.upcoming()))
         indices = job.indices[: whole_number("count", count, 1)].tolist()
-        planner, transform = dataclasses.replace(self._planner, repeats=1), self._options.transform
+        planner = dataclasses.replace(self._planner, repeats=1)
+        transforms = self._outputs.transforms
         return draw_puzzles(
-            self.dataset, planner, job.epoch, indices, transform=transform, device=self.device
+            self.dataset, planner, job.epoch, indices, transforms=transforms, device=self.device
         )[0]
 
     def state_dict(self) -> dict[str, Any]:
@@ -318,8 +329,14 @@ class JigsawLoader:
         dealing = Dealing(len(source), self.batch_size, self.rank, self.world_size, self.drop_last)
         common = dealing, self.seed, self.shuffle, self.fixed
         if (shards := source.shards) and (shards.are_read_whole or windows):
-            return WindowedSchedule(*common, shards.bounds, self._options.shard_window)
+            bounds, order = (shards.bounds, None) if shards.homes is None else self._by_shard
+            return WindowedSchedule(*common, bounds, self._options.shard_window, order)
         return GlobalSchedule(*common)
+
+    @functools.cached_property
+    def _by_shard(self) -> tuple[np.ndarray, np.ndarray]:
+        shards: Any = self.dataset.shards
+        return group_by_shard(shards.homes, len(shards.bounds) - 1, self.shuffle)
 
     @functools.cached_property
     def _resume_fingerprint(self) -> dict[str, Any]:
@@ -352,29 +369,28 @@ class JigsawLoader:
         self._outputs.require_room(min(self.batch_size, len(self.dataset)), self.device)
         make_backend = backend_maker(self._options, self.tiler)
         self._outputs.read_targets()
-        decoding = Decoding.of(self.dataset.options, self.puzzle.resize)
         config = BackendConfig(
             source=self.dataset,
-            decoding=decoding,
+            resize=self._resize,
             planner=self._planner,
             cuts=self._outputs.cuts,
             batch_size=self.batch_size,
             device=self.device,
             workers=self.num_workers,
-            cache=self._open_cache(decoding),
+            cache=self._open_cache(self._resize) if self._resize else None,
         )
         self._stream = BatchStream(config, self._schedule(), make_backend)
         self._close = close_with(self, self._stream)
         return self._stream
 
-    def _open_cache(self, decoding: Decoding) -> Cache | None:
+    def _open_cache(self, resize: int) -> Cache | None:
         source, budget = self.dataset, self._options.cache_bytes
         if self._options.cache == "disk":
             native_batch = self.batch_size if self.backend == "dali" else 0
             folder = disk_folder(source, self._options.cache_dir)
-            return DiskCache(source, decoding, folder, budget, native_batch)
+            return DiskCache(source, resize, folder, budget, native_batch)
         if self._options.cache == "memory":
-            return open_memory_cache(source, decoding, budget, placement.ranks_on_this_host())
+            return open_memory_cache(source, resize, budget, placement.ranks_on_this_host())
         return None
 
     def _warn_once(self, message: str | Warning) -> None:

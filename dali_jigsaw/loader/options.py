@@ -27,7 +27,8 @@ from ..puzzle.finish import Transform
 from ..puzzle.philox import MAX_SEED
 from ..puzzle.tiler import TILE_DTYPES
 
-OUTPUTS = ("tiles", "labels", "indices", "targets", "mosaic")  # and each view
+OUTPUTS = ("tiles", "labels", "indices", "targets", "mosaic")  # which no view may be called
+VIEW_OR_OUTPUT = ("order", "domains")  # a view of such a name takes the output's place
 
 
 def _dtype(name: str, value: Any) -> torch.dtype:
@@ -55,10 +56,13 @@ def check_views(name: str, value: Any) -> dict[str, View]:
     return {key: instance_or_fields(View)(f"{name}[{key!r}]", value[key]) for key in value}
 
 
-def _callable(name: str, value: Any) -> Any:
-    if not callable(value):
-        raise TypeError(f"{name}={value!r} must be a function of (tiles, random).")
-    return value
+def _transforms(name: str, value: Any) -> dict[str, Transform]:
+    by_name = dict(value) if isinstance(value, Mapping) else {"tiles": value}
+    if not all(map(callable, by_name.values())):
+        raise TypeError(
+            f"{name}={value!r} must be a function of (tiles, random), or a dict of those by output."
+        )
+    return by_name
 
 
 def _start_method(name: str, value: Any) -> Any:
@@ -92,4 +96,4 @@ class LoaderOptions(LoaderFlags, _Required):
     decoder: DecoderOptions | None = option(None, instance_or_fields(DecoderOptions))
     outputs: Sequence[str] | None = option(None, _outputs)
     views: Mapping[str, View | Mapping[str, Any]] | None = option(None, check_views)
-    transform: Transform | None = option(None, _callable)
+    transform: Transform | Mapping[str, Transform] | None = option(None, _transforms)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import warnings
+from typing import cast
 
 import numpy as np
 import torch
@@ -11,12 +12,12 @@ from .._system.devices import send
 from .._system.machine import free_memory
 from ..backends import Batch, Cut
 from ..errors import one_of
-from ..puzzle.finish import apply_transform, mosaic, transform_random
+from ..puzzle.finish import Transform, apply_transform, mosaic
 from ..puzzle.plan import TILES, Planner
 from ..puzzle.repeats import Repeats
 from ..puzzle.tiler import check_dtype, normalize
 from ..sources import Source
-from .options import OUTPUTS, LoaderOptions
+from .options import OUTPUTS, VIEW_OR_OUTPUT, LoaderOptions
 
 _MOST_TILES = 2**21  # planning takes about 300 bytes for each, however small they are
 
@@ -29,12 +30,15 @@ class Outputs:
     ) -> None:
         self._planner, self._source = planner, source
         self._dtype = dtype
-        self._transforms = {TILES: options.transform} if options.transform else {}
-        self.names = tuple(options.outputs or (TILES, "labels", *planner.views))
+        self.transforms = cast(dict[str, Transform], options.transform or {})
+        answer = "order" if planner.permutations is None else "labels"
+        self.names = tuple(options.outputs or dict.fromkeys([TILES, answer, *planner.views]))
         if options.return_indices and "indices" not in self.names:
             self.names += ("indices",)
         for name in self.names:
-            one_of("outputs", name, [*OUTPUTS, *planner.views])
+            one_of("outputs", name, dict.fromkeys([*OUTPUTS, *VIEW_OR_OUTPUT, *planner.views]))
+        if "labels" in self.names and planner.permutations is None:
+            raise ValueError('permutations="random" has no "labels"; ask for the output "order".')
 
         asked = [TILES if name == "mosaic" else name for name in self.names]
         self._asked_cuts = [name for name in (TILES, *planner.views) if name in asked]
@@ -42,6 +46,26 @@ class Outputs:
         if not self.cuts:  # images are still decoded, so that the same bad ones are left out
             self.cuts[TILES] = Cut(planner.puzzle, "none", torch.uint8)
         self._targets: np.ndarray | None = None
+        for name in self.transforms:
+            one_of("transform's key", name, [TILES, *planner.views])
+            if name not in self._asked_cuts:
+                warnings.warn(
+                    f"The transform of {name!r} is never called, since that is not among the "
+                    'outputs. A view takes its own, as in transform={"image": function}.',
+                    stacklevel=3,
+                )
+
+    def shared_resize(self, needed_by: str | None) -> int | None:
+        """The short side of the one image that all cuts are taken from, if there is one."""
+        resize = self._planner.shared_resize(self.cuts)
+        if needed_by and resize is None:
+            sides = {name: self._planner.resize(name) or "original" for name in self.cuts}
+            raise ValueError(
+                f"{needed_by} gives one resized image for each sample, so all outputs must share "
+                f"one number as their resize, but they have {sides}; give them one, or do "
+                "without it."
+            )
+        return resize
 
     def require_room(self, images: int, device: torch.device) -> None:
         """For a batch of this many images."""
@@ -83,10 +107,15 @@ class Outputs:
             made["mosaic"] = (
                 made[TILES][:, 0] if is_made else mosaic(made[TILES], planner.puzzle.grid)
             )
-        if "labels" in self.names:
+        others = set(self.names) - made.keys()
+        if others & {"labels", "order"}:
             plan = batch.plans.get(TILES)
-            labels = plan.labels if plan else planner.draw_labels(epoch, indices)
-            made["labels"] = torch.from_numpy(labels)
+            labels, order = (
+                (plan.labels, plan.order) if plan else planner.draw_shuffles(epoch, indices)
+            )
+            made = {"labels": torch.from_numpy(labels), "order": torch.from_numpy(order)} | made
+        if "domains" in others:
+            made["domains"] = torch.from_numpy(for_each_row(self._source.domains(indices)))
         if "indices" in self.names:
             made["indices"] = torch.from_numpy(for_each_row(indices).astype(np.int64))
         if self._targets is not None:
@@ -95,9 +124,10 @@ class Outputs:
 
     def _finished(self, name: str, batch: Batch) -> torch.Tensor:
         tiles, plan, job = batch.tiles[name], batch.plans[name], batch.job
-        if name in self._transforms:
-            random = transform_random(self._planner, job.epoch, job.indices, tiles.device)
-            tiles = apply_transform(tiles, self._transforms[name], random)
+        if name in self.transforms:
+            tiles = apply_transform(
+                self.transforms[name], tiles, self._planner, name, job.epoch, job.indices
+            )
             tiles = normalize(tiles, plan.definition.normalize, self._dtype)
         return tiles if name == TILES else tiles[:, 0]
 
@@ -105,7 +135,7 @@ class Outputs:
         definition = self._planner.definition(name)
         whose = "the puzzle" if name == TILES else f"the view {name!r}"
         check_dtype(self._dtype, definition.normalize, whose)
-        if name in self._transforms:
+        if name in self.transforms:
             return Cut(definition, "none", torch.uint8)
         as_mosaic = name == TILES and TILES not in self.names
         return Cut(definition, definition.normalize, self._dtype, as_mosaic)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import copy
-import hashlib
 from collections.abc import Mapping
 from typing import Any
 
@@ -13,7 +12,7 @@ from ..puzzle import Puzzle
 from ..puzzle.philox import MAX_EPOCH
 from ..puzzle.plan import Planner
 from ..schedule import Schedule, WindowedSchedule
-from ..sources.base import same_data
+from ..sources.base import digest_of, same_data
 
 FORMAT_VERSION = 1
 WINDOWED = "shard-windowed"
@@ -22,13 +21,15 @@ WINDOWED = "shard-windowed"
 def describe_run(
     fingerprint: Mapping[str, Any], reading: dict[str, Any], planner: Planner, schedule: Schedule
 ) -> dict[str, Any]:
-    table = hashlib.sha256(planner.permutations.astype("<i8").tobytes()).hexdigest()[:16]
+    table = planner.permutations
     described = {
         "format_version": FORMAT_VERSION,
         "seed": planner.seed,
         "shuffle": schedule.shuffle,
         "puzzle": planner.puzzle.as_dict(),
-        "permutations": {"count": len(planner.permutations), "digest": table},
+        "permutations": "random"
+        if table is None
+        else {"count": len(table), "digest": digest_of(table)},
         "data": {"samples": schedule.dealing.size, **copy.deepcopy(fingerprint)},
         "schedule": "global",
     }

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..puzzle.crops import CropBoxes
+from ..puzzle.definition import resizes_crop
 from ..puzzle.finish import Cut
 from ..puzzle.plan import Plan
 from ..puzzle.tiler import fixed_affine
@@ -72,7 +73,7 @@ def decode_regions(plan: Plan, crop_boxes: CropBoxes) -> tuple[np.ndarray, np.nd
     """Where the pixels that each row's tiles depend on start and end in its image."""
     sizes, resized, first, extents = crop_boxes
     end = first + extents
-    if plan.definition.scale is None:
+    if not resizes_crop(plan.definition):
         end = first + plan.tile_corners.max(axis=(1, 2)) + plan.definition.tile
         first = first + plan.tile_corners.min(axis=(1, 2))
     scale = sizes / resized

@@ -13,13 +13,14 @@ from .._system.options import (
     absolute_path,
     arguments_for,
     flagged,
+    fraction,
     not_negative,
     option,
     whole,
 )
 from .._system.urls import shown
 from ..errors import one_of
-from ..permutations import count_or_file
+from ..permutations import count_or_file, means_random
 from ..puzzle import Puzzle
 from ..puzzle.philox import MAX_SEED
 from .decoder import DecoderOptions
@@ -31,6 +32,7 @@ SETTINGS_VERSION = 1  # of settings.json; one with no "format_version" is of ver
 DATA_HELP = (
     "a folder of images, a list file, or shards or Parquet (a folder, quoted pattern or URL)"
 )
+DATA_OR_SCENES = f"{DATA_HELP}; by default synthetic scenes"
 
 RECIPES: dict[str, dict[str, Any]] = {
     "default": {},
@@ -62,20 +64,37 @@ _Fixed = functools.partial(Flag, fixed_on_resume=True)
 def _count_or_path(name: str, value: Any) -> str:
     value = str(value) if type(value) is int else value
     is_count = isinstance(value, str) and not isinstance(count_or_file(value), str)
-    return value if is_count else absolute_path(name, value)
+    return value if is_count or means_random(value) else absolute_path(name, value)
+
+
+def _paths(name: str, value: Any) -> str | list[str]:
+    if isinstance(value, list) and value:
+        return [absolute_path(name, path) for path in value]
+    return absolute_path(name, value)
+
+
+def data_name(data: str | list[str]) -> str:
+    """For a message, and so without credentials."""
+    first, *others = [data] if isinstance(data, str) else data
+    return f"{shown(first)} and {len(others):,} more" if others else shown(first)
 
 
 @dataclass(frozen=True, kw_only=True)
 class RunOptions:
-    data: str | None = option(
-        None, absolute_path, Flag(f"{DATA_HELP}; by default synthetic scenes")
-    )
+    data: str | list[str] | None = option(None, _paths, Flag(DATA_OR_SCENES))
     val: str | None = option(
         None, absolute_path, Flag("held-out images, scored on fixed puzzles", metavar="DATA")
     )
     val_root: str | None = option(
         None, absolute_path, Flag("as --root, for --val (default: --root)", metavar="DIR")
     )
+    val_fraction: float | None = option(
+        None, fraction, _Fixed("hold out this share of each class, in place of --val", float)
+    )
+    fraction: float | None = option(
+        None, fraction, _Fixed("train on this share of each class, of what is left", float)
+    )
+    balance: bool = option(False, flag=_Fixed("then repeat each class up to the largest", bool))
     recipe: str = option(
         "default",
         flag=_Fixed("other defaults for these flags; demo is used with no DATA", choices=RECIPES),
@@ -145,6 +164,8 @@ class Settings(ModelOptions, DecoderOptions, LoaderFlags, SourceOptions, RunOpti
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.val is not None and self.val_fraction is not None:
+            raise ValueError("--val and --val-fraction both choose the held-out images; give one.")
         sgd = self.optimizer == "sgd"
         defaults = {"lr": 0.01 if sgd else 2e-4, "weight_decay": 5e-4 if sgd else 0.05}
         if self.steps is None:
@@ -177,7 +198,7 @@ class Settings(ModelOptions, DecoderOptions, LoaderFlags, SourceOptions, RunOpti
         for name, item in FLAGS.items():
             value = getattr(self, item.name)
             value = None if isinstance(value, NotGiven) else value
-            saved[name] = shown(value) if isinstance(value, str) else value
+            saved[name] = _without_credentials(value)
         del saved["storage_options"]
         return saved
 
@@ -201,8 +222,15 @@ def puzzle_of(values: Mapping[str, Any]) -> Puzzle:
     return Puzzle(**fields) if side is None else Puzzle.for_size(side, **fields)
 
 
+def _without_credentials(value: Any) -> Any:
+    if isinstance(value, list):
+        return list(map(_without_credentials, value))
+    return shown(value) if isinstance(value, str) else value
+
+
 def _require_same_learning(saved: dict[str, Any], now: dict[str, Any]) -> None:
     fixed = [name for name, item in FLAGS.items() if item.metadata["flag"].fixed_on_resume]
+    saved = {name: FLAGS[name].default for name in fixed} | saved  # an older run may lack some
     if changed := [name for name in (*fixed, "puzzle") if saved[name] != now[name]]:
         sides = "; ".join(f"{name} was {saved[name]}, is now {now[name]}" for name in changed)
         raise ValueError(

@@ -89,8 +89,18 @@ def count_or_file(text: str | None) -> int | str | None:
     return int(text) if text and text.removeprefix("-").isdecimal() else text
 
 
+def means_random(given: object) -> bool:
+    """Whether each puzzle is to have any order. A file of that name is still read."""
+    return isinstance(given, str) and given == "random" and not os.path.isfile(given)
+
+
 def permutations_from_flag(text: str | None, puzzle: Puzzle) -> Permutations:
     """A command line cannot call `with_identity`, so that is done where it is needed."""
+    if means_random(text):
+        raise ValueError(
+            "--permutations random gives no labels, and the CFN learns by classifying among a set "
+            "of permutations; give a count or a file. JigsawLoader takes it, for your own model."
+        )
     found = resolve_permutations(count_or_file(text), puzzle.grid)
     grown = found.with_identity() if puzzle.unshuffled else found
     return grown if len(grown) > len(found) else found

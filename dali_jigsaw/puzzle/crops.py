@@ -31,9 +31,16 @@ def resized_sizes(sizes: np.ndarray, short_side: int) -> np.ndarray:
 def place_crops(plan: Plan, sizes: np.ndarray) -> CropBoxes:
     """`sizes` are the images', each of which has a row of the plan for each repeat."""
     definition, sizes = plan.definition, plan.repeats.for_each_row(sizes)
-    resized, position = resized_sizes(sizes, plan.resize), plan.crop_random_bits[:, :2]
+    resized = resized_sizes(sizes, plan.resize) if plan.resize else sizes.astype(np.int64)
+    position = plan.crop_random_bits[:, :2]
+    if definition.mode == "stretch":
+        return CropBoxes(sizes, resized, np.zeros_like(resized), resized.copy())
     if definition.scale is None:
         extents = np.full_like(resized, definition.crop)
+        if definition.mode == "center":  # a half goes to the even side, as in torchvision
+            return CropBoxes(
+                sizes, resized, np.rint((resized - extents) / 2).astype(np.int64), extents
+            )
         return CropBoxes(sizes, resized, below(position, resized - extents + 1), extents)
     extents, found = _random_extents(
         plan.crop_random_bits[:, 2:], resized, definition.scale, definition.ratio

@@ -8,10 +8,10 @@ import math
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar
 
-from .._system.options import CheckedOptions, Flag, option, whole
+from .._system.options import CheckedOptions, Flag, choice, option, whole
 from ..errors import whole_number
 from . import fields
-from .fields import NORMALIZATIONS, Jitter, Normalization, Range
+from .fields import NORMALIZATIONS, ORIGINAL, Jitter, Normalization, Range, Resize
 
 _RATIO = (3 / 4, 4 / 3)
 _PAIR, _FOUR = ("LEAST", "MOST"), ("BRIGHTNESS", "CONTRAST", "SATURATION", "HUE")
@@ -31,6 +31,7 @@ class Puzzle(CheckedOptions):
     `grid`×`grid` cells, and each cell gives one `tile`×`tile` window at a random offset.
 
     Attributes:
+        resize: With `scale` it may be "original", which crops the decoded image itself.
         channel_shift: In a colour tile, how many pixels further each channel's window may move.
         grayscale: The probability that a puzzle is grey.
         flip: The probability that the crop is mirrored.
@@ -42,10 +43,15 @@ class Puzzle(CheckedOptions):
             drawn once for the puzzle or once for each tile.
         tile_grayscale: The probability that a tile is grey, for each tile.
         unshuffled: The probability that the label is the identity's, and not drawn.
+        jitter_probability: That of each colour jitter: of the puzzle's, and of each tile's.
     """
 
     grid: int = option(3, whole(2, 16), Flag("cells along a side", int))
-    resize: int = option(256, whole(1, 8192), Flag("the short side after resizing", int))
+    resize: Resize = option(
+        256,
+        fields.short_side,
+        Flag("the short side after resizing, or original", fields.number_or_original, metavar="N"),
+    )
     crop: int = option(255, whole(1, 8192), Flag("the side of the random crop", int))
     tile: int = option(64, whole(1, 4096), Flag("the side of a tile", int))
     channel_shift: int = option(2, whole(0, 4096), Flag("how far each channel may move", int))
@@ -72,10 +78,14 @@ class Puzzle(CheckedOptions):
     )
     tile_grayscale: float = _chance(0.0, "that a tile is grey")
     unshuffled: float = _chance(0.0, "of tiles in order; a set without the identity gains it")
+    jitter_probability: float = _chance(1.0, "of each colour jitter")
+
+    mode: ClassVar[str] = "random"
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.crop > self.resize and self.scale is None:
+        _require_a_resizing(self)
+        if self.resize != ORIGINAL and self.crop > self.resize and self.scale is None:
             raise ValueError(
                 f"crop={self.crop} does not fit in an image whose short side is "
                 f"resize={self.resize}; raise resize to {self.crop}, or lower crop"
@@ -83,7 +93,9 @@ class Puzzle(CheckedOptions):
             )
         if (needed := self.tile + self.channel_shift) > self.cell:
             crop = needed * self.grid
-            resize = f" with resize={crop}" if crop > self.resize and self.scale is None else ""
+            resize = (
+                f" with resize={crop}" if self.scale is None and crop > int(self.resize) else ""
+            )
             raise ValueError(
                 f"tile={self.tile} with channel_shift={self.channel_shift} does not fit in a "
                 f"{self.cell}-pixel cell (crop={self.crop} over grid={self.grid}); raise crop to "
@@ -124,9 +136,13 @@ class Puzzle(CheckedOptions):
 
 @dataclass(frozen=True)
 class View(CheckedOptions):
-    """One uncut `size`×`size` picture from the image that a puzzle is cut from, once resized.
+    """One uncut `size`×`size` picture from the same decode as the puzzle.
 
-    It is taken as a puzzle's crop is, with draws of its own. The fields mean what Puzzle's do.
+    It is taken as a puzzle's crop is, with draws of its own. Other fields mean what Puzzle's do.
+
+    Attributes:
+        mode: "random"; "center", as CenterCrop(size); or "stretch", as Resize((size, size)).
+        resize: The short side of the image that it is taken from, by default the puzzle's.
     """
 
     size: int = dataclasses.field(metadata={"check": whole(1, 4096)})
@@ -137,6 +153,9 @@ class View(CheckedOptions):
     grayscale: float = option(0.0, fields.probability)
     color_jitter: Jitter | None = option(None, fields.jitter)
     normalize: Normalization = option("imagenet", fields.normalization)
+    mode: str = option("random", choice(("random", "center", "stretch")))
+    resize: Resize | None = option(None, fields.short_side)
+    jitter_probability: float = option(1.0, fields.probability)
 
     # It is planned and cut as a puzzle of one tile, which fills its crop.
     grid: ClassVar[int] = 1
@@ -144,6 +163,20 @@ class View(CheckedOptions):
     channel_shift: ClassVar[int] = 0
     tile_color_jitter: ClassVar[None] = None
     tile_grayscale: ClassVar[float] = 0.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.scale and self.mode != "random":
+            raise ValueError(
+                f"mode={self.mode!r} draws no box, so it takes no scale; leave one out."
+            )
+        _require_a_resizing(self)
+        if isinstance(self.resize, int) and self.size > self.resize and not resizes_crop(self):
+            raise ValueError(
+                f"A view of size={self.size} does not fit in an image whose short side is "
+                f"resize={self.resize}; lower its size to {self.resize}, raise resize to "
+                f"{self.size}, or give the view a scale."
+            )
 
     @property
     def crop(self) -> int:
@@ -155,6 +188,20 @@ class View(CheckedOptions):
 
 
 Definition = Puzzle | View
+
+
+def resizes_crop(definition: Definition) -> bool:
+    """Whether its box has any size, and is then resized to the crop's."""
+    return definition.scale is not None or definition.mode == "stretch"
+
+
+def _require_a_resizing(definition: Definition) -> None:
+    if definition.resize == ORIGINAL and not resizes_crop(definition):
+        stretch = ' or mode="stretch"' if isinstance(definition, View) else ""
+        raise ValueError(
+            f'resize="{ORIGINAL}" needs a scale{stretch}, since a crop of a fixed size may not fit '
+            "in every image; or give resize a number."
+        )
 
 
 def _geometry(side: int, grid: int, tile: Any = None, shift: Any = None) -> dict[str, int]:

@@ -9,12 +9,17 @@ from __future__ import annotations
 import math
 import numbers
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Final, Literal
+
+from ..errors import whole_number
 
 NORMALIZATIONS = ("tile", "imagenet", "none")
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)
 
+ORIGINAL: Final = "original"
+
+Resize = int | Literal["original"]
 Range = tuple[float, float]
 Jitter = tuple[float | Range, ...]
 Normalization = str | tuple[tuple[float, ...], tuple[float, ...]]
@@ -27,6 +32,16 @@ def probability(name: str, value: Any) -> float:
     if not isinstance(value, numbers.Real) or not 0 <= float(value) <= 1:
         raise ValueError(f"{name}={value!r} must be a probability from 0 to 1.")
     return float(value)
+
+
+def short_side(name: str, value: Any) -> Resize:
+    if isinstance(value, str) and value != ORIGINAL:
+        raise ValueError(f'{name}={value!r} must be a number of pixels, or "{ORIGINAL}".')
+    return ORIGINAL if isinstance(value, str) else whole_number(name, value, 1, 8192)
+
+
+def number_or_original(text: str) -> int | str:
+    return text if text == ORIGINAL else int(text)
 
 
 def area_range(name: str, value: Any) -> Range:

@@ -43,9 +43,18 @@ class Cut:
         return mosaic(tiles, self.definition.grid)[:, None] if self.as_mosaic else tiles
 
 
-def apply_transform(tiles: torch.Tensor, transform: Transform, random: Random) -> torch.Tensor:
-    expected = _described(tiles)
-    result = transform(tiles, random)
+def apply_transform(
+    transform: Transform,
+    tiles: torch.Tensor,
+    planner: Planner,
+    name: str,
+    epoch: int,
+    indices: np.ndarray,
+) -> torch.Tensor:
+    """To the cut `name` of these images. A view's function gets it without the axis of slots."""
+    given = tiles if name == TILES else tiles[:, 0]
+    expected = _described(given)
+    result = transform(given, _random(planner, name, epoch, indices, tiles.device))
     if not isinstance(result, torch.Tensor) or _described(result) != expected:
         in_floats = isinstance(result, torch.Tensor) and result.is_floating_point()
         advice = " End it with .round().clamp(0, 255).to(torch.uint8)." if in_floats else ""
@@ -53,19 +62,19 @@ def apply_transform(tiles: torch.Tensor, transform: Transform, random: Random) -
             f"The transform returned {_described(result)}, but must return what it gets: "
             f"{expected}.{advice}"
         )
-    return result
+    return result if name == TILES else result[:, None]
 
 
-def transform_random(
-    planner: Planner, epoch: int, indices: np.ndarray, device: torch.device
+def _random(
+    planner: Planner, name: str, epoch: int, indices: np.ndarray, device: torch.device
 ) -> Random:
-    """The `random` that a transform gets with the puzzles of these images."""
+    """The `random` that a transform gets with this cut of these images."""
     used = 0
 
     def random(count: int) -> torch.Tensor:
         nonlocal used
         count = whole_number("random's count", count, 0, MAX_WORDS - used)
-        drawn = planner.words(epoch, indices, TILES, RandomStream.TRANSFORM, count, used)
+        drawn = planner.words(epoch, indices, name, RandomStream.TRANSFORM, count, used)
         used += count
         uniform = (drawn >> np.uint64(8)).astype(np.float32) / np.float32(2**24)
         return send(torch.from_numpy(uniform), device)

@@ -37,6 +37,10 @@ class RandomStream(IntEnum):
     TILE_JITTER = 9
     TILE_GREY = 10
     TRANSFORM = 11
+    SPLIT = 12
+    JITTER_CHANCE = 13
+    TILE_ORDER = 14  # of permutations="random"
+    LOOSE_ORDER = 15  # in which samples that are in no shard are shared out among the shards
 
 
 def philox(key: int, *counter: ArrayLike) -> np.ndarray:

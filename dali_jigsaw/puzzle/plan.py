@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from .colour import jitter_matrices
 from .definition import Definition, Puzzle, View
+from .fields import ORIGINAL
 from .philox import RandomStream, below, chance, derived_seed, words
 from .repeats import Repeats
 
@@ -22,7 +24,8 @@ class Plan:
     """The choices for one cut of a batch: its puzzles, or one of its views. Pairs are (y, x).
 
     Attributes:
-        resize: The short side of the image that the crop is taken from.
+        resize: The short side of the image that the crop is taken from, or None for its own.
+        order: [rows, slots]. Slot j holds the tile from cell order[j].
         crop_random_bits: Still raw, since the crop needs the image's size: two words for its
             position, and with `scale` two more for each attempt at its area and shape.
         grey: [rows, slots].
@@ -31,9 +34,10 @@ class Plan:
     """
 
     definition: Definition
-    resize: int
+    resize: int | None
     repeats: Repeats
     labels: np.ndarray
+    order: np.ndarray
     crop_random_bits: np.ndarray
     flip: np.ndarray
     grey: np.ndarray
@@ -58,29 +62,38 @@ Plans = Mapping[str, Plan]  # of one batch, by TILES or a view's name
 
 @dataclass(frozen=True, eq=False)
 class Planner:
-    """All that decides an image's puzzles and views, besides its epoch and index."""
+    """All that decides an image's puzzles and views, besides its epoch and index.
+
+    With no `permutations`, each puzzle is shuffled uniformly over all orders, and its label is 0.
+    """
 
     puzzle: Puzzle
-    permutations: np.ndarray
+    permutations: np.ndarray | None
     seed: int
     views: Mapping[str, View] = field(default_factory=dict)
     repeats: int = 1
 
     def __post_init__(self) -> None:
-        if self.puzzle.unshuffled and len(self._identity) == 0:
+        if self.permutations is not None and self.puzzle.unshuffled and self._identity is None:
             raise ValueError(
                 f"unshuffled={self.puzzle.unshuffled} needs a label for tiles in order, and none "
                 f"of the {len(self.permutations)} permutations is the identity; pass permutations="
                 "Permutations.generate(n).with_identity(), or your own set's with_identity()."
             )
-        resize = self.puzzle.resize
         for name, view in self.views.items():
-            if view.scale is None and view.size > resize:
-                raise ValueError(
-                    f"The view {name!r} of size={view.size} does not fit in an image whose short "
-                    f"side is the puzzle's resize={resize}; lower its size to {resize}, raise "
-                    f"resize to {view.size}, or give the view a scale."
-                )
+            try:
+                dataclasses.replace(view, resize=view.resize or self.puzzle.resize)
+            except ValueError as error:
+                raise ValueError(f"The view {name!r} takes the puzzle's resize. {error}") from None
+
+    def resize(self, name: str) -> int | None:
+        """The short side of the image that a cut is taken from, or None for its own."""
+        resize = self.definition(name).resize or self.puzzle.resize
+        return None if resize == ORIGINAL else resize
+
+    def shared_resize(self, names: Iterable[str]) -> int | None:
+        sides = set(map(self.resize, names))
+        return sides.pop() if len(sides) == 1 else None
 
     def definition(self, name: str) -> Definition:
         return self.puzzle if name == TILES else self.views[name]
@@ -92,7 +105,9 @@ class Planner:
         )
         sample = draw(RandomStream.SAMPLE, 6)
         rows, slots, tile = len(sample), definition.slots, definition.tile
-        labels = self._labels(sample) if name == TILES else np.zeros(rows, np.int64)
+        labels, order = np.zeros(rows, np.int64), np.zeros((rows, 1), np.int64)
+        if name == TILES:
+            labels, order = self._shuffles(epoch, indices, sample)
         crop_random_bits = sample[:, 1:3]
         if definition.scale:
             shapes = draw(RandomStream.CROP, 2 * CROP_ATTEMPTS)
@@ -111,7 +126,7 @@ class Planner:
         cells = np.stack(np.divmod(np.arange(slots), definition.grid), axis=-1) * cell
         tile_corners = cells[:, None] + offsets + shifts
         if name == TILES:
-            shuffled = np.arange(rows)[:, None], self.permutations[labels]
+            shuffled = np.arange(rows)[:, None], order
             tile_corners, grey = tile_corners[shuffled], grey[shuffled]
         tile_corners[flip, :, :, 1] = definition.crop - tile - tile_corners[flip, :, :, 1]
 
@@ -123,11 +138,19 @@ class Planner:
             if jitter:
                 matrices = jitter_matrices(jitter, draw(stream, 4 * count).reshape(rows, count, 4))
                 colour = np.concatenate([colour, matrices], axis=1)
-        choices = labels, crop_random_bits, flip, grey, tile_corners, colour
-        return Plan(definition, self.puzzle.resize, Repeats(self.repeats), *choices)
+        if colour.size and definition.jitter_probability < 1:
+            jittered = chance(
+                draw(RandomStream.JITTER_CHANCE, 1 + slots), definition.jitter_probability
+            )
+            first = 0 if definition.color_jitter else 1
+            colour[~jittered[:, first:][:, : colour.shape[1]]] = np.eye(3, 4)
+        choices = labels, order, crop_random_bits, flip, grey, tile_corners, colour
+        return Plan(definition, self.resize(name), Repeats(self.repeats), *choices)
 
-    def draw_labels(self, epoch: int, indices: np.ndarray) -> np.ndarray:
-        return self._labels(self.words(epoch, indices, TILES, RandomStream.SAMPLE, 6))
+    def draw_shuffles(self, epoch: int, indices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The puzzles' labels and orders alone."""
+        sample = self.words(epoch, indices, TILES, RandomStream.SAMPLE, 6)
+        return self._shuffles(epoch, indices, sample)
 
     def words(
         self,
@@ -145,12 +168,21 @@ class Planner:
             [words(s, epoch, stream, indices, count, skip) for s in seeds]
         )
 
-    def _labels(self, sample: np.ndarray) -> np.ndarray:
+    def _shuffles(
+        self, epoch: int | np.ndarray, indices: np.ndarray, sample: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        in_order, slots = chance(sample[:, 5], self.puzzle.unshuffled), self.puzzle.slots
+        if self.permutations is None:
+            drawn = self.words(epoch, indices, TILES, RandomStream.TILE_ORDER, 2 * slots)
+            order = np.argsort(drawn[:, ::2] << np.uint64(32) | drawn[:, 1::2], kind="stable")
+            order[in_order] = np.arange(slots)
+            return np.zeros(len(order), np.int64), order
         labels = below(sample[:, 0], len(self.permutations))
         if self.puzzle.unshuffled:
-            labels[chance(sample[:, 5], self.puzzle.unshuffled)] = self._identity[0]
-        return labels
+            labels[in_order] = self._identity
+        return labels, self.permutations[labels].astype(np.int64)
 
     @functools.cached_property
-    def _identity(self) -> np.ndarray:
-        return np.flatnonzero((self.permutations == np.arange(self.puzzle.slots)).all(axis=1))
+    def _identity(self) -> int | None:
+        is_identity = np.all(self.permutations == np.arange(self.puzzle.slots), axis=1)
+        return int(is_identity.argmax()) if is_identity.any() else None

@@ -87,6 +87,7 @@ class WindowedSchedule(Schedule):
 
     bounds: np.ndarray  # shard s holds the samples from bounds[s] to bounds[s + 1]
     window: int
+    order: np.ndarray | None = None  # if given, the bounds are positions in it
 
     def epoch_jobs(self, epoch: int, start: int) -> Iterator[Job]:
         windows = self._windows(epoch)
@@ -120,6 +121,7 @@ class WindowedSchedule(Schedule):
 
     def _mix(self, epoch: int, window: dict[int, range]) -> np.ndarray:
         samples = np.concatenate([np.arange(part.start, part.stop) for part in window.values()])
+        samples = samples if self.order is None else self.order[samples]
         return (
             shuffled(self.seed, epoch, RandomStream.WINDOW_ORDER, samples)
             if self.shuffle

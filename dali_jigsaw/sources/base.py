@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import functools
+import hashlib
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -53,7 +54,7 @@ class ScanReport:
 
 
 class LoadedShard(Protocol):
-    """A shard in memory. Its samples are asked for by their index in the source."""
+    """A shard in memory. Its samples are asked for by their index in their origin."""
 
     def read(self, index: int) -> Sample: ...
 
@@ -68,21 +69,46 @@ class Shards:
     Attributes:
         are_read_whole: As compressed and remote ones must be, which rules out a global shuffle.
         least_threads: How many are worth loading at once however few the cores, as downloads are.
+        homes: In a subset or a mixture, each sample's shard, or -1 for one that is in none. The
+            bounds are then positions in `order`.
     """
 
     bounds: np.ndarray
     load: Callable[[int], LoadedShard]
     are_read_whole: bool
     least_threads: int
+    homes: np.ndarray | None = None
+
+    @functools.cached_property
+    def order(self) -> np.ndarray | None:
+        """The samples that are in shards, shard by shard."""
+        if self.homes is None:
+            return None
+        return np.argsort(self.homes, kind="stable")[len(self.homes) - self.bounds[-1] :]
 
     def holding(self, indices: np.ndarray | int) -> np.ndarray:
+        if self.homes is not None:
+            return self.homes[indices]
         return np.searchsorted(self.bounds, indices, side="right") - 1
+
+    def members(self, shard: int) -> np.ndarray | range:
+        first, end = self.bounds[shard : shard + 2]
+        return range(first, end) if self.order is None else self.order[first:end]
+
+
+class Origin(NamedTuple):
+    """Of some indices that were asked for, those in `rows` are `indices` of `source`."""
+
+    source: Source
+    rows: np.ndarray
+    indices: np.ndarray
 
 
 class UserCode(Protocol):
     """What a source adds when reading a sample calls the user's own dataset."""
 
-    will_be_forked: bool
+    def expect_forks(self) -> None:
+        """Worker processes will be forked, so this one must not open the dataset's files."""
 
     @property
     def is_random(self) -> bool:
@@ -94,6 +120,7 @@ class Source(ABC):
 
     options = SourceOptions()
     has_sample_keys = True
+    part_starts: Sequence[int] = (0,)  # where each part begins, of a list of folders or patterns
 
     def __repr__(self) -> str:
         return f"<{len(self):,} samples, from {self.name(0)}>"
@@ -109,29 +136,30 @@ class Source(ABC):
     def read(self, index: int) -> Sample:
         """One sample, not yet decoded. This raises what is wrong with it."""
 
-    @abstractmethod
     def locate(self, indices: np.ndarray) -> Extents | Iterable[bytes | None]:
         """The quick way to a batch's files: where they lie on disk, or else their bytes. Those
         that are None, or that are left off the end, are left to `read`."""
+        return ()
 
     @abstractmethod
     def resume_fingerprint(self) -> dict[str, Any]:
         """What tells this data from other data, wherever it is mounted.
 
         `names` is a digest that must match. `probes` are the checksums of a few samples;
-        most must match, so that mending one file does not make another data set.
+        most must match, so that mending one file does not make another data set. A dataset object
+        also has `members`, a digest of which samples it has, as far as that can be seen.
         """
 
-    @abstractmethod
     def cache_key(self) -> str | None:
         """Equal for two sources on a host only if their samples are; None where that is unknown."""
+        return None
 
-    @abstractmethod
     def sample_key(self, index: int) -> str | None:
         """What tells this sample, as it is now, from every other in any source and any run.
 
         None where that is unknown, as it always is without `has_sample_keys`.
         """
+        return None
 
     @property
     @abstractmethod
@@ -160,6 +188,44 @@ class Source(ABC):
     def user_code(self) -> UserCode | None:
         return None
 
+    @property
+    def stored_sources(self) -> list[Source]:
+        """Those that really hold the samples: itself, unless it is a subset or a mixture."""
+        return [self]
+
+    def origins(self, indices: np.ndarray) -> list[Origin]:
+        """Where in `stored_sources` these samples are."""
+        return [Origin(self, np.arange(len(indices)), indices)]
+
+    def origin(self, index: int) -> tuple[Source, int]:
+        ((source, _, indices),) = self.origins(np.array([index]))
+        return source, int(indices[0])
+
+    def domains(self, indices: np.ndarray) -> np.ndarray:
+        """Which part of a concatenation each sample came from."""
+        return np.searchsorted(self.part_starts, indices, side="right") - 1
+
+    def split(self, fraction: float, seed: int = 0) -> tuple[Source, Source]:
+        """`(rest, part)`, of which `part` has this share of each class, and at least one sample.
+
+        It is the same on every machine, and a smaller part lies within a larger one.
+        """
+        from .subsets import split
+
+        return split(self, fraction, seed)
+
+    def with_classes(self, names: Iterable[str | int]) -> Source:
+        """Only these classes, numbered in the order given."""
+        from .subsets import with_classes
+
+        return with_classes(self, names)
+
+    def balanced(self) -> Source:
+        """Each class repeated up to the largest one's count. Each copy gets its own puzzles."""
+        from .subsets import balanced
+
+        return balanced(self)
+
 
 def labels_if_clear(source: Source) -> Labels:
     """For work that can do without labels."""
@@ -184,9 +250,18 @@ def same_data(theirs: Any, ours: Mapping[str, Any]) -> bool:
             checksums = list(zip(theirs.get(key, ()), value, strict=False))
             if 2 * sum(a != b for a, b in checksums) > len(checksums):
                 return False
-        elif theirs.get(key) != value:
+        elif theirs.get(key, value if key == "members" else None) != value:  # as may this
             return False
     return True
+
+
+def digest_of(*values: Any) -> str:
+    """Of arrays of whole numbers, and of anything that has a stable `ascii`."""
+    digest = hashlib.sha256()
+    for value in values:
+        is_array = isinstance(value, np.ndarray)
+        digest.update(value.astype("<i8").tobytes() if is_array else ascii(value).encode())
+    return digest.hexdigest()[:16]
 
 
 def spread(size: int, count: int) -> list[int]:

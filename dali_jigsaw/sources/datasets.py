@@ -19,12 +19,13 @@ from .._system import stalls
 from .._system.retries import retrying
 from ..errors import FatalReadError
 from ..options.source import SourceOptions
-from .base import Source, UserCode, spread
+from .base import Source, UserCode, digest_of, spread
 from .cells import image_in_cell, is_file_cell
 from .columns import IMAGE_HEADINGS, image_column, label_column
 from .depth import array_to_rgb
 from .labels import Labels, label_text, number_classes, numbered_classes, plain_label
 from .lists.plain import names_a_file
+from .packed_strings import PackedStrings
 from .sample import Sample
 from .user_calls import call_in_a_fork, call_seeded, dataset_lock
 
@@ -34,13 +35,17 @@ _NO_TARGET = object()
 _Value = TypeVar("_Value")
 
 
+class IndexOutOfRangeError(ValueError, IndexError):
+    pass
+
+
 class DatasetSource(Source):
     has_sample_keys = False
 
     def __init__(self, dataset: Any) -> None:
         self._dataset = dataset
         self._size = len(dataset)
-        self.will_be_forked = False
+        self._will_be_forked = False
 
     def __len__(self) -> int:
         return self._size
@@ -67,18 +72,17 @@ class DatasetSource(Source):
     def user_code(self) -> UserCode | None:
         return self
 
+    def expect_forks(self) -> None:
+        self._will_be_forked = True
+
     @property
     def is_random(self) -> bool:
         return self._probes is None
 
     def resume_fingerprint(self) -> dict[str, Any]:
-        return {"names": "dataset", "probes": self._probes[0] if self._probes else []}
-
-    def cache_key(self) -> None:
-        return None
-
-    def sample_key(self, index: int) -> str | None:
-        return None
+        (inner, indices), probes = unwrap(self._dataset), self._probes[0] if self._probes else []
+        members = digest_of(indices if indices is None else np.array(indices), _paths_in(inner))
+        return {"names": "dataset", "probes": probes, "members": members}
 
     @property
     def classes(self) -> Sequence[str]:
@@ -123,7 +127,7 @@ class DatasetSource(Source):
     def _look(self, look: Callable[[], _Value]) -> _Value:
         """A dataset may open its file at first use. Workers forked after that would share the
         file's offset, and read each other's samples."""
-        if self.will_be_forked:
+        if self._will_be_forked:
             return call_in_a_fork(look)
         with dataset_lock():
             return look()
@@ -156,9 +160,30 @@ def unwrap(dataset: Any) -> tuple[Any, list[int] | None]:
     """The dataset under any number of Subsets, and which of its samples they keep."""
     indices = None
     while isinstance(dataset, Subset) and type(dataset).__getitem__ is Subset.__getitem__:
-        kept = [int(index) for index in dataset.indices]
+        size, kept = len(dataset.dataset), [int(index) for index in dataset.indices]  # type: ignore[arg-type]
+        if kept and not -size <= min(kept) <= max(kept) < size:
+            stray = max(kept) if max(kept) >= size else min(kept)
+            raise IndexOutOfRangeError(
+                f"The Subset has the index {stray}, but its data set has only {size:,} samples."
+            )
+        kept = [index % size for index in kept]
         dataset, indices = dataset.dataset, kept if indices is None else [kept[i] for i in indices]
     return dataset, indices
+
+
+def _paths_in(dataset: Any) -> str | None:
+    """A digest of them, where it is a list of pairs or of dicts that name files."""
+    items = dataset if isinstance(dataset, list | tuple) else ()
+    cells = (
+        item.values() if isinstance(item, Mapping) else item
+        for item in items
+        if isinstance(item, Mapping | tuple | list)
+    )
+    texts = (
+        os.fspath(cell) for row in cells for cell in row if isinstance(cell, str | os.PathLike)
+    )
+    paths = PackedStrings.pack(text for text in texts if "\0" not in text and names_a_file(text))
+    return paths.digest() if len(paths) else None
 
 
 def _image_of(item: Any, options: SourceOptions) -> Sample:

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from torch.utils.data import Dataset
 
 from ..options.source import SourceOptions
 from .base import ScanReport, Source
@@ -18,12 +19,12 @@ from .hugging_face import HuggingFaceSource
 from .packed_strings import PackedStrings
 
 _TORCHVISION = "torchvision.datasets.folder"
+_HUGGING_FACE = "datasets.arrow_dataset.Dataset"
 
 
 def open_dataset(dataset: Any, options: SourceOptions) -> Source:
     inner, indices = unwrap(dataset)
-    # By name, since importing these libraries takes seconds.
-    kinds = {f"{kind.__module__}.{kind.__name__}" for kind in type(inner).__mro__}
+    kinds = _kinds_of(type(inner))
     if "datasets.dataset_dict.DatasetDict" in kinds:
         raise TypeError(f"A DatasetDict holds the splits {', '.join(inner)}; give one of them.")
     if any(kind.startswith("pandas.") and kind.endswith(".DataFrame") for kind in kinds):
@@ -31,7 +32,7 @@ def open_dataset(dataset: Any, options: SourceOptions) -> Source:
             f"A DataFrame has the columns {', '.join(map(str, inner.columns))}; give the one with "
             'the paths, or frame.to_dict("records") to keep the labels.'
         )
-    if "datasets.arrow_dataset.Dataset" in kinds:
+    if _HUGGING_FACE in kinds:
         return HuggingFaceSource(inner if indices is None else inner.select(indices), options)
     if f"{_TORCHVISION}.ImageFolder" in kinds or (
         f"{_TORCHVISION}.DatasetFolder" in kinds
@@ -41,6 +42,24 @@ def open_dataset(dataset: Any, options: SourceOptions) -> Source:
     ):
         return _open_image_folder(inner, indices)
     return DatasetSource(dataset)
+
+
+def is_a_dataset(kind: type) -> bool:
+    return issubclass(kind, Dataset) or _HUGGING_FACE in _kinds_of(kind)
+
+
+def changes_its_items(dataset: Any) -> bool:
+    """Whether it is an ImageFolder or the like that gives more than its files and their classes."""
+    inner = unwrap(dataset)[0]
+    if f"{_TORCHVISION}.DatasetFolder" not in _kinds_of(type(inner)):
+        return False
+    is_overridden = type(inner).__getitem__.__module__ != _TORCHVISION
+    return is_overridden or inner.transform is not None or inner.target_transform is not None
+
+
+def _kinds_of(kind: type) -> set[str]:
+    """By name, since importing these libraries takes seconds."""
+    return {f"{base.__module__}.{base.__name__}" for base in kind.__mro__}
 
 
 def warn_of_a_target_transform(dataset: Any) -> None:

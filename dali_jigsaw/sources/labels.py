@@ -43,24 +43,27 @@ torch.serialization.add_safe_globals([Targets])
 
 
 class NumberedClasses(Sequence[str]):
-    """The names "0", "1", "2" and so on, where there are too many to list."""
+    """The names "0", "1", "2" and so on, where there are too many to list; then any `names`."""
 
-    def __init__(self, count: int) -> None:
-        self._numbers = range(count)
+    def __init__(self, count: int, names: Sequence[str] = ()) -> None:
+        self._count, self.names = count, names
 
     def __len__(self) -> int:
-        return len(self._numbers)
+        return self._count + len(self.names)
 
     def __getitem__(self, index: Any) -> Any:
-        found = self._numbers[index]
-        return list(map(str, found)) if isinstance(index, slice) else str(found)
+        found = range(len(self))[index]
+        if isinstance(index, slice):
+            return [self[number] for number in found]
+        return str(found) if found < self._count else self.names[found - self._count]
 
     def __repr__(self) -> str:
-        return f"<the classes '0' to '{len(self) - 1}'>"
+        return f"<the classes '0' to {self[-1]!r}>"
 
 
-def numbered_classes(count: int) -> Sequence[str]:
-    return list(map(str, range(count))) if count <= _MOST_LISTED else NumberedClasses(count)
+def numbered_classes(count: int, names: Sequence[str] = ()) -> Sequence[str]:
+    classes = NumberedClasses(count, names)
+    return [*map(str, range(count)), *names] if count <= _MOST_LISTED else classes
 
 
 def number_classes(labels: Sequence[str], place: str) -> Labels:
@@ -86,6 +89,29 @@ def number_classes(labels: Sequence[str], place: str) -> Labels:
         numbers = {label: number for number, label in enumerate(named)}
     classes = named if are_names else numbered_classes(max(numbers.values()) + 1)
     return classes, np.array([numbers.get(label, -1) for label in labels], np.int64)
+
+
+def joined_labels(parts: Sequence[Labels]) -> Labels:
+    """Whole numbers keep their values. Other classes follow, in the order of their names."""
+    numbered = max((len(classes) for classes, _ in parts if _are_numbered(classes)), default=0)
+    names = {name for classes, _ in parts if not _are_numbered(classes) for name in classes}
+    values = {
+        name: int(name) for name in names if numbered and re.fullmatch(r"0|[1-9]\d{0,17}", name)
+    }
+    numbered = max([numbered, *(value + 1 for value in values.values())])
+    others = sorted(names - values.keys())
+    values |= {name: numbered + at for at, name in enumerate(others)}
+    targets = [
+        own if _are_numbered(classes) else np.array([*(values[n] for n in classes), -1])[own]
+        for classes, own in parts
+    ]
+    return numbered_classes(numbered, others), np.concatenate(targets)
+
+
+def _are_numbered(classes: Sequence[str]) -> bool:
+    if isinstance(classes, NumberedClasses):
+        return not classes.names
+    return all(name == str(number) for number, name in enumerate(classes))
 
 
 def plain_label(value: Any) -> Any:

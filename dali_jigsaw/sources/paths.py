@@ -32,6 +32,10 @@ from .shards.source import ShardSource
 from .splits import warn_of_missing_parts, warn_of_mixed_splits
 
 
+class MixedKindsError(ValueError):
+    pass
+
+
 @dataclass
 class _Found:
     files: list[str] = field(default_factory=list)  # images or shards
@@ -43,17 +47,41 @@ class _Found:
 def open_paths(entries: Sequence[str], options: SourceOptions) -> Source:
     """Each entry is an image, a shard, a folder or a pattern, here or at a URL."""
     found, remote = _Found(), Remote(options.storage_options)
+    starts, previous = [], None
     for entry in entries:
-        if _is_plain_image(entry) or (
-            has_extension(entry, EXTENSIONS) and _is_in_an_oddly_named_folder(entry)
-        ):  # not looked for, since there may be millions
+        is_image = _is_one_image(entry)
+        kind = "image" if is_image else kind_of_single(entry)
+        if kind is None or kind != previous:
+            starts.append(len(found.files) + sum(each.image_count for each in found.image_folders))
+        previous = kind
+        if is_image:  # not looked for, since there may be millions
             found.files.append(entry)
         else:
             entry = entry if is_url(entry) else os.path.expanduser(entry)
             for part in [entry] if _exists(entry) else split_sources(entry):
                 _add(part, found, remote, among_others=len(entries) > 1)
+    source = _source_of(found, entries, options)
+    source.part_starts = starts
+    return source
+
+
+def kind_of_single(entry: str) -> str | None:
+    """Of an entry that is one image, shard or table. None for a folder or a pattern."""
+    if _is_one_image(entry):
+        return "image"
+    is_pattern = patterns.is_pattern(split_query(entry)[0]) and not _exists(entry)
+    if is_pattern or (
+        not has_extension(entry, KNOWN_EXTENSIONS) if is_url(entry) else is_folder(entry)
+    ):
+        return None
+    if has_extension(entry, SHARD_EXTENSIONS):
+        return "table" if has_extension(entry, PARQUET_EXTENSIONS) else "shard"
+    return "image"
+
+
+def _source_of(found: _Found, entries: Sequence[str], options: SourceOptions) -> Source:
     if found.image_folders and found.files:
-        raise ValueError(
+        raise MixedKindsError(
             f"The paths mix the folder of images {found.image_folders[0].root} with files such as "
             f"{shown(found.files[0])}; give one kind."
         )
@@ -68,7 +96,7 @@ def open_paths(entries: Sequence[str], options: SourceOptions) -> Source:
     tables = sum(has_extension(path, PARQUET_EXTENSIONS) for path in shards)
     if len(shards) < len(found.files) or 0 < tables < len(shards):
         kinds = "images with shards" if len(shards) < len(found.files) else "Parquet with shards"
-        raise ValueError(f"The paths mix {kinds} such as {shown(shards[0])}; give one kind.")
+        raise MixedKindsError(f"The paths mix {kinds} such as {shown(shards[0])}; give one kind.")
     if found.shard_folders or any("*" in entry for entry in entries):  # else they were chosen
         warn_of_missing_parts(shards)
     sharded = ParquetSource if tables else ShardSource
@@ -85,6 +113,12 @@ def naming(url: str) -> Iterator[None]:
         raise FileNotFoundError(f"There is no object {shown(url)}; check the URL.") from None
     except OSError as error:
         raise UnreadableError(f"Cannot read {shown(url)}: {describe(error)}.") from None
+
+
+def _is_one_image(entry: str) -> bool:
+    return _is_plain_image(entry) or (
+        has_extension(entry, EXTENSIONS) and _is_in_an_oddly_named_folder(entry)
+    )
 
 
 def _is_plain_image(entry: str) -> bool:

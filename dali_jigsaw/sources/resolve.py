@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import copy
 import dataclasses
+import functools
+import itertools
 import os
 import warnings
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -18,17 +21,21 @@ from .._system.storage import PathLike
 from .._system.urls import has_extension, is_url, refuse_pipe
 from ..options.source import SourceOptions
 from .base import Source
+from .derived import Concatenation, DerivedSource
 from .files import FileSource
 from .formats import EXTENSIONS, SHARD_EXTENSIONS, readable_extensions
-from .known_datasets import open_dataset
+from .known_datasets import is_a_dataset, open_dataset
 from .lists.finder import PathFinder
 from .lists.plain import names_a_file
 from .lists.source import LIST_EXTENSIONS, read_list_file, read_start_checked
 from .packed_strings import PackedStrings
-from .paths import naming, open_paths
+from .paths import MixedKindsError, kind_of_single, naming, open_paths
 from .patterns import is_pattern
 from .remote_files import RemoteFileSource
 from .shards.source import ShardSource
+from .torch_wrappers import is_an_index_map, open_index_map
+
+_FIXED_WHEN_OPENED = {"root", "image_key", "label_key", "storage_options"}
 
 
 class UnusedOption(UserWarning):
@@ -39,7 +46,8 @@ def open_source(source: Any, **arguments: Any) -> Source:
     """Say how to read data. The result is a `source` for a JigsawLoader.
 
     Args:
-        source: A folder, pattern, list file, shard or URL, a list of paths, or a dataset.
+        source: A folder, pattern, list file, shard or URL, or a dataset. A list of any of these,
+            and of opened sources, gives them one after another.
         root: The folder that a list's paths are under, also those with a leading slash.
         image_key, label_key: The column, dict key or tar member extension to use.
         value_range: For 16-bit, 32-bit and float images: (low, high) maps linearly to 0–255,
@@ -50,12 +58,7 @@ def open_source(source: Any, **arguments: Any) -> Source:
         storage_options: Passed to fsspec, for a URL. They are never saved or shown.
         max_shard_bytes: A shard that takes more memory than this is refused.
     """
-    options = SourceOptions(**arguments)
-    if isinstance(source, Source):
-        return _reopened(source, options)
-    opened = _open(source, options)
-    opened.options = options
-    return opened
+    return _open_with(SourceOptions(**arguments), source)
 
 
 show_fields_as_arguments(open_source, SourceOptions)
@@ -67,6 +70,59 @@ def open_held_out(source: Any, own_root: PathLike | None, **arguments: Any) -> S
         if own_root is None:
             warnings.simplefilter("ignore", UnusedOption)
         return open_source(source, **{**arguments, "root": own_root or arguments.get("root")})
+
+
+def _open_with(options: SourceOptions, source: Any) -> Source:
+    if isinstance(source, Source):
+        return _reopened(source, options)
+    if is_an_index_map(source) and len(source):
+        return open_index_map(source, options, functools.partial(_open_part, options))
+    if isinstance(source, list | tuple) and _has_whole_sources(source):
+        return _open_mixture(source, options)
+    try:
+        opened = _open(source, options)
+    except MixedKindsError:
+        if len(paths := _as_paths(source) or ()) < 2:
+            raise
+        return _open_mixture(paths, options)
+    opened.options = options
+    return opened
+
+
+def _has_whole_sources(items: Sequence[Any]) -> bool:
+    """Opened ones, datasets or list files. Lists of other paths are first tried as one source."""
+    kinds = set(map(type, items))
+    if any(issubclass(kind, Source) or is_a_dataset(kind) for kind in kinds):
+        return True
+    are_paths = all(issubclass(kind, str | os.PathLike) for kind in kinds)
+    return are_paths and any(_is_a_list_file(os.fspath(item)) for item in items)
+
+
+def _is_a_list_file(path: str) -> bool:
+    return has_extension(path, LIST_EXTENSIONS) and (is_url(path) or not is_folder(path))
+
+
+def _open_mixture(items: Sequence[Any], options: SourceOptions) -> Source:
+    """Each item is a part, except that a run of single images or shards is one."""
+
+    def kind_of(item: Any) -> str | None:
+        is_path = isinstance(item, str | os.PathLike) and not _is_a_list_file(os.fspath(item))
+        return kind_of_single(os.path.expanduser(item)) if is_path else None
+
+    parts: list[Source] = []
+    for kind, run in itertools.groupby(items, kind_of):
+        parts += [_open_part(options, each) for each in ([list(run)] if kind else run)]
+    return Concatenation(parts)
+
+
+def _open_part(options: SourceOptions, part: Any) -> Source:
+    """An option may be meant for another part. One that is open keeps those that it must."""
+    if isinstance(part, Source):
+        unset: dict[str, Any] = dict.fromkeys(_FIXED_WHEN_OPENED)
+        options = dataclasses.replace(options, **unset)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", UnusedOption)
+        return _open_with(options, part)
 
 
 def _open(source: Any, options: SourceOptions) -> Source:
@@ -147,9 +203,11 @@ def _open_path(given: str, options: SourceOptions) -> Source:
     if has_extension(listed.paths[0], SHARD_EXTENSIONS):
         remote = Remote(options.storage_options)
         urls = (listed.paths.readings(index) for index in range(len(listed)))
-        return open_paths(
+        opened = open_paths(
             [u[0] if len(u) == 1 or remote.is_there(u[0]) else u[1] for u in urls], options
         )
+        opened.part_starts = (0,)
+        return opened
     return listed
 
 
@@ -166,12 +224,16 @@ def _reopened(source: Source, options: SourceOptions) -> Source:
         if (value := getattr(options, field.name))
         not in (field.default, getattr(source.options, field.name))
     }
-    if fixed := changes.keys() - {"value_range", "bands", "draft", "max_shard_bytes"}:
+    if fixed := changes.keys() & _FIXED_WHEN_OPENED:
         raise ValueError(f"This source is open already; pass {min(fixed)} where it was opened.")
     if not changes:
         return source
     merged = dataclasses.replace(source.options, **changes)
-    changed = source.uncounted_copy() if isinstance(source, ShardSource) else copy.copy(source)
+    changed: Source
+    if isinstance(source, DerivedSource):
+        changed = source.with_parents(functools.partial(_open_part, options))
+    else:
+        changed = source.uncounted_copy() if isinstance(source, ShardSource) else copy.copy(source)
     changed.options = merged
     return changed
 

@@ -19,6 +19,7 @@ from ..options.training import Settings
 from ..permutations import Permutations
 from ..sources import open_source
 from ..sources.resolve import open_held_out
+from ..sources.subsets import share_of
 from ..sources.synthetic import write_scenes
 from .distributed import DistContext
 from .step import Stepper
@@ -47,17 +48,22 @@ def open_loaders(
             scenes = stack.enter_context(temporary_folder(_write_scenes))
             data, held_out = scenes / "train", held_out or scenes / "val"
         source = open_source(data, **how)
+        if settings.val_fraction:
+            source, held_out = source.split(settings.val_fraction)
+        elif held_out is not None:
+            held_out = open_held_out(held_out, settings.val_root, **how)
+        source = share_of(source, settings.fraction)
+        source = source.balanced() if settings.balance else source
         loader = stack.enter_context(JigsawLoader(source, batch_size=settings.batch_size, **common))
         val = None
         if held_out is not None:
-            source = open_held_out(held_out, settings.val_root, **how)
             shuffled = dataclasses.replace(settings.puzzle, unshuffled=0)  # chance is then 1 in N
             val = JigsawLoader(
-                source,
+                held_out,
                 batch_size=max(2, settings.batch_size),  # with 1, uneven ranks cannot be dealt
                 fixed=True,
                 shuffle=False,
-                world_size=1 if len(source) < dist.world_size else None,
+                world_size=1 if len(held_out) < dist.world_size else None,
                 **{**common, "drop_last": False, "repeats": 1, "puzzle": shuffled},
             )
             len(stack.enter_context(val))  # so that a damaged shard stops the run now, not later

@@ -15,12 +15,11 @@ import torch
 
 from .._system.progress import Progress
 from .._system.storage import refuse_inside
-from .._system.urls import shown
 from ..images.upscaling import sample_short_sides, warn_if_scaled_up
 from ..loader import JigsawLoader
 from ..loader.state import WINDOWED
 from ..model import CFN
-from ..options.training import Settings
+from ..options.training import Settings, data_name
 from ..permutations import Permutations, permutations_from_flag
 from ..puzzle.tiler import dtype_name
 from .data import open_loaders, validate
@@ -218,9 +217,9 @@ def open_run(
             f"{loader.device}, {dtype_name(dtype)}, {dist.world_size} rank(s) with "
             f"{loader.num_workers} worker(s) each."
         )
+        what = f"images from {data_name(settings.data)}" if settings.data else "synthetic scenes"
         dist.say(
-            f"Training on {len(loader.dataset):,} "
-            f"{f'images from {shown(settings.data)}' if settings.data else 'synthetic scenes'}, "
+            f"Training on {len(loader.dataset):,} {what}, "
             f"{len(permutations)} permutations, recipe {settings.recipe}, into {folder.path}"
             + (f", from step {checkpoint['step']}." if checkpoint else ".")
         )

@@ -144,11 +144,8 @@ def test_preview_shows_the_next_puzzles_and_advances_nothing(make_loader):
 
 
 def test_preview_gives_a_transform_its_tiles_on_the_loaders_device(make_loader):
-    seen = []
-
     def transform(tiles, random):
-        seen.append((tiles.device.type, random(1).device.type))
-        return torch.zeros(tiles.shape, dtype=torch.uint8)
+        raise LookupError(f"{tiles.device.type} and {random(1).device.type}")
 
-    make_loader(transform=transform, device="meta").preview(1)
-    assert seen == [("meta", "meta")]
+    with pytest.raises(LookupError, match="meta and meta"):
+        make_loader(transform=transform, device="meta").preview(1)

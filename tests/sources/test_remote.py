@@ -185,7 +185,7 @@ def test_signed_urls_in_a_list_are_read_and_not_shown(server, photos, tmp_path, 
     assert source.targets == [1, 0]
     assert main(["pack", str(photos), url]) == main(["check", f"pipe:curl {url}"]) == 1
     with pytest.raises(SystemExit):
-        main(["check", url, url])
+        main(["export", url, url])
     assert SECRET not in "".join(capsys.readouterr())
 
 

@@ -33,7 +33,7 @@ if __name__ == "__main__":
     dist.init_process_group("gloo")
     seen = [batch[2].tolist() for batch in loader]
     dist.barrier()
-    cached = int((loader._stream._config.cache.locate(range(23))[0] > 0).sum())
+    cached = int(loader._stream._config.cache.holds(range(23)).sum())
     try:
         error = JigsawLoader(sys.argv[1], batch_size=5, seed=dist.get_rank()).peek() and None
     except ValueError as caught:

@@ -11,7 +11,7 @@ from PIL import Image
 from dali_jigsaw import load_trunk
 from dali_jigsaw.cli import main
 
-from ..support import TINY, picture
+from ..support import TINY, picture, write_stripes
 
 
 def train(photos, out, *more):
@@ -76,15 +76,7 @@ def test_the_probe_finds_a_signal_only_where_there_is_one(run, tmp_path, labels_
 
 def test_the_probe_uses_the_checkpoints_weights(run, tmp_path):
     """A trunk whose first layer is zero sees nothing, where the random one still does."""
-    for number in range(40):
-        (tmp_path / "data" / str(number % 2)).mkdir(parents=True, exist_ok=True)
-        stripes = (
-            np.asarray(picture(number, 64, 64)) // 4
-            + np.arange(64, dtype=np.uint8)[:, None, None] // 8 % 2 * 150
-        )
-        Image.fromarray(np.rot90(stripes, number % 2)).save(
-            tmp_path / "data" / str(number % 2) / f"{number}.png"
-        )
+    write_stripes(tmp_path / "data", 40)
     checkpoint = torch.load(run / "last.pt", weights_only=True)
     checkpoint["model"]["trunk.layers.conv1.weight"].zero_()
     torch.save(checkpoint, tmp_path / "last.pt")

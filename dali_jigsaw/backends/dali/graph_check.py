@@ -13,7 +13,6 @@ from PIL import Image
 
 from ..._system.storage import temporary_folder
 from ...errors import OperatorError
-from ...images import Decoding
 from ...permutations import Permutations
 from ...puzzle import Puzzle, View
 from ...puzzle.plan import TILES, Planner
@@ -49,7 +48,7 @@ def compare_with_reference(device: torch.device, tiler: str, options: DecoderOpt
     # used again in them, and no image keeps its place, so one that is left stale is a wrong one.
     full = [np.roll(_USUAL_JPEGS, turn) for turn in range(min(options.prefetch, 4) + 3)]
     with temporary_folder(_write_files) as folder:
-        source, decoding = open_source(folder), Decoding(_PUZZLE.resize)
+        source = open_source(folder)
         for at, (how, dtype) in enumerate(_FORMS):
             batches = full + _SMALL_BATCHES if at == 0 else _SMALL_BATCHES
             jobs = [Job(0, 0, 0, False, indices) for indices in batches]
@@ -57,7 +56,9 @@ def compare_with_reference(device: torch.device, tiler: str, options: DecoderOpt
                 TILES: Cut(_PUZZLE, how, dtype, as_mosaic=at == 2),
                 "view": Cut(_VIEW, how, dtype),
             }
-            config = BackendConfig(source, decoding, planner, cuts, _BATCH, device, workers=2)
+            config = BackendConfig(
+                source, planner.shared_resize(cuts), planner, cuts, _BATCH, device, workers=2
+            )
             on_cpu = dataclasses.replace(config, device=torch.device("cpu"))
             # Normalised tiles deviated by about 30 levels or more.
             gap = _MOST_GAP[options.fancy_upsampling] / (1 if how == "none" else 30)

@@ -20,6 +20,7 @@ from nvidia.dali import Pipeline, fn, types
 from ...fetching import Samples
 from ...native import launcher, layout
 from ...puzzle.crops import enclose, place_batch
+from ...puzzle.definition import resizes_crop
 from ...puzzle.plan import Plans
 from ...puzzle.tiler import dtype_name
 from ..base import BackendConfig, Cut, DecoderOptions
@@ -38,11 +39,12 @@ def pixel_route(config: BackendConfig) -> PixelRoute:
     """A GPU gets patches, unless a cached 4:3 image's would be larger than it is."""
     if config.device.type not in GATHERS_PIXELS:
         return "in place"
-    if not (config.cache and config.decoding.resize):
+    if not (config.cache and config.resize):
         return "patches"
-    image, patches = config.decoding.resize**2 * 4 / 3, 0.0
+    image, patches = config.resize**2 * 4 / 3, 0.0
     for definition in (cut.definition for cut in config.cuts.values()):
-        crop = image * sum(definition.scale) / 2 if definition.scale else definition.crop**2
+        share = sum(definition.scale) / 2 if definition.scale else 1
+        crop = image * share if resizes_crop(definition) else definition.crop**2
         patch_side = (definition.tile + definition.channel_shift) / definition.crop
         patches += config.planner.repeats * definition.slots * crop * patch_side**2
     return "whole" if patches > image else "patches"

@@ -15,7 +15,7 @@ from ..._system.options import instance_or_fields
 from ..._system.storage import PathLike
 from ...errors import one_of, whole_number
 from ...native import layout
-from ...permutations import Permutations, resolve_permutations
+from ...permutations import Permutations, means_random, resolve_permutations
 from ...puzzle import Puzzle
 from ...puzzle.crops import place_crops
 from ...puzzle.philox import MAX_EPOCH, MAX_SEED
@@ -47,6 +47,7 @@ def jigsaw(
 
     Returns:
         Nodes for the tiles, [slots, 3, tile, tile], and the int64 labels, on the images' device.
+        With permutations="random", each puzzle's order takes the place of its label.
     """
     if Pipeline.current() is None:
         raise RuntimeError("jigsaw() adds operators to a graph; call it in a pipeline definition.")
@@ -54,7 +55,11 @@ def jigsaw(
     one_of("tiler", tiler, ("auto", "native", "python"))
     puzzle = instance_or_fields(Puzzle)("puzzle", puzzle or Puzzle())
     check_dtype(dtype, puzzle.normalize, "the puzzle")
-    table = np.asarray(resolve_permutations(permutations, puzzle.grid))
+    table = (
+        None
+        if means_random(permutations)
+        else np.asarray(resolve_permutations(permutations, puzzle.grid))
+    )
     planner = Planner(puzzle, table, whole_number("seed", seed, 0, MAX_SEED))
     if not hasattr(epoch, "device") or isinstance(epoch, np.generic):
         number = np.array(whole_number("epoch", epoch, 0, MAX_EPOCH), np.int64)
@@ -120,4 +125,5 @@ def _plan_batch(
     crop_boxes = place_crops(plan, shapes[:, :2])
     rows = layout.plan_rows(plan, crop_boxes, np.arange(len(plan)))
     box = () if native else stock_graph.resize_arguments(crop_boxes, np.ones(len(plan), int))
-    return tuple([np.array(row) for row in output] for output in (plan.labels, rows, *box))
+    answers = plan.order if planner.permutations is None else plan.labels
+    return tuple([np.array(row) for row in output] for output in (answers, rows, *box))

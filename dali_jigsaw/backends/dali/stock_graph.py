@@ -21,6 +21,7 @@ from ..._system.devices import join_rows
 from ...fetching import Samples
 from ...puzzle import Definition, tiler
 from ...puzzle.crops import CropBoxes, enclose, place_batch
+from ...puzzle.definition import resizes_crop
 from ...puzzle.plan import Plans
 from ...puzzle.repeats import Repeats
 from ..base import Cut, DecoderOptions
@@ -55,9 +56,9 @@ class StockGraph:
         arrays = [samples.view(row) for row in range(count)]
         # Of pixels that are resized already, only the part under the crops is uploaded.
         start, end = enclose([(p.corners, p.corners + p.extents) for p in boxes_by_cut], repeats)
-        trimmed = ~is_jpeg & (samples.sizes == repeats.split(boxes_by_cut[0].resized)[0]).all(
-            axis=1
-        )
+        trimmed = ~is_jpeg
+        for crop_boxes in boxes_by_cut:
+            trimmed &= (samples.sizes == repeats.split(crop_boxes.resized)[0]).all(axis=1)
         for row in np.flatnonzero(trimmed).tolist():
             arrays[row] = np.ascontiguousarray(arrays[row][tuple(map(slice, start[row], end[row]))])
         samples.pixel_memory.append([array for array in arrays if array.base is None])  # the copies
@@ -117,7 +118,9 @@ def resize(images: Node, definition: Definition, start: Node, end: Node, size: N
     linear = {"interp_type": types.INTERP_LINEAR, "antialias": True}
     boxes = fn.resize(images, roi_start=start, roi_end=end, size=size, **linear)
     return (
-        fn.resize(boxes, size=[float(definition.crop)] * 2, **linear) if definition.scale else boxes
+        fn.resize(boxes, size=[float(definition.crop)] * 2, **linear)
+        if resizes_crop(definition)
+        else boxes
     )
 
 

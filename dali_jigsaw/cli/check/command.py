@@ -9,14 +9,19 @@ import argparse
 from pathlib import Path
 
 from ..._system.storage import refuse_inside
-from ...options.training import DATA_HELP
 from ...puzzle import Puzzle
-from ..flags import add_source_flags, add_threads_flag, positive, source_arguments
+from ..flags import (
+    add_data_argument,
+    add_source_flags,
+    add_threads_flag,
+    positive,
+    source_arguments,
+)
 from ..output import printable, write_json
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("data", metavar="DATA", help=DATA_HELP)
+    add_data_argument(parser)
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the report here")
     parser.add_argument(
         "--image-size",

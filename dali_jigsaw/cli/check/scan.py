@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections import Counter
 from typing import Any
 
@@ -14,6 +13,7 @@ from ...images import Decoding
 from ...images.decode import open_header
 from ...images.sweep import sweep
 from ...images.upscaling import warn_if_scaled_up
+from ...options.source import SourceOptions
 from ...sources import Source
 from ...sources.base import labels_if_clear
 from ...sources.sample import Sample
@@ -24,7 +24,7 @@ def check(source: Source, threads: int, resize: int) -> dict[str, Any]:
     lossy: dict[str, str] = {}
     formats: Counter[str] = Counter()
     sizes = np.zeros((len(source), 2), np.int64)
-    results = sweep(source, range(len(source)), functools.partial(_inspect, source), threads)
+    results = sweep(source, range(len(source)), _inspect, threads)
     for index, result in Progress(results, "Checking", len(source), unit="image", leave=False):
         if isinstance(result, Exception):
             bad[source.name(index)] = describe(result)
@@ -60,12 +60,12 @@ def check(source: Source, threads: int, resize: int) -> dict[str, Any]:
 
 
 def _inspect(
-    source: Source, sample: Sample, warnings: list[str]
+    sample: Sample, options: SourceOptions, warnings: list[str]
 ) -> tuple[str, tuple[int, int], list[str]]:
     """The notes go in the report, which lists them all, and so are not warned of."""
     kind, notes = "pixels", list[str]()
     if isinstance(sample, bytes):
         header = open_header(sample)
         kind = f"{header.format} {header.mode}"
-    with Decoding.of(source.options).open(sample, notes) as image:
+    with Decoding.of(options).open(sample, notes) as image:
         return kind, image.size, notes

@@ -11,12 +11,12 @@ from pathlib import Path
 
 from ..._system.options import arguments_for, flagged
 from ..._system.storage import refuse_inside, write_atomically
-from ..._system.urls import shown
 from ...options.decoder import DecoderOptions
 from ...options.loader import LoaderFlags
-from ...options.training import DATA_HELP, puzzle_of
+from ...options.training import DATA_OR_SCENES, data_name, puzzle_of
 from ...permutations import permutations_from_flag
 from ..flags import (
+    add_data_argument,
     add_flags,
     add_puzzle_flags,
     add_source_flags,
@@ -34,7 +34,7 @@ _LOADER_FLAGS = ("workers", "device", "cache", "on_error", "repeats")
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("data", nargs="?", metavar="DATA", help=f"{DATA_HELP}; by default synthetic scenes")
+    add_data_argument(parser, DATA_OR_SCENES, "*")
     add(
         "--out",
         type=Path,
@@ -103,7 +103,7 @@ def run(options: argparse.Namespace) -> int:
             and (options.against, options.data or source.scan_report().folders[0]),
         )
 
-    report["data"] = shown(options.data or "synthetic")
+    report["data"] = data_name(options.data or "synthetic")
     write_json(options.out / "compare.json", report)
     with write_atomically(options.out / "compare.md") as file:
         file.write(as_markdown(report).encode())

@@ -62,7 +62,9 @@ class TileByTile(Dataset[tuple[torch.Tensor, torch.Tensor]]):
         try:
             sample = self._source.read(index)
             if isinstance(sample, np.ndarray):
-                return Image.fromarray(array_to_rgb(sample, self._source.options, []))
+                return Image.fromarray(
+                    array_to_rgb(sample, self._source.origin(index)[0].options, [])
+                )
             image = sample if isinstance(sample, Image.Image) else Image.open(io.BytesIO(sample))
             return image.convert("RGB")
         except (OSError, ValueError):

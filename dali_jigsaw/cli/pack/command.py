@@ -10,13 +10,18 @@ from pathlib import Path
 
 from ..._system.options import arguments_for, flagged
 from ...options.pack import PackOptions
-from ...options.training import DATA_HELP
-from ..flags import add_flags, add_source_flags, add_threads_flag, source_arguments
+from ..flags import (
+    add_data_argument,
+    add_flags,
+    add_source_flags,
+    add_threads_flag,
+    source_arguments,
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("source", metavar="SRC", help=DATA_HELP)
+    add_data_argument(parser, metavar="SRC")
     add("out", type=Path, metavar="OUT", help="an empty folder, or that of an unfinished pack")
     add_flags(parser, flagged(PackOptions), PackOptions)
     add_flags(parser, ["on_error"])
@@ -30,7 +35,7 @@ def run(options: argparse.Namespace) -> int:
     from .packing import pack
 
     how = PackOptions(**arguments_for(PackOptions, vars(options)))
-    source = open_source(options.source, **source_arguments(options))
+    source = open_source(options.data, **source_arguments(options))
     written, total = pack(source, options.out, how, options.on_error, options.workers)
     print(f"Wrote {written} shard(s); the pack in {options.out} is complete with {total}.")
     return 0

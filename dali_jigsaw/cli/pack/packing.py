@@ -91,9 +91,7 @@ def pack(
         described |= {"shards": sizes, "indexes": indexes}
         write_manifest(out, {**described, "complete": not missing})
         indices = [index for run in missing.values() for index in run]
-        encode = functools.partial(
-            _encode, options=options, decoding=Decoding.of(source.options, options.resize)
-        )
+        encode = functools.partial(_encode, options=options)
         with contextlib.closing(sweep(source, indices, encode, threads)) as results:
             shown = iter(Progress(results, "Packing", len(indices), unit="image"))
             for path, run in missing.items():
@@ -137,7 +135,10 @@ def _report(name: str, cause: str, on_error: str) -> None:
     warnings.warn(f"Skipping {name}: {cause}.", stacklevel=2)
 
 
-def _encode(sample: Sample, notes: list[str], options: PackOptions, decoding: Decoding) -> _Encoded:
+def _encode(
+    sample: Sample, reading: SourceOptions, notes: list[str], options: PackOptions
+) -> _Encoded:
+    decoding = Decoding.of(reading, options.resize)
     original, kind, side = sample if isinstance(sample, bytes) else None, "", options.resize
     stored_size = None  # a drafted image comes smaller
     if original is not None:

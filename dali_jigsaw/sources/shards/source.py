@@ -55,7 +55,9 @@ class ShardSource(Source):
             _ = self._manifest  # an unfinished pack is refused now
 
     def uncounted_copy(self) -> ShardSource:
-        return type(self)(list(self._paths), self.options, self._folders, self._unlisted)
+        copy = type(self)(list(self._paths), self.options, self._folders, self._unlisted)
+        copy.part_starts = self.part_starts
+        return copy
 
     def __repr__(self) -> str:
         samples = f"{len(self):,} samples in " if "_table" in vars(self) else ""
@@ -76,6 +78,10 @@ class ShardSource(Source):
     def name(self, index: int) -> str:
         index = range(len(self))[index]
         return f"{self._names[int(self.shards.holding(index))]}:{self._table.members[index]}"
+
+    def domains(self, indices: np.ndarray) -> np.ndarray:
+        """Its `part_starts` count files."""
+        return super().domains(np.searchsorted(self._table.bounds, indices, side="right") - 1)
 
     def read(self, index: int) -> Sample:
         shard, table = int(self.shards.holding(index)), self._table
