@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from .permutations import Permutations
     from .puzzle import Puzzle, View
     from .sources import open_source
+    from .training import train
 
 __version__ = "0.1.0"
 
@@ -29,6 +30,7 @@ __all__ = [
     "View",
     "load_trunk",
     "open_source",
+    "train",
 ]
 
 # Each is imported at first use, since torch takes seconds and --help needs none of it.
@@ -40,6 +42,7 @@ _HOMES = {
     "JigsawLoader": "loader",
     "Permutations": "permutations",
     "open_source": "sources",
+    "train": "training",
     "jigsaw": "backends.dali.operator",
 }
 

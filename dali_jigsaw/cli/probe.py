@@ -1,4 +1,4 @@
-"""Fit a linear classifier on the frozen trunk, and on a random one to compare."""
+"""Classify labelled images by the frozen trunk's features, and by random trunks' to compare."""
 
 from __future__ import annotations
 
@@ -6,10 +6,11 @@ import argparse
 import os
 from pathlib import Path
 
+from .._system.options import fraction
 from .._system.storage import refuse_inside
 from ..errors import whole_number
 from ..options.model import TIMM_PREFIX
-from .flags import add_data_argument, add_flags, add_source_flags, source_arguments
+from .flags import add_data_argument, add_flags, add_source_flags, positive, source_arguments
 from .output import table, write_json
 
 
@@ -29,9 +30,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="N",
         help="the side of the centre crop (default 224)",
     )
+    add("--knn", type=positive, metavar="K", help="K nearest neighbours, and no linear fit")
+    add("--fraction", type=float, default=1, metavar="X", help="fit on this share of each class")
+    add(
+        "--layer",
+        default="output",
+        metavar="NAME",
+        help="an inner stage, such as conv3 or layer2, or all (default: the trunk's output)",
+    )
     add_flags(parser, ["val_root", "device", "on_error"])
     parser.set_defaults(val_root=None, device=None, on_error="raise")
-    add("--seed", type=int, default=0, metavar="N", help="for the random trunk (default 0)")
+    add("--seed", type=int, default=0, metavar="N", help="for the random trunks (default 0)")
     add("--json", type=Path, metavar="FILE", help="also write the result here")
     add_source_flags(parser)
 
@@ -59,6 +68,9 @@ def run(options: argparse.Namespace) -> int:
         size=size,
         device=options.device,
         seed=options.seed,
+        layer=options.layer,
+        neighbours=options.knn,
+        fraction=fraction("fraction", options.fraction),
         on_error=options.on_error,
     )
     if options.json:
@@ -68,10 +80,12 @@ def run(options: argparse.Namespace) -> int:
             **result
         )
     )
-    rows = [["", "accuracy", "standard error"]]
-    for name, label in (("pretrained", "pretrained trunk"), ("random", "random-init trunk")):
-        rows.append(
-            [label, f"{result[name]['accuracy']:.1%}", f"{result[name]['standard_error']:.1%}"]
-        )
-    print(table([*rows, ["commonest class", f"{result['commonest_class']:.1%}", ""]]))
+    rows = [["layer", "pretrained trunk", "standard error", "random-init trunk", "over its seeds"]]
+    for name, scores in result["layers"].items():
+        pretrained, random = scores["pretrained"], scores["random"]
+        shares = pretrained["accuracy"], pretrained["standard_error"], random["accuracy"]
+        spread = f"{min(random['by_seed']):.1%} to {max(random['by_seed']):.1%}"
+        rows.append([name, *(f"{share:.1%}" for share in shares), spread])
+    print(table(rows))
+    print(f"The commonest class is {result['commonest_class']:.1%} of those held out.")
     return 0

@@ -9,7 +9,7 @@ from __future__ import annotations
 import argparse
 from pathlib import Path
 
-from .._system.options import flagged
+from .._system.options import absolute_path, flagged
 from ..options.decoder import DecoderOptions
 from ..options.loader import LoaderFlags
 from ..options.training import DATA_OR_SCENES, ModelOptions, RunOptions, overlaid
@@ -39,11 +39,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    from ..training import train
+    from ..training import run_training
     from .tuning import tune_process
 
     given = given_settings(options)
+    if isinstance(given.get("data"), list):  # typed from this folder, whatever --root is
+        given["data"] = [absolute_path("DATA", path) for path in given["data"]]
     if options.config:
         given = overlaid(read_config(options.config), given)
-    stopped_by = train(given, options.out, options.resume, options.slurm, on_start=tune_process)
+    _, stopped_by = run_training(
+        given, options.out, options.resume, slurm=options.slurm, on_start=tune_process
+    )
     return 128 + stopped_by if stopped_by else 0

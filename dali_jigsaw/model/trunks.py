@@ -138,7 +138,10 @@ def make_trunk(backbone: str, arguments: dict[str, Any], stride: int = 4) -> nn.
 
 def load_trunk(path: PathLike, stride: int = 4) -> nn.Module:
     """The trunk that `dali-jigsaw export` wrote, ready for whole images and in eval mode."""
-    export = read_torch_file(path, "export")
+    return trunk_of(read_torch_file(path, "export"), stride)
+
+
+def trunk_of(export: dict[str, Any], stride: int = 4) -> nn.Module:
     trunk = make_trunk(export["backbone"], export["arguments"], stride)
     trunk.load_state_dict(export["state_dict"])
     return trunk.eval()

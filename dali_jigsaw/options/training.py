@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping
+import os
+from collections.abc import Mapping, MutableSequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -25,7 +26,7 @@ from ..puzzle import Puzzle
 from ..puzzle.philox import MAX_SEED
 from .decoder import DecoderOptions
 from .loader import LoaderFlags
-from .model import BACKBONES, VARIANTS, backbone_name
+from .model import BACKBONES, TIMM_PREFIX, VARIANTS, backbone_name
 from .source import SourceOptions
 
 SETTINGS_VERSION = 1  # of settings.json; one with no "format_version" is of version 1
@@ -33,6 +34,9 @@ DATA_HELP = (
     "a folder of images, a list file, or shards or Parquet (a folder, quoted pattern or URL)"
 )
 DATA_OR_SCENES = f"{DATA_HELP}; by default synthetic scenes"
+NO_PATH = "<given in Python, with no path>"  # what is saved in place of a dataset object
+_DATA_KEYS = ("data", "val", "probe")
+_MOST_PATHS_SAVED = 1000
 
 RECIPES: dict[str, dict[str, Any]] = {
     "default": {},
@@ -67,26 +71,50 @@ def _count_or_path(name: str, value: Any) -> str:
     return value if is_count or means_random(value) else absolute_path(name, value)
 
 
-def _paths(name: str, value: Any) -> str | list[str]:
-    if isinstance(value, list) and value:
-        return [absolute_path(name, path) for path in value]
-    return absolute_path(name, value)
+def _file_or_timm(name: str, value: Any) -> str:
+    is_timm = isinstance(value, str) and value.startswith(TIMM_PREFIX)
+    return value if is_timm and not os.path.exists(value) else absolute_path(name, value)
 
 
-def data_name(data: str | list[str]) -> str:
+def _source(name: str, value: Any) -> Any:
+    """A path, or from Python anything else that `open_source` takes."""
+    if isinstance(value, str | os.PathLike):
+        return value if value == NO_PATH else absolute_path(name, value)
+    if not hasattr(value, "__len__") or (isinstance(value, dict) and 0 not in value):
+        raise ValueError(f"{name} must be a path or a data set, and not a {type(value).__name__}.")
+    return list(value) if _is_saved_list(value) else value
+
+
+def _is_saved_list(value: Any) -> bool:
+    return (
+        isinstance(value, MutableSequence | tuple)
+        and 0 < len(value) <= _MOST_PATHS_SAVED
+        and all(isinstance(item, str | os.PathLike) for item in value)
+    )
+
+
+def _has_a_path(data: Any) -> bool:
+    return isinstance(data, str) or _is_saved_list(data)
+
+
+def data_name(data: Any) -> str:
     """For a message, and so without credentials."""
-    first, *others = [data] if isinstance(data, str) else data
+    if not _has_a_path(data):
+        return f"a {type(data).__name__}"
+    first, *others = map(os.fspath, [data] if isinstance(data, str) else data)
     return f"{shown(first)} and {len(others):,} more" if others else shown(first)
 
 
 @dataclass(frozen=True, kw_only=True)
 class RunOptions:
-    data: str | list[str] | None = option(None, _paths, Flag(DATA_OR_SCENES))
-    val: str | None = option(
-        None, absolute_path, Flag("held-out images, scored on fixed puzzles", metavar="DATA")
+    data: Any = option(None, _source, Flag(DATA_OR_SCENES))
+    val: Any = option(
+        None, _source, Flag("held-out images, scored on fixed puzzles", metavar="DATA")
     )
     val_root: str | None = option(
-        None, absolute_path, Flag("as --root, for --val (default: --root)", metavar="DIR")
+        None,
+        absolute_path,
+        Flag("as --root, for --val and --probe (default: --root)", metavar="DIR"),
     )
     val_fraction: float | None = option(
         None, fraction, _Fixed("hold out this share of each class, in place of --val", float)
@@ -102,6 +130,7 @@ class RunOptions:
     epochs: int | None = option(None, whole(1), Flag("how long to train (default 70)", int))
     steps: int | None = option(None, whole(1), Flag("how long to train, in steps", int))
     batch_size: int = option(64, whole(1), Flag("for each rank", int))
+    accumulate: int = option(1, whole(1), Flag("batches for each optimiser step", int))
     seed: int = option(
         0, whole(0, MAX_SEED), _Fixed("decides the puzzles, their order and the first weights", int)
     )
@@ -115,6 +144,18 @@ class RunOptions:
     checkpoint_every: int = option(
         1000, whole(0), Flag("steps between checkpoints; 0 for only at the end", int)
     )
+    keep_every: int | None = option(
+        None, whole(1), Flag("steps between exports of the trunk, as trunk-STEP.pt", int)
+    )
+    probe: Any = option(
+        None, _source, Flag("labelled images, to log nearest-neighbour accuracy on", metavar="DATA")
+    )
+    probe_every: int | None = option(
+        None, whole(1), Flag("steps between probes (default: each epoch)", int)
+    )
+    probe_size: int | None = option(
+        None, whole(8, 2048), Flag("the side of their crops (default: --crop, up to 224)", int)
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -123,6 +164,14 @@ class ModelOptions:
         "alexnet",
         backbone_name,
         _Fixed(f"the trunk: {', '.join(BACKBONES)}, or timm:NAME, untrained", metavar="NAME"),
+    )
+    init: str | None = option(
+        None,
+        _file_or_timm,
+        Flag(
+            "start the trunk from an export, a checkpoint or timm's published weights",
+            metavar="FILE|timm:NAME",
+        ),
     )
     variant: str = option(
         "default", flag=_Fixed("batch norm, or the paper's LRN and dropout", choices=VARIANTS)
@@ -166,6 +215,16 @@ class Settings(ModelOptions, DecoderOptions, LoaderFlags, SourceOptions, RunOpti
         super().__post_init__()
         if self.val is not None and self.val_fraction is not None:
             raise ValueError("--val and --val-fraction both choose the held-out images; give one.")
+        for name in _DATA_KEYS:
+            value = getattr(self, name)
+            if isinstance(value, str) and value == NO_PATH:
+                flag = "DATA" if name == "data" else f"--{name}"
+                raise ValueError(
+                    f"That run's {name} was given in Python, and has no path to save; give it "
+                    f"again, to dali_jigsaw.train or as {flag}."
+                )
+            if _is_saved_list(value) and self.root is None:  # else its items are under the root
+                object.__setattr__(self, name, [absolute_path(name, path) for path in value])
         sgd = self.optimizer == "sgd"
         defaults = {"lr": 0.01 if sgd else 2e-4, "weight_decay": 5e-4 if sgd else 0.05}
         if self.steps is None:
@@ -177,7 +236,7 @@ class Settings(ModelOptions, DecoderOptions, LoaderFlags, SourceOptions, RunOpti
     @classmethod
     def resolve(cls, given: dict[str, Any], saved: dict[str, Any] | None = None) -> Settings:
         """What was given, over the saved run's settings or else over the recipe's."""
-        recipe = given.get("recipe", "default" if given.get("data") else "demo")
+        recipe = given.get("recipe", "demo" if given.get("data") is None else "default")
         one_of("recipe", recipe, RECIPES)
         base = dict(saved or {**RECIPES[recipe], "recipe": recipe})
         if not saved and given.get("optimizer", base.get("optimizer")) != base.get("optimizer"):
@@ -198,6 +257,10 @@ class Settings(ModelOptions, DecoderOptions, LoaderFlags, SourceOptions, RunOpti
         for name, item in FLAGS.items():
             value = getattr(self, item.name)
             value = None if isinstance(value, NotGiven) else value
+            if name in _DATA_KEYS and not (value is None or _has_a_path(value)):
+                value = NO_PATH
+            elif name == "device" and not isinstance(value, int | None):
+                value = str(value)
             saved[name] = _without_credentials(value)
         del saved["storage_options"]
         return saved
@@ -224,7 +287,7 @@ def puzzle_of(values: Mapping[str, Any]) -> Puzzle:
 
 def _without_credentials(value: Any) -> Any:
     if isinstance(value, list):
-        return list(map(_without_credentials, value))
+        return [shown(os.fspath(path)) for path in value]
     return shown(value) if isinstance(value, str) else value
 
 

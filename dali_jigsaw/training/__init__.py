@@ -1,6 +1,6 @@
 """Pretraining."""
 
 from ..options.training import Settings
-from .loop import train
+from .loop import run_training, train
 
-__all__ = ["Settings", "train"]
+__all__ = ["Settings", "run_training", "train"]

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from .._system.storage import temporary_folder
+from .._system.storage import refuse_inside, temporary_folder
 from ..loader import JigsawLoader
 from ..options.decoder import DecoderOptions
 from ..options.loader import LoaderFlags
@@ -21,9 +21,12 @@ from ..sources import open_source
 from ..sources.resolve import open_held_out
 from ..sources.subsets import share_of
 from ..sources.synthetic import write_scenes
+from ..transfer.probe import Probe, labelled_parts
 from .distributed import DistContext
 from .step import Stepper
 from .stopping import StopRequest, in_step
+
+_ALSO_FOR_THE_PROBE = ("backend", "tiler", "num_workers", "on_error")
 
 
 @contextlib.contextmanager
@@ -46,7 +49,7 @@ def open_loaders(
         held_out: Any = settings.val
         if data is None:
             scenes = stack.enter_context(temporary_folder(_write_scenes))
-            data, held_out = scenes / "train", held_out or scenes / "val"
+            data, held_out = scenes / "train", scenes / "val" if held_out is None else held_out
         source = open_source(data, **how)
         if settings.val_fraction:
             source, held_out = source.split(settings.val_fraction)
@@ -70,6 +73,17 @@ def open_loaders(
         yield loader, val
 
 
+def open_probe(settings: Settings, device: torch.device, out: Path) -> contextlib.closing[Probe]:
+    source = open_held_out(settings.probe, settings.val_root, **settings.options_of(SourceOptions))
+    refuse_inside(out, source.scan_report().folders)
+    size = settings.probe_size or min(224, settings.puzzle.crop)
+    options = {name: getattr(settings, name) for name in _ALSO_FOR_THE_PROBE}
+    parts = labelled_parts(source, None)
+    return contextlib.closing(
+        Probe(*parts, size, settings.puzzle.normalize, device=device, **options)
+    )
+
+
 @torch.no_grad()
 def validate(
     stepper: Stepper, loader: JigsawLoader, dist: DistContext, stop: StopRequest
@@ -79,7 +93,7 @@ def validate(
     correct, seen = torch.zeros((), dtype=torch.int64, device=dist.device), 0
     repeated, counts = loader.repeated, dist.is_main or loader.world_size > 1
     stepper.model.eval()
-    for (tiles, labels), _ in in_step(loader, stop, dist):
+    for (tiles, labels), *_ in in_step(loader, stop, dist):
         if counts and loader.repeated == repeated:  # not a substitute for unreadable samples
             with stepper.autocast():
                 correct += (stepper.model(tiles).argmax(1) == labels).sum()

@@ -43,9 +43,11 @@ class Meter:
             self._waits.append((before, self._mark()))
             yield batch
 
-    def add(self, loss: torch.Tensor, puzzles: int) -> None:
-        self._loss += loss
-        self._steps += 1
+    def add(self, loss: torch.Tensor | None, puzzles: int) -> None:
+        """For each batch. Only one that ends a step has a loss."""
+        if loss is not None:
+            self._loss += loss
+            self._steps += 1
         self._puzzles += puzzles
 
     def mean_loss(self) -> float:

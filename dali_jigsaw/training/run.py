@@ -1,4 +1,4 @@
-"""A run's parts: how they are set up or restored, and how they are logged and saved."""
+"""A run's state, and how it is restored, logged, evaluated and saved."""
 
 from __future__ import annotations
 
@@ -7,30 +7,30 @@ import math
 import sys
 import time
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
 from .._system.progress import Progress
-from .._system.storage import refuse_inside
-from ..images.upscaling import sample_short_sides, warn_if_scaled_up
 from ..loader import JigsawLoader
 from ..loader.state import WINDOWED
 from ..model import CFN
-from ..options.training import Settings, data_name
-from ..permutations import Permutations, permutations_from_flag
-from ..puzzle.tiler import dtype_name
-from .data import open_loaders, validate
+from ..model.trunks import trunk_of
+from ..options.training import Settings
+from ..transfer.export import export_of_model
+from ..transfer.features import OUTPUT
+from ..transfer.probe import Probe
+from .data import validate
 from .distributed import DistContext
 from .meter import Meter
-from .run_folder import CHECKPOINT, RunFolder, default_folder
-from .step import Stepper, choose_precision
-from .stopping import StopRequest
+from .run_folder import CHECKPOINT, RunFolder
+from .step import Stepper
+from .stopping import Stopped, StopRequest
 
 _SLOW_LOADER = 0.2  # the share of time spent waiting at which the user is told
 _SECONDS_BETWEEN_PICTURES = 120
+_NEIGHBOURS = 20
 _PROGRESS = (
     "loss {loss:.3f}, {images_per_s:,.0f} images/s, {puzzles_per_s:,.0f} puzzles/s, "
     "data wait {data_wait:.0%}"
@@ -47,36 +47,28 @@ class Run:
         settings: Settings,
         dist: DistContext,
         folder: RunFolder,
+        model: CFN,
         loaders: tuple[JigsawLoader, JigsawLoader | None],
+        probe: Probe | None,
         checkpoint: dict[str, Any] | None,
     ) -> None:
         self.settings, self.out = settings, folder.path
         self.dist, self._folder = dist, folder
-        self.loader, self._val = loaders
-        torch.manual_seed(settings.seed)
-        arguments = (
-            checkpoint["model_arguments"]
-            if checkpoint
-            else {
-                "num_permutations": len(self.loader.permutations),
-                "grid": settings.puzzle.grid,
-                "tile": settings.puzzle.tile,
-                "backbone": settings.backbone,
-                "variant": settings.variant,
-                "width": settings.width,
-                "input_scale": 1.0 if settings.puzzle.normalize == "none" else None,
-            }
-        )
-        self._model = CFN(**arguments)
-        self.stepper = Stepper(self._model, settings, dist, self.loader.dtype)
-        self.step, self._validated = 0, 0
+        self.model, (self.loader, self._val), self._probe = model, loaders, probe
+        self.stepper = Stepper(model, settings, dist, self.loader.dtype)
+        self.step, self.epoch = 0, 0  # the latter is that in which the latest step began
+        self._validated, self._probed = 0, -1  # the steps at which they were last done
         if checkpoint:
             self._restore_loader(checkpoint["loader"])
             self.stepper.load_state_dict(checkpoint)
             self.step, self._validated = checkpoint["step"], checkpoint["validated_step"]
-        self._saved = self.step, self._validated
+            self._probed = checkpoint.get("probed_step", -1)
+            of_last_batch = max(0, self.loader.epoch - (self.loader.position == 0))
+            self.epoch = checkpoint.get("step_epoch", of_last_batch)
+        self._saved = self._progress
         self._loader_state = self.loader.state_dict()  # now, since it reads from the storage
-        self.total = settings.steps or (settings.epochs or 0) * len(self.loader)
+        batches = (settings.epochs or 0) * len(self.loader)
+        self.total = settings.steps or math.ceil(batches / settings.accumulate)
         self.meter = Meter(dist, checkpoint["meter"] if checkpoint else None, self.loader.repeats)
         self._slow_lines = 0
         self._drawn = time.monotonic()
@@ -90,7 +82,11 @@ class Run:
 
     @property
     def is_unsaved(self) -> bool:
-        return self._saved != (self.step, self._validated)
+        return self._saved != self._progress
+
+    @property
+    def _progress(self) -> tuple[int, int, int]:
+        return self.step, self._validated, self._probed
 
     @contextlib.contextmanager
     def showing_progress(self) -> Iterator[None]:
@@ -100,8 +96,8 @@ class Run:
         ) as self._bar:
             yield
 
-    def advance(self) -> None:
-        self.step += 1
+    def advance(self, epoch: int) -> None:
+        self.step, self.epoch = self.step + 1, epoch
         self.note_position()
         self._bar.update()
 
@@ -114,13 +110,13 @@ class Run:
             Progress.write(message)
             sys.stdout.flush()
 
-    def log(self, epoch: int) -> None:
+    def log(self) -> None:
         if not self.meter.has_steps:
             return
         line = self.meter.read()
         self._require_finite(math.isfinite(line["loss"]), "loss is")
         if self.dist.is_main:
-            self._folder.log(self.step, epoch, **line)
+            self._folder.log(self.step, self.epoch, **line)
         text = _PROGRESS.format(**line)
         self._bar.set_postfix_str(text, refresh=False)
         if self._bar.disable:
@@ -131,7 +127,7 @@ class Run:
             if self._slow_lines == 2:
                 self.say(_slow_loader_advice(self.loader, self.settings, line["data_wait"]))
 
-    def validate(self, epoch: int, stop: StopRequest) -> None:
+    def validate(self, stop: StopRequest) -> None:
         if self._val is None or self._validated == self.step:
             return
         with self.meter.paused():
@@ -139,35 +135,72 @@ class Run:
             line = validate(self.stepper, self._val, self.dist, stop)
         self._validated = self.step
         if self.dist.is_main:
-            self._folder.log(self.step, epoch, **line)
+            self._folder.log(self.step, self.epoch, **line)
         self.say(
             f"step {self.step}: held-out accuracy {line['val_accuracy']:.1%} on "
             f"{line['val_samples']} puzzles (chance is {1 / len(self.loader.permutations):.1%})"
         )
 
+    def probe(self, stop: StopRequest) -> None:
+        """On a copy of the trunk, and on the main rank alone."""
+        if self.settings.probe is None or self._probed == self.step:
+            return
+        with self.meter.paused():
+            self._require_finite(self.stepper.is_finite(), "weights are")
+            accuracy = self.dist.broadcast_from_main(lambda: self._knn_accuracy(stop))
+        if accuracy is None:
+            raise Stopped
+        self._probed = self.step
+        if self.dist.is_main:
+            self._folder.log(self.step, self.epoch, knn_accuracy=accuracy)
+        self.say(f"step {self.step}: nearest-neighbour accuracy {accuracy:.1%}")
+
+    def keep_trunk(self) -> None:
+        with self.meter.paused():
+            self._require_finite(self.stepper.is_finite(), "weights are")
+            if self.dist.is_main:
+                self._folder.keep(self._export())
+
     def save(self, last: bool = False) -> None:
+        self.stepper.drop_partial_step()
         with self.meter.paused():
             self._require_finite(math.isfinite(self.meter.mean_loss()), "loss is")
             self._require_finite(self.stepper.is_finite(), "weights are")
-            meter, self._saved = self.meter.state_dict(), (self.step, self._validated)
+            meter, self._saved = self.meter.state_dict(), self._progress
             if not self.dist.is_main:
                 return
             self._folder.save(
                 {
                     **self.stepper.state_dict(),
-                    "model_arguments": self._model.arguments,
+                    "model_arguments": self.model.arguments,
                     "puzzle": self.settings.puzzle.as_dict(),
                     "permutations": torch.from_numpy(np.asarray(self.loader.permutations)),
                     "settings": self.settings.as_dict(),
                     "loader": self._loader_state,
                     "step": self.step,
+                    "step_epoch": self.epoch,
                     "validated_step": self._validated,
+                    "probed_step": self._probed,
                     "meter": meter,
                 }
             )
             if last or time.monotonic() - self._drawn > _SECONDS_BETWEEN_PICTURES:
                 self._folder.draw(len(self.loader.permutations))
                 self._drawn = time.monotonic()
+
+    def _export(self) -> dict[str, Any]:
+        return export_of_model(self.model, self.settings.puzzle.normalize, self.step)
+
+    def _knn_accuracy(self, stop: StopRequest) -> float | None:
+        """None after a stop, of which the other ranks must hear."""
+        assert self._probe is not None
+        try:
+            with stop.interruptible():
+                return self._probe.accuracies(trunk_of(self._export()), [OUTPUT], _NEIGHBOURS)[
+                    OUTPUT
+                ]
+        except Stopped:
+            return None
 
     def _restore_loader(self, state: dict[str, Any]) -> None:
         """On more ranks than before, the rest of the epoch may not give each of them a sample."""
@@ -195,59 +228,11 @@ class Run:
             )
 
 
-@contextlib.contextmanager
-def open_run(
-    given: dict[str, Any], out: Path | None, resume: bool, dist: DistContext
-) -> Iterator[Run]:
-    """Nothing is written until everything has been checked."""
-    folder = RunFolder(dist.broadcast_from_main(lambda: out or default_folder(resume)))
-    checkpoint = dist.broadcast_from_main(lambda: folder.read_checkpoint(resume))
-    settings = Settings.resolve(given, checkpoint["settings"] if checkpoint else None)
-    dist = dist.on_device(settings.device)
-    permutations = _permutations(settings, given, checkpoint)
-    dtype = choose_precision(settings, dist.device)
-    with contextlib.ExitStack() as stack:
-        loaders = stack.enter_context(open_loaders(settings, permutations, dist, dtype))
-        opened = [loader for loader in loaders if loader is not None]
-        for loader in opened:
-            refuse_inside(folder.path, loader.dataset.scan_report().folders)
-        loader = loaders[0]
-        dist.say(
-            f"Backend {loader.backend}, tiler {loader.tiler or 'reference'}, device "
-            f"{loader.device}, {dtype_name(dtype)}, {dist.world_size} rank(s) with "
-            f"{loader.num_workers} worker(s) each."
-        )
-        what = f"images from {data_name(settings.data)}" if settings.data else "synthetic scenes"
-        dist.say(
-            f"Training on {len(loader.dataset):,} {what}, "
-            f"{len(permutations)} permutations, recipe {settings.recipe}, into {folder.path}"
-            + (f", from step {checkpoint['step']}." if checkpoint else ".")
-        )
-        run = Run(settings, dist, folder, loaders, checkpoint)
-        if dist.is_main:
-            if settings.data:
-                warn_if_scaled_up(sample_short_sides(loader.dataset), settings.puzzle.resize)
-            stack.enter_context(folder.writing(settings.as_dict(), checkpoint))
-        del checkpoint
-        with run.showing_progress():
-            yield run
-        if skipped := sum(len(loader.skipped) for loader in opened):
-            run.say(f"{skipped} unreadable sample(s) were skipped; `dali-jigsaw check` lists them.")
-
-
-def _permutations(
-    settings: Settings, given: dict[str, Any], checkpoint: dict[str, Any] | None
-) -> Permutations:
-    if checkpoint and "permutations" not in given:
-        return Permutations(checkpoint["permutations"].numpy())
-    return permutations_from_flag(settings.permutations, settings.puzzle)
-
-
 def _slow_loader_advice(loader: JigsawLoader, settings: Settings, wait: float) -> str:
     remedies = {
         "--loader dali": loader.backend == "torch",
         "the native tiler (see `dali-jigsaw doctor`)": loader.tiler == "python",
-        "--cache memory": settings.cache is None,
+        "--cache memory or --cache disk": settings.cache is None,
         f"--repeats {2 * loader.repeats} (more puzzles from each decoded image)": True,
         "--draft (if the JPEGs are large)": not settings.draft,
         "more --workers": True,

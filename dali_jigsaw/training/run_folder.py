@@ -7,7 +7,7 @@ import json
 import os
 import shutil
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -17,10 +17,13 @@ from .._system.storage import only_writer, write_atomically
 from .._system.torch_files import DamagedFileError, read_torch_file, write_torch_file
 from ..errors import describe
 from ..options.training import SETTINGS_VERSION
+from ..transfer.export import CHECKPOINT
 from .curves import draw_curves
 
-CHECKPOINT, METRICS, SETTINGS, CURVES = "last.pt", "metrics.jsonl", "settings.json", "curves.png"
+METRICS, SETTINGS, CURVES = "metrics.jsonl", "settings.json", "curves.png"
 PREVIOUS, DAMAGED = "previous.pt", "last.pt.damaged"
+
+OnLog = Callable[[dict[str, Any]], object]
 
 
 def default_folder(resume: bool) -> Path:
@@ -30,8 +33,8 @@ def default_folder(resume: bool) -> Path:
 
 
 class RunFolder:
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, path: Path, on_log: OnLog | None = None) -> None:
+        self.path, self._on_log = path, on_log
         self._events: Any = None
         self._last_is_damaged = False
 
@@ -72,10 +75,17 @@ class RunFolder:
             yield
 
     def log(self, step: int, epoch: int, **values: float) -> None:
+        line = {"step": step, "epoch": epoch, **values}
         with self._explained(), open(self.path / METRICS, "a") as file:
-            file.write(json.dumps({"step": step, "epoch": epoch, **values}) + "\n")
+            file.write(json.dumps(line) + "\n")
             for name, value in values.items() if self._events else ():
                 self._events.add_scalar(name, value, step)
+        if self._on_log:
+            self._on_log(line)
+
+    def keep(self, export: dict[str, Any]) -> None:
+        with self._explained():
+            write_torch_file(self.path / f"trunk-{export['step']}.pt", "export", export)
 
     def save(self, checkpoint: dict[str, Any]) -> None:
         with self._explained():
@@ -126,12 +136,15 @@ class RunFolder:
     def _metrics_held_by(self, checkpoint: dict[str, Any]) -> list[dict[str, Any]]:
         """By step and not by the file's length, which torn lines would throw off."""
         step = checkpoint["step"]
-        validated, logged = checkpoint["validated_step"] == step, checkpoint["meter"]["steps"] == 0
+        is_held = {
+            "loss": checkpoint["meter"]["steps"] == 0,
+            "val_accuracy": checkpoint["validated_step"] == step,
+            "knn_accuracy": checkpoint.get("probed_step") == step,
+        }
         return [
             line
             for line in self._metrics()
-            if line["step"] < step
-            or (line["step"] == step and (logged if "loss" in line else validated))
+            if line["step"] < step or (line["step"] == step and any(map(is_held.get, line)))
         ]
 
     def _metrics(self) -> list[dict[str, Any]]:

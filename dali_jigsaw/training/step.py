@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import hashlib
 import math
 import warnings
@@ -44,6 +46,13 @@ def choose_precision(settings: Settings, device: torch.device) -> torch.dtype:
     return torch.bfloat16 if usable else torch.float32
 
 
+def seed_generators(seed: int, device: torch.device) -> None:
+    """The CPU's and this device's. torch.manual_seed would seed every other GPU's too."""
+    torch.default_generator.manual_seed(seed)
+    if device.type != "cpu":
+        torch.get_device_module(device).manual_seed(seed)
+
+
 def rate_factor(settings: Settings, step: int, total: int) -> float:
     """The learning rate's factor for the step after `step` finished ones."""
     warm = min(1.0, (step + 1) / max(1, settings.warmup))
@@ -66,6 +75,7 @@ class Stepper:
         self.optimizer = _make_optimizer(self.model, settings, device.type in ("cpu", "cuda"))
         self.scaler = torch.amp.GradScaler(device.type, enabled=self.dtype == torch.float16)
         self._forward: Any = self.model
+        self._no_sync: Any = contextlib.nullcontext
         if dist.world_size > 1:
             self._forward = DistributedDataParallel(
                 self.model, process_group=dist.device_group, gradient_as_bucket_view=True
@@ -73,6 +83,10 @@ class Stepper:
             # See the loop for when they are needed. The argument for this is another one in
             # newer releases of torch, and the attribute is the same.
             self._forward.broadcast_buffers = False
+            self._no_sync = self._forward.no_sync
+        self._losses: list[torch.Tensor] = []  # these three are of the step under way
+        self._buffers: list[torch.Tensor] = []
+        self._rows = 0
         self._queued: deque[torch.cuda.Event] = deque()
         if settings.compile:
             self._forward = torch.compile(self._forward)
@@ -81,26 +95,72 @@ class Stepper:
         mixed = self.dtype != torch.float32
         return torch.autocast(self._dist.device.type, self.dtype if mixed else None, enabled=mixed)
 
+    @property
+    def is_mid_step(self) -> bool:
+        """Whether gradients have been accumulated that the optimiser has not yet taken."""
+        return bool(self._losses)
+
     def step(
-        self, tiles: torch.Tensor, labels: torch.Tensor, step: int, total: int
-    ) -> torch.Tensor:
-        """Returns the loss, still on the device."""
+        self, tiles: torch.Tensor, labels: torch.Tensor, step: int, total: int, all_rows: int = 0
+    ) -> torch.Tensor | None:
+        """Take one batch. If that ends the step, return the step's loss, still on the device.
+
+        `all_rows` counts the batches of all ranks. Each batch is weighed as a part of a full step,
+        and a step that turns out shorter is scaled up at its end.
+        """
+        settings = self._settings
+        accumulates = settings.accumulate > 1
+        full_rows = settings.accumulate * settings.batch_size * settings.repeats
+        if not self.is_mid_step:
+            self._begin_step(step, total)
+        is_last = len(self._losses) + 1 == settings.accumulate
+        with contextlib.nullcontext() if is_last else self._no_sync():
+            with self.autocast():
+                loss = F.cross_entropy(self._forward(tiles), labels)
+            if accumulates:
+                loss = loss * (len(labels) / full_rows)
+            self.scaler.scale(loss).backward()
+        self._losses.append(loss.detach())
+        self._rows += all_rows or len(labels)
+        mean_loss = None
+        if is_last:
+            mean_loss = self._end_step(
+                full_rows * self._dist.world_size / self._rows if accumulates else 1
+            )
+        if self._dist.device.type == "cuda":
+            self._stay_near_the_device()
+        return mean_loss
+
+    def drop_partial_step(self) -> None:
+        """Put batch norm's statistics back to where the last whole step left them."""
+        if self.is_mid_step:
+            for buffer, before in zip(self.model.buffers(), self._buffers, strict=True):
+                buffer.copy_(before)
+            self._losses = []
+
+    def _begin_step(self, step: int, total: int) -> None:
         settings = self._settings
         if settings.variant == "paper" or is_timm(settings.backbone):
             # Dropout and stochastic depth then depend on the step, and resume exactly.
             digest = hashlib.sha256(f"{settings.seed} {self._dist.rank} {step}".encode()).digest()
-            torch.manual_seed(int.from_bytes(digest[:8], "little"))
+            seed_generators(int.from_bytes(digest[:8], "little"), self._dist.device)
         for group in self.optimizer.param_groups:
             group["lr"] = self.optimizer.defaults["lr"] * rate_factor(settings, step, total)
         self.optimizer.zero_grad()
-        with self.autocast():
-            loss = F.cross_entropy(self._forward(tiles), labels)
-        self.scaler.scale(loss).backward()
+        self._rows = 0
+        if settings.accumulate > 1:
+            self._buffers = [buffer.clone() for buffer in self.model.buffers()]
+
+    def _end_step(self, scale: float) -> torch.Tensor:
+        loss, self._losses = functools.reduce(torch.add, self._losses), []
+        if scale != 1:
+            loss = loss * scale
+            for parameter in self.model.parameters():
+                if parameter.grad is not None:
+                    parameter.grad.mul_(scale)
         self.scaler.step(self.optimizer)
         self.scaler.update()
-        if self._dist.device.type == "cuda":
-            self._stay_near_the_device()
-        return loss.detach()
+        return loss
 
     def _stay_near_the_device(self) -> None:
         done = torch.cuda.Event(blocking=True)  # which sleeps, and so leaves the core to the loader

@@ -57,9 +57,9 @@ def stop_on_signals(insist: bool) -> Iterator[StopRequest]:
         request.number = number
 
     if threading.current_thread() is threading.main_thread():
-        before |= {
-            number: signal.signal(number, note) for number in (signal.SIGINT, signal.SIGTERM)
-        }
+        for kind in (signal.SIGINT, signal.SIGTERM):
+            if signal.getsignal(kind) is not None:  # one set outside Python cannot be put back
+                before[kind] = signal.signal(kind, note)
     try:
         yield request
     finally:
@@ -71,9 +71,9 @@ def stop_on_signals(insist: bool) -> Iterator[StopRequest]:
 
 def in_step(
     batches: Iterable[_Batch], stop: StopRequest, dist: DistContext
-) -> Iterator[tuple[_Batch, bool]]:
-    """Yield each batch once every rank has its own, with whether any of those is a single row.
-    Otherwise all raise together, and so can save.
+) -> Iterator[tuple[_Batch, int, bool]]:
+    """Yield each batch once every rank has its own, with how many rows those have in all, and
+    whether any is a single row. Otherwise all raise together, and so can save.
 
     The ranks agree after waiting for the batch and not before, since one whose read has stalled
     would leave the others in the middle of a step. Agreeing waits for no GPU.
@@ -92,8 +92,8 @@ def in_step(
             if not stop.number:  # else the signal has killed a worker that was still starting
                 raise
         rows = len(batch[0]) if batch else 0
-        stops, faults, ended, single = dist.all_reduce_sum(
-            stop.number, fault is not None, rows == 0, rows == 1
+        stops, faults, ended, single, all_rows = dist.all_reduce_sum(
+            stop.number, fault is not None, rows == 0, rows == 1, rows
         )
         if stops:
             raise Stopped
@@ -101,4 +101,4 @@ def in_step(
             raise fault or UnreadableError("Another rank could not read its samples.")
         if ended or batch is None:
             return
-        yield batch, single > 0
+        yield batch, int(all_rows), single > 0

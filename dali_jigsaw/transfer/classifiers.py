@@ -8,6 +8,8 @@ import torch
 from torch.nn import functional as F
 
 _PENALTY = 0.01  # L2, on standardised features; the same for every trunk, and not tuned
+_TEMPERATURE = 0.07
+_ROWS_AT_ONCE = 256
 
 
 def linear_fit(
@@ -30,3 +32,16 @@ def linear_fit(
 
     optimizer.step(objective)
     return F.linear(val, weight, bias).argmax(1)
+
+
+def nearest_neighbours(
+    train: torch.Tensor, targets: torch.Tensor, val: torch.Tensor, classes: int, count: int
+) -> torch.Tensor:
+    """By cosine similarity, with each vote weighted as Wu et al. (2018) and DINO have it."""
+    train, predicted = F.normalize(train), []
+    for rows in F.normalize(val).split(_ROWS_AT_ONCE):
+        similarities, nearest = (rows @ train.T).topk(min(count, len(train)))
+        weights = (similarities / _TEMPERATURE).exp()
+        votes = (F.one_hot(targets[nearest], classes) * weights[..., None]).sum(1)
+        predicted.append(votes.argmax(1))
+    return torch.cat(predicted)

@@ -9,7 +9,8 @@ from .._system.torch_files import read_torch_file, write_torch_file
 from ..model import CFN, AlexNetTrunk
 from ..model.timm_trunks import is_timm, pretrained_trunk
 from ..puzzle import IMAGENET_MEAN, IMAGENET_STD, Normalization
-from ..training.run_folder import CHECKPOINT
+
+CHECKPOINT = "last.pt"
 
 NORMALIZATION: dict[str, dict[str, Any]] = {
     "tile": {
@@ -34,7 +35,12 @@ def model_of(checkpoint: dict[str, Any]) -> CFN:
 
 
 def export_of(checkpoint: dict[str, Any]) -> dict[str, Any]:
-    model = model_of(checkpoint)
+    return export_of_model(
+        model_of(checkpoint), checkpoint["puzzle"]["normalize"], checkpoint["step"]
+    )
+
+
+def export_of_model(model: CFN, normalize: Normalization, step: int) -> dict[str, Any]:
     backbone, arguments = model.arguments["backbone"], {}
     if isinstance(model.trunk, AlexNetTrunk):
         arguments = model.trunk.arguments
@@ -43,9 +49,9 @@ def export_of(checkpoint: dict[str, Any]) -> dict[str, Any]:
     return {
         "backbone": backbone,
         "arguments": arguments,
-        "normalization": _described(checkpoint["puzzle"]["normalize"]),
-        "step": checkpoint["step"],
-        "state_dict": dict(model.trunk.state_dict()),
+        "normalization": _described(normalize),
+        "step": step,
+        "state_dict": {k: v.cpu().contiguous() for k, v in model.trunk.state_dict().items()},
     }
 
 
@@ -54,6 +60,12 @@ def normalization_of(export: dict[str, Any]) -> Normalization:
     if described["mode"] in NORMALIZATION:
         return described["mode"]
     return tuple(described["mean"]), tuple(described["std"])
+
+
+def expects(export: dict[str, Any], normalize: Normalization) -> bool:
+    """Whether that is its normalisation, be it by name or by value."""
+    theirs, ours = export["normalization"], _described(normalize)
+    return all(theirs.get(key) == ours.get(key) for key in ("formula", "mean", "std"))
 
 
 def _described(how: Normalization) -> dict[str, Any]:

@@ -2,29 +2,29 @@
 
 from __future__ import annotations
 
-import itertools
+import contextlib
 import math
-from collections.abc import Iterable
+import statistics
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from torch import nn
-from torch.nn import functional as F
 
-from .._system.progress import Progress
+from ..errors import one_of
 from ..loader import JigsawLoader
-from ..model.trunks import count_features, make_trunk
+from ..model.trunks import count_features, make_trunk, trunk_of
 from ..puzzle import Normalization, View
 from ..sources import Source
 from ..sources.derived import SubsetSource
-from ..sources.subsets import occurring_classes, renumbered
-from .classifiers import linear_fit
+from ..sources.subsets import occurring_classes, renumbered, share_of
+from .classifiers import linear_fit, nearest_neighbours
 from .export import normalization_of
+from .features import OUTPUT, calibrate, features_of, stages_of
 
 _BATCH = 32
-_POOLED = 3  # a feature map is averaged down to this side
-_CALIBRATION_IMAGES = 2048
+_RANDOM_TRUNKS = 3
 
 
 class Probe:
@@ -40,21 +40,30 @@ class Probe:
         options |= {"views": {"image": view}, "outputs": ("image", "targets"), "fixed": True}
         options |= {"batch_size": _BATCH, "max_bad_share": 1, "rank": 0, "world_size": 1}
         self._train, self._held_out = (JigsawLoader(part, **options) for part in (train, held_out))
+        self._size = size
         self.counts: dict[str, Any] = {"classes": len(train.classes)}
 
-    def accuracy(self, trunk: nn.Module) -> float:
-        """This moves the trunk to the device, and replaces its batch norm statistics."""
-        _calibrate(trunk.to(self._train.device), self._train)
-        (train_x, train_y), (val_x, val_y) = (
-            _features(trunk, loader) for loader in (self._train, self._held_out)
+    def accuracies(
+        self, trunk: nn.Module, layers: Sequence[str], neighbours: int | None
+    ) -> dict[str, float]:
+        """For each layer, by nearest neighbours or else by a linear fit. This moves the trunk to
+        the device, and replaces its batch norm statistics."""
+        count_features(trunk, self._size, "choose another --size, or in train --probe-size")
+        calibrate(trunk.to(self._train.device), self._train)
+        (train, train_targets), (val, val_targets) = (
+            features_of(trunk, layers, loader) for loader in (self._train, self._held_out)
         )
         self.counts |= {
-            "train_images": len(train_y),
-            "val_images": len(val_y),
-            "commonest_class": torch.bincount(val_y).max().item() / len(val_y),
+            "train_images": len(train_targets),
+            "val_images": len(val_targets),
+            "commonest_class": torch.bincount(val_targets).max().item() / len(val_targets),
         }
-        predicted = linear_fit(train_x, train_y, val_x, self.counts["classes"])
-        return (predicted == val_y).double().mean().item()
+        accuracies = {}
+        for name in layers:
+            given = train[name], train_targets, val[name], self.counts["classes"]
+            predicted = nearest_neighbours(*given, neighbours) if neighbours else linear_fit(*given)
+            accuracies[name] = (predicted == val_targets).double().mean().item()
+        return accuracies
 
     def close(self) -> None:
         self._train.close()
@@ -68,27 +77,40 @@ def probe(
     *,
     size: int,
     seed: int,
+    layer: str = OUTPUT,
+    neighbours: int | None = None,
+    fraction: float | None = None,
     **options: Any,
 ) -> dict[str, Any]:
-    """The held-out accuracy of the pretrained trunk, and of the same network at random."""
-    torch.manual_seed(seed)
-    trunks = {
-        name: make_trunk(export["backbone"], export["arguments"])
-        for name in ("pretrained", "random")
-    }
-    trunks["pretrained"].load_state_dict(export["state_dict"])
-    tile = export["arguments"].get("tile")
-    count_features(
-        trunks["random"], size, f"pass --size {tile}" if tile else "pass a larger --size"
-    )
-    images = Probe(*labelled_parts(data, val), size, normalization_of(export), **options)
-    result: dict[str, Any] = {"format_version": 1}
-    for name, trunk in trunks.items():
-        accuracy = images.accuracy(trunk)
+    """The held-out accuracy of the pretrained trunk, and of the same network at random.
+
+    `seed` decides the random ones alone. The result repeats the last layer's scores at its top.
+    """
+    trunk = trunk_of(export)
+    one_of("--layer", layer, [*stages_of(trunk), "all"])
+    layers = list(stages_of(trunk)) if layer == "all" else [layer]
+    if tile := export["arguments"].get("tile"):
+        count_features(trunk, size, f"pass --size {tile}")
+    train, held_out = labelled_parts(data, val)
+    images = Probe(share_of(train, fraction), held_out, size, normalization_of(export), **options)
+    with contextlib.closing(images):
+        pretrained, randoms = images.accuracies(trunk, layers, neighbours), []
+        for number in range(_RANDOM_TRUNKS):
+            torch.manual_seed(seed + number)
+            trunk = make_trunk(export["backbone"], export["arguments"])
+            randoms.append(images.accuracies(trunk, layers, neighbours))
+
+    def score(accuracy: float) -> dict[str, Any]:
         error = math.sqrt(accuracy * (1 - accuracy) / images.counts["val_images"])
-        result[name] = {"accuracy": accuracy, "standard_error": error}
-    images.close()
-    return result | images.counts
+        return {"accuracy": accuracy, "standard_error": error}
+
+    by_layer = {}
+    for name in layers:
+        by_seed = [accuracies[name] for accuracies in randoms]
+        random = score(statistics.fmean(by_seed)) | {"by_seed": by_seed}
+        by_layer[name] = {"pretrained": score(pretrained[name]), "random": random}
+    method = {"format_version": 1, "knn": neighbours}
+    return method | by_layer[layers[-1]] | images.counts | {"layers": by_layer}
 
 
 def labelled_parts(data: Source, val: Source | None) -> tuple[Source, Source]:
@@ -112,26 +134,3 @@ def labelled_parts(data: Source, val: Source | None) -> tuple[Source, Source]:
         raise ValueError(f"{len(labelled)} labelled images are too few to hold a fifth out.")
     indices = np.arange(len(labelled))
     return SubsetSource(labelled, indices[indices % 5 != 4]), SubsetSource(labelled, indices[4::5])
-
-
-@torch.no_grad()
-def _calibrate(trunk: nn.Module, batches: Iterable[tuple[torch.Tensor, ...]]) -> None:
-    """A pretrained trunk's statistics are of tiles at another stride, and a random one has none."""
-    norms = [layer for layer in trunk.eval().modules() if isinstance(layer, nn.BatchNorm2d)]
-    for layer in norms:
-        layer.train().reset_running_stats()
-        layer.momentum = None  # a plain average
-    for images, _ in itertools.islice(batches, _CALIBRATION_IMAGES // _BATCH if norms else 0):
-        if len(images) > 1:
-            trunk(images)
-    trunk.eval()
-
-
-@torch.no_grad()
-def _features(trunk: nn.Module, loader: JigsawLoader) -> tuple[torch.Tensor, torch.Tensor]:
-    features, targets = [], []
-    for images, labels in Progress(loader, "Features", leave=False):
-        maps = trunk(images)
-        features.append(F.adaptive_avg_pool2d(maps, _POOLED).flatten(1) if maps.ndim == 4 else maps)
-        targets.append(labels)
-    return torch.cat(features), torch.cat(targets)

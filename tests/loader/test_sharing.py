@@ -58,8 +58,7 @@ def test_the_library_leaves_its_host_process_as_it_found_it(photos, tmp_path):
     code = """
         import csv, pathlib, sys, numpy, torch
         from PIL import Image
-        from dali_jigsaw import JigsawLoader
-        from dali_jigsaw.training import train
+        from dali_jigsaw import JigsawLoader, train
         photos, scratch = map(pathlib.Path, sys.argv[1:])
         (scratch / "a.csv").write_text(f"file,label\\n{photos}/000.jpg,1\\n")
         torch.save(numpy.zeros((2, 9, 9, 3), "uint8"), scratch / "a.pt")
@@ -76,8 +75,7 @@ def test_the_library_leaves_its_host_process_as_it_found_it(photos, tmp_path):
             list(JigsawLoader(source, batch_size=2))
         assert settings() == before
         Image.MAX_IMAGE_PIXELS = None
-        given = {"data": photos, "steps": 1, "width": 0.03, "batch_size": 2, "workers": 0}
-        train(given, scratch / "run", False, False, on_start=lambda device: None)
+        train(photos, out=scratch / "run", steps=1, width=0.03, batch_size=2, workers=0)
         assert "mallopt" not in looked_up and not torch.backends.cudnn.benchmark
     """
     python(code, photos, tmp_path)

@@ -7,9 +7,13 @@ import pytest
 import torch
 import torchvision
 from PIL import Image
+from torch.nn import functional as F
 
 from dali_jigsaw import load_trunk
 from dali_jigsaw.cli import main
+from dali_jigsaw.model.trunks import make_trunk
+from dali_jigsaw.transfer.classifiers import nearest_neighbours
+from dali_jigsaw.transfer.features import features_of, stages_of
 
 from ..support import TINY, picture, write_stripes
 
@@ -84,6 +88,48 @@ def test_the_probe_uses_the_checkpoints_weights(run, tmp_path):
     assert main(list(map(str, words))) == 0
     found = json.loads((tmp_path / "probe.json").read_text())
     assert (found["pretrained"]["accuracy"], found["random"]["accuracy"]) == (0.5, 1.0)
+
+
+def test_the_probe_scores_each_stage_and_its_seed_moves_only_the_random_trunks(
+    run, photos, tmp_path, capsys
+):
+    listed = tmp_path / "list.txt"  # whose labels mean nothing, so that scores vary
+    listed.write_text("".join(f"{photos}/{n:03d}.jpg {n % 3}\n" for n in range(23)))
+
+    def probe(*flags):
+        words = ["probe", run, listed, "--val", listed, "--size", 64, "--fraction", 0.5, *flags]
+        assert main([*map(str, words), "--json", str(tmp_path / "probe.json")]) == 0
+        return json.loads((tmp_path / "probe.json").read_text())
+
+    every, one = probe("--layer", "all"), probe("--layer", "conv2", "--seed", 1)
+    assert list(every["layers"]) == ["conv1", "conv2", "conv3", "conv4", "conv5", "output"]
+    assert (every["train_images"], every["val_images"]) == (12, 23)
+    before = every["layers"]["conv2"]
+    assert one["pretrained"] == before["pretrained"]
+    assert one["random"]["by_seed"][:2] == before["random"]["by_seed"][1:]
+    assert one["random"]["accuracy"] == pytest.approx(np.mean(one["random"]["by_seed"]))
+    assert main(["probe", str(run), str(listed), "--layer", "layer1"]) == 1
+    assert "'conv1', 'conv2'" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("name", ["resnet18", "timm:test_resnet", "timm:test_vit"])
+def test_a_stages_features_are_its_pooled_output(name):
+    trunk, images = make_trunk(name, {"tile": 64}).eval(), torch.randn(3, 3, 64, 64)
+    stages = list(stages_of(trunk))
+    found, _ = features_of(trunk, stages, [(images, torch.zeros(3))])
+    assert len(stages) > 4 and {rows.shape[:-1] for rows in found.values()} == {(3,)}
+    if name == "resnet18":
+        maps = torch.nn.Sequential(*list(trunk.children())[:5])(images)
+        torch.testing.assert_close(found["layer1"], F.adaptive_avg_pool2d(maps, 3).flatten(1))
+
+
+def test_nearer_neighbours_count_for_more():
+    angles = torch.tensor([0.0, 0.9, 1.0, 0.1, 0.7])
+    points = torch.stack([angles.cos(), angles.sin()], 1) * torch.tensor([[9], [1], [2], [1], [5]])
+    assert nearest_neighbours(points[:3], torch.tensor([0, 1, 1]), points[3:], 2, 20).tolist() == [
+        0,
+        1,
+    ]
 
 
 def test_preview_draws_the_loaders_puzzle_and_the_models_answer(

@@ -1,0 +1,153 @@
+"""Set a run up: its settings, its loaders, and the weights that it starts from."""
+
+from __future__ import annotations
+
+import contextlib
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from .._system.storage import refuse_inside
+from ..images.upscaling import sample_short_sides, warn_if_scaled_up
+from ..model import CFN
+from ..model.timm_trunks import is_timm
+from ..options.training import Settings, data_name
+from ..permutations import Permutations, permutations_from_flag
+from ..puzzle.tiler import dtype_name
+from ..transfer.export import expects, read_trunk, timm_export
+from .data import open_loaders, open_probe
+from .distributed import DistContext
+from .run import Run
+from .run_folder import OnLog, RunFolder, default_folder
+from .step import choose_precision, seed_generators
+
+_NAMES_SHOWN = 8
+
+
+@contextlib.contextmanager
+def open_run(
+    given: dict[str, Any], out: Path | None, resume: bool, dist: DistContext, on_log: OnLog | None
+) -> Iterator[Run]:
+    """Nothing is written until everything has been checked."""
+    folder = RunFolder(dist.broadcast_from_main(lambda: out or default_folder(resume)), on_log)
+    checkpoint = dist.broadcast_from_main(lambda: folder.read_checkpoint(resume))
+    settings = Settings.resolve(given, checkpoint["settings"] if checkpoint else None)
+    dist = dist.on_device(settings.device)
+    with contextlib.ExitStack() as stack:
+        devices = [] if dist.device.type == "cpu" else [dist.device]
+        stack.enter_context(torch.random.fork_rng(devices, device_type=dist.device.type))
+        init = None if checkpoint else _read_init(settings, dist)
+        if init:
+            settings = Settings.resolve(_network_of(init) | given)
+        permutations = _permutations(settings, given, checkpoint)
+        dtype = choose_precision(settings, dist.device)
+        loaders = stack.enter_context(open_loaders(settings, permutations, dist, dtype))
+        opened = [loader for loader in loaders if loader is not None]
+        for loader in opened:
+            refuse_inside(folder.path, loader.dataset.scan_report().folders)
+        loader, has_data = loaders[0], settings.data is not None
+        dist.say(
+            f"Backend {loader.backend}, tiler {loader.tiler or 'reference'}, device "
+            f"{loader.device}, {dtype_name(dtype)}, {dist.world_size} rank(s) with "
+            f"{loader.num_workers} worker(s) each."
+        )
+        what = f"images from {data_name(settings.data)}" if has_data else "synthetic scenes"
+        dist.say(
+            f"Training on {len(loader.dataset):,} {what}, "
+            f"{len(permutations)} permutations, recipe {settings.recipe}, into {folder.path}"
+            + (f", from step {checkpoint['step']}." if checkpoint else ".")
+        )
+        seed_generators(settings.seed, dist.device)
+        model = CFN(
+            **(checkpoint["model_arguments"] if checkpoint else _new_model(settings, permutations))
+        )
+        if init:
+            _load_init(model, init, settings)
+        probe = None
+        if dist.is_main and settings.probe is not None:
+            probe = stack.enter_context(open_probe(settings, dist.device, folder.path))
+        run = Run(settings, dist, folder, model, loaders, probe, checkpoint)
+        if dist.is_main:
+            if has_data:
+                warn_if_scaled_up(sample_short_sides(loader.dataset), settings.puzzle.resize)
+            stack.enter_context(folder.writing(settings.as_dict(), checkpoint))
+        del checkpoint, init
+        with run.showing_progress():
+            yield run
+        if skipped := sum(len(loader.skipped) for loader in opened):
+            run.say(f"{skipped} unreadable sample(s) were skipped; `dali-jigsaw check` lists them.")
+
+
+def _permutations(
+    settings: Settings, given: dict[str, Any], checkpoint: dict[str, Any] | None
+) -> Permutations:
+    if checkpoint and "permutations" not in given:
+        return Permutations(checkpoint["permutations"].numpy())
+    return permutations_from_flag(settings.permutations, settings.puzzle)
+
+
+def _new_model(settings: Settings, permutations: Permutations) -> dict[str, Any]:
+    return {
+        "num_permutations": len(permutations),
+        "grid": settings.puzzle.grid,
+        "tile": settings.puzzle.tile,
+        "backbone": settings.backbone,
+        "variant": settings.variant,
+        "width": settings.width,
+        "input_scale": 1.0 if settings.puzzle.normalize == "none" else None,
+    }
+
+
+def _read_init(settings: Settings, dist: DistContext) -> dict[str, Any] | None:
+    """As an export."""
+    if (name := settings.init) is None:
+        if is_timm(settings.backbone) and "." in settings.backbone:
+            warnings.warn(
+                f"--backbone {settings.backbone} has fresh weights, whatever its tag says; pass "
+                f"--init {settings.backbone} to start from the published ones.",
+                stacklevel=1,
+            )
+        return None
+    return dist.broadcast_from_main(
+        lambda: timm_export(name, settings.puzzle.tile) if is_timm(name) else read_trunk(Path(name))
+    )
+
+
+def _network_of(export: dict[str, Any]) -> dict[str, Any]:
+    """The settings that make this trunk."""
+    sizes = {
+        key: value for key, value in export["arguments"].items() if key in ("variant", "width")
+    }
+    return {"backbone": export["backbone"], **sizes}
+
+
+def _load_init(model: CFN, export: dict[str, Any], settings: Settings) -> None:
+    ours, theirs = model.trunk.state_dict(), export["state_dict"]
+    fitting = {
+        name: value
+        for name, value in theirs.items()
+        if name in ours and value.shape == ours[name].shape
+    }
+    if misfits := [name for name in {**ours, **theirs} if name not in fitting]:
+        found = (
+            f"{len(misfits)} tensor(s) do not fit between --init {settings.init} "
+            f"({export['backbone']}) and this {settings.backbone} trunk: "
+            + ", ".join(misfits[:_NAMES_SHOWN] + ["…"] * (len(misfits) > _NAMES_SHOWN))
+        )
+        if 2 * sum(map(torch.numel, fitting.values())) < sum(map(torch.numel, ours.values())):
+            raise ValueError(
+                f"{found}. Most of the trunk would stay random; leave out --backbone, --variant "
+                "and --width, which --init then sets."
+            )
+        warnings.warn(f"{found}. The trunk keeps its fresh weights for those.", stacklevel=1)
+    if not expects(export, settings.puzzle.normalize):
+        warnings.warn(
+            f"The weights of --init expect another normalisation than this run's "
+            f"{settings.puzzle.normalize!r}: {export['normalization']}. Pass --normalize, or "
+            "--mean and --std, to match them.",
+            stacklevel=1,
+        )
+    model.trunk.load_state_dict(fitting, strict=False)
