@@ -17,7 +17,7 @@ import numpy as np
 import torch
 
 from dali_jigsaw import JigsawLoader, Puzzle
-from dali_jigsaw.cli.compare.timing import Batches, Contender, ratio
+from dali_jigsaw.cli.compare.timing import Batches, Contender, Taken, ratio
 
 from .bench import OURS, THREADS, Bench, ours, rate
 from .floors import decode_alone
@@ -60,7 +60,7 @@ def _filling_tiles() -> Batches:
     """Of as many batches in turn as the loader has under way."""
     torch.set_num_threads(THREADS)
     for tiles in itertools.cycle(torch.empty(4, _WARM_BATCH, 9, 3, 64, 64)):
-        yield len(tiles.fill_(1.5)), 0.0
+        yield Taken(len(tiles.fill_(1.5)))
 
 
 def _single_epochs(bench: Bench) -> list[_Row]:

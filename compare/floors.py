@@ -15,7 +15,7 @@ from dali_jigsaw.backends import BackendConfig, Cut, DecoderOptions
 from dali_jigsaw.backends.dali.budget import accepted_by_dali
 from dali_jigsaw.backends.dali.native_graph import NativeGraph
 from dali_jigsaw.backends.dali.prefetcher import Prefetcher
-from dali_jigsaw.cli.compare.timing import Batches
+from dali_jigsaw.cli.compare.timing import Batches, Taken
 from dali_jigsaw.puzzle.plan import TILES, Planner
 from dali_jigsaw.schedule import GlobalSchedule
 from dali_jigsaw.schedule.dealing import Dealing
@@ -30,7 +30,7 @@ def decode_alone(paths: list[str], batch_size: int, threads: int) -> Batches:
         jpegs = fn.external_source(lambda: list(itertools.islice(files, batch_size)), no_copy=True)
         pipeline.set_outputs(fn.decoders.image(jpegs))
     while True:
-        yield len(pipeline.run()[0]), 0.0
+        yield Taken(len(pipeline.run()[0]))
 
 
 def read_stage_alone(data: Path, batch_size: int, threads: int) -> Batches:
@@ -47,4 +47,4 @@ def read_stage_alone(data: Path, batch_size: int, threads: int) -> Batches:
     with contextlib.closing(Prefetcher(config, stage, graph)) as prefetcher:
         prefetcher.start(schedule.jobs(0, 0))
         while True:
-            yield len(prefetcher.next().plans[TILES]), 0.0
+            yield Taken(len(prefetcher.next().plans[TILES]))

@@ -15,7 +15,7 @@ from PIL import Image, ImageOps
 from torch.utils.data import DataLoader, Dataset
 
 from dali_jigsaw.cli.compare.contenders import endless
-from dali_jigsaw.cli.compare.timing import Batches, Contender, ratio
+from dali_jigsaw.cli.compare.timing import Batches, Contender, Taken, ratio
 from dali_jigsaw.cli.pack.packing import PackOptions, pack
 from dali_jigsaw.fetching.fetcher import Fetcher
 from dali_jigsaw.schedule import Job, WindowedSchedule
@@ -135,7 +135,7 @@ def _opened_shards(folder: Path, threads: int) -> Batches:
         for first in itertools.count():
             shards = tuple((first + step) % _SHARDS for step in range(threads + 1))
             fetcher.request(Job(0, 0, 0, False, np.arange(0), shards)).shards[shards[0]].result()
-            yield _EACH, 0.0
+            yield Taken(_EACH)
 
 
 def _window_batches(folder: Path, threads: int) -> Batches:
@@ -144,4 +144,4 @@ def _window_batches(folder: Path, threads: int) -> Batches:
     with contextlib.closing(Fetcher(source, threads)) as fetcher:
         for job in WindowedSchedule(dealing, 0, True, False, bounds, 4).jobs(0, 0):
             request = fetcher.request(job)
-            yield len([fetcher.fetch(request, row) for row in range(len(job.indices))]), 0.0
+            yield Taken(len([fetcher.fetch(request, row) for row in range(len(job.indices))]))

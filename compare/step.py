@@ -8,7 +8,7 @@ import torch
 from torch.nn import functional as F
 
 from dali_jigsaw import CFN
-from dali_jigsaw.cli.compare.timing import Batches, Contender, ratio
+from dali_jigsaw.cli.compare.timing import Batches, Contender, Taken, ratio
 from dali_jigsaw.cli.tuning import tune_process
 from dali_jigsaw.puzzle.tiler import dtype_name
 from dali_jigsaw.training import Settings
@@ -48,7 +48,7 @@ def _plain() -> Batches:
         optimizer.zero_grad()
         loss.backward()
         optimizer.step()
-        yield _BATCH, 0.0
+        yield Taken(_BATCH)
 
 
 def _ours() -> Batches:
@@ -57,4 +57,4 @@ def _ours() -> Batches:
     tune_process(_CPU)
     for number in itertools.count():
         stepper.step(tiles.to(stepper.dtype), labels, number, number + 1)
-        yield _BATCH, 0.0
+        yield Taken(_BATCH)

@@ -5,12 +5,14 @@ from __future__ import annotations
 import argparse
 import contextlib
 import functools
+import json
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from .._system.machine import usable_cores
 from .._system.options import arguments_for, flagged
 from .._system.storage import temporary_folder
+from .._system.text import parse_nested
 from ..options.source import SourceOptions
 from ..options.training import DATA_HELP, FLAGS, Settings
 from ..puzzle import Puzzle
@@ -69,6 +71,19 @@ def add_puzzle_flags(parser: argparse.ArgumentParser) -> None:
     for name in ("mean", "std"):
         text = f"normalise by this {name}, for pixels from 0 to 1"
         add(f"--{name}", type=float, nargs=3, metavar=("R", "G", "B"), help=text)
+
+
+def add_views_flag(parser: argparse.ArgumentParser) -> None:
+    text = 'views beside the puzzle, such as \'{"image": {"size": 224, "scale": [0.08, 1]}}\''
+    parser.add_argument("--views", type=_views, default={}, metavar="JSON", help=text)
+
+
+def _views(text: str) -> dict[str, object]:
+    with contextlib.suppress(ValueError):
+        views = parse_nested(json.loads, text)
+        if isinstance(views, dict) and all(isinstance(view, dict) for view in views.values()):
+            return views
+    raise argparse.ArgumentTypeError(f"{text!r} must be JSON, with each view's fields by name")
 
 
 def given_settings(options: argparse.Namespace) -> dict[str, Any]:

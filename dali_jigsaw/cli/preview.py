@@ -6,15 +6,12 @@ With a checkpoint, also the model's reassembly.
 from __future__ import annotations
 
 import argparse
-import contextlib
-import json
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
 from .._system.storage import refuse_inside, write_atomically
-from .._system.text import parse_nested
 from ..errors import whole_number
 from ..options.training import DATA_OR_SCENES, overlaid, puzzle_of
 from ..permutations import means_random, permutations_from_flag
@@ -23,6 +20,7 @@ from .flags import (
     add_data_argument,
     add_puzzle_flags,
     add_source_flags,
+    add_views_flag,
     data_or_scenes,
     given_settings,
     positive,
@@ -50,23 +48,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--seed", type=int, default=0, metavar="N", help="(default 0)")
     add("--epoch", type=int, default=0, metavar="N", help="(default 0)")
-    add(
-        "--views",
-        type=_json_object,
-        default={},
-        metavar="JSON",
-        help='views to draw too, such as \'{"image": {"size": 224, "scale": [0.08, 1]}}\'',
-    )
+    add_views_flag(parser)
     add_source_flags(parser)
     add_puzzle_flags(parser)
-
-
-def _json_object(text: str) -> dict[str, object]:
-    with contextlib.suppress(ValueError):
-        views = parse_nested(json.loads, text)
-        if isinstance(views, dict) and all(isinstance(view, dict) for view in views.values()):
-            return views
-    raise argparse.ArgumentTypeError(f"{text!r} must be JSON, with each view's fields by name")
 
 
 def run(options: argparse.Namespace) -> int:

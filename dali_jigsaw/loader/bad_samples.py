@@ -8,7 +8,7 @@ from ..backends import Batch
 from ..errors import FatalReadError, UnreadableError
 from ..images.notes import NoteWarner
 from ..sources.base import ABSENT, ScanReport, Source
-from ..sources.cells import NO_IMAGE
+from ..sources.cells import NO_IMAGE, OF_THE_DATASET
 
 DEFAULT_SHARE = 0.1
 _FEW_SAMPLES, _FEW_SHARDS = 100, 3  # so that a few bad files do not stop a small data set
@@ -19,6 +19,7 @@ _FAULT = (
     "That is too many to skip and looks like a storage fault; check the storage, or raise "
     "max_bad_share."
 )
+_IN_CODE = "That comes from the dataset's own __getitem__, so fix it there."
 _HOW_TO_SKIP = (
     'pass on_error="skip" (--on-error skip) to leave such samples out; `dali-jigsaw check` lists '
     "them all."
@@ -67,9 +68,10 @@ class BadSamples:
             if len(self._empty_rows) + len(self._in_epoch) == size and self._empty_rows:
                 raise UnreadableError("No row has a readable image; check image_key (--image-key).")
             if len(self._in_epoch) > allowed:
+                advice = _IN_CODE if cause.startswith(OF_THE_DATASET) else _FAULT
                 raise UnreadableError(
                     f"{len(self._in_epoch)} of this epoch's {size // world_size} samples could "
-                    f"not be read, the latest being {self._source.name(index)} ({cause}). {_FAULT}"
+                    f"not be read, the latest being {self._source.name(index)} ({cause}). {advice}"
                 )
 
     def _refuse_absent_shards(self, scan: ScanReport, is_empty: bool = False) -> None:
@@ -90,6 +92,8 @@ class BadSamples:
         if self._on_error == "raise":
             is_sound = cause == NO_IMAGE or any(option in cause for option in _NAMES_AN_OPTION)
             remedy = "Or" if is_sound else "Mend or remove it, or"
+            if cause.startswith(OF_THE_DATASET) and not is_sound:
+                remedy = f"{_IN_CODE} Or"
             raise UnreadableError(f"Cannot read {name}: {cause}. {remedy} {_HOW_TO_SKIP}")
         if name not in self.skipped:
             self.skipped[name] = cause

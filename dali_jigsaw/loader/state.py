@@ -55,7 +55,7 @@ def read_position(state: Any, own: Mapping[str, Any]) -> tuple[int, int]:
         if state.get(key) != own.get(key)
     ]
     if not same_data(state.get("data"), own["data"]):
-        differences.append(f"data set: {state.get('data')} in the state, {own['data']} here")
+        differences.append(f"data set: {_how_data_differs(state.get('data'), own['data'])}")
     if differences:
         raise ValueError(
             f"The state is from another loader, so it cannot give the rest of that epoch "
@@ -87,7 +87,24 @@ def require_same(key: str, before: Any, now: Any) -> None:
         )
 
 
+def _how_data_differs(theirs: Any, ours: Mapping[str, Any]) -> str:
+    if not isinstance(theirs, Mapping):
+        return "the state names none"
+    if theirs.get("samples") != ours["samples"]:
+        return f"{theirs.get('samples')} samples in the state, {ours['samples']} here"
+    if same_data(theirs, {key: ours[key] for key in ours if not key.endswith("probes")}):
+        return f"both have {ours['samples']} samples, but those that were read have other content"
+    return (
+        f"both have {ours['samples']} samples, but their names or their order differ, or they are "
+        "other subsets or mixtures"
+    )
+
+
 def _both_sides(key: str, theirs: Any, ours: Any) -> str:
+    if key == "permutations":
+        theirs, ours = (s.get("count") if isinstance(s, Mapping) else s for s in (theirs, ours))
+        if theirs == ours:
+            return f"permutations: both sets have {ours}, but not the same ones in the same order"
     if key == "puzzle" and isinstance(theirs, Mapping):
         defaults = vars(Puzzle())
         names = [name for name in {**ours, **theirs} if theirs.get(name) != ours.get(name)]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,7 +21,7 @@ from ..errors import whole_number
 
 
 def _size(name: str, value: Any) -> tuple[int, ...]:
-    if not isinstance(value, tuple | list) or len(value) != 2:
+    if isinstance(value, str) or not isinstance(value, Sequence) or len(value) != 2:
         raise ValueError(f"{name}={value!r} must be (height, width).")
     return tuple(whole_number(name, side, 0) for side in value)
 

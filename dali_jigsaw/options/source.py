@@ -47,7 +47,12 @@ def _bands(name: str, value: Any) -> tuple[int, ...]:
 def _storage_options(name: str, value: Any) -> dict[str, Any]:
     if not isinstance(value, Mapping):  # the value may be a secret, so it is not shown
         raise TypeError(f"{name} must be a dict, as fsspec takes it.")
-    return dict(value)
+    return _with_dicts(value)
+
+
+def _with_dicts(value: Mapping[str, Any]) -> dict[str, Any]:
+    """At every level, since clients such as botocore refuse other mappings."""
+    return {k: _with_dicts(v) if isinstance(v, Mapping) else v for k, v in value.items()}
 
 
 def _json(text: str) -> Any:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -113,7 +114,7 @@ def resolve_permutations(given: int | PathLike | Permutations | None, grid: int)
         given = min(100, math.factorial(slots))
     if isinstance(given, str | os.PathLike):
         found, origin = Permutations.load(given), os.fspath(given)
-    elif isinstance(given, Permutations | np.ndarray | list | tuple):
+    elif isinstance(given, Permutations | np.ndarray | Sequence):
         found, origin = Permutations(given), "The permutation table"
     else:
         return Permutations.generate(given, slots)

@@ -20,6 +20,7 @@ from .sample import Sample
 
 # It is no storage fault, so it does not count towards the limit on bad samples.
 NO_IMAGE = "its row has no image, as after a download that failed in img2dataset"
+OF_THE_DATASET = "the dataset"  # which starts a cause that lies in code, and not in a file
 
 
 def is_file_cell(cell: Any) -> bool:
@@ -42,8 +43,8 @@ def image_in_cell(cell: Any, root: str | None, folder: str) -> Sample:
         return bytes(cell)
     if not isinstance(cell, str | os.PathLike):
         raise ValueError(
-            f"the dataset gave a {type(cell).__name__}, where a PIL image, an array or a tensor is "
-            "needed, bare or as (image, target)"
+            f"{OF_THE_DATASET} gave a {type(cell).__name__}, where a PIL image, an array or a "
+            "tensor is needed, bare or as (image, target)"
         )
     if fault := text_in_place_of_an_image(os.fsencode(cell)):
         raise ValueError(fault)

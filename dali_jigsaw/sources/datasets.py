@@ -6,8 +6,9 @@ import functools
 import math
 import numbers
 import os
+import traceback
 import zlib
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, MutableSequence, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -17,10 +18,10 @@ from torch.utils.data import Subset
 
 from .._system import stalls
 from .._system.retries import retrying
-from ..errors import FatalReadError
+from ..errors import FatalReadError, describe
 from ..options.source import SourceOptions
 from .base import Source, UserCode, digest_of, spread
-from .cells import image_in_cell, is_file_cell
+from .cells import OF_THE_DATASET, image_in_cell, is_file_cell
 from .columns import IMAGE_HEADINGS, image_column, label_column
 from .depth import array_to_rgb
 from .labels import Labels, label_text, number_classes, numbered_classes, plain_label
@@ -31,6 +32,7 @@ from .user_calls import call_in_a_fork, call_seeded, dataset_lock
 
 _DICT = "the dataset's dict"
 _NO_TARGET = object()
+_MISTAKES_IN_CODE = (TypeError, AttributeError, NameError, LookupError, AssertionError)
 
 _Value = TypeVar("_Value")
 
@@ -58,7 +60,14 @@ class DatasetSource(Source):
 
     def _call(self, index: int) -> Sample:
         with stalls.pausing(), dataset_lock(), stalls.watching(self.name(index)):
-            return _image_of(self._dataset[index], self.options)
+            try:
+                item = self._dataset[index]
+            except _MISTAKES_IN_CODE as error:
+                line = traceback.extract_tb(error.__traceback__)[-1]
+                raise ValueError(
+                    f"{OF_THE_DATASET} raised {describe(error)}, at {line.filename}:{line.lineno}"
+                ) from error
+            return _image_of(item, self.options)
 
     def locate(self, indices: np.ndarray) -> Iterable[bytes | None]:
         for index in indices.tolist() if self._probes and self._probes[1] else ():
@@ -173,11 +182,11 @@ def unwrap(dataset: Any) -> tuple[Any, list[int] | None]:
 
 def _paths_in(dataset: Any) -> str | None:
     """A digest of them, where it is a list of pairs or of dicts that name files."""
-    items = dataset if isinstance(dataset, list | tuple) else ()
+    items = dataset if isinstance(dataset, MutableSequence | tuple) else ()
     cells = (
         item.values() if isinstance(item, Mapping) else item
         for item in items
-        if isinstance(item, Mapping | tuple | list)
+        if isinstance(item, Mapping | MutableSequence | tuple)
     )
     texts = (
         os.fspath(cell) for row in cells for cell in row if isinstance(cell, str | os.PathLike)
@@ -187,7 +196,7 @@ def _paths_in(dataset: Any) -> str | None:
 
 
 def _image_of(item: Any, options: SourceOptions) -> Sample:
-    if isinstance(item, tuple | list) and item:
+    if _is_a_pair(item):
         item = item[0]
     if isinstance(item, Mapping) and (options.image_key or not is_file_cell(item)):
         key = options.image_key
@@ -203,6 +212,12 @@ def _image_of(item: Any, options: SourceOptions) -> Sample:
     return image_in_cell(item, options.root, os.getcwd())
 
 
+def _is_a_pair(item: Any) -> bool:
+    """As (image, target), or with fewer or more parts."""
+    is_a_file = isinstance(item, str | bytes | bytearray | memoryview)
+    return isinstance(item, Sequence) and not is_a_file and len(item) > 0
+
+
 def _is_image(cell: Any) -> bool:
     is_array = isinstance(cell, np.ndarray | torch.Tensor) and cell.ndim >= 2
     return is_array or isinstance(cell, bytes | Image.Image) or is_file_cell(cell)
@@ -214,7 +229,7 @@ def _label_of(item: Any, key: str | None) -> Any:
         candidates = [name for name, cell in item.items() if key or not _is_image(cell)]
         name = label_column(_DICT, list(item), key, candidates)
         return _NO_TARGET if name is None else _number_or_text(item[name])
-    return _number(item[1]) if isinstance(item, tuple | list) and len(item) > 1 else _NO_TARGET
+    return _number(item[1]) if _is_a_pair(item) and len(item) > 1 else _NO_TARGET
 
 
 def _number_or_text(label: Any) -> int | str:

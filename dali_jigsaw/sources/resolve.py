@@ -8,7 +8,7 @@ import functools
 import itertools
 import os
 import warnings
-from collections.abc import Sequence
+from collections.abc import MutableSequence, Sequence
 from typing import Any
 
 import numpy as np
@@ -36,6 +36,9 @@ from .shards.source import ShardSource
 from .torch_wrappers import is_an_index_map, open_index_map
 
 _FIXED_WHEN_OPENED = {"root", "image_key", "label_key", "storage_options"}
+# OmegaConf's lists are mutable. Any other Sequence may be a dataset, whose items are not to be
+# read before its workers have forked.
+_A_LIST = MutableSequence | tuple
 
 
 class UnusedOption(UserWarning):
@@ -77,7 +80,7 @@ def _open_with(options: SourceOptions, source: Any) -> Source:
         return _reopened(source, options)
     if is_an_index_map(source) and len(source):
         return open_index_map(source, options, functools.partial(_open_part, options))
-    if isinstance(source, list | tuple) and _has_whole_sources(source):
+    if isinstance(source, _A_LIST) and _has_whole_sources(source):
         return _open_mixture(source, options)
     try:
         opened = _open(source, options)
@@ -168,7 +171,7 @@ def _as_paths(source: Any) -> list[str] | None:
     if isinstance(source, np.ndarray) and is_column and source.dtype.kind == "S":
         return list(map(os.fsdecode, source.tolist()))
     items = source.tolist() if is_column else source
-    if not isinstance(items, list | tuple) or not isinstance(items[0], str | os.PathLike):
+    if not isinstance(items, _A_LIST) or not isinstance(items[0], str | os.PathLike):
         return None
     strays = [at for at, item in enumerate(items) if not isinstance(item, str | os.PathLike)]
     if strays and is_column:

@@ -2,13 +2,14 @@
 
 import dataclasses
 import json
+import re
 
 import numpy as np
 import PIL
 import pytest
 import torch
 
-from dali_jigsaw import Permutations, open_source
+from dali_jigsaw import Permutations, View, open_source
 from dali_jigsaw.cli.compare import against, report, usual
 
 from ..support import AUGMENTED, NEEDS_DALI, SMALL
@@ -60,12 +61,57 @@ def test_compare_reports_speed_parity_conditions_and_advice(photos, tmp_path, ca
     assert 0 < found["parity"]["DALI, python tiler"]["mean_gap"] < 0.5
     best = max(row["images_per_s"] for row in found["loading"].values())
     gain = best / found["baselines"]["torchvision, tile by tile"]["images_per_s"]
-    assert f"{gain:.1f}× as fast as torchvision" in found["advice"]
+    stated = re.search(r"([\d.]+)× as fast as torchvision", found["advice"])
+    assert float(stated[1]) == pytest.approx(gain, abs=0.051)
     text, page = capsys.readouterr().out, (tmp_path / "compare.md").read_text()
     assert found["advice"] in text
+    assert found["loading"]["torch DataLoader"]["delivers"] == [
+        "float32 [4, 9, 3, 12, 12]",
+        "int64 [4]",
+    ]
+    assert found["baselines"][f"yours ({own})"]["delivers"] == ["float32 [4, 3]"]
+    assert found["advice"].count("WARNING") == found["advice"].count(f"{own}) (WARNING") == 1
     facts = str(photos), "tile=", "1 workers", "batch size", found["hardware"], PIL.__version__
     assert all(fact in text and fact in page for fact in (*facts, "minutes/epoch"))
     assert (tmp_path / "compare.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.slow
+@NEEDS_DALI
+@pytest.mark.parametrize("cache", ["memory", "disk"])
+def test_compare_with_views_and_a_cache(photos, tmp_path, capsys, cache):
+    flags = ["--views", '{"image": {"size": 30}}', "--repeats", 2, "--dtype", "float16"]
+    flags += ["--cache", cache, *["--cache-dir", tmp_path / "cache"] * (cache == "disk")]
+    assert run("compare", photos, "--out", tmp_path, *QUICK_RACE, *flags, "--device", "cpu") == 0
+    found, text = json.loads((tmp_path / "compare.json").read_text()), capsys.readouterr().out
+    shapes = ["float16 [8, 9, 3, 12, 12]", "int64 [8]", "float16 [8, 3, 30, 30]"]
+    rows = [row for key in ("loading", "baselines", "first_epoch") for row in found[key].values()]
+    assert [row["delivers"] for row in rows] == [shapes] * 7 and "WARNING" not in text
+    assert text.count(", first epoch") == text.count(", later epochs") == 3
+    assert not list(tmp_path.glob("cache/first-epoch-*"))
+
+
+@pytest.mark.parametrize("cache", ["memory", "disk"])
+def test_a_first_epoch_never_finds_its_cache_filled(photos, tmp_path, monkeypatch, cache):
+    from dali_jigsaw.cli.compare.contenders import first_epoch_contender
+
+    opened, real = [], PIL.Image.open
+    monkeypatch.setattr(PIL.Image, "open", lambda *a, **k: opened.append(1) or real(*a, **k))
+    options = {"batch_size": 23, "backend": "torch", "num_workers": 0, "puzzle": SMALL}
+    batches = first_epoch_contender(photos, tmp_path / "a", cache=cache, **options).make()
+    assert [next(batches).images for _ in range(3)] == [23] * 3 and len(opened) == 3 * 23
+
+
+def test_the_usual_loader_makes_the_same_views(photos, make_loader):
+    views = {"a": View(40, mode="center"), "b": View(20, resize=60, mode="center", grayscale=1)}
+    table = np.asarray(Permutations.generate(9))
+    theirs = usual.TileByTile(open_source(photos), SMALL, table, views=views)[0][2:]
+    ours = make_loader(views=views, batch_size=1, shuffle=False).peek()[2:4]
+    torch.testing.assert_close(theirs, ours)
+
+
+def test_a_small_ratio_is_not_shown_as_zero():
+    assert list(map(report.times, [12.34, 0.5, 0.0123])) == ["12.3×", "0.50×", "0.012×"]
 
 
 def test_users_text_stays_text_in_markdown():
@@ -147,5 +193,5 @@ def test_training_contenders_report_their_wait(photos):
         "puzzle": SMALL,
         "device": "cpu",
     }
-    images, waited = next(loader_contender(photos, train=True, **options).make())
+    images, waited, _ = next(loader_contender(photos, train=True, **options).make())
     assert images == 4 and waited > 0

@@ -76,7 +76,7 @@ def test_a_rest_that_drop_last_drops_is_an_empty_epoch(make_loader):
     [
         ({"seed": 4}, "seed: 0 in the state, 4 here"),
         ({"puzzle": dataclasses.replace(SMALL, tile=10)}, "tile=12 in the state, tile=10 here"),
-        ({"permutations": 30}, "'count': 100.* in the state.*'count': 30"),
+        ({"permutations": 30}, "permutations: 100 in the state, 30 here"),
         ({"shuffle": False}, "shuffle: True in the state, False here"),
     ],
 )
@@ -89,7 +89,7 @@ def test_other_data_is_refused_even_under_the_same_names(make_loader, tmp_path):
     other = write_photos(tmp_path, 23, first=100)
     for number, path in enumerate(sorted(other.iterdir())):
         path.rename(other / f"{number:03d}.jpg")
-    with pytest.raises(ValueError, match=r"data set: .* in the state, .* here"):
+    with pytest.raises(ValueError, match=r"data set: .*(in the state|other content|names)"):
         make_loader(other).load_state_dict(make_loader().state_dict())
     zeros, ones = ([np.full((9, 9), value, np.uint8)] * 4 for value in (0, 1))
     with pytest.raises(ValueError, match="data set"):

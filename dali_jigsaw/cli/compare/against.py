@@ -58,6 +58,14 @@ def first_part(batch: Any) -> Any:
     return batch
 
 
+def arrays_in(batch: Any) -> list[Any]:
+    """Its tensors and arrays, however they are nested."""
+    if isinstance(batch, Mapping | tuple | list):
+        parts = batch.values() if isinstance(batch, Mapping) else batch
+        return [array for part in parts for array in arrays_in(part)]
+    return [batch] if getattr(batch, "ndim", 0) > 0 else []
+
+
 def _import(name: str) -> Any:
     sys.path.append(os.getcwd())
     return importlib.import_module(name)

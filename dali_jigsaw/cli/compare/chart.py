@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import textwrap
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from ..._system.charts import new_figure, save_figure
+from .report import times
 
 
 def draw_chart(
@@ -16,8 +17,10 @@ def draw_chart(
     path: Path,
     caption: Sequence[str] = (),
     unit: str = "images",
+    unequal: Collection[str] = (),
 ) -> None:
-    """`rows` are Timing summaries by name. Each bar also shows its ratio to the first."""
+    """`rows` are Timing summaries by name. Each bar also shows its ratio to the first, with a
+    warning if one of the two does `unequal` work."""
     timed = {name: row for name, row in rows.items() if "error" not in row}
     lines = [
         line for text in caption for line in textwrap.wrap(text, 125, subsequent_indent="    ")
@@ -32,12 +35,15 @@ def draw_chart(
         rounds = [rate * speed / row["images_per_s"] for rate in row["images_per_s_rounds"]]
         axes.barh(at, speed, 0.68, color="#4c9a2a" if "native" in name else "#8a94a0")
         axes.plot([min(rounds), max(rounds)], [at, at], color="#222222", linewidth=1)
-        text = f"{speed:,.0f}" + f"  ({speed / speeds[0]:.1f}×)" * (at > 0)
+        text = f"{speed:,.0f}"
+        if at > 0:
+            warning = ", unequal work" if name in unequal or next(iter(timed)) in unequal else ""
+            text += f"  ({times(speed / speeds[0])}{warning})"
         axes.annotate(text, (max(rounds), at), (5, 0), textcoords="offset points", va="center")
-    names = [name if len(name) <= 40 else f"{name[:10]}…{name[-29:]}" for name in timed]
+    names = [name if len(name) <= 45 else f"{name[:10]}…{name[-34:]}" for name in timed]
     axes.set_yticks(range(len(timed)), names, parse_math=False)
     axes.invert_yaxis()
-    axes.margins(x=0.22)
+    axes.margins(x=0.55 if unequal else 0.22)
     axes.set_xlabel(f"{unit}/s (the mean, with the range over the turns)")
     axes.spines[["top", "right"]].set_visible(False)
     figure.suptitle(title, fontsize=10, parse_math=False)

@@ -1,7 +1,7 @@
 """Compare our loaders with torchvision's and with your own, on your data: speed, memory, parity.
 
-Exits with 1 where one of ours or yours fails, or ours does not give the reference's puzzles. A
-cache is timed once it is warm.
+Exits with 1 where one of ours or yours fails, or ours does not give the reference's puzzles. With
+--cache, the first epoch and later ones are timed apart.
 """
 
 from __future__ import annotations
@@ -20,6 +20,7 @@ from ..flags import (
     add_flags,
     add_puzzle_flags,
     add_source_flags,
+    add_views_flag,
     data_or_scenes,
     given_flags,
     given_settings,
@@ -29,7 +30,7 @@ from ..output import printable, write_json
 from .against import load_function
 from .chart import draw_chart
 
-_LOADER_FLAGS = ("workers", "device", "cache", "on_error", "repeats")
+_LOADER_FLAGS = ("workers", "device", "cache", "cache_dir", "cache_bytes", "on_error", "repeats")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -65,11 +66,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_flags(sweep, flagged(DecoderOptions), nargs="+")
     add_source_flags(parser)
     add_puzzle_flags(parser)
+    add_views_flag(parser)
 
 
 def run(options: argparse.Namespace) -> int:
+    from ...loader.options import check_views
     from .comparison import compare
-    from .report import USUAL, all_loaders, as_markdown, as_text, conditions
+    from .report import USUAL, all_loaders, as_markdown, as_text, conditions, unequal_work
 
     if not 0 < options.seconds < 3600:
         raise ValueError(f"--seconds {options.seconds} must lie between 0 and 3600.")
@@ -85,6 +88,7 @@ def run(options: argparse.Namespace) -> int:
         **arguments_for(LoaderFlags, given),
         "dtype": options.dtype,
         "puzzle": puzzle,
+        "views": check_views("views", options.views),
         "permutations": permutations_from_flag(given.get("permutations"), puzzle),
     }
     with data_or_scenes(options, 256, (500, 375)) as source:
@@ -107,10 +111,11 @@ def run(options: argparse.Namespace) -> int:
     write_json(options.out / "compare.json", report)
     with write_atomically(options.out / "compare.md") as file:
         file.write(as_markdown(report).encode())
-    caption = [f"{name}: {printable(text)}" for name, text in conditions(report).items()]
+    caption = [printable(f"{name}: {text}") for name, text in conditions(report).items()]
     unit = "puzzles" if report["repeats"] > 1 else "images"
     rows = {printable(name): row for name, row in all_loaders(report).items()}
-    draw_chart(rows, f"Loading {what}", options.out / "compare.png", caption, unit)
+    unequal = list(map(printable, unequal_work(report)))
+    draw_chart(rows, f"Loading {what}", options.out / "compare.png", caption, unit, unequal)
     print(as_text(report))
     written = ", ".join(sorted(path.name for path in options.out.glob("compare.*")))
     print(f"The report is in {printable(str(options.out))}: {written}.")

@@ -6,17 +6,20 @@ import dataclasses
 import importlib.metadata
 import itertools
 import platform
+import tempfile
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from ... import __version__
 from ..._system.machine import describe_hardware
 from ...backends import GET_DALI, DecoderOptions, why_no_dali
 from ...errors import OperatorError
+from ...images.cache import disk_folder
 from ...loader import JigsawLoader
 from ...loader.placement import default_workers
 from ...puzzle.tiler import dtype_name
-from .contenders import loader_contender, own_contender, usual_contender
+from .contenders import first_epoch_contender, loader_contender, own_contender, usual_contender
 from .parity import measure_parity
 from .report import TORCH, USUAL, advice
 from .timing import Contender, race
@@ -51,6 +54,7 @@ def compare(
         "batch_size": sample_loader.batch_size,
         "repeats": sample_loader.repeats,
         "puzzle": sample_loader.puzzle.as_dict(),
+        "views": {name: dataclasses.asdict(view) for name, view in sample_loader.views.items()},
         "permutations": len(sample_loader.permutations),
         "dtype": dtype_name(sample_loader.dtype),
         "cache": options.get("cache"),
@@ -74,6 +78,8 @@ def compare(
     }
     report["parity"] = {name: dataclasses.asdict(parity) for name, parity in checked.items()}
 
+    yours = f"yours ({against[0]})" if against else ""
+
     def timed(
         chosen: Mapping[str, dict[str, Any]],
         train: bool = False,
@@ -84,20 +90,21 @@ def compare(
         for name, timing in race(
             {**ours, **(others or {})}, rounds=rounds, seconds=seconds
         ).items():
-            row = rows[name] = timing.summary(report["repeats"] if name in {*ours, USUAL} else 1)
+            row = rows[name] = timing.summary(1 if name == yours else report["repeats"])
             if "error" not in row:
                 row["minutes_an_epoch"] = report["samples"] / row["images_per_s"] / 60
         return rows
 
     workers, skip = sample_loader.num_workers, options.get("on_error") == "skip"
-    baselines = (
-        {f"yours ({against[0]})": own_contender(sample_loader, workers, *against)}
-        if against
-        else {}
-    )
+    baselines = {yours: own_contender(sample_loader, workers, *against)} if against else {}
     baselines[USUAL] = usual_contender(sample_loader, workers, skip)
     report["loading"] = timed(loaders, others=baselines)
     report["baselines"] = {name: report["loading"].pop(name) for name in baselines}
+    for name, chosen in loaders.items() if report["cache"] else ():
+        # One at a time, since loaders that run at once would share a memory cache.
+        with _scratch_beside_the_cache(sample_loader, options) as scratch:
+            filling = first_epoch_contender(source, Path(scratch, "cache"), **chosen)
+            report.setdefault("first_epoch", {}).update(timed({}, others={name: filling}))
     if train:
         report["training"] = timed(loaders, train=True)
     if knobs and (best := next(iter(loaders))) != TORCH:
@@ -115,6 +122,16 @@ def compare(
         )
     report["advice"] = advice(report, {name: _flags(choice) for name, choice in _LOADERS.items()})
     return report
+
+
+def _scratch_beside_the_cache(
+    loader: JigsawLoader, options: dict[str, Any]
+) -> tempfile.TemporaryDirectory[str]:
+    """On the same disk, so that it is as quick."""
+    if options["cache"] != "disk":
+        return tempfile.TemporaryDirectory()
+    root = disk_folder(loader.dataset, options.get("cache_dir")).root
+    return tempfile.TemporaryDirectory(prefix="first-epoch-", dir=root)
 
 
 def _flags(choice: Mapping[str, str]) -> str:

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import itertools
+import shutil
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -21,8 +24,8 @@ from ...training.distributed import DistContext
 from ...training.meter import Meter
 from ...training.step import Stepper, choose_precision
 from ..tuning import tune_process
-from .against import first_part, own_batches
-from .timing import Batches, Contender
+from .against import arrays_in, first_part, own_batches
+from .timing import Batches, Contender, Taken
 
 
 def loader_contender(source: Any, *, train: bool = False, **options: Any) -> Contender:
@@ -38,9 +41,18 @@ def loader_contender(source: Any, *, train: bool = False, **options: Any) -> Con
     return Contender(make, prefetched=2 * workers, burst=workers, card=card)
 
 
+def first_epoch_contender(source: Any, scratch: Path, **options: Any) -> Contender:
+    """Each epoch is a new loader's, with an empty cache. One on disk is kept in `scratch`."""
+    if options["cache"] == "disk":
+        options["cache_dir"] = scratch
+    make = functools.partial(_filling, source, scratch, options)
+    return dataclasses.replace(loader_contender(source, **options), make=make)
+
+
 def usual_contender(like: JigsawLoader, workers: int, skip: bool) -> Contender:
     arguments = like.dataset, like.puzzle, np.asarray(like.permutations), like.repeats, skip
-    make = functools.partial(_usual, arguments, like.batch_size, workers, like.device)
+    arguments_and_views = (*arguments, like.views, like.dtype)
+    make = functools.partial(_usual, arguments_and_views, like.batch_size, workers, like.device)
     return Contender(make, 2 * max(1, workers), max(1, workers), like.device.index)
 
 
@@ -51,30 +63,57 @@ def own_contender(like: JigsawLoader, workers: int, given: str, data: str) -> Co
 
 def endless(loader: Iterable[Any], repeats: int = 1) -> Batches:
     """Epoch after epoch of anything whose batches start with their tiles."""
-    start = time.perf_counter()
+    start, is_first = time.perf_counter(), True
     while True:
         for batch in loader:
-            yield len(batch[0]) // repeats, time.perf_counter() - start
-            start = time.perf_counter()
+            waited = time.perf_counter() - start
+            yield Taken(len(batch[0]) // repeats, waited, _shapes(batch) if is_first else ())
+            start, is_first = time.perf_counter(), False
+
+
+def _shapes(batch: Any) -> list[str]:
+    return [
+        f"{str(array.dtype).removeprefix('torch.')} {list(array.shape)}"
+        for array in arrays_in(batch)
+    ]
 
 
 def _usual(arguments: Any, batch_size: int, workers: int, device: torch.device) -> Batches:
     from .usual import TileByTile, usual_loader  # here, since torchvision takes seconds to import
 
+    dataset = TileByTile(*arguments)
     # Shuffled, a plain Dataset would load a whole compressed shard for nearly every sample.
     shuffle, pin = not whole_shards(arguments[0]), device.type == "cuda"
-    loader = usual_loader(TileByTile(*arguments), batch_size, workers, shuffle, pin)
-    return _delivered((batch for _ in itertools.count() for batch in loader), device)
+    loader = usual_loader(dataset, batch_size, workers, shuffle, pin)
+    batches = (
+        [part.flatten(0, 1) for part in batch] for _ in itertools.count() for batch in loader
+    )
+    return _delivered(batches, device, dataset.repeats)
 
 
 def _own(arguments: Any, device: torch.device) -> Batches:
     return _delivered(own_batches(*arguments), device)
 
 
-def _delivered(batches: Iterable[Any], device: torch.device) -> Batches:
+def _delivered(batches: Iterable[Any], device: torch.device, repeats: int = 1) -> Batches:
     """To the device, as ours are."""
-    parts = map(first_part, batches)
-    return endless((p.to(device, non_blocking=True) if torch.is_tensor(p) else p,) for p in parts)
+
+    def moved(batch: Any) -> list[Any]:
+        first = first_part(batch)
+        parts = [first, *(array for array in arrays_in(batch) if array is not first)]
+        return [p.to(device, non_blocking=True) if torch.is_tensor(p) else p for p in parts]
+
+    return endless(map(moved, batches), repeats)
+
+
+def _filling(source: Any, scratch: Path, options: dict[str, Any]) -> Batches:
+    def batches() -> Iterator[Any]:
+        while True:
+            with JigsawLoader(source, **options) as loader:
+                yield from loader
+            shutil.rmtree(scratch, ignore_errors=True)
+
+    return endless(batches(), options.get("repeats", 1))
 
 
 def _loading(source: Any, options: dict[str, Any]) -> Batches:
@@ -95,7 +134,7 @@ def _training(source: Any, options: dict[str, Any]) -> Batches:
         meter, step = Meter(dist, None), 0
         tune_process(dist.device)
         while True:
-            for tiles, labels in meter.timed(loader):
+            for tiles, labels, *_ in meter.timed(loader):
                 stepper.step(tiles, labels, step, step + 1)
                 step += 1
-                yield len(labels) // loader.repeats, meter.collect_wait()
+                yield Taken(len(labels) // loader.repeats, meter.collect_wait())

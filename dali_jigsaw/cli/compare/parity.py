@@ -39,15 +39,26 @@ def _pixel_bounds(loader: JigsawLoader) -> tuple[float, float, float]:
     return _RESIZED_BY_DALI if loader.tiler == "python" else _EXACT
 
 
+def _pixels(batch: tuple[torch.Tensor, ...]) -> torch.Tensor:
+    """A row for each puzzle, with its views."""
+    tiles, _labels, *views, _indices = batch
+    return torch.cat([each.cpu().flatten(1) for each in (tiles, *views)], 1)
+
+
 def measure_parity(source: Any, images: int, **options: Any) -> Parity:
     """Compare at least `images` puzzles, or one epoch, with the torch backend's on the CPU."""
-    # Colour jitter comes after any backend, and would only stretch the gaps.
+    # Colour jitter would only stretch the gaps that the bounds are about.
     puzzle = options.get("puzzle") or Puzzle()
     puzzle = dataclasses.replace(
         puzzle, normalize="none", color_jitter=None, tile_color_jitter=None
     )
+    views = {
+        name: dataclasses.replace(view, normalize="none", color_jitter=None)
+        for name, view in (options.get("views") or {}).items()
+    }
     options = {
         **options,
+        "views": views,
         "puzzle": puzzle,
         "return_indices": True,
         "dtype": torch.float32,
@@ -59,15 +70,15 @@ def measure_parity(source: Any, images: int, **options: Any) -> Parity:
         "device": "cpu",
         "num_workers": 0,
         "cache": None,
+        "cache_dir": None,
     }
     equal, largest, means = True, 0.0, list[float]()
     with JigsawLoader(source, **options) as loader, JigsawLoader(source, **plain) as reference:
         for ours, theirs in zip(loader, reference, strict=False):
-            tiles, labels, indices = (item.cpu() for item in ours)
-            equal = torch.equal(indices, theirs[2]) and torch.equal(labels, theirs[1])
+            equal = all(torch.equal(ours[at].cpu(), theirs[at]) for at in (1, -1))
             if not equal:
                 break
-            gaps = (tiles - theirs[0]).abs().nan_to_num(255).flatten(1)
+            gaps = (_pixels(ours) - _pixels(theirs)).abs().nan_to_num(255)
             largest = max(largest, gaps.max().item())
             means += gaps.mean(1).tolist()
             if len(means) >= images:

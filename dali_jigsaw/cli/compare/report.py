@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+import math
 import re
 from collections.abc import Mapping
 from typing import Any
@@ -14,6 +16,7 @@ TORCH, USUAL = "torch DataLoader", "torchvision, tile by tile"
 Report = Mapping[str, Any]
 
 _SECTIONS = {"loading": "Loading", "training": "Training", "knobs": "Decoder settings"}
+_DELIVERS = "What a batch holds"
 _PARITY = "Parity with the reference (Pillow and torch on the CPU), in grey levels"
 
 
@@ -30,11 +33,15 @@ def advice(report: Report, flags: Mapping[str, str]) -> str:
     others = {name: row["puzzles_per_s"] for name, row in _timed(report["baselines"]).items()}
     if best != TORCH and TORCH in speeds:
         others["our torch backend"] = speeds[TORCH]
-    gains = [f"{speeds[best] / speed:.1f}× as fast as {name}" for name, speed in others.items()]
+    gains = [
+        f"{times(speeds[best] / speed)} as fast as {name}{_if_unequal(report, name)}"
+        for name, speed in others.items()
+    ]
     if not gains:
         return f"Use {best} ({flags[best]}): it is the quickest that works here."
     choose = "Of ours, use" if max(others.values()) > speeds[best] else "Use"
-    sentence = f"{choose} {best} ({flags[best]}): here it loads {'; '.join(gains)}"
+    where = "from a warm cache" if report["cache"] else "here"
+    sentence = f"{choose} {best} ({flags[best]}): {where} it loads {'; '.join(gains)}"
     waits = [row.get("data_wait", 1) for row in report.get("training", {}).values()]
     if waits and max(waits) < 0.02:
         return f"{sentence}, though training waits for none of ours."
@@ -43,20 +50,46 @@ def advice(report: Report, flags: Mapping[str, str]) -> str:
 
 def all_loaders(report: Report) -> dict[str, Any]:
     """What the user would otherwise run comes first."""
-    return {**report["baselines"], **{_label(name): row for name, row in report["loading"].items()}}
+    rows = dict(report["baselines"])
+    for name, row in report["loading"].items():
+        if report["cache"]:
+            rows[f"{_label(name)}, first epoch"] = report["first_epoch"][name]
+        rows[f"{_label(name)}, later epochs" if report["cache"] else _label(name)] = row
+    return rows
+
+
+def times(ratio: float) -> str:
+    """A small ratio keeps two digits."""
+    return f"{ratio:.{1 if ratio >= 1 else 1 - math.floor(math.log10(ratio))}f}×"
+
+
+def unequal_work(report: Report) -> list[str]:
+    """The baselines whose batches are not like ours, leaving aside how many rows they have."""
+
+    def kinds(row: Mapping[str, Any]) -> list[str]:
+        return sorted(re.sub(r"\[\d+", "[", each) for each in row["delivers"])
+
+    ours = list(map(kinds, _timed(report["loading"]).values()))
+    return [name for name, row in _timed(report["baselines"]).items() if kinds(row) not in ours]
+
+
+def _if_unequal(report: Report, name: str) -> str:
+    warning = " (WARNING: that delivers other shapes or dtypes, so the work is not equal)"
+    return warning if name in unequal_work(report) else ""
 
 
 def conditions(report: Report) -> dict[str, str]:
-    puzzle = ", ".join(f"{name}={value!r}" for name, value in report["puzzle"].items())
+    puzzle = _as_text(report["puzzle"])
     reading = "".join(f", {name}={value!r}" for name, value in report["reading"].items())
     threads = report["dali_threads"]
     return {
         "Data": f"{report['data']}, {report['samples']:,} images{reading}",
         "Puzzle": f"{puzzle}; {report['permutations']} permutations, {report['dtype']}",
+        **{f"View {name}": _as_text(fields) for name, fields in report["views"].items()},
         "Loading": f"batch size {report['batch_size']}, {report['workers']} workers"
         + f" ({threads} threads for DALI)" * (threads != report["workers"])
         + f", repeats={report['repeats']}" * (report["repeats"] > 1)
-        + ", ours from a warm cache" * bool(report["cache"]),
+        + (f", ours with cache={report['cache']!r}" if report["cache"] else ""),
         "Hardware": f"{report['hardware']}; batches on {report['device']}",
         "Versions": ", ".join(f"{name} {version}" for name, version in report["versions"].items()),
         "Timing": f"the mean of {report['rounds']} turns of at least {report['seconds']:g} s each",
@@ -64,10 +97,11 @@ def conditions(report: Report) -> dict[str, str]:
 
 
 def as_text(report: Report) -> str:
-    lines = [f"{name:<9} {printable(text)}" for name, text in conditions(report).items()]
+    lines = [f"{printable(name):<9} {printable(text)}" for name, text in conditions(report).items()]
     for rows, failures in _tables(report):
         lines += ["", table([[printable(cell) for cell in row] for row in rows])]
         lines += map(printable, failures)
+    lines += ["", _DELIVERS, *(f"  {printable(line)}" for line in _delivery_lines(report))]
     lines += ["", _PARITY, *(f"  {printable(line)}" for line in _parity_lines(report))]
     return "\n".join([*lines, "", printable(report["advice"])])
 
@@ -79,9 +113,17 @@ def as_markdown(report: Report) -> str:
         cells = [heading, rule, *([_escaped(name), *rest] for name, *rest in rows)]
         lines += ["", *(f"| {' | '.join(row)} |" for row in cells)]
         lines += [line for failure in failures for line in ("", _escaped(failure))]
-    lines += ["", *(f"- **{name}:** {_escaped(text)}" for name, text in conditions(report).items())]
-    lines += ["", f"{_PARITY}:", "", *(f"- {_escaped(line)}" for line in _parity_lines(report))]
+    lines += [
+        "",
+        *(f"- **{_escaped(name)}:** {_escaped(text)}" for name, text in conditions(report).items()),
+    ]
+    for title, items in ((_DELIVERS, _delivery_lines(report)), (_PARITY, _parity_lines(report))):
+        lines += ["", f"{title}:", "", *(f"- {_escaped(line)}" for line in items)]
     return "\n".join([*lines, ""])
+
+
+def _as_text(fields: Mapping[str, Any]) -> str:
+    return ", ".join(f"{name}={value!r}" for name, value in fields.items())
 
 
 def _label(name: str) -> str:
@@ -128,6 +170,15 @@ def _tables(report: Report) -> list[tuple[list[list[str]], list[str]]]:
         ]
         tables.append((lines, failures))
     return tables
+
+
+def _delivery_lines(report: Report) -> list[str]:
+    lines = []
+    for name, row in _timed({**report["baselines"], **report["loading"]}).items():
+        runs = [(shape, len(list(run))) for shape, run in itertools.groupby(row["delivers"])]
+        shapes = ", ".join(f"{count} of {shape}" if count > 1 else shape for shape, count in runs)
+        lines.append(f"{_label(name)}: {f'`{shapes}`' if shapes else 'no tensor or array'}")
+    return lines
 
 
 def _parity_lines(report: Report) -> list[str]:

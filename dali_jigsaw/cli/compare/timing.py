@@ -12,10 +12,10 @@ import signal
 import statistics
 import time
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from multiprocessing.connection import Connection
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -24,7 +24,16 @@ from ...backends import why_no_dali
 from ...errors import describe
 from .usage import gpu_memory_in_use, tree_cpu, tree_memory, wait_until_idle
 
-Batches = Iterator[tuple[int, float]]  # (images in a batch, seconds spent waiting for it)
+
+class Taken(NamedTuple):
+    """Of one batch. Only the first need say what it `delivers`, as "float32 [64, 3, 224, 224]"."""
+
+    images: int
+    waited: float = 0.0
+    delivers: Sequence[str] = ()
+
+
+Batches = Iterator[Taken]
 
 
 @dataclass(frozen=True)
@@ -52,6 +61,7 @@ class Timing:
     first_batch_s: float = 0.0
     peak_memory: int = 0
     peak_gpu_memory: int | None = None
+    delivers: Sequence[str] = ()
     error: str | None = None
 
     def summary(self, repeats: int = 1) -> dict[str, Any]:
@@ -63,6 +73,7 @@ class Timing:
             "images_per_s_rounds": self.rates,
             "cpu_ms_per_image": statistics.median(self.cpu_ms),
             "data_wait": statistics.median(self.waits),
+            "delivers": list(self.delivers),
             "first_batch_s": self.first_batch_s,
             "peak_memory_mb": self.peak_memory / 1e6,
             "peak_gpu_memory_mb": self.peak_gpu_memory and self.peak_gpu_memory / 1e6,
@@ -113,6 +124,7 @@ class _Lane:
         timing.peak_memory = max(timing.peak_memory, tree_memory(self._process.pid))
         if what == "start":
             timing.first_batch_s, timing.peak_gpu_memory = reply["first"], reply["gpu"]
+            timing.delivers = reply["delivers"]
         else:
             timing.rates.append(reply["images"] / reply["seconds"])
             timing.cpu_ms.append(1000 * reply["cpu"] / reply["images"])
@@ -145,7 +157,7 @@ def _serve(pipe: Connection, contender: Contender) -> None:
                     if contender.card is not None:
                         torch.cuda.set_device(contender.card)
                     before, start = gpu_memory_in_use(), time.perf_counter()
-                    next(batches := contender.make())
+                    reply["delivers"] = next(batches := contender.make()).delivers
                     reply["first"] = time.perf_counter() - start
                     _timed(batches, seconds, contender)
                     reply["gpu"] = None if before is None else (gpu_memory_in_use() or 0) - before
@@ -177,6 +189,6 @@ def _timed(batches: Batches, seconds: float, contender: Contender) -> dict[str, 
         "seconds": time.perf_counter() - start,
         "caller": time.thread_time() - caller,
         "cpu": tree_cpu() - cpu,
-        "images": sum(images for images, _ in taken),
-        "waited": sum(wait for _, wait in taken),
+        "images": sum(batch.images for batch in taken),
+        "waited": sum(batch.waited for batch in taken),
     }
