@@ -55,7 +55,7 @@ def main() -> None:
                 return
             text = SECTIONS[name](bench)
         hardware = describe_hardware(torch.device("cpu"))
-        text += f"\n\nMeasured on {hardware}."
+        text += f"\n\nOn {hardware}."
         print(f"\n## {name}\n\n{text}", flush=True)
         fill(DOCS / "performance.md", name, text)
 

@@ -6,6 +6,7 @@ import itertools
 import os
 import shutil
 import statistics
+import textwrap
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -17,20 +18,29 @@ import numpy as np
 import torch
 
 from dali_jigsaw import JigsawLoader, Puzzle
+from dali_jigsaw._system.machine import processor_name
 from dali_jigsaw.cli.compare.timing import Batches, Contender, Taken, ratio
 
 from .bench import OURS, THREADS, Bench, ours, rate
 from .floors import decode_alone
-from .report import markdown
+from .report import fill, markdown
 
 JITTERED = Puzzle(tile_color_jitter=(0.4, 0.4, 0.4, 0.2))
 _IMAGES, _READERS, _WARM_BATCH = 1000, 16, 50
+_SECOND_RUN = "a second run's first epoch ÷ DALI's decode alone"
 
 _Row = tuple[str, str, str, float]  # what is compared, the two speeds, and their ratio
 
 
 def caches(bench: Bench) -> str:
     rows = [*_single_epochs(bench), *_warm(bench)]
+    gain = next(row[3] for row in rows if row[0] == _SECOND_RUN)
+    summary = (
+        'With [`cache="disk"`](docs/data.md#the-cache), which outlives the run, the next '
+        f"run's first epoch is **{gain:.1f}× as fast as JPEG decode alone**, start-up included, "
+        f"from the page cache on {processor_name()}."
+    )
+    fill(bench.docs.parent / "README.md", "disk", textwrap.fill(summary, 100))
     table = [[*row[:3], f"{row[3]:.2f}×"] for row in rows]
     return markdown(["", "images/s", "against", "ratio"], table)
 
@@ -90,7 +100,7 @@ def _single_epochs(bench: Bench) -> list[_Row]:
     pairs = {
         "the memory cache's first epoch ÷ DALI's decode alone": ("memory", "decode"),
         "the disk cache's first epoch ÷ DALI's decode alone": ("disk", "decode"),
-        "a second run's first epoch ÷ DALI's decode alone": ("again", "decode"),
+        _SECOND_RUN: ("again", "decode"),
         f"a disk cache with its pages dropped ÷ `pread` of its files on {_READERS} threads": (
             "cold",
             "pread",

@@ -7,7 +7,7 @@ import zlib
 
 import pytest
 
-from dali_jigsaw import JigsawLoader, Puzzle
+from dali_jigsaw import JigsawLoader, Puzzle, View
 from dali_jigsaw.cli import main
 from dali_jigsaw.cli.config import read_config
 from dali_jigsaw.cli.main import make_parser
@@ -66,9 +66,9 @@ def test_the_sample_config_is_taken(tmp_path):
     assert Settings.resolve(read_config(tmp_path / "a.toml")).puzzle.scale == (0.6, 1)
 
 
-def test_every_field_of_a_puzzle_is_under_interface():
-    page = (ROOT / "docs" / "interface.md").read_text()
-    assert all(f"`{name}`" in page for name in vars(Puzzle()))
+def test_every_field_of_a_puzzle_and_a_view_is_described():
+    page = (ROOT / "docs" / "puzzles.md").read_text()
+    assert all(re.search(f"[`(]{name}[`=)]", page) for name in vars(Puzzle()) | vars(View(1)))
 
 
 def test_commands_parse():

@@ -13,8 +13,9 @@ from .._system.machine import usable_cores
 from .._system.options import arguments_for, flagged
 from .._system.storage import temporary_folder
 from .._system.text import parse_nested
+from ..options.data import DATA_HELP
 from ..options.source import SourceOptions
-from ..options.training import DATA_HELP, FLAGS, Settings
+from ..options.training import FLAGS, Settings
 from ..puzzle import Puzzle
 
 if TYPE_CHECKING:

@@ -13,7 +13,8 @@ from PIL import Image
 
 from .._system.storage import refuse_inside, write_atomically
 from ..errors import whole_number
-from ..options.training import DATA_OR_SCENES, overlaid, puzzle_of
+from ..options.data import DATA_OR_SCENES
+from ..options.training import overlaid, puzzle_of
 from ..permutations import means_random, permutations_from_flag
 from ..puzzle.philox import MAX_EPOCH, MAX_SEED
 from .flags import (

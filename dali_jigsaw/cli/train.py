@@ -10,9 +10,10 @@ import argparse
 from pathlib import Path
 
 from .._system.options import absolute_path, flagged
+from ..options.data import DATA_OR_SCENES
 from ..options.decoder import DecoderOptions
 from ..options.loader import LoaderFlags
-from ..options.training import DATA_OR_SCENES, ModelOptions, RunOptions, overlaid
+from ..options.training import ModelOptions, RunOptions, overlaid
 from .config import read_config
 from .flags import add_data_argument, add_flags, add_puzzle_flags, add_source_flags, given_settings
 

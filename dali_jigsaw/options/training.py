@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
-from collections.abc import Mapping, MutableSequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -24,19 +24,14 @@ from ..errors import one_of
 from ..permutations import count_or_file, means_random
 from ..puzzle import Puzzle
 from ..puzzle.philox import MAX_SEED
+from .data import DATA_OR_SCENES, NO_PATH, has_a_path, is_saved_list, path_or_source
 from .decoder import DecoderOptions
 from .loader import LoaderFlags
 from .model import BACKBONES, TIMM_PREFIX, VARIANTS, backbone_name
 from .source import SourceOptions
 
 SETTINGS_VERSION = 1  # of settings.json; one with no "format_version" is of version 1
-DATA_HELP = (
-    "a folder of images, a list file, or shards or Parquet (a folder, quoted pattern or URL)"
-)
-DATA_OR_SCENES = f"{DATA_HELP}; by default synthetic scenes"
-NO_PATH = "<given in Python, with no path>"  # what is saved in place of a dataset object
 _DATA_KEYS = ("data", "val", "probe")
-_MOST_PATHS_SAVED = 1000
 
 RECIPES: dict[str, dict[str, Any]] = {
     "default": {},
@@ -76,40 +71,11 @@ def _file_or_timm(name: str, value: Any) -> str:
     return value if is_timm and not os.path.exists(value) else absolute_path(name, value)
 
 
-def _source(name: str, value: Any) -> Any:
-    """A path, or from Python anything else that `open_source` takes."""
-    if isinstance(value, str | os.PathLike):
-        return value if value == NO_PATH else absolute_path(name, value)
-    if not hasattr(value, "__len__") or (isinstance(value, dict) and 0 not in value):
-        raise ValueError(f"{name} must be a path or a data set, and not a {type(value).__name__}.")
-    return list(value) if _is_saved_list(value) else value
-
-
-def _is_saved_list(value: Any) -> bool:
-    return (
-        isinstance(value, MutableSequence | tuple)
-        and 0 < len(value) <= _MOST_PATHS_SAVED
-        and all(isinstance(item, str | os.PathLike) for item in value)
-    )
-
-
-def _has_a_path(data: Any) -> bool:
-    return isinstance(data, str) or _is_saved_list(data)
-
-
-def data_name(data: Any) -> str:
-    """For a message, and so without credentials."""
-    if not _has_a_path(data):
-        return f"a {type(data).__name__}"
-    first, *others = map(os.fspath, [data] if isinstance(data, str) else data)
-    return f"{shown(first)} and {len(others):,} more" if others else shown(first)
-
-
 @dataclass(frozen=True, kw_only=True)
 class RunOptions:
-    data: Any = option(None, _source, Flag(DATA_OR_SCENES))
+    data: Any = option(None, path_or_source, Flag(DATA_OR_SCENES))
     val: Any = option(
-        None, _source, Flag("held-out images, scored on fixed puzzles", metavar="DATA")
+        None, path_or_source, Flag("held-out images, scored on fixed puzzles", metavar="DATA")
     )
     val_root: str | None = option(
         None,
@@ -148,7 +114,9 @@ class RunOptions:
         None, whole(1), Flag("steps between exports of the trunk, as trunk-STEP.pt", int)
     )
     probe: Any = option(
-        None, _source, Flag("labelled images, to log nearest-neighbour accuracy on", metavar="DATA")
+        None,
+        path_or_source,
+        Flag("labelled images, to log nearest-neighbour accuracy on", metavar="DATA"),
     )
     probe_every: int | None = option(
         None, whole(1), Flag("steps between probes (default: each epoch)", int)
@@ -223,7 +191,7 @@ class Settings(ModelOptions, DecoderOptions, LoaderFlags, SourceOptions, RunOpti
                     f"That run's {name} was given in Python, and has no path to save; give it "
                     f"again, to dali_jigsaw.train or as {flag}."
                 )
-            if _is_saved_list(value) and self.root is None:  # else its items are under the root
+            if is_saved_list(value) and self.root is None:  # else its items are under the root
                 object.__setattr__(self, name, [absolute_path(name, path) for path in value])
         sgd = self.optimizer == "sgd"
         defaults = {"lr": 0.01 if sgd else 2e-4, "weight_decay": 5e-4 if sgd else 0.05}
@@ -257,7 +225,7 @@ class Settings(ModelOptions, DecoderOptions, LoaderFlags, SourceOptions, RunOpti
         for name, item in FLAGS.items():
             value = getattr(self, item.name)
             value = None if isinstance(value, NotGiven) else value
-            if name in _DATA_KEYS and not (value is None or _has_a_path(value)):
+            if name in _DATA_KEYS and not (value is None or has_a_path(value)):
                 value = NO_PATH
             elif name == "device" and not isinstance(value, int | None):
                 value = str(value)

@@ -14,7 +14,8 @@ from .._system.storage import refuse_inside
 from ..images.upscaling import sample_short_sides, warn_if_scaled_up
 from ..model import CFN
 from ..model.timm_trunks import is_timm
-from ..options.training import Settings, data_name
+from ..options.data import data_name
+from ..options.training import Settings
 from ..permutations import Permutations, permutations_from_flag
 from ..puzzle.tiler import dtype_name
 from ..transfer.export import expects, read_trunk, timm_export

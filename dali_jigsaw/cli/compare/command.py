@@ -11,9 +11,10 @@ from pathlib import Path
 
 from ..._system.options import arguments_for, flagged
 from ..._system.storage import refuse_inside, write_atomically
+from ...options.data import DATA_OR_SCENES, data_name
 from ...options.decoder import DecoderOptions
 from ...options.loader import LoaderFlags
-from ...options.training import DATA_OR_SCENES, data_name, puzzle_of
+from ...options.training import puzzle_of
 from ...permutations import permutations_from_flag
 from ..flags import (
     add_data_argument,
