@@ -67,7 +67,7 @@ def run(options: argparse.Namespace) -> int:
         val,
         size=size,
         device=options.device,
-        seed=options.seed,
+        seed=whole_number("seed", options.seed, -(2**63), 2**63),
         layer=options.layer,
         neighbours=options.knn,
         fraction=fraction("fraction", options.fraction),

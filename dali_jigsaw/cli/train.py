@@ -40,12 +40,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
+    from ..sources.resolve import is_a_list_file
     from ..training import run_training
     from .tuning import tune_process
 
     given = given_settings(options)
-    if isinstance(given.get("data"), list):  # typed from this folder, whatever --root is
-        given["data"] = [absolute_path("DATA", path) for path in given["data"]]
+    if isinstance(paths := given.get("data"), list):  # --root is for what a list file names
+        given["data"] = [absolute_path("DATA", p) if is_a_list_file(p) else p for p in paths]
     if options.config:
         given = overlaid(read_config(options.config), given)
     _, stopped_by = run_training(

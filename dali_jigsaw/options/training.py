@@ -183,6 +183,8 @@ class Settings(ModelOptions, DecoderOptions, LoaderFlags, SourceOptions, RunOpti
         super().__post_init__()
         if self.val is not None and self.val_fraction is not None:
             raise ValueError("--val and --val-fraction both choose the held-out images; give one.")
+        if self.val_fraction == 1:
+            raise ValueError("--val-fraction 1 leaves nothing to train on; lower it.")
         for name in _DATA_KEYS:
             value = getattr(self, name)
             if isinstance(value, str) and value == NO_PATH:

@@ -24,7 +24,7 @@ from .base import Source, UserCode, digest_of, spread
 from .cells import OF_THE_DATASET, image_in_cell, is_file_cell
 from .columns import IMAGE_HEADINGS, image_column, label_column
 from .depth import array_to_rgb
-from .labels import Labels, label_text, number_classes, numbered_classes, plain_label
+from .labels import Labels, are_numbered, label_text, number_classes, numbered_classes, plain_label
 from .lists.plain import names_a_file
 from .packed_strings import PackedStrings
 from .sample import Sample
@@ -95,12 +95,21 @@ class DatasetSource(Source):
 
     @property
     def classes(self) -> Sequence[str]:
-        named = getattr(unwrap(self._dataset)[0], "classes", None)
-        return self.labels[0] if named is None or self.options.label_key else list(map(str, named))
+        return self._declared_classes() or self.labels[0]
 
     @functools.cached_property
     def labels(self) -> Labels:
-        return self._given_labels()
+        (classes, targets), declared = self._given_labels(), self._declared_classes()
+        places = {name: at for at, name in enumerate(declared)}
+        if are_numbered(classes):
+            return declared if len(declared) >= len(classes) else classes, targets
+        if places.keys() >= set(classes):  # its labels are the names themselves
+            return declared, np.array([*map(places.get, classes), -1])[targets]
+        return classes, targets
+
+    def _declared_classes(self) -> list[str]:
+        named = getattr(unwrap(self._dataset)[0], "classes", None)
+        return [] if named is None or self.options.label_key else list(map(str, named))
 
     def _given_labels(self) -> Labels:
         (inner, indices), key = unwrap(self._dataset), self.options.label_key
@@ -169,6 +178,8 @@ def unwrap(dataset: Any) -> tuple[Any, list[int] | None]:
     """The dataset under any number of Subsets, and which of its samples they keep."""
     indices = None
     while isinstance(dataset, Subset) and type(dataset).__getitem__ is Subset.__getitem__:
+        if len(dataset.indices) and type(plain_label(dataset.indices[0])) is bool:
+            raise ValueError("The Subset has a mask for its indices; give np.flatnonzero(mask).")
         size, kept = len(dataset.dataset), [int(index) for index in dataset.indices]  # type: ignore[arg-type]
         if kept and not -size <= min(kept) <= max(kept) < size:
             stray = max(kept) if max(kept) >= size else min(kept)

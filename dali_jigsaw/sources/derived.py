@@ -107,7 +107,8 @@ class SubsetSource(DerivedSource):
 
     def resume_fingerprint(self) -> dict[str, Any]:
         parents = self.parents[0].resume_fingerprint()
-        names = digest_of(parents["names"], parents.pop("members", None), self._indices)
+        classes = self._labels[0] if self._labels else None
+        names = digest_of(parents["names"], parents.pop("members", None), self._indices, classes)
         return self._fingerprint(parents | {"names": names})
 
     @functools.cached_property

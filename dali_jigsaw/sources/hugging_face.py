@@ -12,7 +12,7 @@ import numpy as np
 
 from ..options.source import SourceOptions
 from . import arrow
-from .base import UserCode, spread
+from .base import UserCode, digest_of, spread
 from .cells import image_in_cell
 from .columns import IMAGE_HEADINGS, split_column
 from .datasets import DatasetSource
@@ -26,8 +26,10 @@ _PLACE = "the Dataset"
 class HuggingFaceSource(DatasetSource):
     """One with a transform, or whose images are arrays, is called as any other dataset is."""
 
-    def __init__(self, dataset: Any, options: SourceOptions) -> None:
-        super().__init__(dataset)
+    def __init__(self, dataset: Any, options: SourceOptions, indices: list[int] | None) -> None:
+        """`indices` are those of a Subset."""
+        super().__init__(dataset := dataset if indices is None else dataset.select(indices))
+        self._members = {} if indices is None else {"members": digest_of(np.array(indices))}
         self._schema = dataset.features.arrow_schema
         self._images: Any = None
         if split := split_column(self._schema.names):
@@ -54,6 +56,9 @@ class HuggingFaceSource(DatasetSource):
         cells = (cell for part in parts for cell in part)
         files = (cell["bytes"] if isinstance(cell, dict) else cell for cell in cells)
         return (file if isinstance(file, bytes) else None for file in files)
+
+    def resume_fingerprint(self) -> dict[str, Any]:
+        return super().resume_fingerprint() | self._members
 
     def sample_key(self, index: int) -> str | None:
         """By its content, which is at hand."""

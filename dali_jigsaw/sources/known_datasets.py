@@ -33,7 +33,7 @@ def open_dataset(dataset: Any, options: SourceOptions) -> Source:
             'the paths, or frame.to_dict("records") to keep the labels.'
         )
     if _HUGGING_FACE in kinds:
-        return HuggingFaceSource(inner if indices is None else inner.select(indices), options)
+        return HuggingFaceSource(inner, options, indices)
     if f"{_TORCHVISION}.ImageFolder" in kinds or (
         f"{_TORCHVISION}.DatasetFolder" in kinds
         and all(

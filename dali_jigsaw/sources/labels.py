@@ -93,8 +93,8 @@ def number_classes(labels: Sequence[str], place: str) -> Labels:
 
 def joined_labels(parts: Sequence[Labels]) -> Labels:
     """Whole numbers keep their values. Other classes follow, in the order of their names."""
-    numbered = max((len(classes) for classes, _ in parts if _are_numbered(classes)), default=0)
-    names = {name for classes, _ in parts if not _are_numbered(classes) for name in classes}
+    numbered = max((len(classes) for classes, _ in parts if are_numbered(classes)), default=0)
+    names = {name for classes, _ in parts if not are_numbered(classes) for name in classes}
     values = {
         name: int(name) for name in names if numbered and re.fullmatch(r"0|[1-9]\d{0,17}", name)
     }
@@ -102,13 +102,13 @@ def joined_labels(parts: Sequence[Labels]) -> Labels:
     others = sorted(names - values.keys())
     values |= {name: numbered + at for at, name in enumerate(others)}
     targets = [
-        own if _are_numbered(classes) else np.array([*(values[n] for n in classes), -1])[own]
+        own if are_numbered(classes) else np.array([*(values[n] for n in classes), -1])[own]
         for classes, own in parts
     ]
     return numbered_classes(numbered, others), np.concatenate(targets)
 
 
-def _are_numbered(classes: Sequence[str]) -> bool:
+def are_numbered(classes: Sequence[str]) -> bool:
     if isinstance(classes, NumberedClasses):
         return not classes.names
     return all(name == str(number) for number, name in enumerate(classes))

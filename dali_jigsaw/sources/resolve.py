@@ -93,15 +93,27 @@ def _open_with(options: SourceOptions, source: Any) -> Source:
 
 
 def _has_whole_sources(items: Sequence[Any]) -> bool:
-    """Opened ones, datasets or list files. Lists of other paths are first tried as one source."""
+    """Opened ones, datasets, list files or lists of shards. Other paths are tried as one source."""
     kinds = set(map(type, items))
     if any(issubclass(kind, Source) or is_a_dataset(kind) for kind in kinds):
         return True
-    are_paths = all(issubclass(kind, str | os.PathLike) for kind in kinds)
-    return are_paths and any(_is_a_list_file(os.fspath(item)) for item in items)
+    if all(issubclass(kind, str | os.PathLike) for kind in kinds):
+        return any(is_a_list_file(os.fspath(item)) for item in items)
+    row = _as_paths(items[0]) if isinstance(items[0], _A_LIST) and items[0] else None
+    if not row:
+        return False
+    if kind_of_single(row[0]) != "image":
+        return True
+    if len(row) > 2 and all(has_extension(path, EXTENSIONS) for path in row):
+        warnings.warn(
+            f"Each inner list is one sample, as (image, target, ...), so of its {len(row):,} paths "
+            "only the first is read. For parts of a mixture, give open_source of each list.",
+            stacklevel=4,
+        )
+    return False
 
 
-def _is_a_list_file(path: str) -> bool:
+def is_a_list_file(path: str) -> bool:
     return has_extension(path, LIST_EXTENSIONS) and (is_url(path) or not is_folder(path))
 
 
@@ -109,7 +121,7 @@ def _open_mixture(items: Sequence[Any], options: SourceOptions) -> Source:
     """Each item is a part, except that a run of single images or shards is one."""
 
     def kind_of(item: Any) -> str | None:
-        is_path = isinstance(item, str | os.PathLike) and not _is_a_list_file(os.fspath(item))
+        is_path = isinstance(item, str | os.PathLike) and not is_a_list_file(os.fspath(item))
         return kind_of_single(os.path.expanduser(item)) if is_path else None
 
     parts: list[Source] = []

@@ -42,6 +42,8 @@ def train(
             Puzzle, and `val` and `probe` any source.
     """
     given = checked_settings("The call of train", {"data": data, **settings})
+    if "epochs" in given and "steps" in given:
+        raise ValueError("epochs and steps both say how long to train; give one.")
     model, stopped_by = run_training(given, Path(out), resume, on_log=on_log)
     if model is None:
         signal.raise_signal(stopped_by)

@@ -15,7 +15,7 @@ from ..images.upscaling import sample_short_sides, warn_if_scaled_up
 from ..model import CFN
 from ..model.timm_trunks import is_timm
 from ..options.data import data_name
-from ..options.training import Settings
+from ..options.training import RECIPES, Settings
 from ..permutations import Permutations, permutations_from_flag
 from ..puzzle.tiler import dtype_name
 from ..transfer.export import expects, read_trunk, timm_export
@@ -40,9 +40,12 @@ def open_run(
     with contextlib.ExitStack() as stack:
         devices = [] if dist.device.type == "cpu" else [dist.device]
         stack.enter_context(torch.random.fork_rng(devices, device_type=dist.device.type))
+        stack.enter_context(torch.enable_grad())
         init = None if checkpoint else _read_init(settings, dist)
         if init:
-            settings = Settings.resolve(_network_of(init) | given)
+            asked = RECIPES[given.get("recipe", "default")] | given
+            network = {key: value for key, value in _network_of(init).items() if key not in asked}
+            settings = Settings.resolve(network | given)
         permutations = _permutations(settings, given, checkpoint)
         dtype = choose_precision(settings, dist.device)
         loaders = stack.enter_context(open_loaders(settings, permutations, dist, dtype))
@@ -68,6 +71,8 @@ def open_run(
         if init:
             _load_init(model, init, settings)
         probe = None
+        if settings.probe is None and settings.probe_every:
+            warnings.warn("--probe-every is ignored without --probe.", stacklevel=1)
         if dist.is_main and settings.probe is not None:
             probe = stack.enter_context(open_probe(settings, dist.device, folder.path))
         run = Run(settings, dist, folder, model, loaders, probe, checkpoint)

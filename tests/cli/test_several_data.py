@@ -52,3 +52,12 @@ def test_the_other_commands(workplace, capsys):
     assert len(list((workplace / "cache").glob("*/??/*"))) == 31
     assert main(["preview", *DATA, "--indices", "30", "--out", "a.png"]) == 0
     assert "030.jpg" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("data", [["cat", "../more"], ["a.txt", "b.txt"]])
+def test_several_data_with_a_root_resume_from_another_folder(workplace, monkeypatch, data):
+    for number, name in enumerate(["a.txt", "b.txt"]):
+        (workplace / name).write_text(f"cat/00{number}.jpg\n")
+    assert main(["train", *data, "--root", "photos", "--out", "run", "--steps", "1", *TINY]) == 0
+    monkeypatch.chdir("run")
+    assert main(["train", "--out", ".", "--resume", "--steps", "2"]) == 0

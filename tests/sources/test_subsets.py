@@ -202,3 +202,53 @@ def test_loose_samples_are_spread_over_the_shard_windows(make_loader, animals, s
     loader = make_loader(open_source([animals, shards]), shard_window=2)
     is_loose = np.array(order(loader)) < 20
     assert all(5 <= third.sum() <= 8 for third in np.array_split(is_loose, 3))
+
+
+class Named:
+    """As torchvision's CIFAR has its classes."""
+
+    classes = ("emu", "cat", "ant")
+
+    def __init__(self, labels):
+        self._labels = labels
+
+    def __len__(self):
+        return len(self._labels)
+
+    def __getitem__(self, index):
+        return {"image": picture(index), "label": self._labels[index]}
+
+
+@pytest.mark.parametrize("labels", [[1, 0, 1, 0], ["cat", "emu", "cat", "emu"]])
+def test_a_datasets_own_class_names_go_with_its_samples(animals, labels):
+    source = open_source(Named(labels))
+    assert counts(source.split(0.5)[1]) == {"cat": 1, "emu": 1}
+    assert names(source.with_classes(["cat"])) == ["Named[0]", "Named[2]"]
+    assert counts(open_source([source, animals])) == {"cat": 13, "dog": 6, "emu": 5}
+
+
+def test_other_members_or_class_numbers_refuse_a_state(make_loader, animals, files):
+    datasets = pytest.importorskip("datasets")
+    table = datasets.Dataset.from_dict({"image": [{"bytes": f, "path": None} for f in files]})
+    table, source = table.cast_column("image", datasets.Image()), open_source(animals)
+    for one, other in [
+        (Subset(table, range(20)), Subset(table, [*range(19), 22])),
+        (source.with_classes(["cat", "dog"]), source.with_classes(["dog", "cat"])),
+    ]:
+        state = make_loader(one).state_dict()
+        make_loader(one).load_state_dict(state)
+        with pytest.raises(ValueError, match="other subsets"):
+            make_loader(other).load_state_dict(state)
+
+
+@pytest.mark.parametrize("as_given", [list, np.array, torch.tensor])
+def test_a_mask_is_no_list_of_indices(animals, as_given):
+    with pytest.raises(ValueError, match="flatnonzero"):
+        open_source(Subset(open_source(animals), as_given([True, False] * 10)))
+
+
+def test_a_list_of_lists_loses_nothing_silently(animals, shards):
+    tars, images = sorted(shards.iterdir()), sorted(animals.glob("*/*"))
+    assert len(open_source([tars[:2], tars[2:], animals])) == 30 + 20
+    with pytest.warns(UserWarning, match="only the first is read"):
+        assert len(open_source([images[:10], images[10:]])) == 2

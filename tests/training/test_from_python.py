@@ -67,6 +67,7 @@ def test_data_with_no_path_must_be_given_again(photos, tmp_path, capsys):
     assert load(out)["step"] == 2
 
 
+@torch.no_grad()
 def test_a_list_of_paths_is_saved_and_may_be_under_a_root(photos, tmp_path):
     run(["000.jpg", "001.jpg"], tmp_path, steps=1, root=photos)
     assert main(["train", "--out", str(tmp_path), "--resume", "--steps", "2"]) == 0
@@ -75,6 +76,8 @@ def test_a_list_of_paths_is_saved_and_may_be_under_a_root(photos, tmp_path):
 def test_an_unknown_setting_is_named(photos, tmp_path):
     with pytest.raises(ValueError, match="'num_workers'; did you mean 'workers'"):
         train(photos, out=tmp_path, num_workers=1)
+    with pytest.raises(ValueError, match="epochs and steps"):
+        train(photos, out=tmp_path, epochs=1, steps=1)
 
 
 @pytest.mark.parametrize("count", [2, 5, 7])  # an epoch has batches of 5, 5, 5, 5 and 3
@@ -145,7 +148,7 @@ def test_init_names_what_does_not_fit(photos, tmp_path):
     with pytest.raises(ValueError, match=r"conv1\.weight.*would stay random"):
         run(photos, tmp_path / "b", steps=1, init=tmp_path / "a", width=0.1)
     with pytest.warns(UserWarning, match=r"do not fit.*layers\.conv1\.bias"):
-        run(photos, tmp_path / "b", steps=1, init=tmp_path / "a", variant="paper")
+        run(photos, tmp_path / "b", steps=1, init=tmp_path / "a", recipe="paper")
 
 
 def test_published_weights_come_from_init_and_not_from_a_tag(photos, tmp_path, monkeypatch):
