@@ -20,8 +20,10 @@ def draw_chart(
     unequal: Collection[str] = (),
 ) -> None:
     """`rows` are Timing summaries by name. Each bar also shows its ratio to the first, with a
-    warning if one of the two does `unequal` work."""
+    mark if one of the two does `unequal` work."""
     timed = {name: row for name, row in rows.items() if "error" not in row}
+    if unequal:
+        caption = ["* The work is not equal: the two deliver other shapes or dtypes.", *caption]
     lines = [
         line for text in caption for line in textwrap.wrap(text, 125, subsequent_indent="    ")
     ]
@@ -37,13 +39,13 @@ def draw_chart(
         axes.plot([min(rounds), max(rounds)], [at, at], color="#222222", linewidth=1)
         text = f"{speed:,.0f}"
         if at > 0:
-            warning = ", unequal work" if name in unequal or next(iter(timed)) in unequal else ""
+            warning = " *" if name in unequal or next(iter(timed)) in unequal else ""
             text += f"  ({times(speed / speeds[0])}{warning})"
         axes.annotate(text, (max(rounds), at), (5, 0), textcoords="offset points", va="center")
     names = [name if len(name) <= 45 else f"{name[:10]}…{name[-34:]}" for name in timed]
     axes.set_yticks(range(len(timed)), names, parse_math=False)
     axes.invert_yaxis()
-    axes.margins(x=0.55 if unequal else 0.22)
+    axes.margins(x=0.35)
     axes.set_xlabel(f"{unit}/s (the mean, with the range over the turns)")
     axes.spines[["top", "right"]].set_visible(False)
     figure.suptitle(title, fontsize=10, parse_math=False)

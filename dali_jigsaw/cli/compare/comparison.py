@@ -18,6 +18,7 @@ from ...errors import OperatorError
 from ...images.cache import disk_folder
 from ...loader import JigsawLoader
 from ...loader.placement import default_workers
+from ...puzzle import View
 from ...puzzle.tiler import dtype_name
 from .contenders import first_epoch_contender, loader_contender, own_contender, usual_contender
 from .parity import measure_parity
@@ -54,7 +55,7 @@ def compare(
         "batch_size": sample_loader.batch_size,
         "repeats": sample_loader.repeats,
         "puzzle": sample_loader.puzzle.as_dict(),
-        "views": {name: dataclasses.asdict(view) for name, view in sample_loader.views.items()},
+        "views": {name: _fields_set(view) for name, view in sample_loader.views.items()},
         "permutations": len(sample_loader.permutations),
         "dtype": dtype_name(sample_loader.dtype),
         "cache": options.get("cache"),
@@ -84,11 +85,12 @@ def compare(
         chosen: Mapping[str, dict[str, Any]],
         train: bool = False,
         others: Mapping[str, Contender] | None = None,
+        turns: int = rounds,
     ) -> dict[str, Any]:
         ours = {name: loader_contender(source, train=train, **o) for name, o in chosen.items()}
         rows = {}
         for name, timing in race(
-            {**ours, **(others or {})}, rounds=rounds, seconds=seconds
+            {**ours, **(others or {})}, rounds=turns, seconds=seconds * rounds / turns
         ).items():
             row = rows[name] = timing.summary(1 if name == yours else report["repeats"])
             if "error" not in row:
@@ -101,10 +103,11 @@ def compare(
     report["loading"] = timed(loaders, others=baselines)
     report["baselines"] = {name: report["loading"].pop(name) for name in baselines}
     for name, chosen in loaders.items() if report["cache"] else ():
-        # One at a time, since loaders that run at once would share a memory cache.
+        # One at a time, since loaders that run at once would share a memory cache. In one long
+        # turn, since a short one may fall mostly on a loader's start.
         with _scratch_beside_the_cache(sample_loader, options) as scratch:
             filling = first_epoch_contender(source, Path(scratch, "cache"), **chosen)
-            report.setdefault("first_epoch", {}).update(timed({}, others={name: filling}))
+            report.setdefault("first_epoch", {}).update(timed({}, others={name: filling}, turns=1))
     if train:
         report["training"] = timed(loaders, train=True)
     if knobs and (best := next(iter(loaders))) != TORCH:
@@ -132,6 +135,11 @@ def _scratch_beside_the_cache(
         return tempfile.TemporaryDirectory()
     root = disk_folder(loader.dataset, options.get("cache_dir")).root
     return tempfile.TemporaryDirectory(prefix="first-epoch-", dir=root)
+
+
+def _fields_set(view: View) -> dict[str, Any]:
+    fields = {field.name: field.default for field in dataclasses.fields(view)}
+    return {name: value for name, value in vars(view).items() if value != fields[name]}
 
 
 def _flags(choice: Mapping[str, str]) -> str:
