@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+import math
 import textwrap
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from ..._system.charts import new_figure, save_figure
-from .report import times
+
+
+def times(ratio: float) -> str:
+    """A small ratio keeps two digits."""
+    return f"{ratio:.{1 if ratio >= 1 else 1 - math.floor(math.log10(ratio))}f}×"
 
 
 def draw_chart(

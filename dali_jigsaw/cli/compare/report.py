@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import itertools
-import math
 import re
 from collections.abc import Mapping
 from typing import Any
 
 from ..output import printable, table
+from .chart import times
 from .parity import Parity
 
 TORCH, USUAL = "torch DataLoader", "torchvision, tile by tile"
@@ -56,11 +56,6 @@ def all_loaders(report: Report) -> dict[str, Any]:
             rows[f"{_label(name)}, first epoch"] = report["first_epoch"][name]
         rows[f"{_label(name)}, later epochs" if report["cache"] else _label(name)] = row
     return rows
-
-
-def times(ratio: float) -> str:
-    """A small ratio keeps two digits."""
-    return f"{ratio:.{1 if ratio >= 1 else 1 - math.floor(math.log10(ratio))}f}×"
 
 
 def unequal_work(report: Report) -> list[str]:
