@@ -54,12 +54,12 @@ def test_every_tiff_gives_the_values_written(dtype, order, compression):
 @pytest.mark.parametrize(
     "file",
     [
-        tiff(LEVELS * np.uint16(251), photometric="rgb"),
+        tiff(LEVELS.astype(np.uint16) * 251, photometric="rgb"),
         tiff(LEVELS, by_band=True, photometric="rgb"),
         tiff(LEVELS[..., 0], photometric="miniswhite"),
-        tiff(LEVELS * np.uint16(251), photometric="rgb", extratags=[(274, "H", 1, 6)]),
-        imagecodecs.png_encode(LEVELS * np.uint16(251)),
-        imagecodecs.jpeg2k_encode(LEVELS * np.uint16(251), reversible=True),
+        tiff(LEVELS.astype(np.uint16) * 251, photometric="rgb", extratags=[(274, "H", 1, 6)]),
+        imagecodecs.png_encode(LEVELS.astype(np.uint16) * 251),
+        imagecodecs.jpeg2k_encode(LEVELS.astype(np.uint16) * 251, reversible=True),
     ],
     ids=range(6),
 )
@@ -71,7 +71,7 @@ def test_files_that_pillow_reads_correctly_keep_its_bits(file):
 @pytest.mark.parametrize("values", [LEVELS[..., 0], LEVELS], ids=["grey", "colour"])
 def test_jpeg_2000_of_12_bits_has_its_own_values(values, form):
     options = {"bitspersample": 12, "reversible": True, "codecformat": form}
-    file = imagecodecs.jpeg2k_encode(values * np.uint16(16), **options)
+    file = imagecodecs.jpeg2k_encode(values.astype(np.uint16) * 16, **options)
     expected = np.broadcast_to(np.atleast_3d(values), LEVELS.shape)
     assert np.array_equal(pixels(file, value_range=(0, 4080)), expected)
     assert np.abs(pixels(file) - expected.astype(int)).max() <= 1

@@ -98,6 +98,7 @@ def test_a_worker_does_not_inherit_the_commands_allocator():
         tune_process(torch.device("cpu"))
         options = {"backend": "torch", "num_workers": 1, "multiprocessing_context": "fork"}
         loader = JigsawLoader(Asking([0]), batch_size=1, puzzle={"normalize": "none"}, **options)
-        print(is_mapped(), bool(loader.peek()[0].all()))
+        in_the_worker = bool(loader.peek()[0].all())  # first, or it could reuse our freed block
+        print(is_mapped(), in_the_worker)
     """
     assert python(code).stdout == "False True\n"

@@ -93,6 +93,15 @@ def test_a_step_is_taken_on_the_mean_loss_of_all_its_puzzles(photos, tmp_path, m
     assert metrics(tmp_path)[0]["loss"] == pytest.approx(loss.item(), rel=1e-5)
 
 
+@pytest.fixture
+def ctrl_c():
+    """A process that was started in the background ignores it."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
+@pytest.mark.usefixtures("ctrl_c")
 @pytest.mark.parametrize("batches", [1, 3, 5, 6, 7, 11])
 def test_a_stop_after_any_batch_resumes_exactly(photos, tmp_path, monkeypatch, batches):
     more = {"epochs": 3, "accumulate": 2, "keep_every": 4, "val": photos, "checkpoint_every": 3}
