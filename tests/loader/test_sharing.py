@@ -87,8 +87,11 @@ def test_a_worker_does_not_inherit_the_commands_allocator():
         from dali_jigsaw import JigsawLoader
         from dali_jigsaw.cli.tuning import tune_process
 
+        held = []  # A freed block would be handed out again, whatever the allocator's settings.
+
         def is_mapped():
             block = numpy.empty(2**28, "uint8")  # glibc flags such a block in the word before it
+            held.append(block)
             return bool(ctypes.c_size_t.from_address(block.ctypes.data - 8).value & 2)
 
         class Asking(list):
@@ -98,7 +101,7 @@ def test_a_worker_does_not_inherit_the_commands_allocator():
         tune_process(torch.device("cpu"))
         options = {"backend": "torch", "num_workers": 1, "multiprocessing_context": "fork"}
         loader = JigsawLoader(Asking([0]), batch_size=1, puzzle={"normalize": "none"}, **options)
-        in_the_worker = bool(loader.peek()[0].all())  # first, or it could reuse our freed block
+        in_the_worker = bool(loader.peek()[0].all())
         print(is_mapped(), in_the_worker)
     """
     assert python(code).stdout == "False True\n"
