@@ -117,6 +117,7 @@ def test_lightning_resumes_in_the_middle_of_an_epoch(make_loader, workplace):
     assert seen == order(reference) + order(reference)
 
 
+@pytest.mark.slow
 def test_the_accelerate_example_resumes_and_counts_each_sample_once(photos, tmp_path):
     files = pytest.importorskip("safetensors.torch")
     pytest.importorskip("accelerate")

@@ -20,6 +20,7 @@ print(loader.backend, loader.tiler, gap < 0.5)
 
 
 @NEEDS_DALI
+@pytest.mark.slow
 def test_gxx_and_pip_are_enough_with_the_toolkit_hidden(photos, tmp_path):
     wrapper = tmp_path / "my-g++"
     wrapper.write_text(
@@ -85,6 +86,7 @@ def test_without_dali_the_torch_backend_runs_and_dali_says_what_to_install(photo
 
 
 @NEEDS_DALI
+@pytest.mark.slow
 def test_half_a_library_is_rebuilt(make_loader, photos, tmp_path):
     make_loader(backend="dali", tiler="native").peek()
     kept = shutil.copytree(

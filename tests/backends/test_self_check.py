@@ -153,6 +153,7 @@ def test_there_a_failure_is_not_risked_twice(library, exclusive, monkeypatch):
             self_check.require_pass(Trial(CARD, OPTIONS, library), "a card")
 
 
+@pytest.mark.slow
 def test_a_crash_makes_auto_fall_back_and_native_raise(tmp_path, monkeypatch):
     (tmp_path / "crash.cc").write_text("#include <cstdlib>\nint x = (std::abort(), 0);\n")
     subprocess.run(

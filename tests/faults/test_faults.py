@@ -24,6 +24,7 @@ LOADERS = ["torch", pytest.param("dali", marks=NEEDS_DALI)]
 
 
 @pytest.mark.parametrize("name", BACKENDS)
+@pytest.mark.slow
 def test_the_cases_that_need_the_shim(faults, tmp_path, name):
     command = [sys.executable, "-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider"]
     command += [f"--basetemp={tmp_path / 'cases'}", "tests/faults/cases.py"]
@@ -79,6 +80,7 @@ sys.exit(main(sys.argv[3:]))
 
 @pytest.mark.parametrize("loader", LOADERS)
 @pytest.mark.parametrize("signals", [[signal.SIGTERM], [signal.SIGINT] * 2], ids=["term", "twice"])
+@pytest.mark.slow
 def test_a_run_stops_while_a_read_is_stalled(faults, photos, tmp_path, loader, signals):
     def words(out):
         return arguments(data, out, "--steps", 60, "--loader", loader, "--resume", "--val", photos)

@@ -50,6 +50,7 @@ def test_a_fork_after_peek_leaves_both_sides_whole(photos, name):
     assert python(FORKING, photos, repr(WAYS[name])).stdout == "whole\n"
 
 
+@pytest.mark.slow
 def test_so_it_does_when_workers_come_from_a_fork_server(photos):
     way = {"backend": "torch", "num_workers": 1, "multiprocessing_context": "forkserver"}
     assert python(FORKING, photos, repr(way)).stdout == "whole\n"

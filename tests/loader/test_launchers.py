@@ -52,6 +52,7 @@ lightning.Trainer(
         ("ddp_notebook", "torch"),
     ],
 )
+@pytest.mark.slow
 def test_ranks_follow_a_group_that_lightning_forms_after_a_peek(
     photos, tmp_path, strategy, backend
 ):
@@ -142,6 +143,7 @@ def srun(tasks, words, **more):
 
 
 @pytest.mark.parametrize(("tasks", "steps"), [(1, 6), (2, 3)])
+@pytest.mark.slow
 def test_train_forms_its_job_from_slurms_variables(photos, tmp_path, tasks, steps):
     words = ["train", photos, "--val", photos, "--out", tmp_path, "--epochs", 1, "--batch-size", 4]
     done = srun(tasks, [*words, "--slurm", "--loader", "torch", *TINY])
@@ -178,6 +180,7 @@ dist.destroy_process_group()
 """
 
 
+@pytest.mark.slow
 def test_ranks_that_see_different_data_name_both_sides(photos, tmp_path):
     fewer = shutil.copytree(photos, tmp_path / "fewer")
     (fewer / "004.jpg").unlink()

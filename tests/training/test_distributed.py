@@ -57,6 +57,7 @@ def test_ranks_see_disjoint_samples_share_a_cache_and_must_share_a_seed(photos, 
     assert all("seed=0" in rank["error"] and "seed=1" in rank["error"] for rank in ranks)
 
 
+@pytest.mark.slow
 def test_torchrun_trains_on_uneven_data_and_resumes(photos, tmp_path):
     val = shutil.copytree(photos, tmp_path / "val")
     for name in ("000.jpg", "001.jpg"):  # all of one rank's first batch
@@ -96,6 +97,7 @@ def two_ranks(*words):
     return [*TWO, "-m", "dali_jigsaw", "train", *words, "--loader", "torch", *TINY]
 
 
+@pytest.mark.slow
 def test_a_run_resumes_on_more_ranks_than_the_epoch_has_samples_left(photos, tmp_path):
     words = [photos, "--out", tmp_path, "--batch-size", 11, "--resume", "--device", "cpu"]
     assert main(list(map(str, ["train", *words, *TINY, "--steps", 2]))) == 0
@@ -111,6 +113,7 @@ def test_train_has_the_flag_that_the_advice_names(photos, tmp_path):
     assert (metrics(tmp_path)[-1]["step"], metrics(tmp_path)[-1]["val_samples"]) == (4, 23)
 
 
+@pytest.mark.slow
 def test_sigterm_during_a_long_validation_saves(photos, tmp_path):
     (tmp_path / "long.txt").write_text(f"{photos}/000.jpg\n" * 500_000)
     more = ["--val", tmp_path / "long.txt", "--val-every", 2, "--log-every", 2, "--batch-size", 2]
