@@ -5,6 +5,8 @@ import re
 import shutil
 from pathlib import Path
 
+import pytest
+
 from ..support import NEEDS_DALI, python
 
 COMPARED = """
