@@ -195,7 +195,7 @@ def test_a_spawned_worker_leaves_without_shutting_its_interpreter_down(photos, t
 
 
 @pytest.mark.slow
-def test_a_torch_worker_stops_growing(real_data):
+def test_torch_workers_do_not_fragment_their_heaps(real_data):
     code = f"""
         import psutil
         from dali_jigsaw import JigsawLoader
@@ -208,4 +208,5 @@ def test_a_torch_worker_stops_growing(real_data):
                 print(sum(worker.memory_info().rss for worker in psutil.Process().children()))
     """
     memory = [int(line) for line in python(code).stdout.split()]
-    assert memory[-1] - memory[2] < 100e6
+    # Two sound workers gain up to about 100 MB of free heap here; fragmenting ones, 350 or more.
+    assert memory[-1] - memory[2] < 200e6
