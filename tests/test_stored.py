@@ -4,14 +4,17 @@ import json
 import shutil
 
 import numpy as np
+import pytest
 import torch
 
-from dali_jigsaw import load_trunk
+from dali_jigsaw import load_trunk, open_source
 from dali_jigsaw.cli import main
 
-from .support import ROOT, order
+from .sources.servers import serving
+from .stored_sources import LOADER, PETS, SOURCES, STORED
+from .support import metrics, order, snapshot
 
-STORED = ROOT / "tests" / "stored" / "v1"
+STATES = json.loads((STORED / "states.json").read_text())
 
 
 def test_a_pack_and_a_loader_state(make_loader):
@@ -38,3 +41,49 @@ def test_a_checkpoint_resumes_and_exports_what_was_exported(tmp_path):
     resumed = torch.load(tmp_path / "last.pt", weights_only=True)
     assert (resumed["step"], resumed["loader"]["epoch"], resumed["loader"]["position"]) == (4, 1, 2)
     assert resumed["optimizer"]["state"][0]["step"] == 4
+
+
+@pytest.mark.filterwarnings("ignore:.*the data has no classes")
+@pytest.mark.parametrize("kind", SOURCES)
+def test_a_state_of_each_kind_of_source_gives_the_rest_of_its_epoch(make_loader, kind):
+    loader = make_loader(SOURCES[kind](), **LOADER)
+    loader.load_state_dict(STATES[kind])
+    expected = np.load(STORED / "rests_of_the_epochs.npz")
+    for name, parts in zip(LOADER["outputs"], zip(*loader, strict=True), strict=True):
+        assert np.array_equal(torch.cat(parts), expected[f"{kind}.{name}"]), name
+
+
+def test_a_packs_indexes_spare_downloading_its_shards():
+    pytest.importorskip("aiohttp")
+    with serving(STORED / "indexed_pack") as server:
+        source = open_source(server.url)
+        assert (source.classes, source.targets) == (["cat", "dog"], [0] * 5 + [1] * 3)
+        assert set(server.sent) == {"pack.json"}
+        assert source.read(7) == (PETS / "dog" / "7.png").read_bytes()
+
+
+def test_a_pack_that_lost_a_shard_is_completed_as_it_was(tmp_path):
+    pack = shutil.copytree(STORED / "indexed_pack", tmp_path / "pack")
+    lost, kept = pack / "shard-000001.tar", pack / "shard-000000.tar"
+    lost.unlink()
+    before = snapshot(pack)[kept]
+    assert main(["pack", str(PETS), str(pack), "--shard-size", "4"]) == 0
+    assert lost.read_bytes() == (STORED / "indexed_pack" / lost.name).read_bytes()
+    assert snapshot(pack)[kept] == before
+
+
+@pytest.mark.parametrize(
+    ("how", "first_step"), [("--resume", 3), (f"--config={STORED / 'run' / 'settings.json'}", 1)]
+)
+def test_a_run_with_a_split_goes_on_as_it_did_and_so_does_one_from_its_settings(
+    tmp_path, how, first_step
+):
+    if how == "--resume":
+        shutil.copytree(STORED / "run", tmp_path, dirs_exist_ok=True)
+    assert main(["train", str(PETS), "--out", str(tmp_path), "--steps", "6", how]) == 0
+    lines = (STORED / "metrics_of_the_continued_run.jsonl").read_text().splitlines()
+    for found, expected in zip(metrics(tmp_path), map(json.loads, lines), strict=True):
+        for key in ("step", "epoch", "val_samples"):
+            assert found.get(key) == expected.get(key)
+        if found["step"] == first_step:  # later losses drift with the processor's rounding
+            assert found["loss"] == pytest.approx(expected["loss"], rel=1e-4)
