@@ -25,7 +25,7 @@ bench: .venv/installed-dev
 
 # In .venv if that is set up; else offline in $(PYTHON), if that has what the package imports.
 test-gpu:
-	@if [ ! -e .venv/installed-dev ] && $(PYTHON) -c "import dali_jigsaw.loader" 2>/dev/null; \
+	@if [ ! -e .venv/installed-dev ] && $(PYTHON) -c "from dali_jigsaw import JigsawLoader" 2>/dev/null; \
 	then $(PYTHON) -m tests.gpu_report; \
 	else $(MAKE) .venv/installed-dev && $(BIN)/python -m tests.gpu_report; fi
 

@@ -10,9 +10,9 @@ from nvidia.dali import Pipeline, fn, math, types
 from nvidia.dali.plugin.pytorch import DALIGenericIterator
 
 from dali_jigsaw import Permutations, Puzzle, open_source
-from dali_jigsaw.cli.compare.contenders import endless
-from dali_jigsaw.cli.compare.timing import Batches
-from dali_jigsaw.cli.compare.usual import TileByTile, usual_loader
+from dali_jigsaw.comparison.contenders import endless
+from dali_jigsaw.comparison.timing import Batches
+from dali_jigsaw.comparison.usual import TileByTile, usual_loader
 
 GRID, RESIZE, CROP, CELL, TILE, SHIFT, GREY = 3, 256, 255, 85, 64, 2, 0.3
 

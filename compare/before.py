@@ -9,8 +9,8 @@ import sys
 from functools import partial
 from pathlib import Path
 
-from dali_jigsaw.cli.compare.contenders import endless
-from dali_jigsaw.cli.compare.timing import Batches, ratio
+from dali_jigsaw.comparison.contenders import endless
+from dali_jigsaw.comparison.timing import Batches, ratio
 
 from .bench import BATCH, THREADS, Bench, ours, rate
 

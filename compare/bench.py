@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from dali_jigsaw.cli.compare.contenders import loader_contender
-from dali_jigsaw.cli.compare.timing import Contender, Timing, race
-from dali_jigsaw.sources import open_source
+from dali_jigsaw import open_source
+from dali_jigsaw.comparison.contenders import loader_contender
+from dali_jigsaw.comparison.timing import Contender, Timing, race
 
 THREADS, BATCH = 2, 64
 OURS: dict[str, Any] = {

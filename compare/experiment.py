@@ -12,7 +12,7 @@ from torch.utils.data import Dataset
 from torchvision import transforms
 
 from dali_jigsaw import View, open_source
-from dali_jigsaw.cli.compare.timing import Contender, ratio
+from dali_jigsaw.comparison.timing import Contender, ratio
 from dali_jigsaw.puzzle import IMAGENET_MEAN, IMAGENET_STD
 
 from .baselines import torchvision_batches

@@ -10,16 +10,16 @@ import numpy as np
 import torch
 from nvidia.dali import Pipeline, fn
 
-from dali_jigsaw import Permutations, Puzzle
-from dali_jigsaw.backends import BackendConfig, Cut, DecoderOptions
-from dali_jigsaw.backends.dali.budget import accepted_by_dali
-from dali_jigsaw.backends.dali.native_graph import NativeGraph
-from dali_jigsaw.backends.dali.prefetcher import Prefetcher
-from dali_jigsaw.cli.compare.timing import Batches, Taken
+from dali_jigsaw import DecoderOptions, Permutations, Puzzle, open_source
+from dali_jigsaw.backend import BackendConfig
+from dali_jigsaw.comparison.timing import Batches, Taken
+from dali_jigsaw.pipeline.budget import accepted_by_dali
+from dali_jigsaw.pipeline.native_graph import NativeGraph
+from dali_jigsaw.pipeline.prefetcher import Prefetcher
+from dali_jigsaw.puzzle.finish import Cut
 from dali_jigsaw.puzzle.plan import TILES, Planner
 from dali_jigsaw.schedule import GlobalSchedule
 from dali_jigsaw.schedule.dealing import Dealing
-from dali_jigsaw.sources import open_source
 
 
 def decode_alone(paths: list[str], batch_size: int, threads: int) -> Batches:

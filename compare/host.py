@@ -8,8 +8,8 @@ from collections.abc import Callable
 from functools import partial
 
 from dali_jigsaw import Puzzle
-from dali_jigsaw.backends.dali import native_graph
-from dali_jigsaw.cli.compare.timing import Batches, Contender
+from dali_jigsaw.comparison.timing import Batches, Contender
+from dali_jigsaw.pipeline import native_graph
 
 from .bench import BATCH, THREADS, Bench, ours
 from .caches import JITTERED

@@ -12,8 +12,8 @@ import numpy as np
 import torch
 
 from dali_jigsaw import Permutations, Puzzle, View
-from dali_jigsaw.native import driver, launcher, layout
-from dali_jigsaw.native.kernel_check import check_kernels
+from dali_jigsaw.operator import driver, launcher, layout
+from dali_jigsaw.operator.kernel_check import check_kernels
 from dali_jigsaw.puzzle.crops import place_crops
 from dali_jigsaw.puzzle.finish import Cut
 from dali_jigsaw.puzzle.plan import TILES, Planner

@@ -16,10 +16,10 @@ import numpy as np
 from PIL import Image
 
 from dali_jigsaw import JigsawLoader
-from dali_jigsaw.backends import why_no_dali
-from dali_jigsaw.cli.compare.timing import ratio
-from dali_jigsaw.cli.compare.usage import tree_memory
-from dali_jigsaw.native.toolchain import find_cxx
+from dali_jigsaw.comparison.timing import ratio
+from dali_jigsaw.comparison.usage import tree_memory
+from dali_jigsaw.operator.toolchain import find_cxx
+from dali_jigsaw.pipeline import why_no_dali
 
 from .bench import BATCH, THREADS, Bench, ours, rate
 from .report import markdown

@@ -14,7 +14,7 @@ from torchvision import transforms
 from torchvision.transforms import functional as TF
 
 from dali_jigsaw import Permutations, Puzzle, View
-from dali_jigsaw.cli.compare.timing import Contender, ratio
+from dali_jigsaw.comparison.timing import Contender, ratio
 from dali_jigsaw.puzzle import IMAGENET_MEAN, IMAGENET_STD
 
 from .baselines import CELL, CROP, GREY, GRID, SHIFT, TILE, torchvision_batches

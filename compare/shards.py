@@ -14,13 +14,14 @@ import torch
 from PIL import Image, ImageOps
 from torch.utils.data import DataLoader, Dataset
 
-from dali_jigsaw.cli.compare.contenders import endless
-from dali_jigsaw.cli.compare.timing import Batches, Contender, Taken, ratio
-from dali_jigsaw.cli.pack.packing import PackOptions, pack
-from dali_jigsaw.fetching.fetcher import Fetcher
+from dali_jigsaw import open_source
+from dali_jigsaw.comparison.contenders import endless
+from dali_jigsaw.comparison.timing import Batches, Contender, Taken, ratio
+from dali_jigsaw.preparation.options import PackOptions
+from dali_jigsaw.preparation.pack import pack
+from dali_jigsaw.reading.fetcher import Fetcher
 from dali_jigsaw.schedule import Job, WindowedSchedule
 from dali_jigsaw.schedule.dealing import Dealing
-from dali_jigsaw.sources import open_source
 
 from .bench import BATCH, THREADS, Bench, ours, rate
 from .report import markdown

@@ -16,8 +16,9 @@ import numpy as np
 from PIL import Image
 
 from dali_jigsaw import open_source
-from dali_jigsaw.cli.compare.timing import Contender, ratio
-from dali_jigsaw.cli.pack.packing import PackOptions, pack
+from dali_jigsaw.comparison.timing import Contender, ratio
+from dali_jigsaw.preparation.options import PackOptions
+from dali_jigsaw.preparation.pack import pack
 
 from .bench import BATCH, THREADS, Bench, ours, rate
 from .report import markdown

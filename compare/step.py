@@ -8,12 +8,12 @@ import torch
 from torch.nn import functional as F
 
 from dali_jigsaw import CFN
-from dali_jigsaw.cli.compare.timing import Batches, Contender, Taken, ratio
-from dali_jigsaw.cli.tuning import tune_process
+from dali_jigsaw.comparison.timing import Batches, Contender, Taken, ratio
 from dali_jigsaw.puzzle.tiler import dtype_name
-from dali_jigsaw.training import Settings
 from dali_jigsaw.training.distributed import DistContext
+from dali_jigsaw.training.settings import Settings
 from dali_jigsaw.training.step import Stepper, choose_precision
+from dali_jigsaw.training.tuning import tune_process
 
 from .bench import Bench
 from .report import markdown

@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import importlib
-import importlib.util
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from .errors import OperatorError, UnreadableError
-    from .loader import JigsawLoader
-    from .model import CFN, AlexNetTrunk, load_trunk
-    from .options.decoder import DecoderOptions
+    from .loader.loader import JigsawLoader
+    from .model.cfn import CFN
+    from .model.trunks import AlexNetTrunk, load_trunk
     from .permutations import Permutations
+    from .pipeline.options import DecoderOptions
     from .puzzle import Puzzle, View
-    from .sources import open_source
-    from .training import train
+    from .sources.resolve import open_source
+    from .training.loop import train
 
 __version__ = "0.1.0"
 
@@ -35,21 +35,25 @@ __all__ = [
 
 # Each is imported at first use, since torch takes seconds and --help needs none of it.
 _HOMES = {
-    **dict.fromkeys(("CFN", "AlexNetTrunk", "load_trunk"), "model"),
-    **dict.fromkeys(("OperatorError", "UnreadableError"), "errors"),
-    **dict.fromkeys(("Puzzle", "View"), "puzzle"),
-    "DecoderOptions": "options.decoder",
-    "JigsawLoader": "loader",
+    "AlexNetTrunk": "model.trunks",
+    "CFN": "model.cfn",
+    "DecoderOptions": "pipeline.options",
+    "JigsawLoader": "loader.loader",
+    "OperatorError": "errors",
     "Permutations": "permutations",
-    "open_source": "sources",
-    "train": "training",
-    "jigsaw": "backends.dali.operator",
+    "Puzzle": "puzzle",
+    "UnreadableError": "errors",
+    "View": "puzzle",
+    "jigsaw": "pipeline.jigsaw",
+    "load_trunk": "model.trunks",
+    "open_source": "sources.resolve",
+    "train": "training.loop",
 }
 
 
 def __getattr__(name: str) -> Any:
     if name == "jigsaw":
-        from .backends import GET_DALI, why_no_dali
+        from .pipeline import GET_DALI, why_no_dali
 
         if obstacle := why_no_dali():
             raise ImportError(
@@ -57,8 +61,6 @@ def __getattr__(name: str) -> Any:
             )
     if name in _HOMES:
         return getattr(importlib.import_module(f".{_HOMES[name]}", __name__), name)
-    if name.isidentifier() and name[0] != "_" and importlib.util.find_spec(f".{name}", __name__):
-        return importlib.import_module(f".{name}", __name__)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 

@@ -1,4 +1,4 @@
-// Checks a file of the cache on disk. dali_jigsaw/images/cache_entry.py writes it, and has its format.
+// Checks a file of the cache on disk. dali_jigsaw/reading/cache_entry.py writes it, and has its format.
 #pragma once
 
 #include <string.h>

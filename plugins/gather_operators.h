@@ -7,7 +7,7 @@
 namespace jigsaw {
 
 // The image table has a row of int64 for each image, the JPEGs first. Whoever feeds it keeps the
-// memory at its addresses alive until the batch is out. dali_jigsaw/native/layout.py writes it.
+// memory at its addresses alive until the batch is out. dali_jigsaw/operator/layout.py writes it.
 enum ImageField {
   kAddress,
   kJpegBytes,  // 0 for pixels

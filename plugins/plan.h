@@ -1,5 +1,5 @@
 // One puzzle's plan as the CPU operator and the CUDA kernel read it.
-// dali_jigsaw/native/layout.py writes it.
+// dali_jigsaw/operator/layout.py writes it.
 #pragma once
 
 #include "filter.h"

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from dali_jigsaw import JigsawLoader
-from dali_jigsaw.backends import why_no_dali
+from dali_jigsaw.pipeline import why_no_dali
 
 from .support import NO_GPU, SMALL, WAYS, write_photos
 

@@ -27,9 +27,9 @@ LEAST_SECONDS = 5  # no step is begun with less
 SURVEY = """
 import json, os, sys, torch
 from pathlib import Path
-from dali_jigsaw.backends import why_no_dali
-from dali_jigsaw.native.driver import version, why_torch_has_no_gpu
-from dali_jigsaw.sources.synthetic import draw_scene
+from dali_jigsaw.pipeline import why_no_dali
+from dali_jigsaw.operator.driver import version, why_torch_has_no_gpu
+from dali_jigsaw.images.synthetic import draw_scene
 
 device, scratch = sys.argv[1], Path(sys.argv[2])
 cards = torch.cuda.device_count() if torch.cuda.is_available() else 0
@@ -48,7 +48,7 @@ print(facts, "torch", torch.__version__)
 """
 KERNEL_CHECK = """
 import torch
-from dali_jigsaw.native.kernel_check import check_kernels
+from dali_jigsaw.operator.kernel_check import check_kernels
 print(check_kernels(torch.device("cuda", 0)), "launches equal the reference.")
 """
 

@@ -18,7 +18,7 @@ import torch
 from PIL import Image
 
 from dali_jigsaw import Puzzle
-from dali_jigsaw.backends import why_no_dali
+from dali_jigsaw.pipeline import why_no_dali
 
 ROOT = Path(__file__).parents[1]
 SMALL = Puzzle(resize=52, crop=49, tile=12, flip=0.5, normalize="none")

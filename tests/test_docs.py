@@ -11,7 +11,7 @@ from dali_jigsaw import JigsawLoader, Puzzle, View
 from dali_jigsaw.cli import main
 from dali_jigsaw.cli.config import read_config
 from dali_jigsaw.cli.main import make_parser
-from dali_jigsaw.options.training import Settings
+from dali_jigsaw.training.settings import Settings
 
 from .support import NEEDS_DALI, ROOT, TINY, write_photos
 

@@ -10,6 +10,7 @@ import warnings
 
 from .._system.options import absolute_path
 from .._system.progress import Progress
+from .._system.terminal import printable
 from ..puzzle import Puzzle
 from .flags import (
     add_data_argument,
@@ -20,7 +21,6 @@ from .flags import (
     positive,
     source_arguments,
 )
-from .output import printable
 
 _LOADER_FLAGS = "cache_dir", "cache_bytes", "max_bad_share"
 
@@ -37,7 +37,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    from ..images.cache_folder import CacheFolder
+    from ..reading.cache_folder import CacheFolder
 
     given = getattr(options, "cache_dir", None)
     folder = CacheFolder(None if given is None else absolute_path("cache_dir", given))
@@ -52,9 +52,9 @@ def run(options: argparse.Namespace) -> int:
 
 def _fill(options: argparse.Namespace) -> None:
     """An epoch of the smallest puzzles. Bad samples are left out, each with a warning."""
-    from ..images.disk_cache import CacheFullWarning
-    from ..loader import JigsawLoader
-    from ..sources import open_source
+    from ..loader.loader import JigsawLoader
+    from ..reading.disk_cache import CacheFullWarning
+    from ..sources.resolve import open_source
 
     loader = JigsawLoader(
         open_source(options.data, **source_arguments(options)),

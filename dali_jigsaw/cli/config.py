@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from .._system.text import encoding_of, parse_nested
-from ..options.keys import checked_settings
+from ..training.keys import checked_settings
 
 if sys.version_info >= (3, 11):
     import tomllib

@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 from pathlib import Path
 
-from ..options.model import RESNETS
+from ..model.names import RESNETS
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

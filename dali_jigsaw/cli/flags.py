@@ -13,13 +13,13 @@ from .._system.machine import usable_cores
 from .._system.options import arguments_for, flagged
 from .._system.storage import temporary_folder
 from .._system.text import parse_nested
-from ..options.data import DATA_HELP
-from ..options.source import SourceOptions
-from ..options.training import FLAGS, Settings
 from ..puzzle import Puzzle
+from ..sources.options import SourceOptions
+from ..training.data_paths import DATA_HELP
+from ..training.settings import FLAGS, Settings
 
 if TYPE_CHECKING:
-    from ..sources import Source
+    from ..sources.base import Source
 
 
 def add_flags(group: Any, names: Iterable[str], kind: type = Settings, **more: Any) -> None:
@@ -124,8 +124,8 @@ def data_or_scenes(
     options: argparse.Namespace, count: int, size: tuple[int, int]
 ) -> Iterator[Source]:
     """The data that was named, or else synthetic scenes in a temporary folder."""
-    from ..sources import open_source
-    from ..sources.synthetic import write_scenes
+    from ..images.synthetic import write_scenes
+    from ..sources.resolve import open_source
 
     if options.data is not None:
         yield open_source(options.data, **source_arguments(options))

@@ -14,13 +14,10 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from .. import __version__
+from .._system.terminal import printable
 from ..errors import OperatorError
-from . import cache, export, permutations, preview, probe, train
-from .check import command as check
-from .compare import command as compare
-from .doctor import command as doctor
-from .output import filtered_output, printable
-from .pack import command as pack
+from . import cache, check, compare, doctor, export, pack, permutations, preview, probe, train
+from .output import filtered_output
 
 _COMMANDS = (train, compare, preview, permutations, check, cache, pack, export, probe, doctor)
 _MISTAKES = (

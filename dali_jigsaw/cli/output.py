@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, TextIO, cast
 
 from .._system.storage import write_atomically
-from .._system.urls import without_credentials
+from .._system.terminal import printable
 
 _CURSOR_UP = "\x1b[A"  # which progress bars write by itself
 
@@ -45,21 +45,7 @@ def filtered_output() -> Iterator[None]:
         raise
 
 
-def printable(text: str) -> str:
-    """One line, with no credentials and no control characters."""
-    text = without_credentials(text)
-    return "".join(c if c.isprintable() else " " if c == "\n" else ascii(c)[1:-1] for c in text)
-
-
 def write_json(path: Path, content: Any) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     with write_atomically(path) as file:
         file.write(json.dumps(content, indent=1).encode() + b"\n")
-
-
-def table(rows: list[list[str]]) -> str:
-    """The first column to the left, and the others to the right."""
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join(
-        "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in rows
-    )

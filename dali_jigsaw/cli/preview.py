@@ -12,11 +12,12 @@ import numpy as np
 from PIL import Image
 
 from .._system.storage import refuse_inside, write_atomically
+from .._system.terminal import printable
 from ..errors import whole_number
-from ..options.data import DATA_OR_SCENES
-from ..options.training import overlaid, puzzle_of
 from ..permutations import means_random, permutations_from_flag
 from ..puzzle.philox import MAX_EPOCH, MAX_SEED
+from ..training.data_paths import DATA_OR_SCENES
+from ..training.settings import overlaid, puzzle_of
 from .flags import (
     add_data_argument,
     add_puzzle_flags,
@@ -26,7 +27,6 @@ from .flags import (
     given_settings,
     positive,
 )
-from .output import printable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -55,10 +55,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    from ..images.upscaling import sample_short_sides, warn_if_scaled_up
     from ..loader.drawing import draw_puzzles
     from ..loader.options import check_views
     from ..puzzle.plan import Planner
+    from ..reading.upscaling import sample_short_sides, warn_if_scaled_up
     from ..sources.base import spread
     from ..transfer.export import model_of, read_checkpoint
 

@@ -8,10 +8,11 @@ from pathlib import Path
 
 from .._system.options import fraction
 from .._system.storage import refuse_inside
+from .._system.terminal import table
 from ..errors import whole_number
-from ..options.model import TIMM_PREFIX
+from ..model.names import TIMM_PREFIX
 from .flags import add_data_argument, add_flags, add_source_flags, positive, source_arguments
-from .output import table, write_json
+from .output import write_json
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -46,8 +47,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    from ..sources import open_source
-    from ..sources.resolve import open_held_out
+    from ..sources.resolve import open_held_out, open_source
     from ..transfer.export import read_trunk, timm_export
     from ..transfer.probe import probe
 

@@ -10,10 +10,10 @@ import argparse
 from pathlib import Path
 
 from .._system.options import absolute_path, flagged
-from ..options.data import DATA_OR_SCENES
-from ..options.decoder import DecoderOptions
-from ..options.loader import LoaderFlags
-from ..options.training import ModelOptions, RunOptions, overlaid
+from ..loader.flags import LoaderFlags
+from ..pipeline.options import DecoderOptions
+from ..training.data_paths import DATA_OR_SCENES
+from ..training.settings import ModelOptions, RunOptions, overlaid
 from .config import read_config
 from .flags import add_data_argument, add_flags, add_puzzle_flags, add_source_flags, given_settings
 
@@ -41,8 +41,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     from ..sources.resolve import is_a_list_file
-    from ..training import run_training
-    from .tuning import tune_process
+    from ..training.loop import run_training
+    from ..training.tuning import tune_process
 
     given = given_settings(options)
     if isinstance(paths := given.get("data"), list):  # --root is for what a list file names

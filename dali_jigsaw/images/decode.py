@@ -13,12 +13,11 @@ import numpy as np
 from PIL import Image, UnidentifiedImageError
 
 from .._system.retries import is_shortage
-from ..sources.arrays import stack_bands
-from ..sources.depth import Conversion, array_to_rgb, to_8_bits, usual_top
-from ..sources.formats import foreign_format, text_in_place_of_an_image
-from ..sources.sample import Sample, check_size
 from .deep import TIFF_STARTS, DeepFile, open_deep
+from .depth import Conversion, array_to_rgb, stack_bands, to_8_bits, usual_top
+from .formats import foreign_format, text_in_place_of_an_image
 from .repair import without_metadata
+from .sample import Sample, check_size
 
 _HUGE_PIXELS = 40_000_000  # a process decodes such images one at a time
 _UNSAFE_FORMATS = ("EPS", "WMF")  # Pillow hands these to other programs

@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from ..options.source import SourceOptions, ValueRange
 from ..puzzle.crops import resized_sizes
-from ..sources.sample import Sample
 from .decode import TURNS, decoded, open_image, orientation, room_for
+from .depth import ValueRange
 from .resize import is_strip
+from .sample import Sample
 
 
 @dataclass(frozen=True)
@@ -30,10 +30,6 @@ class Decoding:
     value_range: ValueRange = None
     bands: tuple[int, ...] | None = None
     draft: bool = False
-
-    @classmethod
-    def of(cls, options: SourceOptions, resize: int | None = None) -> Decoding:
-        return cls(resize, options.value_range, options.bands, options.draft)
 
     @contextlib.contextmanager
     def open(self, sample: Sample, notes: list[str]) -> Iterator[Image.Image]:

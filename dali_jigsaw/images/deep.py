@@ -13,9 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from ..sources.depth import Conversion, note_lost_contrast, select_bands, to_8_bits, usual_top
-from ..sources.files import MAX_FILE_BYTES
-from ..sources.sample import check_size
+from .depth import Conversion, note_lost_contrast, select_bands, to_8_bits, usual_top
+from .sample import MAX_FILE_BYTES, check_size
 
 TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _PNG, _JP2, _CODESTREAM = b"\x89PNG\r\n\x1a\n", b"\0\0\0\x0cjP  ", b"\xff\x4f\xff\x51"

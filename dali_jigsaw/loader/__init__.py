@@ -1,5 +1,1 @@
 """JigsawLoader: epochs, ranks, resume and bad samples, over either backend."""
-
-from .loader import JigsawLoader
-
-__all__ = ["JigsawLoader"]

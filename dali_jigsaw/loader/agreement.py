@@ -10,8 +10,7 @@ from typing import Any
 import torch.distributed as dist
 
 from ..schedule import Schedule
-from ..sources import Source
-from ..sources.base import same_data
+from ..sources.base import Source, same_data
 from .placement import in_own_group, resolve_ranks
 
 _SECONDS_FOR_OTHER_RANKS = 10.0

@@ -7,8 +7,10 @@ from collections.abc import Callable
 
 import torch
 
-from ..backends import GET_DALI, Backend, BackendConfig, DecoderOptions, why_no_dali
-from ..backends.torch_backend import TorchBackend
+from ..backend import Backend, BackendConfig
+from ..pipeline import GET_DALI, why_no_dali
+from ..pipeline.options import DecoderOptions
+from ..torch_backend.backend import TorchBackend
 from .options import LoaderOptions
 
 
@@ -31,6 +33,6 @@ def backend_maker(options: LoaderOptions, tiler: str | None) -> Callable[[Backen
     """With no tiler it is the torch backend."""
     if tiler is None:
         return functools.partial(TorchBackend, context=options.multiprocessing_context)
-    from ..backends.dali.backend import DaliBackend
+    from ..pipeline.backend import DaliBackend
 
     return functools.partial(DaliBackend, tiler=tiler, options=options.decoder or DecoderOptions())

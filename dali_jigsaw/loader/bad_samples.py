@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import warnings
 
-from ..backends import Batch
+from ..backend import Batch
 from ..errors import FatalReadError, UnreadableError
-from ..images.notes import NoteWarner
+from ..reading.notes import NoteWarner
 from ..sources.base import ABSENT, ScanReport, Source
 from ..sources.cells import NO_IMAGE, OF_THE_DATASET
 

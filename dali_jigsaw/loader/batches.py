@@ -13,10 +13,10 @@ from multiprocessing.util import Finalize
 
 import numpy as np
 
-from ..backends import Backend, BackendConfig, Batch
-from ..backends.torch_backend import reference_batch
+from ..backend import Backend, BackendConfig, Batch
 from ..errors import FatalReadError, UnreadableError
 from ..schedule import Job, Schedule
+from ..torch_backend.backend import reference_batch
 
 _MOST_SUBSTITUTE_TRIES = 1000
 _OWN_THREADS = ("dali_jigsaw", "Dummy", "QueueFeeder", "_pin_memory_loop")  # "Dummy" is DALI's

@@ -10,15 +10,14 @@ from PIL import Image, ImageDraw, ImageFont
 
 from .._system.devices import send
 from ..errors import UnreadableError, describe
-from ..images import Decoding
-from ..images.notes import NoteWarner
 from ..images.resize import MAX_ASPECT, is_strip, stacked_crops
 from ..puzzle import Puzzle, tiler
 from ..puzzle.colour import apply_jitter
 from ..puzzle.crops import place_crops
 from ..puzzle.finish import Transform, apply_transform
 from ..puzzle.plan import TILES, Plan, Planner, Plans
-from ..sources import Source
+from ..reading.notes import NoteWarner
+from ..sources.base import Source
 
 _SIDE, _GAP, _CAPTION = 256, 16, 24
 _INK, _MARK, _RIGHT, _WRONG = "#222222", "#ffd400", "#1a7f37", "#cf222e"
@@ -71,7 +70,7 @@ def _row(
     plans = {name: planner.draw(epoch, np.array([index]), name) for name in (TILES, *planner.views)}
     try:
         options, notes = source.origin(index)[0].options, list[str]()
-        decoding = Decoding.of(options, planner.shared_resize(plans))
+        decoding = options.decoding(planner.shared_resize(plans))
         with decoding.open(source.read(index), notes) as image:
             crops = {name: np.array(stacked_crops(image, [plan])) for name, plan in plans.items()}
             photograph = _photograph(image, plans)

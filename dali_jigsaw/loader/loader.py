@@ -13,22 +13,22 @@ import torch
 from PIL import Image
 
 from .._system.options import takes_fields_of
-from ..backends import BackendConfig, Batch
-from ..backends.workers import forks_workers
+from ..backend import BackendConfig, Batch
 from ..errors import whole_number
-from ..images.cache import Cache, disk_folder, open_memory_cache
-from ..images.disk_cache import DiskCache
-from ..options.loader import BACKENDS, TILERS
 from ..permutations import means_random, resolve_permutations
 from ..puzzle import Puzzle, View
 from ..puzzle.philox import MAX_EPOCH
 from ..puzzle.plan import Planner
+from ..reading.cache import Cache, disk_folder, open_memory_cache
+from ..reading.disk_cache import DiskCache
 from ..schedule import GlobalSchedule, Schedule, WindowedSchedule
 from ..schedule.dealing import Dealing
 from ..schedule.grouping import group_by_shard
-from ..sources import open_source, whole_shards
+from ..sources.base import whole_shards
 from ..sources.files import whole_checksums
 from ..sources.known_datasets import warn_of_a_target_transform
+from ..sources.resolve import open_source
+from ..torch_backend.workers import forks_workers
 from . import placement, state
 from .agreement import check_ranks_agree, describe_for_ranks
 from .backend_choice import backend_maker, choose_backend
@@ -38,8 +38,6 @@ from .cursor import Cursor
 from .drawing import draw_puzzles
 from .options import LoaderOptions
 from .outputs import Outputs
-
-__all__ = ["BACKENDS", "TILERS", "JigsawLoader"]
 
 _RANDOM_ON_DALI = (
     "The dataset is random: one index gives different images. The DALI backend cannot replay its "
@@ -165,7 +163,7 @@ class JigsawLoader:
         """The tiler in use, or None on the torch backend. Asking may compile the operator."""
         if self.backend == "torch":
             return None
-        from ..backends.dali.tiler_choice import choose_tiler
+        from ..pipeline.tiler_choice import choose_tiler
 
         return choose_tiler(self._options.tiler, self.device, self._options.decoder)
 

@@ -17,18 +17,17 @@ from .._system.options import (
     whole,
 )
 from .._system.storage import PathLike
-from ..backends import DecoderOptions
 from ..errors import one_of
-from ..options.loader import LoaderFlags
-from ..options.source import SourceOptions
 from ..permutations import Permutations
+from ..pipeline.options import DecoderOptions
 from ..puzzle import Puzzle, View
 from ..puzzle.finish import Transform
 from ..puzzle.philox import MAX_SEED
 from ..puzzle.tiler import TILE_DTYPES
+from ..sources.options import SourceOptions
+from .flags import LoaderFlags
 
-OUTPUTS = ("tiles", "labels", "indices", "targets", "mosaic")  # which no view may be called
-VIEW_OR_OUTPUT = ("order", "domains")  # a view of such a name takes the output's place
+OUTPUTS = ("tiles", "labels", "indices", "targets", "mosaic", "order", "domains")
 
 
 def _dtype(name: str, value: Any) -> torch.dtype:

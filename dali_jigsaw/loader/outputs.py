@@ -10,14 +10,14 @@ import torch
 
 from .._system.devices import send
 from .._system.machine import free_memory
-from ..backends import Batch, Cut
+from ..backend import Batch
 from ..errors import one_of
-from ..puzzle.finish import Transform, apply_transform, mosaic
+from ..puzzle.finish import Cut, Transform, apply_transform, mosaic
 from ..puzzle.plan import TILES, Planner
 from ..puzzle.repeats import Repeats
 from ..puzzle.tiler import check_dtype, normalize
-from ..sources import Source
-from .options import OUTPUTS, VIEW_OR_OUTPUT, LoaderOptions
+from ..sources.base import Source
+from .options import OUTPUTS, LoaderOptions
 
 _MOST_TILES = 2**21  # planning takes about 300 bytes for each, however small they are
 
@@ -32,11 +32,11 @@ class Outputs:
         self._dtype = dtype
         self.transforms = cast(dict[str, Transform], options.transform or {})
         answer = "order" if planner.permutations is None else "labels"
-        self.names = tuple(options.outputs or dict.fromkeys([TILES, answer, *planner.views]))
+        self.names = tuple(options.outputs or [TILES, answer, *planner.views])
         if options.return_indices and "indices" not in self.names:
             self.names += ("indices",)
         for name in self.names:
-            one_of("outputs", name, dict.fromkeys([*OUTPUTS, *VIEW_OR_OUTPUT, *planner.views]))
+            one_of("outputs", name, [*OUTPUTS, *planner.views])
         if "labels" in self.names and planner.permutations is None:
             raise ValueError('permutations="random" has no "labels"; ask for the output "order".')
 
@@ -107,14 +107,13 @@ class Outputs:
             made["mosaic"] = (
                 made[TILES][:, 0] if is_made else mosaic(made[TILES], planner.puzzle.grid)
             )
-        others = set(self.names) - made.keys()
-        if others & {"labels", "order"}:
+        if "labels" in self.names or "order" in self.names:
             plan = batch.plans.get(TILES)
             labels, order = (
                 (plan.labels, plan.order) if plan else planner.draw_shuffles(epoch, indices)
             )
-            made = {"labels": torch.from_numpy(labels), "order": torch.from_numpy(order)} | made
-        if "domains" in others:
+            made |= {"labels": torch.from_numpy(labels), "order": torch.from_numpy(order)}
+        if "domains" in self.names:
             made["domains"] = torch.from_numpy(for_each_row(self._source.domains(indices)))
         if "indices" in self.names:
             made["indices"] = torch.from_numpy(for_each_row(indices).astype(np.int64))

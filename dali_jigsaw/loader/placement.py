@@ -12,7 +12,7 @@ import torch.distributed as dist
 
 from .._system import slurm
 from .._system.machine import number_from_environment, usable_cores
-from ..native import driver
+from ..operator import driver
 
 _MOST_DEFAULT_WORKERS = {"dali": 32, "torch": 16}  # each torch worker holds two batches
 

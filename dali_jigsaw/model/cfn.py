@@ -8,9 +8,9 @@ import torch
 from torch import nn
 
 from ..errors import one_of, whole_number
-from ..options.model import backbone_name
 from . import trunks
 from .layers import SmallBatchNorm
+from .names import backbone_name
 from .timm_trunks import is_timm, timm_trunk
 
 

@@ -9,7 +9,7 @@ from typing import Any
 from torch import nn
 
 from ..errors import describe
-from ..options.model import TIMM_PREFIX
+from .names import TIMM_PREFIX
 
 
 def is_timm(backbone: object) -> bool:

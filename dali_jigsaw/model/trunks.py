@@ -11,7 +11,7 @@ from torch import nn
 from .._system.storage import PathLike
 from .._system.torch_files import read_torch_file
 from ..errors import describe, one_of, whole_number
-from ..options.model import RESNETS, VARIANTS
+from .names import RESNETS, VARIANTS
 from .timm_trunks import is_timm, timm_trunk
 
 PAPER_INPUT_SCALE = 50.0  # the authors' code brings normalised tiles back to pixel scale

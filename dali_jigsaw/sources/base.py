@@ -12,11 +12,11 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from ..options.source import SourceOptions
+from ..images.sample import Sample
 from .columns import ColumnError
 from .labels import Labels, Targets
+from .options import SourceOptions
 from .packed_strings import PackedStrings
-from .sample import Sample
 
 ABSENT = "it does not exist"  # the damage of a shard that was asked for by name
 

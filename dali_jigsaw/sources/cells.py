@@ -11,12 +11,12 @@ import torch
 from PIL import Image
 
 from .._system.urls import shown
-from .arrays import to_pixels
+from ..images.arrays import to_pixels
+from ..images.formats import text_in_place_of_an_image
+from ..images.sample import Sample
 from .columns import IMAGE_HEADINGS
 from .files import read_extent
-from .formats import text_in_place_of_an_image
 from .lists.finder import PathFinder
-from .sample import Sample
 
 # It is no storage fault, so it does not count towards the limit on bad samples.
 NO_IMAGE = "its row has no image, as after a download that failed in img2dataset"

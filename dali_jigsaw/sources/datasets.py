@@ -19,15 +19,15 @@ from torch.utils.data import Subset
 from .._system import stalls
 from .._system.retries import retrying
 from ..errors import FatalReadError, describe
-from ..options.source import SourceOptions
+from ..images.depth import array_to_rgb
+from ..images.sample import Sample
 from .base import Source, UserCode, digest_of, spread
 from .cells import OF_THE_DATASET, image_in_cell, is_file_cell
 from .columns import IMAGE_HEADINGS, image_column, label_column
-from .depth import array_to_rgb
+from .file_names import names_a_file
 from .labels import Labels, are_numbered, label_text, number_classes, numbered_classes, plain_label
-from .lists.plain import names_a_file
+from .options import SourceOptions
 from .packed_strings import PackedStrings
-from .sample import Sample
 from .user_calls import call_in_a_fork, call_seeded, dataset_lock
 
 _DICT = "the dataset's dict"

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from ..images.sample import Sample
 from .base import LoadedShard, Origin, ScanReport, Shards, Source, UserCode, digest_of, whole_shards
 from .labels import Labels, joined_labels
-from .sample import Sample
 
 
 class DerivedSource(Source):

@@ -14,12 +14,11 @@ import numpy as np
 from .._system import stalls
 from .._system.retries import retrying
 from ..errors import FatalReadError
+from ..images.sample import MAX_FILE_BYTES
 from .base import Extents, ScanReport, Source, spread
 from .columns import ColumnError
 from .labels import Labels
 from .packed_strings import PackedStrings
-
-MAX_FILE_BYTES = 2**31
 
 _Value = TypeVar("_Value")
 

@@ -12,9 +12,10 @@ import numpy as np
 from .._system.local_files import is_folder
 from .._system.retries import retrying
 from ..errors import FatalReadError, describe
+from ..images.formats import RARE_EXTENSIONS, readable_extensions
 from .base import ScanReport
+from .file_names import SHARD_EXTENSIONS, is_hidden
 from .files import FileSource
-from .formats import RARE_EXTENSIONS, SHARD_EXTENSIONS, is_hidden, readable_extensions
 from .packed_strings import PackedStrings
 
 

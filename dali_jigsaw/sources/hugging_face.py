@@ -10,14 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from ..options.source import SourceOptions
+from ..images.sample import Sample
 from . import arrow
 from .base import UserCode, digest_of, spread
 from .cells import image_in_cell
 from .columns import IMAGE_HEADINGS, split_column
 from .datasets import DatasetSource
 from .labels import Labels
-from .sample import Sample
+from .options import SourceOptions
 from .splits import warn_of_a_split_column
 
 _PLACE = "the Dataset"

@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 from torch.utils.data import Dataset
 
-from ..options.source import SourceOptions
+from ..images.formats import readable_extensions
 from .base import ScanReport, Source
 from .datasets import DatasetSource, unwrap
 from .files import FileSource
-from .formats import readable_extensions
 from .hugging_face import HuggingFaceSource
+from .options import SourceOptions
 from .packed_strings import PackedStrings
 
 _TORCHVISION = "torchvision.datasets.folder"

@@ -12,18 +12,13 @@ from .._system.local_files import exists, is_folder
 from .._system.remote import Remote, require_support
 from .._system.urls import has_extension, is_url, shown, split_query, split_sources
 from ..errors import FatalReadError, UnreadableError, describe
-from ..options.source import SourceOptions
+from ..images.formats import EXTENSIONS, foreign_format
 from . import patterns
 from .base import ABSENT, Source
+from .file_names import KNOWN_EXTENSIONS, PARQUET_EXTENSIONS, SHARD_EXTENSIONS
 from .files import FileSource, read_extent
 from .folder import Listing, image_folders, search
-from .formats import (
-    EXTENSIONS,
-    KNOWN_EXTENSIONS,
-    PARQUET_EXTENSIONS,
-    SHARD_EXTENSIONS,
-    foreign_format,
-)
+from .options import SourceOptions
 from .packed_strings import PackedStrings
 from .remote_files import RemoteFileSource
 from .remote_folders import files_matching

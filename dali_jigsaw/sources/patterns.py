@@ -14,8 +14,8 @@ from .._system.local_files import exists
 from .._system.retries import retrying
 from .._system.urls import has_extension, shown, split_query
 from ..errors import UnreadableError, describe
+from .file_names import PARQUET_EXTENSIONS, is_hidden
 from .folder import list_entries
-from .formats import PARQUET_EXTENSIONS, is_hidden
 
 _MOST_NAMES = 2 * 10**6
 

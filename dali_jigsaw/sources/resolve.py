@@ -19,15 +19,15 @@ from .._system.options import show_fields_as_arguments
 from .._system.remote import Remote, require_support
 from .._system.storage import PathLike
 from .._system.urls import has_extension, is_url, refuse_pipe
-from ..options.source import SourceOptions
+from ..images.formats import EXTENSIONS, readable_extensions
 from .base import Source
 from .derived import Concatenation, DerivedSource
+from .file_names import SHARD_EXTENSIONS, names_a_file
 from .files import FileSource
-from .formats import EXTENSIONS, SHARD_EXTENSIONS, readable_extensions
 from .known_datasets import is_a_dataset, open_dataset
 from .lists.finder import PathFinder
-from .lists.plain import names_a_file
 from .lists.source import LIST_EXTENSIONS, read_list_file, read_start_checked
+from .options import SourceOptions
 from .packed_strings import PackedStrings
 from .paths import MixedKindsError, kind_of_single, naming, open_paths
 from .patterns import is_pattern

@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 from torch.utils.data import ConcatDataset
 
-from ..options.source import SourceOptions
 from .base import Source
 from .datasets import DatasetSource, unwrap
 from .derived import Concatenation, SubsetSource
 from .files import FileSource
 from .known_datasets import changes_its_items
 from .labels import Labels, numbered_classes
+from .options import SourceOptions
 
 
 def is_an_index_map(dataset: Any) -> bool:

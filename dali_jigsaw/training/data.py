@@ -11,18 +11,17 @@ from typing import Any
 import torch
 
 from .._system.storage import refuse_inside, temporary_folder
-from ..loader import JigsawLoader
-from ..options.decoder import DecoderOptions
-from ..options.loader import LoaderFlags
-from ..options.source import SourceOptions
-from ..options.training import Settings
+from ..images.synthetic import write_scenes
+from ..loader.flags import LoaderFlags
+from ..loader.loader import JigsawLoader
 from ..permutations import Permutations
-from ..sources import open_source
-from ..sources.resolve import open_held_out
+from ..pipeline.options import DecoderOptions
+from ..sources.options import SourceOptions
+from ..sources.resolve import open_held_out, open_source
 from ..sources.subsets import share_of
-from ..sources.synthetic import write_scenes
 from ..transfer.probe import Probe, labelled_parts
 from .distributed import DistContext
+from .settings import Settings
 from .step import Stepper
 from .stopping import StopRequest, in_step
 

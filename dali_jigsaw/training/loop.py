@@ -12,9 +12,9 @@ import torch
 
 from .._system.storage import PathLike
 from ..errors import UnreadableError
-from ..model import CFN
-from ..options.keys import checked_settings
+from ..model.cfn import CFN
 from .distributed import distributed_context
+from .keys import checked_settings
 from .run import Run
 from .run_folder import OnLog
 from .start import open_run

@@ -13,18 +13,18 @@ import numpy as np
 import torch
 
 from .._system.progress import Progress
-from ..loader import JigsawLoader
+from ..loader.loader import JigsawLoader
 from ..loader.state import WINDOWED
-from ..model import CFN
+from ..model.cfn import CFN
 from ..model.trunks import trunk_of
-from ..options.training import Settings
-from ..transfer.export import export_of_model
+from ..transfer.export import CHECKPOINT, export_of_model
 from ..transfer.features import OUTPUT
 from ..transfer.probe import Probe
 from .data import validate
 from .distributed import DistContext
 from .meter import Meter
-from .run_folder import CHECKPOINT, RunFolder
+from .run_folder import RunFolder
+from .settings import Settings
 from .step import Stepper
 from .stopping import Stopped, StopRequest
 

@@ -16,9 +16,9 @@ from .._system.retries import retrying
 from .._system.storage import only_writer, write_atomically
 from .._system.torch_files import DamagedFileError, read_torch_file, write_torch_file
 from ..errors import describe
-from ..options.training import SETTINGS_VERSION
 from ..transfer.export import CHECKPOINT
 from .curves import draw_curves
+from .settings import SETTINGS_VERSION
 
 METRICS, SETTINGS, CURVES = "metrics.jsonl", "settings.json", "curves.png"
 PREVIOUS, DAMAGED = "previous.pt", "last.pt.damaged"
@@ -91,7 +91,6 @@ class RunFolder:
         with self._explained():
             with open(self.path / METRICS, "ab") as file:
                 os.fsync(file.fileno())
-                checkpoint = {**checkpoint, "metrics_bytes": file.tell()}  # part of version 1
             self._keep_as_previous()
             write_torch_file(self.path / CHECKPOINT, "checkpoint", checkpoint)
 

@@ -11,18 +11,18 @@ from typing import Any
 import torch
 
 from .._system.storage import refuse_inside
-from ..images.upscaling import sample_short_sides, warn_if_scaled_up
-from ..model import CFN
+from ..model.cfn import CFN
 from ..model.timm_trunks import is_timm
-from ..options.data import data_name
-from ..options.training import RECIPES, Settings
 from ..permutations import Permutations, permutations_from_flag
 from ..puzzle.tiler import dtype_name
+from ..reading.upscaling import sample_short_sides, warn_if_scaled_up
 from ..transfer.export import expects, read_trunk, timm_export
 from .data import open_loaders, open_probe
+from .data_paths import data_name
 from .distributed import DistContext
 from .run import Run
 from .run_folder import OnLog, RunFolder, default_folder
+from .settings import RECIPES, Settings
 from .step import choose_precision, seed_generators
 
 _NAMES_SHOWN = 8

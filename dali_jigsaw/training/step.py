@@ -16,9 +16,9 @@ from torch.nn import functional as F
 from torch.nn.parallel import DistributedDataParallel
 
 from ..model.timm_trunks import is_timm
-from ..options.training import Settings
 from ..puzzle.tiler import DTYPES
 from .distributed import DistContext
+from .settings import Settings
 
 _MOST_STEPS_AHEAD = 2  # of a GPU; each step that waits there holds its batch's memory
 _BACKBONE_STRIDE = 32  # of ResNets, and of most of timm's convolutional networks

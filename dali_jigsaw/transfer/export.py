@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from .._system.torch_files import read_torch_file, write_torch_file
-from ..model import CFN, AlexNetTrunk
+from ..model.cfn import CFN
 from ..model.timm_trunks import is_timm, pretrained_trunk
+from ..model.trunks import AlexNetTrunk
 from ..puzzle import IMAGENET_MEAN, IMAGENET_STD, Normalization
 
 CHECKPOINT = "last.pt"

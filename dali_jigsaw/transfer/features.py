@@ -13,7 +13,7 @@ from torch import nn
 from torch.nn import functional as F
 
 from .._system.progress import Progress
-from ..model import AlexNetTrunk
+from ..model.trunks import AlexNetTrunk
 
 OUTPUT = "output"
 _POOLED = 3  # a feature map is averaged down to this side

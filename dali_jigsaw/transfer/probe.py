@@ -13,10 +13,10 @@ import torch
 from torch import nn
 
 from ..errors import one_of
-from ..loader import JigsawLoader
+from ..loader.loader import JigsawLoader
 from ..model.trunks import count_features, make_trunk, trunk_of
 from ..puzzle import Normalization, View
-from ..sources import Source
+from ..sources.base import Source
 from ..sources.derived import SubsetSource
 from ..sources.subsets import occurring_classes, renumbered, share_of
 from .classifiers import linear_fit, nearest_neighbours

@@ -6,8 +6,8 @@ import pytest
 
 from dali_jigsaw import Permutations
 from dali_jigsaw.cli import main
-from dali_jigsaw.cli.doctor import trials
-from dali_jigsaw.cli.pack import packing
+from dali_jigsaw.comparison import doctor
+from dali_jigsaw.preparation import pack
 
 from ..support import (
     NEEDS_DALI,
@@ -121,7 +121,7 @@ def test_an_interrupted_pack_has_no_half_shard_and_continues(
                 raise KeyboardInterrupt
             add(archive, member, content)
 
-        patch.setattr(packing.tarfile.TarFile, "addfile", interrupt)
+        patch.setattr(pack.tarfile.TarFile, "addfile", interrupt)
         assert run(*words) == 130
     first = snapshot(tmp_path / "packed")
     assert {path.name for path in first} - {".lock"} == {"pack.json", "shard-000000.tar"}
@@ -158,9 +158,9 @@ def test_doctor_runs_each_path_and_gives_the_fix(monkeypatch, capsys):
 
 
 def test_doctor_fails_for_a_device_that_does_not_work(monkeypatch, capsys):
-    monkeypatch.setattr(trials, "_gpu_count", lambda: 1)
-    monkeypatch.setattr(trials, "describe_machine", dict)
-    monkeypatch.setattr(trials, "_try_path", lambda *given: (given[-1] == "cpu", ""))
+    monkeypatch.setattr(doctor, "_gpu_count", lambda: 1)
+    monkeypatch.setattr(doctor, "describe_machine", dict)
+    monkeypatch.setattr(doctor, "_try_path", lambda *given: (given[-1] == "cpu", ""))
     assert [run("doctor", *flags) for flags in ([], ["--device", "cpu"], ["--device", "cuda"])] == [
         0,
         0,
@@ -174,7 +174,7 @@ def test_doctor_says_when_it_is_compiling(monkeypatch, tmp_path, capsys, photos)
     (cxx := tmp_path / "g++").write_text('#!/bin/sh\necho "g++ 12"; [ "$1" = --version ]\n')
     cxx.chmod(0o755)
     monkeypatch.setenv("CXX", str(cxx))
-    assert not trials._try_path(str(photos), "dali", "native", "cpu")[0]
+    assert not doctor._try_path(str(photos), "dali", "native", "cpu")[0]
     assert "Compiling the" in capsys.readouterr().out
 
 

@@ -10,7 +10,7 @@ import pytest
 import torch
 
 from dali_jigsaw import Permutations, View, open_source
-from dali_jigsaw.cli.compare import against, report, usual
+from dali_jigsaw.comparison import against, report, usual
 
 from ..support import AUGMENTED, NEEDS_DALI, SMALL
 from .test_commands import run
@@ -93,7 +93,7 @@ def test_compare_with_views_and_a_cache(photos, tmp_path, capsys, cache):
 
 @pytest.mark.parametrize("cache", ["memory", "disk"])
 def test_a_first_epoch_never_finds_its_cache_filled(photos, tmp_path, monkeypatch, cache):
-    from dali_jigsaw.cli.compare.contenders import first_epoch_contender
+    from dali_jigsaw.comparison.contenders import first_epoch_contender
 
     opened, real = [], PIL.Image.open
     monkeypatch.setattr(PIL.Image, "open", lambda *a, **k: opened.append(1) or real(*a, **k))
@@ -163,14 +163,14 @@ def test_the_usual_loader_makes_the_same_kind_of_puzzle(photos, make_loader, nor
 
 @NEEDS_DALI
 def test_compare_fails_where_parity_does(photos, tmp_path, monkeypatch, capsys):
-    from dali_jigsaw.backends.dali import native_graph, stock_graph
-    from dali_jigsaw.cli.compare import comparison, timing
+    from dali_jigsaw.comparison import comparison, timing
+    from dali_jigsaw.pipeline import fallback_graph, native_graph
 
     def race(contenders, **_):
         return {name: timing.Timing([9 if "DALI" in name else 1], [1], [0]) for name in contenders}
 
     monkeypatch.setattr(comparison, "race", race)
-    for graph in (native_graph.NativeGraph, stock_graph.StockGraph):
+    for graph in (native_graph.NativeGraph, fallback_graph.FallbackGraph):
         # One puzzle in 23 is a little off, which a mean over all of them would hide.
         def tiles(self, outputs, plans, right=graph.tiles):
             made = right(self, outputs, plans)
@@ -184,7 +184,7 @@ def test_compare_fails_where_parity_does(photos, tmp_path, monkeypatch, capsys):
 
 
 def test_training_contenders_report_their_wait(photos):
-    from dali_jigsaw.cli.compare.contenders import loader_contender
+    from dali_jigsaw.comparison.contenders import loader_contender
 
     options = {
         "batch_size": 4,

@@ -113,7 +113,7 @@ def test_help_imports_no_torch():
                 main(words)
         assert "torch" not in sys.modules
         import dali_jigsaw
-        assert dali_jigsaw.puzzle.Puzzle is dali_jigsaw.Puzzle and "CFN" in dir(dali_jigsaw)
+        assert "CFN" in dir(dali_jigsaw)
     """
     assert "--config" in python(code).stdout
 

@@ -3,7 +3,7 @@
 import subprocess
 import sys
 
-from dali_jigsaw.cli.compare.usage import tree_cpu
+from dali_jigsaw.comparison.usage import tree_cpu
 
 
 def test_the_cpu_time_of_a_worker_that_has_ended_still_counts():

@@ -10,7 +10,7 @@ from PIL import Image
 
 from dali_jigsaw import UnreadableError, open_source
 from dali_jigsaw.cli import main
-from dali_jigsaw.images import Decoding
+from dali_jigsaw.images.decoding import Decoding
 
 from ..support import assert_same, encode, picture, puzzles, python
 

@@ -8,7 +8,7 @@ import pytest
 from PIL import ExifTags, Image, ImageOps
 
 from dali_jigsaw import UnreadableError
-from dali_jigsaw.images import Decoding
+from dali_jigsaw.images.decoding import Decoding
 
 from ..support import assert_same, encode, picture, puzzles
 

@@ -8,8 +8,8 @@ import tempfile
 import numpy as np
 import pytest
 
-from dali_jigsaw.fetching import Samples
-from dali_jigsaw.images.memory_cache import MemoryCache
+from dali_jigsaw.reading.memory_cache import MemoryCache
+from dali_jigsaw.reading.samples import Samples
 
 from ..support import ROOT, assert_same, order, puzzles, write_photos
 
@@ -94,7 +94,7 @@ def test_an_absurd_budget_is_named(make_loader, budget):
 
 
 def test_a_budget_that_would_exhaust_the_memory_is_warned_of(make_loader, monkeypatch):
-    monkeypatch.setattr("dali_jigsaw.images.cache.free_memory", lambda: 1000)
+    monkeypatch.setattr("dali_jigsaw.reading.cache.free_memory", lambda: 1000)
     with pytest.warns(UserWarning, match="cache_bytes=9,000 is more than the 1,000 bytes"):
         make_loader(cache="memory", cache_bytes=9000).peek()
 

@@ -12,8 +12,8 @@ from PIL import Image, ImageOps
 
 from dali_jigsaw import open_source
 from dali_jigsaw.cli import main
-from dali_jigsaw.fetching import Fetcher
-from dali_jigsaw.images.cache_folder import CacheFolder
+from dali_jigsaw.reading.cache_folder import CacheFolder
+from dali_jigsaw.reading.fetcher import Fetcher
 
 from ..sources.servers import serving
 from ..sources.test_shards import tar_shards

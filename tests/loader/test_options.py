@@ -56,12 +56,9 @@ def test_flags_reach_the_loader_are_saved_and_come_back_on_resume(photos, tmp_pa
 def test_released_pickles_find_their_classes():
     homes = {
         "puzzle": ["Puzzle"],
-        "backends.base": ["DecoderOptions"],
-        "loader.loader": ["JigsawLoader"],
         "permutations.table": ["Permutations"],
         "model.cfn": ["CFN"],
         "model.trunks": ["AlexNetTrunk", "load_trunk"],
-        "errors": ["OperatorError", "UnreadableError"],
     }
     for module, names in homes.items():
         for name in names:

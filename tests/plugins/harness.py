@@ -13,7 +13,7 @@ import torch
 from PIL import Image
 
 from dali_jigsaw import Permutations, Puzzle
-from dali_jigsaw.native import layout, toolchain
+from dali_jigsaw.operator import layout, toolchain
 from dali_jigsaw.puzzle import tiler
 from dali_jigsaw.puzzle.colour import apply_jitter
 from dali_jigsaw.puzzle.crops import place_crops

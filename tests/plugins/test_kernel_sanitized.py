@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from dali_jigsaw import Puzzle
-from dali_jigsaw.native import launcher
+from dali_jigsaw.operator import launcher
 
 from ..support import NEEDS_CXX, ROOT
 from .harness import (

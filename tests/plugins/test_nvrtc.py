@@ -10,7 +10,7 @@ import torch
 
 from dali_jigsaw import OperatorError, Puzzle
 from dali_jigsaw.loader import placement
-from dali_jigsaw.native import driver, kernel_check, launcher, nvrtc
+from dali_jigsaw.operator import driver, kernel_check, launcher, nvrtc
 
 from ..support import NEEDS_CXX, NO_GPU, python
 from .harness import compile_cxx
@@ -50,7 +50,7 @@ def test_the_kernels_compile_with_no_compiler_toolkit_or_dali(tmp_path):
         sys.modules["nvidia.dali"] = None
         import compare.kernel
         sys.addaudithook(lambda what, _: what == "subprocess.Popen" and sys.exit(1))
-        from dali_jigsaw.native import nvrtc
+        from dali_jigsaw.operator import nvrtc
         print(nvrtc.build_kernels(90).read_bytes()[1:4].decode(), nvrtc.build_kernels(990).suffix)
     """
     done = python(code, XDG_CACHE_HOME=str(tmp_path), CXX="/no/g++", CUDA_HOME="/no/toolkit")
@@ -127,7 +127,7 @@ def test_the_kernels_are_right_on_this_card():
 def test_text_files_still_open_as_utf_8_after_compiling(tmp_path):
     code = """
         import os
-        from dali_jigsaw.native import nvrtc
+        from dali_jigsaw.operator import nvrtc
         nvrtc.build_kernels(80)
         assert open(os.devnull).encoding.upper() == "UTF-8"
     """

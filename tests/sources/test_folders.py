@@ -5,7 +5,7 @@ import pytest
 from torch.utils.data import Subset
 from torchvision.datasets import ImageFolder
 
-from dali_jigsaw.sources import open_source
+from dali_jigsaw import open_source
 
 from ..support import assert_same, encode, picture, puzzles
 

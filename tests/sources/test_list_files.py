@@ -3,7 +3,7 @@ import io
 
 import pytest
 
-from dali_jigsaw.sources import open_source
+from dali_jigsaw import open_source
 
 from ..properties import QUICK, given, st
 from ..support import assert_same, puzzles

@@ -9,9 +9,8 @@ import numpy as np
 import pytest
 import torch
 
-from dali_jigsaw import UnreadableError
-from dali_jigsaw.fetching import Fetcher
-from dali_jigsaw.sources import open_source
+from dali_jigsaw import UnreadableError, open_source
+from dali_jigsaw.reading.fetcher import Fetcher
 from dali_jigsaw.sources.shards import index as shard_index
 from dali_jigsaw.sources.shards import inflate
 

@@ -7,8 +7,8 @@ import torch
 from torch.nn import functional as F
 
 from dali_jigsaw import CFN, Puzzle
-from dali_jigsaw.training import Settings
 from dali_jigsaw.training.distributed import DistContext
+from dali_jigsaw.training.settings import Settings
 from dali_jigsaw.training.step import Stepper, choose_precision
 
 CPU = torch.device("cpu")

@@ -14,7 +14,8 @@ import torch
 
 from dali_jigsaw import CFN, JigsawLoader, Permutations, Puzzle
 from dali_jigsaw.cli import main
-from dali_jigsaw.training import Settings, step
+from dali_jigsaw.training import step
+from dali_jigsaw.training.settings import Settings
 
 from ..support import NEEDS_DALI, ROOT, TINY, metrics, python, snapshot, wait_for, write_photos
 

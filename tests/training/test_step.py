@@ -4,8 +4,8 @@ from unittest import mock
 import torch
 
 from dali_jigsaw import CFN
-from dali_jigsaw.training import Settings
 from dali_jigsaw.training.distributed import DistContext
+from dali_jigsaw.training.settings import Settings
 from dali_jigsaw.training.step import Stepper
 
 CPU = torch.device("cpu")

@@ -8,9 +8,9 @@ from ..._system.local_files import is_file, is_folder
 from ..._system.remote import RefusedError, Remote, require_support
 from ..._system.retries import retrying
 from ..._system.urls import has_extension, is_url, join, shown
-from ...options.source import SourceOptions
 from ..base import spread
-from ..formats import KNOWN_EXTENSIONS, SHARD_EXTENSIONS
+from ..file_names import KNOWN_EXTENSIONS, SHARD_EXTENSIONS
+from ..options import SourceOptions
 from ..packed_strings import PackedStrings
 
 _LOOKED_FOR = 20  # of a list's first paths, and again of all the others

@@ -6,17 +6,12 @@ import csv
 import re
 
 from ..._system.urls import is_http
-from ..formats import KNOWN_EXTENSIONS
+from ..file_names import KNOWN_EXTENSIONS
 
 _PATH_THEN_LABEL = re.compile(
     rf"(.*(?:{'|'.join(map(re.escape, KNOWN_EXTENSIONS))}))[\s,;|]+(.*)", re.IGNORECASE
 )
 NUMBER_FIRST = re.compile(r"(-?\d+)\s+(.+)")
-
-
-def names_a_file(path: str) -> bool:
-    name = path.partition("?")[0] if "://" in path else path
-    return "." in name and name.lower().endswith(KNOWN_EXTENSIONS)
 
 
 def split_plain(text: str) -> tuple[str, str]:

@@ -16,15 +16,16 @@ import numpy as np
 from ..._system.local_files import open_retrying
 from ..._system.text import encoding_of, numbered_lines
 from ..._system.urls import is_url, parent, refuse_pipe, shown
-from ...options.source import SourceOptions
+from ...images.formats import foreign_format
+from ..file_names import names_a_file
 from ..files import FileSource
-from ..formats import foreign_format
 from ..labels import Labels, number_classes
+from ..options import SourceOptions
 from ..packed_strings import PackedStrings
 from ..remote_files import RemoteFileSource
 from ..splits import are_splits, warn_of_a_split_column
 from .finder import PathFinder
-from .plain import names_a_file, split_plain
+from .plain import split_plain
 from .rows import Rows
 from .structured import json_rows, numpy_rows
 from .text import text_rows

@@ -14,12 +14,12 @@ import numpy as np
 
 from ..._system.urls import is_url
 from ...errors import describe
-from ...options.source import SourceOptions
+from ...images.formats import text_in_place_of_an_image
 from ..columns import image_column, label_or_doubt, split_column
-from ..formats import text_in_place_of_an_image
+from ..file_names import names_a_file
 from ..labels import label_text
+from ..options import SourceOptions
 from .finder import PathFinder
-from .plain import names_a_file
 from .rows import Rows
 
 _RECORDS_LOOKED_AT = 100

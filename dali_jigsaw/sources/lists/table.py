@@ -6,7 +6,6 @@ import itertools
 from collections.abc import Iterator
 from typing import Any
 
-from ...options.source import SourceOptions
 from ..columns import (
     ColumnError,
     image_column,
@@ -15,6 +14,7 @@ from ..columns import (
     label_or_doubt,
     split_column,
 )
+from ..options import SourceOptions
 from .finder import PathFinder
 from .plain import split_plain
 from .rows import Rows

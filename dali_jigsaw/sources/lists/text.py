@@ -10,11 +10,12 @@ from dataclasses import dataclass
 
 from ..._system.text import SPREADSHEET_ERROR
 from ..._system.urls import is_url
-from ...options.source import SourceOptions
+from ...images.formats import text_in_place_of_an_image
 from ..columns import is_label_heading, is_text_or_size
-from ..formats import text_in_place_of_an_image
+from ..file_names import names_a_file
+from ..options import SourceOptions
 from .finder import PathFinder
-from .plain import NUMBER_FIRST, names_a_file, split_first_word, split_number_first, split_plain
+from .plain import NUMBER_FIRST, split_first_word, split_number_first, split_plain
 from .rows import Rows
 from .table import Record, table_rows
 

@@ -14,17 +14,12 @@ from ..._system.local_files import open_retrying
 from ..._system.retries import retrying
 from ..._system.urls import has_extension, is_url, shown
 from ...errors import FatalReadError, UnreadableError, describe
-from ...options.source import SourceOptions
+from ...images.formats import LFS_POINTER, foreign_format
 from ..base import ABSENT
 from ..columns import ColumnError
+from ..file_names import OTHER_COMPRESSIONS, PARQUET_EXTENSIONS, TENSOR_EXTENSIONS
 from ..files import middle_checksum
-from ..formats import (
-    LFS_POINTER,
-    OTHER_COMPRESSIONS,
-    PARQUET_EXTENSIONS,
-    TENSOR_EXTENSIONS,
-    foreign_format,
-)
+from ..options import SourceOptions
 from ..packed_strings import PackedStrings
 from . import inflate, parquet, tensors
 from .index_cache import cached_or_made

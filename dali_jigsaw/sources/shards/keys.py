@@ -13,7 +13,7 @@ import re
 from collections import Counter
 from collections.abc import Mapping
 
-from ..formats import EXTENSIONS, RARE_EXTENSIONS
+from ...images.formats import EXTENSIONS, RARE_EXTENSIONS
 
 _RANKS = {extension: at for at, extension in enumerate(EXTENSIONS + RARE_EXTENSIONS)}
 _PHOTOGRAPH = re.compile(r"\.(rgb|image|img|input)(\.|$)")

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import to_pixels
+from ...images.arrays import to_pixels
+from ...images.sample import Sample
 from ..cells import image_in_cell, path_in_cell
 from ..packed_strings import PackedStrings
-from ..sample import Sample
 
 
 @dataclass(frozen=True, eq=False)

@@ -15,11 +15,11 @@ import numpy as np
 from ..._system.local_files import is_folder
 from ..._system.urls import is_url, parent, shown
 from ...errors import describe
-from ...options.source import SourceOptions
 from .. import arrow
 from ..columns import ColumnError
 from ..files import file_key, whole_checksums
 from ..labels import Labels
+from ..options import SourceOptions
 from ..packed_strings import PackedStrings
 from ..splits import warn_of_a_split_column
 from . import parquet

@@ -14,14 +14,14 @@ import numpy as np
 from ..._system.machine import usable_cores
 from ..._system.urls import has_extension, is_url, shown
 from ...errors import FatalReadError, UnreadableError
-from ...options.source import SourceOptions
+from ...images.sample import Sample
 from ..base import Extents, LoadedShard, ScanReport, Shards, Source, spread
 from ..columns import ColumnError
+from ..file_names import TENSOR_EXTENSIONS
 from ..files import checksum, read_extent
-from ..formats import TENSOR_EXTENSIONS
 from ..labels import Labels, number_classes
+from ..options import SourceOptions
 from ..packed_strings import PackedStrings
-from ..sample import Sample
 from . import inflate, tensors
 from .classes import classes_from_names
 from .index import ShardIndex, index_shard, within_limit

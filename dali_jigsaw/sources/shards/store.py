@@ -11,8 +11,8 @@ from ..._system.local_files import open_retrying
 from ..._system.remote import Remote
 from ..._system.retries import retrying
 from ..._system.urls import is_url
-from ...options.source import SourceOptions
 from ..files import stamp_of
+from ..options import SourceOptions
 from .inflate import check_size
 
 

@@ -15,8 +15,9 @@ from typing import IO
 
 import numpy as np
 
+from ...images.formats import EXTENSIONS
 from ..columns import label_or_doubt
-from ..formats import EXTENSIONS, is_hidden
+from ..file_names import is_hidden
 from ..labels import label_text
 from .keys import choose_images
 

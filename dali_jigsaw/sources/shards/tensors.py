@@ -12,10 +12,10 @@ import torch
 
 from ..._system.retries import is_shortage
 from ...errors import describe
-from ...options.source import SourceOptions
-from ..arrays import channels_first
+from ...images.arrays import channels_first
 from ..columns import image_column, label_column
 from ..labels import label_text
+from ..options import SourceOptions
 from .inflate import BufferFile, as_file, check_size
 from .numpy_globals import numpy_allowed
 

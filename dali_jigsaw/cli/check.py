@@ -1,0 +1,59 @@
+"""Decode every image, and report bad files, formats and sizes.
+
+Exits with 1 where something cannot be read.
+"""
+
+from __future__ import annotations
+
+import argparse
+from pathlib import Path
+
+from .._system.storage import refuse_inside
+from .._system.terminal import printable
+from ..puzzle import Puzzle
+from .flags import add_data_argument, add_source_flags, add_threads_flag, positive, source_arguments
+from .output import write_json
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_data_argument(parser)
+    parser.add_argument("--json", type=Path, metavar="FILE", help="also write the report here")
+    parser.add_argument(
+        "--image-size",
+        type=positive,
+        default=Puzzle.resize,
+        metavar="N",
+        help=f"the short side that training will resize to (default {Puzzle.resize})",
+    )
+    add_threads_flag(parser)
+    add_source_flags(parser)
+
+
+def run(options: argparse.Namespace) -> int:
+    from ..preparation.check import check
+    from ..sources.resolve import open_source
+
+    source = open_source(options.data, **source_arguments(options))
+    if options.json:
+        refuse_inside(options.json, source.scan_report().folders)
+    report = check(source, options.workers, options.image_size)
+    if options.json:
+        write_json(options.json, report)
+    print("{readable:,} of {samples:,} samples are readable; {classes} classes.".format(**report))
+    print(
+        "Formats: "
+        + (", ".join(f"{count:,} {kind}" for kind, count in report["formats"].items()) or "none")
+    )
+    for label, image in report["sizes"].items():
+        print(
+            f"{label.capitalize()}: {image['width']}×{image['height']}, {printable(image['name'])}"
+        )
+    for name, cause in report["bad"].items():
+        print(printable(f"BAD {name}: {cause}"))
+    for name, note in report["lossy"].items():
+        print(printable(f"WARNING {name}: {note}"))
+    for name in report["unsupported"]:
+        print(printable(f"LEFT OUT {name}: Pillow cannot read this format"))
+    if report["bad"]:
+        print("Mend or remove the bad files, or train with --on-error skip.")
+    return 1 if report["bad"] or report["unsupported"] or not report["samples"] else 0

@@ -1,1 +1,0 @@
-"""`dali-jigsaw doctor`: its flags are in command.py, and its work is beside that."""

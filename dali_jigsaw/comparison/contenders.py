@@ -1,0 +1,140 @@
+"""The loaders that are timed: ours, alone or feeding the CFN, the usual one, and the user's."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import itertools
+import shutil
+import time
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from ..loader.loader import JigsawLoader
+from ..loader.placement import default_workers, parse_device, resolve_device
+from ..model.cfn import CFN
+from ..pipeline.options import DecoderOptions
+from ..sources.base import whole_shards
+from ..training.distributed import DistContext
+from ..training.meter import Meter
+from ..training.settings import Settings
+from ..training.step import Stepper, choose_precision
+from ..training.tuning import tune_process
+from .against import arrays_in, first_part, own_batches
+from .timing import Batches, Contender, Taken
+
+
+def loader_contender(source: Any, *, train: bool = False, **options: Any) -> Contender:
+    make = functools.partial(_training if train else _loading, source, options)
+    card = resolve_device(parse_device(options.get("device"))).index
+    if train:  # a step is slow, so the queue is kept full and draining it would show nothing
+        return Contender(make, prefetched=0, card=card)
+    if options["backend"] == "dali":
+        return Contender(
+            make, prefetched=options.get("decoder", DecoderOptions()).prefetch + 4, card=card
+        )
+    workers = max(1, options.get("num_workers") or default_workers("torch"))
+    return Contender(make, prefetched=2 * workers, burst=workers, card=card)
+
+
+def first_epoch_contender(source: Any, scratch: Path, **options: Any) -> Contender:
+    """Each epoch is a new loader's, with an empty cache. One on disk is kept in `scratch`."""
+    if options["cache"] == "disk":
+        options["cache_dir"] = scratch
+    make = functools.partial(_filling, source, scratch, options)
+    return dataclasses.replace(loader_contender(source, **options), make=make)
+
+
+def usual_contender(like: JigsawLoader, workers: int, skip: bool) -> Contender:
+    arguments = like.dataset, like.puzzle, np.asarray(like.permutations), like.repeats, skip
+    arguments_and_views = (*arguments, like.views, like.dtype)
+    make = functools.partial(_usual, arguments_and_views, like.batch_size, workers, like.device)
+    return Contender(make, 2 * max(1, workers), max(1, workers), like.device.index)
+
+
+def own_contender(like: JigsawLoader, workers: int, given: str, data: str) -> Contender:
+    make = functools.partial(_own, (given, data, like.batch_size, workers), like.device)
+    return Contender(make, 2 * max(1, workers), max(1, workers), like.device.index)
+
+
+def endless(loader: Iterable[Any], repeats: int = 1) -> Batches:
+    """Epoch after epoch of anything whose batches start with their tiles."""
+    start, is_first = time.perf_counter(), True
+    while True:
+        for batch in loader:
+            waited = time.perf_counter() - start
+            yield Taken(len(batch[0]) // repeats, waited, _shapes(batch) if is_first else ())
+            start, is_first = time.perf_counter(), False
+
+
+def _shapes(batch: Any) -> list[str]:
+    return [
+        f"{str(array.dtype).removeprefix('torch.')} {list(array.shape)}"
+        for array in arrays_in(batch)
+    ]
+
+
+def _usual(arguments: Any, batch_size: int, workers: int, device: torch.device) -> Batches:
+    from .usual import TileByTile, usual_loader
+
+    dataset = TileByTile(*arguments)
+    # Shuffled, a plain Dataset would load a whole compressed shard for nearly every sample.
+    shuffle, pin = not whole_shards(arguments[0]), device.type == "cuda"
+    loader = usual_loader(dataset, batch_size, workers, shuffle, pin)
+    batches = (
+        [part.flatten(0, 1) for part in batch] for _ in itertools.count() for batch in loader
+    )
+    return _delivered(batches, device, dataset.repeats)
+
+
+def _own(arguments: Any, device: torch.device) -> Batches:
+    return _delivered(own_batches(*arguments), device)
+
+
+def _delivered(batches: Iterable[Any], device: torch.device, repeats: int = 1) -> Batches:
+    """To the device, as ours are."""
+
+    def moved(batch: Any) -> list[Any]:
+        first = first_part(batch)
+        parts = [first, *(array for array in arrays_in(batch) if array is not first)]
+        return [p.to(device, non_blocking=True) if torch.is_tensor(p) else p for p in parts]
+
+    return endless(map(moved, batches), repeats)
+
+
+def _filling(source: Any, scratch: Path, options: dict[str, Any]) -> Batches:
+    def batches() -> Iterator[Any]:
+        while True:
+            with JigsawLoader(source, **options) as loader:
+                yield from loader
+            shutil.rmtree(scratch, ignore_errors=True)
+
+    return endless(batches(), options.get("repeats", 1))
+
+
+def _loading(source: Any, options: dict[str, Any]) -> Batches:
+    with JigsawLoader(source, **options) as loader:
+        batches = endless(loader, loader.repeats)
+        if options.get("cache"):
+            yield next(batches)
+            for _ in range(len(loader)):  # fills the cache
+                next(batches)
+        yield from batches
+
+
+def _training(source: Any, options: dict[str, Any]) -> Batches:
+    with JigsawLoader(source, **options) as loader:
+        dist = DistContext(loader.device)
+        model = CFN(len(loader.permutations), loader.puzzle.grid, loader.puzzle.tile)
+        stepper = Stepper(model, Settings(), dist, choose_precision(Settings(), dist.device))
+        meter, step = Meter(dist, None), 0
+        tune_process(dist.device)
+        while True:
+            for tiles, labels, *_ in meter.timed(loader):
+                stepper.step(tiles, labels, step, step + 1)
+                step += 1
+                yield Taken(len(labels) // loader.repeats, meter.collect_wait())

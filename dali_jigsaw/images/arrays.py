@@ -1,0 +1,45 @@
+"""Bring arrays and tensors of any usual layout to [H, W, bands]."""
+
+from __future__ import annotations
+
+import numpy as np
+import torch
+
+from .depth import stack_bands
+from .sample import check_size
+
+_USUAL_BANDS = (1, 2, 3, 4)
+
+
+def channels_first(shape: tuple[int, ...], by_default: bool) -> bool:
+    """Whether a three-axis shape is CHW. `by_default` settles shapes such as (3, 3, 3)."""
+    first, middle, last = shape
+    if first in _USUAL_BANDS and last in _USUAL_BANDS:
+        return by_default if (first == 3) == (last == 3) else first == 3
+    if first in _USUAL_BANDS or last in _USUAL_BANDS:
+        return first in _USUAL_BANDS
+    if first != last and middle in (first, last):  # a square image
+        return middle == last
+    if 2 * min(first, last) > min(middle, max(first, last)):
+        raise ValueError(
+            f"its shape {shape} does not show which axis has the channels; give three bands of it"
+        )
+    return first < last
+
+
+def to_pixels(value: np.ndarray | torch.Tensor) -> np.ndarray:
+    """A copy of the image, with its bands last."""
+    is_tensor = isinstance(value, torch.Tensor)
+    if isinstance(value, torch.Tensor):
+        value = value.detach().cpu()
+        value = (value.float() if value.is_floating_point() else value).numpy()
+    if value.ndim == 2:
+        value = value[:, :, None]
+    elif value.ndim != 3:
+        raise ValueError(f"its shape is {value.shape}, but an image is HW, HWC or CHW")
+    elif channels_first(value.shape, by_default=is_tensor):
+        value = value.transpose(1, 2, 0)
+    check_size(*value.shape[:2])
+    if value.dtype.kind not in "fiub":
+        raise ValueError(f"its values are {value.dtype}, not numbers")
+    return value.copy() if value.flags.c_contiguous else stack_bands(value, value.shape[2])

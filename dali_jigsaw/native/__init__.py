@@ -1,1 +1,0 @@
-"""Compile the sources in plugins/ on first use, and launch the CUDA kernels. No DALI."""

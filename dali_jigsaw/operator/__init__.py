@@ -1,0 +1,1 @@
+"""The Python side of plugins/: build and load the operators, and compile the CUDA kernels."""

@@ -1,1 +1,0 @@
-"""Each option that has a flag, declared once. Nothing here imports torch, so --help is quick."""

@@ -1,0 +1,103 @@
+"""Run the real graph against the reference, on generated files."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import itertools
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import Image
+
+from .._system.storage import temporary_folder
+from ..backend import BackendConfig, Batch
+from ..errors import OperatorError
+from ..permutations import Permutations
+from ..puzzle import Puzzle, View
+from ..puzzle.finish import Cut
+from ..puzzle.plan import TILES, Planner
+from ..puzzle.tiler import TILE_DTYPES
+from ..schedule import Job
+from ..sources.resolve import open_source
+from ..torch_backend.backend import reference_batch
+from .backend import DaliBackend
+from .native_graph import PixelRoute
+from .options import DecoderOptions
+
+_JITTER = 0.1, 0.1, 0.1, 0.05  # mild, since it multiplies what a GPU's decoder is off by
+_PUZZLE = Puzzle(3, 131, 125, 37, flip=0.5, tile_color_jitter=_JITTER, tile_grayscale=0.3)
+_VIEW = View(95, scale=(0.1, 1), flip=0.5, color_jitter=_JITTER)
+_FORMS = list(zip(("none", "tile", "imagenet", "none"), TILE_DTYPES.values(), strict=True))
+
+_ODD_SIZES = [(131, 150), (50, 41), (333, 500), (700, 523), (131, 131), (9, 300)]
+_USUAL_SIZES = [(375, 500), (500, 375), (333, 500), (480, 640), (500, 500)]
+_BATCH = 64  # from 13 JPEGs of mixed subsampling on, the hardware decoder takes another path
+
+# The files, by index: PNGs, which the native operator must match exactly, and then JPEGs.
+_PNGS, _ODD_JPEGS, _USUAL_JPEGS = np.split(np.arange(12 + _BATCH), [6, 12])
+_SMALL_BATCHES = [np.stack([_PNGS, _ODD_JPEGS], axis=1).ravel(), _PNGS, _ODD_JPEGS[:4]]
+
+# In grey levels, on average in a puzzle, by `fancy_upsampling`. A wrong image is about 60 off.
+_MOST_GAP = {True: 4, False: 16}
+
+
+def compare_with_reference(device: torch.device, tiler: str, options: DecoderOptions) -> None:
+    """Raise unless the tiler's graph makes the reference's puzzles, each and every one."""
+    planner = Planner(_PUZZLE, np.asarray(Permutations.generate(8)), 0, {"view": _VIEW}, repeats=2)
+    # These come first, since the first batch fixes the hardware decoder's share. DALI's buffers are
+    # used again in them, and no image keeps its place, so one that is left stale is a wrong one.
+    full = [np.roll(_USUAL_JPEGS, turn) for turn in range(min(options.prefetch, 4) + 3)]
+    with temporary_folder(_write_files) as folder:
+        source = open_source(folder)
+        for at, (how, dtype) in enumerate(_FORMS):
+            batches = full + _SMALL_BATCHES if at == 0 else _SMALL_BATCHES
+            jobs = [Job(0, 0, 0, False, indices) for indices in batches]
+            cuts = {
+                TILES: Cut(_PUZZLE, how, dtype, as_mosaic=at == 2),
+                "view": Cut(_VIEW, how, dtype),
+            }
+            config = BackendConfig(
+                source, planner.shared_resize(cuts), planner, cuts, _BATCH, device, workers=2
+            )
+            on_cpu = dataclasses.replace(config, device=torch.device("cpu"))
+            # Normalised tiles deviated by about 30 levels or more.
+            gap = _MOST_GAP[options.fancy_upsampling] / (1 if how == "none" else 30)
+            route: PixelRoute | None = "whole" if at == 1 else None  # as with a cache and repeats
+            with contextlib.closing(DaliBackend(config, tiler, options, route)) as backend:
+                backend.start(itertools.cycle(jobs))
+                for job in jobs:
+                    found = backend.next()
+                    if cause := backend.runner.first_failure:  # Pillow has covered for the graph
+                        raise OperatorError(f"DALI failed on sound JPEGs: {cause}")
+                    _compare(found, reference_batch(on_cpu, job), gap, tiler)
+
+
+def _compare(found: Batch, expected: Batch, most_gap: float, tiler: str) -> None:
+    for name, tiles in found.tiles.items():
+        is_png = found.plans[name].repeats.for_each_row(np.isin(found.job.indices, _PNGS))
+        allowed = np.where(is_png & (tiler == "native"), 0, most_gap)
+        gaps = (tiles.cpu().float() - expected.tiles[name].float()).abs().flatten(1).mean(1)
+        wrong = np.logical_not(gaps.numpy() <= allowed)  # as a NaN is too
+        if found.report.failures or wrong.any():
+            advice = "" if is_png[wrong].any() else "; they are JPEGs, so try hw_decoder_load=0"
+            rows = f"{wrong.sum()} of {len(wrong)} rows of {tiles.dtype}"
+            raise OperatorError(f"{rows} are not the reference's{advice}")
+
+
+def _write_files(folder: Path) -> None:
+    random = np.random.default_rng(0)
+    for number, size in enumerate(_ODD_SIZES):
+        Image.fromarray(random.integers(0, 256, (*size, 3), np.uint8)).save(
+            folder / f"{number:02}.png"
+        )
+    sizes = [(height + 40, width + 40) for height, width in _ODD_SIZES]
+    sizes += itertools.islice(itertools.cycle(_USUAL_SIZES), _BATCH)
+    for number, (height, width) in enumerate(sizes):
+        blobs = Image.fromarray(random.integers(0, 256, (12, 12, 3), np.uint8))
+        blobs = blobs.resize((width, height)).convert("L" if number % 32 == 4 else "RGB")
+        exif = Image.Exif()
+        exif[0x112] = {1: 6, 2: 3, 3: 8}.get(number, 1)
+        options = {"quality": 95, "subsampling": number % 3, "progressive": number % 32 == 3}
+        blobs.save(folder / f"{len(_PNGS) + number:02}.jpg", "JPEG", exif=exif, **options)

@@ -1,0 +1,79 @@
+"""Turn jobs into the graph's inputs, a few batches ahead."""
+
+from __future__ import annotations
+
+import itertools
+from collections import deque
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from .._system.threads import ReadingPool
+from ..backend import BackendConfig
+from ..puzzle.plan import Plans
+from ..reading.fetcher import ReadRequest
+from ..reading.samples import Samples
+from ..reading.stage import ImageStage
+from ..schedule import Job
+from .graph import Graph
+
+AHEAD = 3  # batches being read
+_PLANNED_AT_ONCE = 9 * 1024  # tiles, to spread NumPy's cost for a call
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """DALI does not copy its inputs, so this must outlive the batch's way through the pipeline."""
+
+    request: ReadRequest
+    plans: Plans
+    samples: Samples
+    inputs: Sequence[Any]
+
+
+class Prefetcher:
+    def __init__(self, config: BackendConfig, stage: ImageStage, graph: Graph) -> None:
+        self._config, self._stage, self._graph = config, stage, graph
+        self._reading = ReadingPool(AHEAD, "prefetch")
+        self._jobs: Iterator[tuple[Job, Plans]] = iter(())
+        self._coming: deque[Future[Prepared]] = deque()
+
+    def start(self, jobs: Iterator[Job]) -> None:
+        for future in self._coming:
+            future.cancel()
+        self._jobs = _with_plans(self._config, jobs)
+        self._coming = deque(self._submit() for _ in range(AHEAD))
+
+    def next(self) -> Prepared:
+        prepared = self._coming.popleft().result()
+        self._coming.append(self._submit())
+        return prepared
+
+    def prepare(self, request: ReadRequest, plans: Plans, pillow_only: bool = False) -> Prepared:
+        samples = self._stage.read(request, plans, pillow_only)
+        return Prepared(request, plans, samples, self._graph.inputs(plans, samples))
+
+    def close(self) -> None:
+        self._reading.shutdown(wait=False, cancel_futures=True)
+        self._stage.close()
+        self._reading.shutdown()
+        self._coming.clear()
+
+    def _submit(self) -> Future[Prepared]:
+        job, plans = next(self._jobs)
+        return self._reading.submit(self.prepare, self._stage.request(job), plans)
+
+
+def _with_plans(config: BackendConfig, jobs: Iterator[Job]) -> Iterator[tuple[Job, Plans]]:
+    batches_at_once = _PLANNED_AT_ONCE // config.tiles_of(config.batch_size)
+    for first in jobs:
+        group = [first, *itertools.islice(jobs, batches_at_once)]
+        counts = [len(job.indices) for job in group]
+        epochs = np.repeat([job.epoch for job in group], counts)[:, None]
+        plans = config.draw(epochs, np.concatenate([job.indices for job in group]))
+        for job, end in zip(group, itertools.accumulate(counts), strict=True):
+            images = np.arange(end - len(job.indices), end)
+            yield job, {name: plan.of_images(images) for name, plan in plans.items()}

@@ -1,0 +1,76 @@
+"""What the image stage asks of a cache, and what each kind needs."""
+
+from __future__ import annotations
+
+import uuid
+import warnings
+from collections.abc import Mapping
+from typing import Protocol
+
+import numpy as np
+
+from .._system.machine import free_memory
+from .._system.storage import PathLike, refuse_inside
+from ..sources.base import Source
+from .cache_folder import CacheFolder
+from .memory_cache import SUPPORTED, MemoryCache
+from .samples import Samples
+
+
+class Cache(Protocol):
+    """Resized images by sample index. Threads share it, and workers get a pickled or forked one."""
+
+    @property
+    def full(self) -> bool: ...
+
+    @property
+    def warning(self) -> str | Warning | None:
+        """Why some images are not kept, where the user should know."""
+
+    def read(self, indices: np.ndarray, samples: Samples) -> None:
+        """Give the batch's rows their pixels, where it holds them."""
+
+    def holds(self, indices: np.ndarray) -> np.ndarray: ...
+
+    def put(self, images: Mapping[int, np.ndarray]) -> None: ...
+
+    def close(self) -> None: ...
+
+
+def disk_folder(source: Source, cache_dir: PathLike | None) -> CacheFolder:
+    """Where this source may be cached on disk. Nothing is read or written."""
+    if not all(stored.has_sample_keys for stored in source.stored_sources):
+        raise ValueError(
+            f'cache="disk" cannot tell whether the samples of {source!r} are those of an earlier '
+            'run, since your own code makes them; use cache="memory", or give the files themselves.'
+        )
+    folder = CacheFolder(cache_dir)
+    refuse_inside(folder.images, source.scan_report(count_shards=False).folders)
+    return folder
+
+
+def open_memory_cache(
+    source: Source, resize: int, budget: int | None, ranks_on_this_host: int
+) -> Cache | None:
+    if not SUPPORTED:
+        warnings.warn('cache="memory" needs Linux, so every epoch will decode.', stacklevel=2)
+        return None
+    stored, free = source.stored_sources, free_memory()
+    keys = [each.cache_key() for each in stored]
+    if None in keys:  # nothing short of all its samples shows two datasets to be the same
+        keys, free = [uuid.uuid4().hex], free // ranks_on_this_host
+    key = repr((keys, [each.options.decoding(resize) for each in stored]))
+    cache = MemoryCache(key, sum(map(len, stored)), free // 2 if budget is None else budget)
+    if stored != [source]:  # so subsets share one cache, and copies of a sample one entry
+        firsts = dict(zip(stored, np.cumsum([0, *map(len, stored)]), strict=False))
+        cache.entries = np.empty(len(source), np.int64)
+        for origin in source.origins(np.arange(len(source))):
+            cache.entries[origin.rows] = firsts[origin.source] + origin.indices
+    expected = len(source) * 4 * resize**2  # RGB at 4:3
+    if budget is not None and min(budget, expected) - cache.used > free:
+        warnings.warn(
+            f"cache_bytes={budget:,} is more than the {free:,} bytes that are free, and this data "
+            "set would fill them, so the process may be killed; lower it.",
+            stacklevel=2,
+        )
+    return cache

@@ -1,0 +1,64 @@
+"""Visit every sample of a source once, in order, on several threads."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable, Generator, Sequence
+from concurrent.futures import Future
+from typing import TypeVar
+
+from .._system.retries import retrying
+from .._system.threads import ReadingPool
+from ..errors import FatalReadError
+from ..images.sample import Sample
+from ..sources.base import Source
+from ..sources.options import SourceOptions
+from .fetcher import Fetcher, ReadRequest
+from .notes import NoteWarner
+
+_Result = TypeVar("_Result")
+
+
+def sweep(
+    source: Source,
+    indices: Sequence[int],
+    visit: Callable[[Sample, SourceOptions, list[str]], _Result],
+    threads: int,
+) -> Generator[tuple[int, _Result | Exception], None, None]:
+    """Yield (index, what `visit` returned or what went wrong).
+
+    `visit` gets a sample, how to read it, and a list for notes, which become warnings.
+    """
+    fetcher, pool = Fetcher(source, threads), ReadingPool(threads, "sweep")
+    pending: deque[tuple[int, list[str], Future[_Result | Exception]]] = deque()
+    warner = NoteWarner()
+
+    def attempt(request: ReadRequest, notes: list[str]) -> _Result | Exception:
+        options = source.origin(request.job.indices[0])[0].options
+        try:
+            return retrying(lambda: visit(fetcher.fetch(request, 0)[0], options, notes))
+        except FatalReadError:
+            raise
+        except Exception as error:
+            return error.with_traceback(None)
+
+    def oldest() -> tuple[int, _Result | Exception]:
+        index, notes, future = pending.popleft()
+        result = future.result()
+        if notes:
+            warner.warn(source.name(index), notes)
+        return index, result
+
+    try:
+        for index in indices:
+            notes: list[str] = []
+            request = fetcher.request_in_order(index)
+            pending.append((index, notes, pool.submit(attempt, request, notes)))
+            if len(pending) > 4 * threads:
+                yield oldest()
+        while pending:
+            yield oldest()
+    finally:
+        pool.shutdown(wait=False)
+        fetcher.close()
+        pool.shutdown()

@@ -1,0 +1,1 @@
+"""The same puzzles from a torch DataLoader, with Pillow and no DALI."""
