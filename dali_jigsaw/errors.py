@@ -7,6 +7,14 @@ from collections.abc import Collection
 from typing import Any
 
 
+class InputError(ValueError):
+    """An argument or a file is wrong. Unlike a bug, a command reports it without a traceback."""
+
+
+class DivergedError(ArithmeticError):
+    """The loss or the weights are no longer finite."""
+
+
 class UnreadableError(OSError):
     """A sample or shard cannot be read or decoded, or too many of them cannot."""
 
@@ -27,18 +35,18 @@ def whole_number(name: str, value: Any, least: int, most: int | None = None) -> 
         number = None
     if number is None or number < least or (most is not None and number > most):
         wanted = f"of at least {least}" if most is None else f"from {least} to {most}"
-        raise ValueError(f"{name}={value!r} must be a whole number {wanted}.")
+        raise InputError(f"{name}={value!r} must be a whole number {wanted}.")
     return number
 
 
 def one_of(name: str, value: Any, choices: Collection[Any]) -> None:
     if value not in list(choices):
-        raise ValueError(f"{name}={value!r} must be one of {', '.join(map(repr, choices))}.")
+        raise InputError(f"{name}={value!r} must be one of {', '.join(map(repr, choices))}.")
 
 
 def require_version(what: object, found: Any, known: int) -> None:
     if found != known:
-        raise ValueError(
+        raise InputError(
             f"{what} has format version {found!r}, and this release reads version {known}; "
             "upgrade dali_jigsaw."
         )

@@ -194,3 +194,11 @@ def test_a_spreadsheets_error_starts_no_comment(tmp_path, row):
     (tmp_path / "a.csv").write_text(f"3,1,2,0\n{row}\n2,3,0,1\n")
     with pytest.raises(ValueError, match=r"row 2 .*holds '#"):
         Permutations.load(tmp_path / "a.csv")
+
+
+@pytest.mark.parametrize("others", [1, 2])
+def test_a_first_row_that_lost_a_cell_is_no_header(tmp_path, others):
+    rows = [",1,2,3,4,5,6,7,8", "8,7,6,5,3,4,2,1,0", "1,2,0,4,5,3,7,8,6"]
+    (tmp_path / "set.csv").write_text("\n".join(rows[: 1 + others]))
+    with pytest.raises(ValueError, match=r"row 1 \(line 1\) has 8 numbers"):
+        Permutations.load(tmp_path / "set.csv")

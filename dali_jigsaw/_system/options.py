@@ -12,11 +12,11 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import Any, Concatenate, ParamSpec
 
-from ..errors import one_of, whole_number
+from ..errors import InputError, one_of, whole_number
 from .urls import absolute
 
 _Fields = ParamSpec("_Fields")
-Check = Callable[[str, Any], Any]  # (name, value) to the value as it is kept, or a ValueError
+Check = Callable[[str, Any], Any]  # (name, value) to the value as it is kept, or an InputError
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class NotGiven(float):
 def option(default: Any, check: Check | None = None, flag: Flag | None = None) -> Any:
     """A flag's choices, or its being a switch, imply the check."""
     if flag and not check:
-        check = truth if flag.type is bool else choice(flag.choices) if flag.choices else None
+        check = boolean if flag.type is bool else choice(flag.choices) if flag.choices else None
     return dataclasses.field(default=default, metadata={"check": check, "flag": flag})
 
 
@@ -87,7 +87,7 @@ def takes_fields_of(
     return decorate
 
 
-def whole(least: int, most: int | None = None) -> Check:
+def int_in_range(least: int, most: int | None = None) -> Check:
     return lambda name, value: whole_number(name, value, least, most)
 
 
@@ -99,30 +99,30 @@ def choice(choices: Collection[Any]) -> Check:
     return check
 
 
-def share(name: str, value: Any) -> float:
+def fraction(name: str, value: Any) -> float:
     if not isinstance(value, numbers.Real) or not 0 <= float(value) <= 1:
-        raise ValueError(f"{name}={value!r} must be a share from 0 to 1.")
+        raise InputError(f"{name}={value!r} must be a share from 0 to 1.")
     return value if isinstance(value, NotGiven) else float(value)
 
 
-def fraction(name: str, value: Any) -> float:
+def positive_fraction(name: str, value: Any) -> float:
     if not isinstance(value, numbers.Real) or not 0 < float(value) <= 1:
-        raise ValueError(f"{name}={value!r} must be a share above 0, and at most 1.")
+        raise InputError(f"{name}={value!r} must be a share above 0, and at most 1.")
     return float(value)
 
 
 def not_negative(name: str, value: Any) -> float:
     if not isinstance(value, numbers.Real) or not 0 <= float(value) < math.inf:
-        raise ValueError(f"{name}={value!r} must be a number from 0 up.")
+        raise InputError(f"{name}={value!r} must be a number from 0 up.")
     return float(value)
 
 
 def absolute_path(name: str, value: Any) -> str:
     """So that saved settings work from any folder."""
     if not isinstance(value, str | os.PathLike):
-        raise ValueError(f"{name}={value!r} must be a path.")
+        raise InputError(f"{name}={value!r} must be a path.")
     if not os.fspath(value):
-        raise ValueError(f"The path given for {name} is empty; is a shell variable unset?")
+        raise InputError(f"The path given for {name} is empty; is a shell variable unset?")
     return absolute(os.fspath(value))
 
 
@@ -142,7 +142,7 @@ def instance_or_fields(kind: type) -> Check:
             if default is dataclasses.MISSING and key not in value
         ]
         if faults:
-            raise ValueError(
+            raise InputError(
                 f"{name}: a {kind.__name__} {faults[0]}; its fields are {', '.join(fields)}."
             )
         return kind(**value)
@@ -150,9 +150,9 @@ def instance_or_fields(kind: type) -> Check:
     return check
 
 
-def truth(name: str, value: Any) -> bool:
+def boolean(name: str, value: Any) -> bool:
     if isinstance(value, str | bytes):  # "false" would be true
-        raise ValueError(f"{name}={value!r} must be true or false, and not text.")
+        raise InputError(f"{name}={value!r} must be true or false, and not text.")
     return bool(value)
 
 

@@ -17,11 +17,11 @@ from urllib.request import getproxies
 
 import numpy as np
 
-from ..errors import FatalReadError, describe
+from ..errors import FatalReadError, InputError, describe
 from . import stalls
 from .retries import is_shortage, retrying
 from .seekable import SeekableFile
-from .urls import is_http, shown, split_query, without_credentials
+from .urls import is_http, redact, split_query, without_credentials
 
 _EXTRAS = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs", "http": "http", "https": "http"}
 _PACKAGES = {"s3": "s3fs", "gcs": "gcsfs", "http": "aiohttp requests"}
@@ -52,14 +52,14 @@ def require_support(url: str) -> None:
             f"run `pip install {_PACKAGES.get(extra)}`, which is the extra dali-jigsaw[{extra}]"
         )
         raise ImportError(
-            f"Reading {shown(url)} needs another package: {remedy if extra else describe(error)}."
+            f"Reading {redact(url)} needs another package: {remedy if extra else describe(error)}."
         ) from None
     except ValueError:
-        raise ValueError(f"{shown(url)} cannot be read: fsspec knows no {scheme}://.") from None
-    if scheme in _EXTRAS and not is_http(url) and shown(url) != url:
-        raise ValueError(
-            f"The URL of {shown(url)} has credentials in it, which {scheme}:// does not take; give "
-            "them in the environment or in storage_options."
+        raise InputError(f"{redact(url)} cannot be read: fsspec knows no {scheme}://.") from None
+    if scheme in _EXTRAS and not is_http(url) and redact(url) != url:
+        raise InputError(
+            f"The URL of {redact(url)} has credentials in it, which {scheme}:// does not take; "
+            "give them in the environment or in storage_options."
         )
 
 
@@ -108,7 +108,7 @@ class Remote:
     def _call(self, url: str, use: Callable[[Any], _Value]) -> _Value:
         def attempt() -> _Value:
             try:
-                with stalls.watching(shown(url)):
+                with stalls.watching(redact(url)):
                     return use(self._system(url))
             except Exception as error:
                 ours = self._translate(error, url)
@@ -147,10 +147,10 @@ class Remote:
         is_refused = 400 <= status < 500 and status not in _WORTH_RETRYING
         # S3 answers 400 to a token that has expired.
         of_credentials = status in (401, 403) or (status == 400 and not is_http(url))
-        message = f"Cannot read {shown(url)}: {text}; check the URL and storage_options."
+        message = f"Cannot read {redact(url)}: {text}; check the URL and storage_options."
         if of_credentials or isinstance(error, PermissionError) or "Credential" in kind:
             message = (
-                f"The credentials for {shown(url)} are missing, expired or refused ({text}); give "
+                f"The credentials for {redact(url)} are missing, expired or refused ({text}); give "
                 "them in the environment or in storage_options, which for a public bucket is "
                 '{"anon": true} on S3 and {"token": "anon"} on Google Cloud.'
             )
@@ -167,7 +167,7 @@ class Remote:
 
     def _without_secrets(self, text: str, url: str) -> str:
         base, query = split_query(url)
-        user = base.partition("://")[2].rpartition("@")[0] if shown(base) != base else ""
+        user = base.partition("://")[2].rpartition("@")[0] if redact(base) != base else ""
         secrets = [*user.split(":"), *(part.partition("=")[2] for part in query.split("&"))]
         secrets += [*map(unquote, secrets), *_secret_options(self._options)]
         text = without_credentials(text)
@@ -244,7 +244,7 @@ def _reply(error: BaseException) -> tuple[int, dict[str, str]]:
 
 
 def _seconds(retry_after: str) -> float:
-    with contextlib.suppress(ValueError):
+    with contextlib.suppress(InputError):
         return parsedate_to_datetime(retry_after).timestamp() - time.time()
     return int(retry_after) if retry_after.isdecimal() else 0
 
@@ -252,7 +252,7 @@ def _seconds(retry_after: str) -> float:
 def _secret_options(options: Any) -> Iterator[str]:
     """Any text among them may be one, except for where the server is."""
     if isinstance(options, str):
-        yield from () if is_http(options) and shown(options) == options else [options]
+        yield from () if is_http(options) and redact(options) == options else [options]
     elif isinstance(options, Mapping | list | tuple):
         for value in options.values() if isinstance(options, Mapping) else options:
             yield from _secret_options(value)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 
+from ..errors import InputError
 from .machine import number_from_environment
 
 _FIRST_SPECIAL_STEP = 0xFFFFFFF0  # the batch script and the interactive shell have such numbers
@@ -33,7 +34,7 @@ def cores_of_this_task() -> int | None:
 def job_variables() -> dict[str, str]:
     """What torchrun would have set, so that torch.distributed can form the job."""
     if "SLURM_PROCID" not in os.environ:
-        raise ValueError(
+        raise InputError(
             "--slurm was given, but SLURM_PROCID is not set; start the command with srun."
         )
     if task_count() == 1:
@@ -54,5 +55,5 @@ def _first_host() -> str:
     names = "SLURM_STEP_NODELIST", "SLURM_JOB_NODELIST", "SLURM_NODELIST"
     hosts = next(filter(None, map(os.environ.get, names)), None)
     if hosts is None:
-        raise ValueError("SLURM names no nodes here; set MASTER_ADDR to the first task's host.")
+        raise InputError("SLURM names no nodes here; set MASTER_ADDR to the first task's host.")
     return re.sub(r"\[(\w+)[^]]*]", r"\1", hosts).partition(",")[0]

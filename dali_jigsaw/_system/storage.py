@@ -13,7 +13,7 @@ from typing import IO
 
 from filelock import FileLock, Timeout
 
-from ..errors import describe
+from ..errors import InputError, describe
 
 PathLike = str | os.PathLike[str]
 
@@ -89,10 +89,10 @@ def only_writer(folder: Path) -> Iterator[None]:
 def refuse_inside(output: PathLike, data_folders: Iterable[str]) -> None:
     """Nothing may be written in a data set: it would be read as data from then on."""
     if re.match(r"(s3a?|gc?s|https?):/", os.fspath(output)):  # a Path has lost its second slash
-        raise ValueError("Output cannot be written to a URL; give a local path, and upload it.")
+        raise InputError("Output cannot be written to a URL; give a local path, and upload it.")
     for folder in data_folders:
         if Path(output).resolve().is_relative_to(Path(folder).resolve()):
-            raise ValueError(
+            raise InputError(
                 f"{output} lies inside the data set {folder}, where nothing may be written; "
                 "choose a place outside it."
             )

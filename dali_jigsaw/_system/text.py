@@ -7,6 +7,8 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from ..errors import InputError
+
 _ENCODINGS = (
     "utf-8",
     "utf-8-sig",
@@ -42,7 +44,7 @@ def numbered_lines(data: bytes, encoding: str, place: object) -> Iterator[tuple[
             if line.strip(' \t,;|"') and not (number == 1 and line.lstrip('"').startswith("sep=")):
                 yield number, line
     except UnicodeError:
-        raise ValueError(f"{place} is no text, or mixes encodings; save it as UTF-8.") from None
+        raise InputError(f"{place} is no text, or mixes encodings; save it as UTF-8.") from None
 
 
 def _is_utf_8(line: str, encoding: str) -> bool:
@@ -51,7 +53,7 @@ def _is_utf_8(line: str, encoding: str) -> bool:
 
 def parse_nested(parse: Callable[[Any], Any], text: str | bytes) -> Any:
     """For JSON and TOML, whose parsers and whose values' readers recurse."""
-    too_deep = ValueError(f"it is nested more than {_MOST_NESTING} deep")
+    too_deep = InputError(f"it is nested more than {_MOST_NESTING} deep")
     try:
         level = [content := parse(text)]
     except RecursionError:

@@ -8,11 +8,11 @@ from typing import Any
 
 import torch
 
-from ..errors import require_version
+from ..errors import InputError, require_version
 from .local_files import is_file, open_retrying
 from .retries import is_shortage
 from .storage import PathLike, write_atomically
-from .urls import shown
+from .urls import redact
 
 FORMAT_VERSIONS = {"checkpoint": 1, "export": 1}
 _MADE_BY = {
@@ -21,7 +21,7 @@ _MADE_BY = {
 }
 
 
-class DamagedFileError(ValueError):
+class DamagedFileError(InputError):
     pass
 
 
@@ -40,14 +40,14 @@ def read_torch_file(path: PathLike, *kinds: str) -> dict[str, Any]:
     """The content of a file that is one of `kinds`."""
     wanted = f"give the file that {' or that '.join(_MADE_BY[kind] for kind in kinds)}"
     if not is_file(path):
-        raise FileNotFoundError(f"There is no file {shown(str(path))}; {wanted}.")
+        raise FileNotFoundError(f"There is no file {redact(str(path))}; {wanted}.")
     with open_retrying(path) as stored:  # whole and first, so that a failed read is not "damage"
         file = io.BytesIO(b"".join(iter(lambda: stored.read(2**24), b"")))
     try:
         with zipfile.ZipFile(file) as archive:  # torch.load ignores the archive's checksums
             # They are all 0 if the saving process had turned them off.
             if any(record.CRC for record in archive.infolist()) and archive.testzip() is not None:
-                raise ValueError("a checksum is wrong")
+                raise InputError("a checksum is wrong")
         file.seek(0)
         content = torch.load(file, map_location="cpu", weights_only=True)
     except Exception as error:
@@ -59,6 +59,6 @@ def read_torch_file(path: PathLike, *kinds: str) -> dict[str, Any]:
     found = str(content.get("format")) if isinstance(content, dict) else ""
     kind = found.removeprefix("dali_jigsaw.")
     if kind not in kinds:
-        raise ValueError(f"{path} is no dali_jigsaw {' or '.join(kinds)}; {wanted}.")
+        raise InputError(f"{path} is no dali_jigsaw {' or '.join(kinds)}; {wanted}.")
     require_version(path, content.get("format_version"), FORMAT_VERSIONS[kind])
     return content

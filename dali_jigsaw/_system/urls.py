@@ -6,6 +6,8 @@ import itertools
 import os
 import re
 
+from ..errors import InputError
+
 _SCHEME = r"[a-zA-Z][a-zA-Z0-9+.-]+://"
 _URL = re.compile(_SCHEME)
 # A password may hold @ and /. So it ends at the first @ that a host's name follows, or else at the
@@ -32,7 +34,7 @@ def is_http(path: str) -> bool:
     return path[:8].lower().startswith(("http://", "https://"))
 
 
-def shown(path: str) -> str:
+def redact(path: str) -> str:
     """Without any user, password or query, which is where a signed URL has its signature."""
     return (
         _QUERY.sub(r"\1", _WITH_USER.sub(r"\1", path))
@@ -42,7 +44,7 @@ def shown(path: str) -> str:
 
 
 def without_credentials(text: str) -> str:
-    """As `shown`, for every URL in a message."""
+    """As `redact`, for every URL in a message."""
     return _QUERY_IN_TEXT.sub(r"\1", _USER_IN_TEXT.sub(r"\1", text)) if ":/" in text else text
 
 
@@ -88,7 +90,7 @@ def absolute(path: str) -> str:
 
 def refuse_pipe(path: str) -> None:
     if re.search(r"(^|::)pipe:", path) and not os.path.lexists(path):
-        raise ValueError("WebDataset's pipe: commands are not run; give the shards' URLs instead.")
+        raise InputError("WebDataset's pipe: commands are not run; give the shards' URLs instead.")
 
 
 def has_extension(path: str, extensions: str | tuple[str, ...]) -> bool:

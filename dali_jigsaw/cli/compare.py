@@ -14,6 +14,7 @@ from .._system.storage import refuse_inside, write_atomically
 from .._system.terminal import printable
 from ..comparison.against import load_function
 from ..comparison.chart import draw_chart
+from ..errors import InputError
 from ..loader.flags import LoaderFlags
 from ..permutations import permutations_from_flag
 from ..pipeline.options import DecoderOptions
@@ -84,7 +85,7 @@ def run(options: argparse.Namespace) -> int:
     from ..loader.options import check_views
 
     if not 0 < options.seconds < 3600:
-        raise ValueError(f"--seconds {options.seconds} must lie between 0 and 3600.")
+        raise InputError(f"--seconds {options.seconds} must lie between 0 and 3600.")
     knobs = given_flags(options, flagged(DecoderOptions))
     for name, values in knobs.items():
         for value in values:

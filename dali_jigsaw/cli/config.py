@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from .._system.text import encoding_of, parse_nested
+from ..errors import InputError
 from ..training.keys import checked_settings
 
 if sys.version_info >= (3, 11):
@@ -18,10 +19,13 @@ else:
 
 def read_config(path: Path) -> dict[str, Any]:
     data = path.read_bytes()
-    text = data.decode(encoding_of(data)).lstrip("\ufeff")
+    try:
+        text = data.decode(encoding_of(data)).lstrip("\ufeff")
+    except UnicodeError:
+        raise InputError(f"{path} is no text, or mixes encodings; save it as UTF-8.") from None
     form = "JSON" if text.lstrip().startswith("{") or path.suffix == ".json" else "TOML"
     try:
         values = parse_nested(json.loads if form == "JSON" else tomllib.loads, text)
     except ValueError as error:
-        raise ValueError(f"{path} is not valid {form} ({error}); mend it.") from None
+        raise InputError(f"{path} is not valid {form} ({error}); mend it.") from None
     return checked_settings(path, values)

@@ -13,6 +13,7 @@ from .._system.machine import usable_cores
 from .._system.options import arguments_for, flagged
 from .._system.storage import temporary_folder
 from .._system.text import parse_nested
+from ..errors import InputError
 from ..puzzle import Puzzle
 from ..sources.options import SourceOptions
 from ..training.data_paths import DATA_HELP
@@ -80,7 +81,7 @@ def add_views_flag(parser: argparse.ArgumentParser) -> None:
 
 
 def _views(text: str) -> dict[str, object]:
-    with contextlib.suppress(ValueError):
+    with contextlib.suppress(InputError):
         views = parse_nested(json.loads, text)
         if isinstance(views, dict) and all(isinstance(view, dict) for view in views.values()):
             return views
@@ -94,7 +95,7 @@ def given_settings(options: argparse.Namespace) -> dict[str, Any]:
         given["image_size"] = options.image_size
     if options.mean or options.std:
         if "normalize" in given or not (options.mean and options.std):
-            raise ValueError("--mean and --std go together, in place of --normalize.")
+            raise InputError("--mean and --std go together, in place of --normalize.")
         given["normalize"] = options.mean, options.std
     return given_flags(options, FLAGS) | {"puzzle": given}
 

@@ -15,19 +15,13 @@ from typing import NoReturn
 
 from .. import __version__
 from .._system.terminal import printable
-from ..errors import OperatorError
+from ..errors import DivergedError, InputError, OperatorError
 from . import cache, check, compare, doctor, export, pack, permutations, preview, probe, train
 from .output import filtered_output
 
 _COMMANDS = (train, compare, preview, permutations, check, cache, pack, export, probe, doctor)
-_MISTAKES = (
-    OSError,
-    ValueError,
-    ImportError,
-    ArithmeticError,
-    MemoryError,
-    OperatorError,
-)
+# Any other exception is a bug of ours, and keeps its traceback.
+_USERS_TO_FIX = (InputError, OSError, ImportError, DivergedError, MemoryError, OperatorError)
 
 
 class _Parser(argparse.ArgumentParser):
@@ -75,7 +69,7 @@ def _run(options: argparse.Namespace) -> int:
         with contextlib.suppress(OSError):
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
-    except (*_MISTAKES, torch.OutOfMemoryError) as error:
+    except (*_USERS_TO_FIX, torch.OutOfMemoryError) as error:
         if os.environ.get("DALI_JIGSAW_TRACEBACK"):
             raise
         message = str(error) or type(error).__name__

@@ -13,7 +13,7 @@ from PIL import Image
 
 from .._system.storage import refuse_inside, write_atomically
 from .._system.terminal import printable
-from ..errors import whole_number
+from ..errors import InputError, whole_number
 from ..permutations import means_random, permutations_from_flag
 from ..puzzle.philox import MAX_EPOCH, MAX_SEED
 from ..training.data_paths import DATA_OR_SCENES
@@ -64,7 +64,7 @@ def run(options: argparse.Namespace) -> int:
 
     kind = Image.registered_extensions().get(options.out.suffix.lower())
     if kind not in ("PNG", "JPEG", "WEBP"):
-        raise ValueError(f"{options.out} must end in .png, .jpg or .webp.")
+        raise InputError(f"{options.out} must end in .png, .jpg or .webp.")
     model, given = None, given_settings(options)
     if options.checkpoint:
         if "permutations" in given or given["puzzle"].keys() & {
@@ -73,7 +73,7 @@ def run(options: argparse.Namespace) -> int:
             "image_size",
             "normalize",
         }:
-            raise ValueError(
+            raise InputError(
                 "The checkpoint fixes --grid, --tile, --image-size, --normalize and "
                 "--permutations; leave them out."
             )

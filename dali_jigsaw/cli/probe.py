@@ -6,7 +6,7 @@ import argparse
 import os
 from pathlib import Path
 
-from .._system.options import fraction
+from .._system.options import positive_fraction
 from .._system.storage import refuse_inside
 from .._system.terminal import table
 from ..errors import whole_number
@@ -70,7 +70,7 @@ def run(options: argparse.Namespace) -> int:
         seed=whole_number("seed", options.seed, -(2**63), 2**63),
         layer=options.layer,
         neighbours=options.knn,
-        fraction=fraction("fraction", options.fraction),
+        fraction=positive_fraction("fraction", options.fraction),
         on_error=options.on_error,
     )
     if options.json:

@@ -10,13 +10,13 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from ..errors import describe
+from ..errors import InputError, describe
 
 
 def load_function(given: str) -> Callable[..., Any]:
     place, _, name = given.rpartition(":")
     if not place or not name.isidentifier():
-        raise ValueError(f"--against {given} must be FILE.py:FUNCTION or module:function.")
+        raise InputError(f"--against {given} must be FILE.py:FUNCTION or module:function.")
     if place.endswith(".py") and not os.path.isfile(place):
         raise FileNotFoundError(f"There is no file {place}, which --against names.")
     try:
@@ -27,7 +27,7 @@ def load_function(given: str) -> Callable[..., Any]:
             'its work under `if __name__ == "__main__":`.'
         ) from error
     if not callable(function := getattr(module, name, None)):
-        raise ValueError(
+        raise InputError(
             f"{place} has no function {name}; write `def {name}(data, batch_size, num_workers):` "
             "there, which returns an iterable of batches."
         )
@@ -41,7 +41,7 @@ def own_batches(given: str, data: str, batch_size: int, workers: int) -> Iterato
         if (first := next(batches := iter(loader), None)) is None:
             loader = function(data, batch_size, workers)
             if (first := next(batches := iter(loader), None)) is None:
-                raise ValueError(f"{given} gave no batch")
+                raise InputError(f"{given} gave no batch")
         yield first
         yield from batches
 

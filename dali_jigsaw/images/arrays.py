@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 import torch
 
+from ..errors import InputError
 from .depth import stack_bands
 from .sample import check_size
 
@@ -21,7 +22,7 @@ def channels_first(shape: tuple[int, ...], by_default: bool) -> bool:
     if first != last and middle in (first, last):  # a square image
         return middle == last
     if 2 * min(first, last) > min(middle, max(first, last)):
-        raise ValueError(
+        raise InputError(
             f"its shape {shape} does not show which axis has the channels; give three bands of it"
         )
     return first < last
@@ -36,10 +37,10 @@ def to_pixels(value: np.ndarray | torch.Tensor) -> np.ndarray:
     if value.ndim == 2:
         value = value[:, :, None]
     elif value.ndim != 3:
-        raise ValueError(f"its shape is {value.shape}, but an image is HW, HWC or CHW")
+        raise InputError(f"its shape is {value.shape}, but an image is HW, HWC or CHW")
     elif channels_first(value.shape, by_default=is_tensor):
         value = value.transpose(1, 2, 0)
     check_size(*value.shape[:2])
     if value.dtype.kind not in "fiub":
-        raise ValueError(f"its values are {value.dtype}, not numbers")
+        raise InputError(f"its values are {value.dtype}, not numbers")
     return value.copy() if value.flags.c_contiguous else stack_bands(value, value.shape[2])

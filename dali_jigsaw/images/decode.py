@@ -13,6 +13,7 @@ import numpy as np
 from PIL import Image, UnidentifiedImageError
 
 from .._system.retries import is_shortage
+from ..errors import InputError
 from .deep import TIFF_STARTS, DeepFile, open_deep
 from .depth import Conversion, array_to_rgb, stack_bands, to_8_bits, usual_top
 from .formats import foreign_format, text_in_place_of_an_image
@@ -80,7 +81,7 @@ def open_image(data: bytes) -> Image.Image:
             image.info["exif"] = exif  # whose orientation may be sound though another tag is not
             return image
         if isinstance(error, UnidentifiedImageError):
-            raise ValueError(_what_it_is(data)) from None
+            raise InputError(_what_it_is(data)) from None
         raise
 
 

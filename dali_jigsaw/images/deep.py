@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from ..errors import InputError
 from .depth import Conversion, note_lost_contrast, select_bands, to_8_bits, usual_top
 from .sample import MAX_FILE_BYTES, check_size
 
@@ -51,7 +52,7 @@ class DeepFile:
         """uint8 [H, W, 1 or 3]."""
         check_size(*self.size[::-1])
         if self.size[0] * self.size[1] * self.bands * self.dtype.itemsize > MAX_FILE_BYTES:
-            raise ValueError(f"its {self.mode} values pass the limit of {MAX_FILE_BYTES:,} bytes")
+            raise InputError(f"its {self.mode} values pass the limit of {MAX_FILE_BYTES:,} bytes")
         values = select_bands(self.read(), conversion.bands, notes, self.has_alpha)
         missing = None
         if self.no_data is not None:
@@ -126,7 +127,7 @@ def _open_tiff(data: bytes) -> DeepFile | None:
 
     def read() -> np.ndarray:
         if max(map(sum, zip(page.dataoffsets, page.databytecounts, strict=True))) > len(data):
-            raise ValueError("it is a truncated TIFF")
+            raise InputError("it is a truncated TIFF")
         by_band = page.asarray(squeeze=False, maxworkers=1)[:, 0]  # of a volume, the first slice
         return np.moveaxis(by_band, 0, -2).reshape(page.imagelength, page.imagewidth, -1)
 

@@ -6,6 +6,8 @@ from typing import Literal, Protocol
 
 import numpy as np
 
+from ..errors import InputError
+
 ValueRange = tuple[float, float] | Literal["image"] | None
 
 _FEW_LEVELS = 65  # what 14-bit values keep when they are taken for 16-bit ones
@@ -46,11 +48,11 @@ def select_bands(
     """From [H, W, any] to [H, W, 1 or 3]."""
     count = values.shape[2]
     if bands and max(bands) >= count:
-        raise ValueError(f"it has {count} band(s), numbered from 0, so bands={bands} does not fit")
+        raise InputError(f"it has {count} band(s), numbered from 0, so bands={bands} does not fit")
     if bands:
         return values[:, :, list(bands)]
     if count > 4:
-        raise ValueError(f"it has {count} bands; {_CHOOSE_BANDS}")
+        raise InputError(f"it has {count} bands; {_CHOOSE_BANDS}")
     if not has_alpha and (count == 2 or (count == 4 and not _is_alpha(values[:, :, 3]))):
         notes.append(
             f"of its {count} bands only the first {'three are' if count == 4 else 'is'} used, and "
@@ -123,7 +125,7 @@ def _extremes(values: np.ndarray) -> tuple[float, float]:
 def _require_within(values: np.ndarray, top: int) -> None:
     low, high = float(values.min()), float(values.max())
     if not (low > -top / 510 and high < top + top / 510):
-        raise ValueError(
+        raise InputError(
             f"its {values.dtype} values run from {low:g} to {high:g}, but must lie in 0–{top}; "
             f"leave normalisation to the Puzzle, or {_ADVICE}"
         )

@@ -5,6 +5,8 @@ from __future__ import annotations
 import numpy as np
 from PIL import Image
 
+from ..errors import InputError
+
 MAX_PIXELS = 250_000_000
 MAX_FILE_BYTES = 2**31
 
@@ -14,8 +16,8 @@ Sample = bytes | memoryview | np.ndarray | Image.Image
 
 def check_size(height: int, width: int) -> None:
     if height * width > MAX_PIXELS:
-        raise ValueError(
+        raise InputError(
             f"it is {width}×{height}, past the limit of {MAX_PIXELS // 10**6} megapixels"
         )
     if height * width == 0:
-        raise ValueError(f"it is {width}×{height}, so it has no pixels")
+        raise InputError(f"it is {width}×{height}, so it has no pixels")

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch.distributed as dist
 
+from ..errors import InputError
 from ..schedule import Schedule
 from ..sources.base import Source, same_data
 from .placement import in_own_group, resolve_ranks
@@ -60,7 +61,7 @@ def check_ranks_agree(
 def _compare(rank: int, ours: dict[str, Any], other: int, theirs: dict[str, Any]) -> None:
     outcome = "so they would repeat some samples and miss others"
     if not same_data(theirs["data"], ours["data"]):
-        raise ValueError(
+        raise InputError(
             f"The ranks see different data, {outcome}: rank {rank} has {_data(ours)}, and rank "
             f"{other} has {_data(theirs)}. Give every host the same files, or pass world_size=1 "
             "to a loader that is one rank's own."
@@ -68,7 +69,7 @@ def _compare(rank: int, ours: dict[str, Any], other: int, theirs: dict[str, Any]
     for name, value in ours["settings"].items():
         if theirs["settings"][name] != value:
             note = " (each already gets its own puzzles)" if name == "seed" else ""
-            raise ValueError(
+            raise InputError(
                 f"Rank {rank} has {name}={value}, but rank {other} has "
                 f"{name}={theirs['settings'][name]}, {outcome}; give every rank the same{note}."
             )

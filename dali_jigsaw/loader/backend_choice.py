@@ -8,6 +8,7 @@ from collections.abc import Callable
 import torch
 
 from ..backend import Backend, BackendConfig
+from ..errors import InputError
 from ..pipeline import GET_DALI, why_no_dali
 from ..pipeline.options import DecoderOptions
 from ..torch_backend.backend import TorchBackend
@@ -25,7 +26,7 @@ def choose_backend(asked: str, device: torch.device | None) -> str:
         )
     elsewhere = device is not None and device.type not in ("cpu", "cuda")
     if elsewhere and asked == "dali":
-        raise ValueError(f'DALI cannot deliver to {device}; pass backend="torch".')
+        raise InputError(f'DALI cannot deliver to {device}; pass backend="torch".')
     return "torch" if obstacle or elsewhere else "dali"
 
 

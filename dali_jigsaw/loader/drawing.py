@@ -9,7 +9,7 @@ import torch
 from PIL import Image, ImageDraw, ImageFont
 
 from .._system.devices import send
-from ..errors import UnreadableError, describe
+from ..errors import FatalReadError, UnreadableError, describe
 from ..images.resize import MAX_ASPECT, is_strip, stacked_crops
 from ..puzzle import Puzzle, tiler
 from ..puzzle.colour import apply_jitter
@@ -55,6 +55,16 @@ def draw_puzzles(
             draw.text((x, y), caption, colour, ImageFont.load_default(15))
     captions = (", ".join(caption for _, caption, _ in row[1:]) for row in rows)
     return sheet, [f"{source.name(i)}: {text}" for i, text in zip(indices, captions, strict=True)]
+
+
+def is_readable(source: Source, index: int) -> bool:
+    try:
+        with source.origin(index)[0].options.decoding().open(source.read(index), []):
+            return True
+    except FatalReadError:
+        raise
+    except Exception:
+        return False
 
 
 def _row(

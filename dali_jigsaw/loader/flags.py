@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from .._system.options import Flag, absolute_path, option, share, whole
+from .._system.options import Flag, absolute_path, fraction, int_in_range, option
 from .._system.storage import PathLike
 
 if TYPE_CHECKING:
@@ -28,7 +28,7 @@ class LoaderFlags:
     )
     num_workers: int | None = option(
         None,
-        whole(0),
+        int_in_range(0),
         Flag("DALI threads or DataLoader workers (default: the cores)", int, name="workers"),
     )
     tiler: str = option(
@@ -43,7 +43,7 @@ class LoaderFlags:
         flag=Flag("keep resized images after their first decode", choices=("memory", "disk")),
     )
     cache_bytes: int | None = option(
-        None, whole(0), Flag("the cache's budget (default: half of what is free)", int)
+        None, int_in_range(0), Flag("the cache's budget (default: half of what is free)", int)
     )
     cache_dir: PathLike | None = option(
         None,
@@ -54,9 +54,9 @@ class LoaderFlags:
         "raise", flag=Flag("what to do with an unreadable sample", choices=("raise", "skip"))
     )
     max_bad_share: float | None = option(
-        None, share, Flag("with skip, stop past this share of an epoch (default 0.1)", float)
+        None, fraction, Flag("with skip, stop past this share of an epoch (default 0.1)", float)
     )
     shard_window: int = option(
-        4, whole(1), Flag("compressed or remote shards, or row groups, mixed at a time", int)
+        4, int_in_range(1), Flag("compressed or remote shards, or row groups, mixed at a time", int)
     )
-    repeats: int = option(1, whole(1, 1024), Flag("puzzles from each decoded image", int))
+    repeats: int = option(1, int_in_range(1, 1024), Flag("puzzles from each decoded image", int))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import itertools
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, cast
@@ -14,7 +15,7 @@ from PIL import Image
 
 from .._system.options import takes_fields_of
 from ..backend import BackendConfig, Batch
-from ..errors import whole_number
+from ..errors import UnreadableError, whole_number
 from ..permutations import means_random, resolve_permutations
 from ..puzzle import Puzzle, View
 from ..puzzle.philox import MAX_EPOCH
@@ -35,10 +36,14 @@ from .backend_choice import backend_maker, choose_backend
 from .bad_samples import BadSamples
 from .batches import BatchStream, close_with
 from .cursor import Cursor
-from .drawing import draw_puzzles
+from .drawing import draw_puzzles, is_readable
 from .options import LoaderOptions
 from .outputs import Outputs
 
+_NO_GOOD_BATCH = (
+    "No batch of this epoch has a readable sample; `dali-jigsaw check` lists the bad ones. With "
+    "drop_last, the readable ones may all be in the batch that is dropped."
+)
 _RANDOM_ON_DALI = (
     "The dataset is random: one index gives different images. The DALI backend cannot replay its "
     'draws, so a seed or a resumed run will not give the same ones. Pass backend="torch", or leave '
@@ -216,28 +221,30 @@ class JigsawLoader:
 
     def peek(self) -> tuple[torch.Tensor, ...]:
         """The first batch of the next `iter`, advancing nothing."""
-        epoch, position = self._cursor.upcoming()
-        if self._schedule().dealing.count(position) == 0:
-            epoch, position = self._cursor.following(epoch), 0
-        while True:
-            stream = self._running("peek")
-            batch = stream.take(epoch, position)
-            stream.put_back(batch)
-            if (items := self._deliver(stream, batch, counted=False)) is not None:
-                return items
-            position = batch.job.end
-            if batch.job.last:
-                epoch, position = self._cursor.following(epoch), 0
+        for epoch, position in self._upcoming_starts():
+            for job in self._schedule().epoch_jobs(epoch, position):
+                stream = self._running("peek")
+                batch = stream.take(epoch, job.start)
+                stream.put_back(batch)
+                if (items := self._deliver(stream, batch, counted=False)) is not None:
+                    return items
+        raise UnreadableError(_NO_GOOD_BATCH)
 
     def preview(self, count: int = 4) -> Image.Image:
         """A picture of the next batch's first images and puzzles, which a notebook shows."""
-        job = next(self._schedule().jobs(*self._cursor.upcoming()))
-        indices = job.indices[: whole_number("count", count, 1)].tolist()
+        count, source = whole_number("count", count, 1), self.dataset
         planner = dataclasses.replace(self._planner, repeats=1)
-        transforms = self._outputs.transforms
-        return draw_puzzles(
-            self.dataset, planner, job.epoch, indices, transforms=transforms, device=self.device
-        )[0]
+        for epoch, position in self._upcoming_starts():
+            for job in self._schedule().epoch_jobs(epoch, position):
+                indices = job.indices.tolist()
+                if self._options.on_error == "skip":
+                    indices = (index for index in indices if is_readable(source, index))
+                if chosen := list(itertools.islice(indices, count)):
+                    transforms = self._outputs.transforms
+                    return draw_puzzles(
+                        source, planner, epoch, chosen, transforms=transforms, device=self.device
+                    )[0]
+        raise UnreadableError(_NO_GOOD_BATCH)
 
     def state_dict(self) -> dict[str, Any]:
         """Where the loader stands, counting delivered batches: JSON, the same on all ranks."""
@@ -283,12 +290,20 @@ class JigsawLoader:
         """A copy, as sent to a spawned process, works out its own rank and device."""
         return {**self.__dict__, "_stream": None, "_close": None}
 
+    def _upcoming_starts(self) -> list[tuple[int, int]]:
+        """The next `iter`'s (epoch, position), and the following epoch's if that is mid-epoch."""
+        epoch, position = self._cursor.upcoming()
+        if position == 0:
+            return [(epoch, 0)]
+        return [(epoch, position), (self._cursor.following(epoch), 0)]
+
     def _iterate(self) -> Iterator[tuple[torch.Tensor, ...]]:
         iterator_id, epoch, position = self._cursor.begin()
         last = self._schedule().dealing.count(position) == 0
         if last:  # with drop_last, a state from a smaller batch size may leave no whole batch
             self._cursor.advance(iterator_id, position, last)
         is_windowed = whole_shards(self.dataset) or self._follows_windows
+        needs_a_batch = position == 0  # or a loop over epochs that waits for a step would never end
         while not last:
             stream = self._running("iterate")
             if position and is_windowed:
@@ -299,7 +314,10 @@ class JigsawLoader:
             self._cursor.advance(iterator_id, position, last)
             del batch
             if items is not None:
+                needs_a_batch = False
                 yield items
+        if needs_a_batch:
+            raise UnreadableError(_NO_GOOD_BATCH)
 
     def _deliver(
         self, stream: BatchStream, batch: Batch, counted: bool

@@ -11,13 +11,13 @@ import torch
 
 from .._system.options import (
     CheckedOptions,
+    boolean,
     instance_or_fields,
+    int_in_range,
     option,
-    truth,
-    whole,
 )
 from .._system.storage import PathLike
-from ..errors import one_of
+from ..errors import InputError, one_of
 from ..permutations import Permutations
 from ..pipeline.options import DecoderOptions
 from ..puzzle import Puzzle, View
@@ -40,7 +40,7 @@ def _dtype(name: str, value: Any) -> torch.dtype:
 
 def _outputs(name: str, value: Any) -> tuple[str, ...]:
     if isinstance(value, str) or not isinstance(value, Sequence) or not value:
-        raise ValueError(f'{name}={value!r} must be a tuple of names, such as ("tiles", "labels").')
+        raise InputError(f'{name}={value!r} must be a tuple of names, such as ("tiles", "labels").')
     return tuple(value)
 
 
@@ -49,7 +49,7 @@ def check_views(name: str, value: Any) -> dict[str, View]:
         raise TypeError(f'{name}={value!r} must be a dict, such as {{"image": View(224)}}.')
     for key in value:
         if not isinstance(key, str) or key in OUTPUTS:
-            raise ValueError(
+            raise InputError(
                 f"A view cannot be called {key!r}; give it a name other than {', '.join(OUTPUTS)}."
             )
     return {key: instance_or_fields(View)(f"{name}[{key!r}]", value[key]) for key in value}
@@ -74,7 +74,7 @@ def _start_method(name: str, value: Any) -> Any:
 class _Required(CheckedOptions):
     source: Any
     _: KW_ONLY
-    batch_size: int = field(metadata={"check": whole(1)})
+    batch_size: int = field(metadata={"check": int_in_range(1)})
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -83,13 +83,13 @@ class LoaderOptions(LoaderFlags, _Required):
 
     puzzle: Puzzle | Mapping[str, Any] | None = option(None, instance_or_fields(Puzzle))
     permutations: int | PathLike | Permutations | None = None
-    seed: int = option(0, whole(0, MAX_SEED))
-    fixed: bool = option(False, truth)
-    shuffle: bool = option(True, truth)
-    rank: int | None = option(None, whole(0))
-    world_size: int | None = option(None, whole(1))
+    seed: int = option(0, int_in_range(0, MAX_SEED))
+    fixed: bool = option(False, boolean)
+    shuffle: bool = option(True, boolean)
+    rank: int | None = option(None, int_in_range(0))
+    world_size: int | None = option(None, int_in_range(1))
     dtype: torch.dtype | str = option(torch.float32, _dtype)
-    return_indices: bool = option(False, truth)
+    return_indices: bool = option(False, boolean)
     max_shard_bytes: int = SourceOptions.max_shard_bytes  # passed on to open_source
     multiprocessing_context: Any = option(None, _start_method)
     decoder: DecoderOptions | None = option(None, instance_or_fields(DecoderOptions))

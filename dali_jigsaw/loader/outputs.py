@@ -11,7 +11,7 @@ import torch
 from .._system.devices import send
 from .._system.machine import free_memory
 from ..backend import Batch
-from ..errors import one_of
+from ..errors import InputError, one_of
 from ..puzzle.finish import Cut, Transform, apply_transform, mosaic
 from ..puzzle.plan import TILES, Planner
 from ..puzzle.repeats import Repeats
@@ -38,7 +38,7 @@ class Outputs:
         for name in self.names:
             one_of("outputs", name, [*OUTPUTS, *planner.views])
         if "labels" in self.names and planner.permutations is None:
-            raise ValueError('permutations="random" has no "labels"; ask for the output "order".')
+            raise InputError('permutations="random" has no "labels"; ask for the output "order".')
 
         asked = [TILES if name == "mosaic" else name for name in self.names]
         self._asked_cuts = [name for name in (TILES, *planner.views) if name in asked]
@@ -60,7 +60,7 @@ class Outputs:
         resize = self._planner.shared_resize(self.cuts)
         if needed_by and resize is None:
             sides = {name: self._planner.resize(name) or "original" for name in self.cuts}
-            raise ValueError(
+            raise InputError(
                 f"{needed_by} gives one resized image for each sample, so all outputs must share "
                 f"one number as their resize, but they have {sides}; give them one, or do "
                 "without it."
@@ -78,7 +78,7 @@ class Outputs:
             rows * sum(3 * each.slots * each.tile**2 for each in definitions) * self._dtype.itemsize
         )
         if tiles > _MOST_TILES or (device.type == "cpu" and size > free_memory()):
-            raise ValueError(
+            raise InputError(
                 f"A batch would have {tiles:,} tiles in {size:,} bytes, past the limit of "
                 f"{_MOST_TILES:,} tiles or the {free_memory():,} bytes that are free; lower "
                 "batch_size, repeats or grid."

@@ -12,6 +12,7 @@ import torch.distributed as dist
 
 from .._system import slurm
 from .._system.machine import number_from_environment, usable_cores
+from ..errors import InputError
 from ..operator import driver
 
 _MOST_DEFAULT_WORKERS = {"dali": 32, "torch": 16}  # each torch worker holds two batches
@@ -82,7 +83,7 @@ def resolve_ranks(rank: int | None, world_size: int | None) -> tuple[int, int]:
     world_size = found[1] if world_size is None else world_size
     rank = found[0] if rank is None else rank
     if not 0 <= rank < world_size:
-        raise ValueError(f"rank={rank} does not exist in world_size={world_size}; pass both.")
+        raise InputError(f"rank={rank} does not exist in world_size={world_size}; pass both.")
     return rank, world_size
 
 
@@ -105,7 +106,7 @@ def parse_device(device: torch.device | str | int | None) -> torch.device | None
             return torch.device("cuda", device)
         return None if device is None else torch.device(device)
     except (RuntimeError, TypeError):
-        raise ValueError(
+        raise InputError(
             f"device={device!r} is no device; use 'cpu', 'cuda' or 'cuda:N'."
         ) from None
 
@@ -125,10 +126,10 @@ def resolve_device(device: torch.device | None) -> torch.device:
         try:
             return torch.empty(0, device=device).device
         except (RuntimeError, AssertionError, ImportError):
-            raise ValueError(f"This torch cannot use device={str(device)!r}; pass 'cpu'.") from None
+            raise InputError(f"This torch cannot use device={str(device)!r}; pass 'cpu'.") from None
     count = torch.cuda.device_count() if torch.cuda.is_available() else 0
     if count == 0 or (device.index or 0) >= count:
-        raise ValueError(
+        raise InputError(
             f"device={str(device)!r} was asked for, but torch sees {count} GPU(s); "
             "pass device='cpu', or see `dali-jigsaw doctor`."
         )

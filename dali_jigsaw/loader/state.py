@@ -7,7 +7,7 @@ import copy
 from collections.abc import Mapping
 from typing import Any
 
-from ..errors import require_version, whole_number
+from ..errors import InputError, require_version, whole_number
 from ..puzzle import Puzzle
 from ..puzzle.philox import MAX_EPOCH
 from ..puzzle.plan import Planner
@@ -45,7 +45,7 @@ def describe_run(
 def read_position(state: Any, own: Mapping[str, Any]) -> tuple[int, int]:
     """The state's (epoch, position), if it is from a loader like the one that `own` describes."""
     if not isinstance(state, Mapping) or "format_version" not in state:
-        raise ValueError("This is no JigsawLoader state; pass what state_dict() returned.")
+        raise InputError("This is no JigsawLoader state; pass what state_dict() returned.")
     require_version("The state", state["format_version"], FORMAT_VERSION)
     with contextlib.suppress(KeyError, TypeError, ValueError):  # then it is shown as it is
         state = {**state, "puzzle": Puzzle(**state["puzzle"]).as_dict()}
@@ -57,7 +57,7 @@ def read_position(state: Any, own: Mapping[str, Any]) -> tuple[int, int]:
     if not same_data(state.get("data"), own["data"]):
         differences.append(f"data set: {_how_data_differs(state.get('data'), own['data'])}")
     if differences:
-        raise ValueError(
+        raise InputError(
             f"The state is from another loader, so it cannot give the rest of that epoch "
             f"({'; '.join(differences)}). Use the data and settings that it had, or start "
             "afresh without it."
@@ -80,7 +80,7 @@ def is_of_a_dataset(state: Any) -> bool:
 def require_same(key: str, before: Any, now: Any) -> None:
     """For what decides the order of shards that are read whole, in the middle of an epoch."""
     if before != now:
-        raise ValueError(
+        raise InputError(
             f"Shards that are read whole cannot resume in the middle of an epoch with another "
             f"{key} ({before} in the state, {now} here), since it decides the order. Use "
             f"{key}={before} until this epoch ends, or a state from the end of one."

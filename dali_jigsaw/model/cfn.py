@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from ..errors import one_of, whole_number
+from ..errors import InputError, one_of, whole_number
 from . import trunks
 from .layers import SmallBatchNorm
 from .names import backbone_name
@@ -48,7 +48,7 @@ class CFN(nn.Module):
             backbone_name("backbone", backbone)
         one_of("variant", variant, trunks.VARIANTS)
         if not 0.01 <= width <= 16:
-            raise ValueError(f"width={width!r} must be a factor from 0.01 to 16.")
+            raise InputError(f"width={width!r} must be a factor from 0.01 to 16.")
         paper = variant == "paper"
         fc6 = whole_number(
             "fc6", round((1024 if paper else 512) * width) if fc6 is None else fc6, 1
@@ -87,7 +87,7 @@ class CFN(nn.Module):
 
     def forward(self, tiles: torch.Tensor) -> torch.Tensor:
         if tuple(tiles.shape[1:]) != self._shape:
-            raise ValueError(
+            raise InputError(
                 f"The tiles have shape {tuple(tiles.shape)}, but this CFN takes batches of "
                 f"{self._shape}; give it the grid and tile of the loader's Puzzle."
             )

@@ -8,7 +8,7 @@ from typing import Any
 
 from torch import nn
 
-from ..errors import describe
+from ..errors import InputError, describe
 from .names import TIMM_PREFIX
 
 
@@ -38,7 +38,7 @@ def _create(backbone: str, tile: int, pretrained: bool = False) -> nn.Module:
     name = backbone.removeprefix(TIMM_PREFIX)
     if not timm.is_model(name):  # so that a name in a checkpoint can never start a download
         like = ", ".join(timm.list_models(f"*{name[:8]}*")[:4])
-        raise ValueError(
+        raise InputError(
             f"timm has no model called {name!r}; timm.list_models() has their names"
             + (f", such as {like}." if like else ".")
         )
@@ -51,7 +51,7 @@ def _create(backbone: str, tile: int, pretrained: bool = False) -> nn.Module:
         return create()
     except (AssertionError, RuntimeError, ZeroDivisionError) as error:
         if pretrained:
-            raise ValueError(f"timm cannot load {name}'s weights ({describe(error)}).") from error
-        raise ValueError(
+            raise InputError(f"timm cannot load {name}'s weights ({describe(error)}).") from error
+        raise InputError(
             f"timm cannot make {name} for {tile}-pixel tiles ({error}); choose another tile."
         ) from error

@@ -10,7 +10,7 @@ from torch import nn
 
 from .._system.storage import PathLike
 from .._system.torch_files import read_torch_file
-from ..errors import describe, one_of, whole_number
+from ..errors import InputError, describe, one_of, whole_number
 from .names import RESNETS, VARIANTS
 from .timm_trunks import is_timm, timm_trunk
 
@@ -110,14 +110,14 @@ def count_features(trunk: nn.Module, side: int, advice: str) -> int:
     try:
         features = trunk.eval()(pictures)
     except (AssertionError, RuntimeError, ValueError) as error:
-        raise ValueError(
+        raise InputError(
             f"The backbone cannot take {side}×{side} pictures ({describe(error)[:200]}); {advice}."
         ) from error
     finally:
         for layer, training in modes.items():
             layer.training = training
     if not isinstance(features, torch.Tensor) or features.shape[:1] != (2,):
-        raise ValueError(
+        raise InputError(
             f"The backbone returns a {type(features).__name__} that is not one row of features "
             "for each picture; wrap it in a module that returns such a tensor."
         )

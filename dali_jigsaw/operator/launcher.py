@@ -15,6 +15,7 @@ import numpy as np
 import torch
 
 from .._system.devices import send
+from ..errors import InputError
 from ..puzzle import Definition
 from ..puzzle.finish import Cut
 from ..puzzle.tiler import TILE_DTYPES, dtype_name
@@ -124,11 +125,11 @@ def _check(images: Sequence[torch.Tensor], plans: np.ndarray, puzzle: Definition
     for image in images:
         is_rgb = image.dtype == torch.uint8 and image.ndim == 3 and image.shape[2] == 3
         if not (is_rgb and image.is_contiguous() and image.device == images[0].device):
-            raise ValueError("Images must be contiguous uint8 [H, W, 3], all on one device.")
+            raise InputError("Images must be contiguous uint8 [H, W, 3], all on one device.")
     matrices = bool(puzzle.color_jitter) + bool(puzzle.tile_color_jitter) * puzzle.slots
     length = layout.FIRST_SLOT + layout.SLOT_COLUMNS * puzzle.slots + 12 * matrices
     if plans.dtype != np.int32 or plans.shape[1:] != (length,):
-        raise ValueError("The plans are not rows of int32 for this puzzle.")
+        raise InputError("The plans are not rows of int32 for this puzzle.")
     numbers, sizes = plans[:, layout.IMAGE], np.array([image.shape[:2] for image in images])
     corners = _corners(plans, puzzle)
     crops, extents = (plans[:, part].astype(np.int64) for part in (layout.CROP, layout.EXTENT))
@@ -141,7 +142,7 @@ def _check(images: Sequence[torch.Tensor], plans: np.ndarray, puzzle: Definition
         and (crops + extents <= plans[:, layout.RESIZED]).all()
         and (corners.max(axis=(1, 2, 3)) + puzzle.tile <= plans[:, layout.SIDE]).all()
     ):
-        raise ValueError("A plan points outside its image.")
+        raise InputError("A plan points outside its image.")
 
 
 @functools.cache

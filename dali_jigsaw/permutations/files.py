@@ -10,8 +10,8 @@ import numpy as np
 
 from .._system.storage import write_atomically
 from .._system.text import SPREADSHEET_ERROR, encoding_of, numbered_lines
-from .._system.urls import shown
-from ..errors import describe
+from .._system.urls import redact
+from ..errors import InputError, describe
 
 _SEPARATORS = {".csv": ",", ".tsv": "\t", ".txt": " "}
 _CELL = re.compile(r"[^\s,;|:\"'\[\]()=]+")
@@ -23,7 +23,7 @@ def read_rows(path: Path) -> tuple[np.ndarray, list[int] | None]:
     """The file's rows, unchecked, and for a text file the line that each came from."""
     if not path.is_file():
         raise FileNotFoundError(
-            f"There is no permutation file {shown(str(path))}; give a file or a count."
+            f"There is no permutation file {redact(str(path))}; give a file or a count."
         )
     with open(path, "rb") as file:
         start = file.read(6)
@@ -32,14 +32,14 @@ def read_rows(path: Path) -> tuple[np.ndarray, list[int] | None]:
     if path.suffix.lower() == ".bin":
         return _read_bin(path), None
     if start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b", b"\x80")):
-        raise ValueError(f"{path} is a workbook, archive or pickle; save it as .csv or .npy.")
+        raise InputError(f"{path} is a workbook, archive or pickle; save it as .csv or .npy.")
     return _read_text(path)
 
 
 def write_rows(path: Path, table: np.ndarray) -> None:
     suffix = path.suffix.lower()
     if suffix not in (".npy", ".bin", *_SEPARATORS):
-        raise ValueError(f"{path} has no known extension; use .npy, .csv, .tsv, .txt or .bin.")
+        raise InputError(f"{path} has no known extension; use .npy, .csv, .tsv, .txt or .bin.")
     with write_atomically(path) as file:
         if suffix == ".npy":
             np.save(file, table)
@@ -54,7 +54,7 @@ def _read_npy(path: Path) -> np.ndarray:
         # Mapped, so that a header which claims terabytes is refused and not allocated.
         return np.array(np.lib.format.open_memmap(path, mode="r"))
     except Exception as error:
-        raise ValueError(
+        raise InputError(
             f"{path} is no plain NumPy table ({describe(error)}); "
             "save an integer array with numpy.save."
         ) from error
@@ -64,7 +64,7 @@ def _read_bin(path: Path) -> np.ndarray:
     data = path.read_bytes()
     count, width = map(int, np.frombuffer(data[:8].ljust(8, b"\0"), "<i4"))
     if count < 1 or width < 1 or len(data) != 8 + 4 * count * width:
-        raise ValueError(
+        raise InputError(
             f"{path} announces {count} rows of {width} but has {len(data)} bytes; the format is "
             "little-endian int32: count, width, then the rows."
         )
@@ -88,16 +88,16 @@ def _read_text(path: Path) -> tuple[np.ndarray, list[int]]:
                     continue
                 word = next((cell for cell in cells if not _NUMBER.fullmatch(cell)), None)
                 fault = f"holds {word[:40]!r}, which is no number" if word else "is too short"
-                raise ValueError(f"{path}: row {len(rows) + 1} (line {line}) {fault}; mend it.")
+                raise InputError(f"{path}: row {len(rows) + 1} (line {line}) {fault}; mend it.")
     if not rows:
-        raise ValueError(f"{path} has no rows of numbers; put one permutation on each line.")
+        raise InputError(f"{path} has no rows of numbers; put one permutation on each line.")
     if _starts_with_column_numbers(rows):
         del rows[0], lines[0]
     widths = [len(row) for row in rows]
-    usual = max(dict.fromkeys(widths), key=widths.count)
+    usual = max(dict.fromkeys(widths), key=lambda n: (widths.count(n), _is_square(n)))
     for row, width in enumerate(widths):
         if width != usual:
-            raise ValueError(
+            raise InputError(
                 f"{path}: row {row + 1} (line {lines[row]}) has {width} numbers where others "
                 f"have {usual}; mend it."
             )
@@ -113,6 +113,10 @@ def _split(text: str) -> list[list[str]]:
     return [cells for part in re.split(r"\]\s*,?\s*\[", text) if (cells := _CELL.findall(part))]
 
 
+def _is_square(count: int) -> bool:
+    return math.isqrt(count) ** 2 == count
+
+
 def _counts_up(values: list[float]) -> bool:
     return values[0] in (0, 1) and all(v == values[0] + at for at, v in enumerate(values))
 
@@ -120,8 +124,7 @@ def _counts_up(values: list[float]) -> bool:
 def _is_numbered_header(cells: list[str], numbers: list[float]) -> bool:
     """As in `Index,0,1,2,3`."""
     tail = cells[-len(numbers) :]
-    square = math.isqrt(len(numbers)) ** 2 == len(numbers)
-    return square and all(map(_NUMBER.fullmatch, tail)) and _counts_up(numbers)
+    return _is_square(len(numbers)) and all(map(_NUMBER.fullmatch, tail)) and _counts_up(numbers)
 
 
 def _starts_with_column_numbers(rows: list[list[float]]) -> bool:
@@ -135,8 +138,8 @@ def _starts_with_column_numbers(rows: list[list[float]]) -> bool:
         return False
     first, second = rows[:2]
     if len(first) != len(second):
-        return len(first) == len(second) - 1
-    if math.isqrt(len(first)) ** 2 != len(first):
+        return _is_square(len(first)) and len(first) == len(second) - 1
+    if not _is_square(len(first)):
         return not _counts_up([row[0] for row in rows]) or min(first[1:]) != min(second[1:])
     return all(min(row) != first[0] for row in rows[1:]) or (first[0] == 0 and first in rows[2:])
 
@@ -144,7 +147,7 @@ def _starts_with_column_numbers(rows: list[list[float]]) -> bool:
 def _without_index_column(table: np.ndarray) -> np.ndarray:
     """One column too many for a square grid is an index, if it counts up or the rest fit."""
     width = table.shape[1] - 1
-    if width < 4 or math.isqrt(width) ** 2 != width:
+    if width < 4 or not _is_square(width):
         return table
     for column in (0, width):
         rest = np.delete(table, column, axis=1)

@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from ..errors import one_of, whole_number
+from ..errors import InputError, one_of, whole_number
 from ..puzzle.philox import MAX_SEED, RandomStream, below, words
 
 METHODS = ("max-mean", "max-min")
@@ -20,7 +20,7 @@ _SAMPLED_CANDIDATES = 200_000
 def generate(count: int, tiles: int, seed: int, method: str) -> np.ndarray:
     tiles = whole_number("tiles", tiles, 4, 256)
     if math.isqrt(tiles) ** 2 != tiles:
-        raise ValueError(f"tiles={tiles} fits no square grid; use 4, 9, 16, ...")
+        raise InputError(f"tiles={tiles} fits no square grid; use 4, 9, 16, ...")
     count = whole_number("permutations", count, 1, min(MAX_COUNT, math.factorial(tiles)))
     one_of("method", method, METHODS)
     return _generate(count, tiles, whole_number("seed", seed, 0, MAX_SEED), method).copy()

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from .._system.storage import PathLike
+from ..errors import InputError
 from ..puzzle import Puzzle
 from .files import read_rows, write_rows
 from .generate import generate
@@ -98,7 +99,7 @@ def means_random(given: object) -> bool:
 def permutations_from_flag(text: str | None, puzzle: Puzzle) -> Permutations:
     """A command line cannot call `with_identity`, so that is done where it is needed."""
     if means_random(text):
-        raise ValueError(
+        raise InputError(
             "--permutations random gives no labels, and the CFN learns by classifying among a set "
             "of permutations; give a count or a file. JigsawLoader takes it, for your own model."
         )
@@ -119,7 +120,7 @@ def resolve_permutations(given: int | PathLike | Permutations | None, grid: int)
     else:
         return Permutations.generate(given, slots)
     if found.tiles != slots:
-        raise ValueError(
+        raise InputError(
             f"{origin}: row 1 and every other row has {found.tiles} tiles, but a {grid}×{grid} "
             f"grid has {slots}; use grid={math.isqrt(found.tiles)} or another set."
         )
@@ -132,13 +133,13 @@ def _checked(rows: np.ndarray, origin: str, lines: list[int] | None) -> np.ndarr
         return f"row {row + 1}" + (f" (line {lines[row]})" if lines and moved else "")
 
     if rows.ndim != 2 or rows.size == 0 or rows.dtype.kind not in "iuf":
-        raise ValueError(
+        raise InputError(
             f"{origin} holds {rows.dtype} values of shape {rows.shape}; "
             "it must be a table of whole numbers with one permutation in each row."
         )
     width = rows.shape[1]
     if width < 4 or math.isqrt(width) ** 2 != width:
-        raise ValueError(
+        raise InputError(
             f"{origin}: {place(0)} has {width} tiles, which fits no square grid; "
             "each row needs 4, 9, 16, ... numbers."
         )
@@ -147,7 +148,7 @@ def _checked(rows: np.ndarray, origin: str, lines: list[int] | None) -> np.ndarr
     base = int(fits[1].sum() > fits[0].sum())
     if not fits[base].all():
         row = int(np.argmin(fits[base]))
-        raise ValueError(
+        raise InputError(
             f"{origin}: {place(row)} is {' '.join(f'{value:g}' for value in rows[row])}, which "
             f"is no permutation; it must hold each of {base} to {base + width - 1} once."
         )
@@ -156,7 +157,7 @@ def _checked(rows: np.ndarray, origin: str, lines: list[int] | None) -> np.ndarr
     for row, values in enumerate(table):
         first = seen.setdefault(values.tobytes(), row)
         if first != row:
-            raise ValueError(
+            raise InputError(
                 f"{origin}: {place(row)} repeats {place(first)}, so two labels would mean the "
                 "same puzzle; remove one."
             )

@@ -13,7 +13,7 @@ from torch.utils.dlpack import from_dlpack, to_dlpack
 
 from .._system.options import instance_or_fields
 from .._system.storage import PathLike
-from ..errors import one_of, whole_number
+from ..errors import InputError, one_of, whole_number
 from ..operator import layout
 from ..permutations import Permutations, means_random, resolve_permutations
 from ..puzzle import Puzzle
@@ -117,10 +117,10 @@ def _plan_batch(
 ) -> tuple[list[np.ndarray], ...]:
     shapes, indices, epochs = (np.stack(batch) for batch in inputs)
     if shapes.shape[1] != 3 or (shapes[:, 2] != 3).any():
-        raise ValueError(f"jigsaw() needs RGB images in HWC layout, but one has shape {shapes[0]}.")
+        raise InputError(f"jigsaw() needs RGB images in HWC layout, but one has shape {shapes[0]}.")
     for name, values in (("indices", indices), ("epoch", epochs)):
         if values.size != len(shapes) or values.dtype.kind not in "iu" or values.min() < 0:
-            raise ValueError(f"jigsaw() needs one whole number from 0 up a sample in `{name}`.")
+            raise InputError(f"jigsaw() needs one whole number from 0 up a sample in `{name}`.")
     plan = planner.draw(epochs.reshape(-1, 1), indices.ravel())
     crop_boxes = place_crops(plan, shapes[:, :2])
     rows = layout.plan_rows(plan, crop_boxes, np.arange(len(plan)))

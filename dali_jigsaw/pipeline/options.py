@@ -11,18 +11,18 @@ from .._system.options import (
     Flag,
     NotGiven,
     choice,
+    fraction,
     height_by_width,
+    int_in_range,
     on_or_off,
     option,
-    share,
-    whole,
 )
-from ..errors import whole_number
+from ..errors import InputError, whole_number
 
 
 def _size(name: str, value: Any) -> tuple[int, ...]:
     if isinstance(value, str) or not isinstance(value, Sequence) or len(value) != 2:
-        raise ValueError(f"{name}={value!r} must be (height, width).")
+        raise InputError(f"{name}={value!r} must be (height, width).")
     return tuple(whole_number(name, side, 0) for side in value)
 
 
@@ -41,10 +41,10 @@ class DecoderOptions(CheckedOptions):
             further from the CPU's, and the hardware decoder may be quicker.
     """
 
-    prefetch: int = option(2, whole(1, 64), Flag("batches that DALI works ahead", int))
+    prefetch: int = option(2, int_in_range(1, 64), Flag("batches that DALI works ahead", int))
     hw_decoder_load: float = option(
         NotGiven(0.65),
-        share,
+        fraction,
         Flag("the hardware decoder's share of JPEGs (default 0.65; 0 on sm_120)", float),
     )
     preallocate: tuple[int, int] = option(
@@ -56,8 +56,8 @@ class DecoderOptions(CheckedOptions):
             metavar="HxW",
         ),
     )
-    device_memory_padding: int = option(16 * 2**20, whole(0))
-    host_memory_padding: int = option(8 * 2**20, whole(0))
+    device_memory_padding: int = option(16 * 2**20, int_in_range(0))
+    host_memory_padding: int = option(8 * 2**20, int_in_range(0))
     fancy_upsampling: bool = option(
         True,
         choice((True, False)),

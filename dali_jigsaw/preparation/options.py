@@ -2,16 +2,16 @@
 
 from dataclasses import dataclass
 
-from .._system.options import CheckedOptions, Flag, option, whole
+from .._system.options import CheckedOptions, Flag, int_in_range, option
 
 
 @dataclass(frozen=True, kw_only=True)
 class PackOptions(CheckedOptions):
-    shard_size: int = option(2000, whole(1), Flag("samples in a shard", int))
+    shard_size: int = option(2000, int_in_range(1), Flag("samples in a shard", int))
     resize: int | None = option(
-        None, whole(2, 8192), Flag("shrink the short side to this, such as 256", int)
+        None, int_in_range(2, 8192), Flag("shrink the short side to this, such as 256", int)
     )
     format: str = option(
         "jpeg", flag=Flag("for resized images; png loses nothing", choices=("jpeg", "png"))
     )
-    quality: int = option(95, whole(1, 100), Flag("for resized JPEGs", int))
+    quality: int = option(95, int_in_range(1, 100), Flag("for resized JPEGs", int))

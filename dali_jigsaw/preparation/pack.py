@@ -18,7 +18,7 @@ from PIL import Image
 
 from .._system.progress import Progress
 from .._system.storage import only_writer, refuse_inside, write_atomically
-from ..errors import UnreadableError, describe
+from ..errors import InputError, UnreadableError, describe
 from ..images.decode import is_deep, open_header
 from ..images.formats import EXTENSIONS
 from ..images.resize import is_strip, resize_whole
@@ -44,7 +44,7 @@ def pack(
     for shard, cause in source.scan_report().damage.items():
         _report(shard, cause, on_error)
     if len(source) == 0:
-        raise ValueError("The source holds no images, so there is nothing to pack.")
+        raise InputError("The source holds no images, so there is nothing to pack.")
     classes, targets = labels_if_clear(source)
     classes = classes if isinstance(classes, list) else []  # too many, and only numbers
     described: dict[str, Any] = {

@@ -8,8 +8,8 @@ import math
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar
 
-from .._system.options import CheckedOptions, Flag, choice, option, whole
-from ..errors import whole_number
+from .._system.options import CheckedOptions, Flag, choice, int_in_range, option
+from ..errors import InputError, whole_number
 from . import fields
 from .fields import NORMALIZATIONS, ORIGINAL, Jitter, Normalization, Range, Resize
 
@@ -46,15 +46,17 @@ class Puzzle(CheckedOptions):
         jitter_probability: That of each colour jitter: of the puzzle's, and of each tile's.
     """
 
-    grid: int = option(3, whole(2, 16), Flag("cells along a side", int))
+    grid: int = option(3, int_in_range(2, 16), Flag("cells along a side", int))
     resize: Resize = option(
         256,
         fields.short_side,
         Flag("the short side after resizing, or original", fields.number_or_original, metavar="N"),
     )
-    crop: int = option(255, whole(1, 8192), Flag("the side of the random crop", int))
-    tile: int = option(64, whole(1, 4096), Flag("the side of a tile", int))
-    channel_shift: int = option(2, whole(0, 4096), Flag("how far each channel may move", int))
+    crop: int = option(255, int_in_range(1, 8192), Flag("the side of the random crop", int))
+    tile: int = option(64, int_in_range(1, 4096), Flag("the side of a tile", int))
+    channel_shift: int = option(
+        2, int_in_range(0, 4096), Flag("how far each channel may move", int)
+    )
     grayscale: float = _chance(0.3, "of a grey puzzle")
     flip: float = _chance(0.0, "of mirroring")
     normalize: Normalization = option(
@@ -86,7 +88,7 @@ class Puzzle(CheckedOptions):
         super().__post_init__()
         _require_a_resizing(self)
         if self.resize != ORIGINAL and self.crop > self.resize and self.scale is None:
-            raise ValueError(
+            raise InputError(
                 f"crop={self.crop} does not fit in an image whose short side is "
                 f"resize={self.resize}; raise resize to {self.crop}, or lower crop"
                 f"{_suggestion(self.resize, self.grid)}."
@@ -96,7 +98,7 @@ class Puzzle(CheckedOptions):
             resize = (
                 f" with resize={crop}" if self.scale is None and crop > int(self.resize) else ""
             )
-            raise ValueError(
+            raise InputError(
                 f"tile={self.tile} with channel_shift={self.channel_shift} does not fit in a "
                 f"{self.cell}-pixel cell (crop={self.crop} over grid={self.grid}); raise crop to "
                 f"{crop}{resize}, or lower one of them{_suggestion(self.crop, self.grid)}."
@@ -109,7 +111,7 @@ class Puzzle(CheckedOptions):
         grid = whole_number("grid", grid, 2, 16)
         side = whole_number("the image size", side, grid, 8192)
         if fields.setdefault("resize", side) != side:
-            raise ValueError(f"The image size {side} sets resize; leave resize out.")
+            raise InputError(f"The image size {side} sets resize; leave resize out.")
         crop = whole_number("crop", fields.get("crop", side), grid)
         geometry = _geometry(crop, grid, fields.get("tile"), fields.get("channel_shift"))
         return cls(grid, **{**geometry, **fields})
@@ -145,7 +147,7 @@ class View(CheckedOptions):
         resize: The short side of the image that it is taken from, by default the puzzle's.
     """
 
-    size: int = dataclasses.field(metadata={"check": whole(1, 4096)})
+    size: int = dataclasses.field(metadata={"check": int_in_range(1, 4096)})
     _: KW_ONLY
     scale: Range | None = option(None, fields.area_range)
     ratio: Range = option(_RATIO, fields.ratio_range)
@@ -167,12 +169,12 @@ class View(CheckedOptions):
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.scale and self.mode != "random":
-            raise ValueError(
+            raise InputError(
                 f"mode={self.mode!r} draws no box, so it takes no scale; leave one out."
             )
         _require_a_resizing(self)
         if isinstance(self.resize, int) and self.size > self.resize and not resizes_crop(self):
-            raise ValueError(
+            raise InputError(
                 f"A view of size={self.size} does not fit in an image whose short side is "
                 f"resize={self.resize}; lower its size to {self.resize}, raise resize to "
                 f"{self.size}, or give the view a scale."
@@ -198,7 +200,7 @@ def resizes_crop(definition: Definition) -> bool:
 def _require_a_resizing(definition: Definition) -> None:
     if definition.resize == ORIGINAL and not resizes_crop(definition):
         stretch = ' or mode="stretch"' if isinstance(definition, View) else ""
-        raise ValueError(
+        raise InputError(
             f'resize="{ORIGINAL}" needs a scale{stretch}, since a crop of a fixed size may not fit '
             "in every image; or give resize a number."
         )

@@ -11,7 +11,7 @@ import numbers
 from collections.abc import Mapping
 from typing import Any, Final, Literal
 
-from ..errors import whole_number
+from ..errors import InputError, whole_number
 
 NORMALIZATIONS = ("tile", "imagenet", "none")
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
@@ -30,13 +30,13 @@ _LEAST_STD = 1e-3  # so that float16 cannot overflow
 
 def probability(name: str, value: Any) -> float:
     if not isinstance(value, numbers.Real) or not 0 <= float(value) <= 1:
-        raise ValueError(f"{name}={value!r} must be a probability from 0 to 1.")
+        raise InputError(f"{name}={value!r} must be a probability from 0 to 1.")
     return float(value)
 
 
 def short_side(name: str, value: Any) -> Resize:
     if isinstance(value, str) and value != ORIGINAL:
-        raise ValueError(f'{name}={value!r} must be a number of pixels, or "{ORIGINAL}".')
+        raise InputError(f'{name}={value!r} must be a number of pixels, or "{ORIGINAL}".')
     return ORIGINAL if isinstance(value, str) else whole_number(name, value, 1, 8192)
 
 
@@ -46,7 +46,7 @@ def number_or_original(text: str) -> int | str:
 
 def area_range(name: str, value: Any) -> Range:
     if (found := _range(value, 0, math.inf)) is None or found[0] > 1 or found[1] == 0:
-        raise ValueError(
+        raise InputError(
             f"{name}={value!r} must be (least, most), as shares of the image's area, such as "
             "(0.08, 1)."
         )
@@ -55,7 +55,7 @@ def area_range(name: str, value: Any) -> Range:
 
 def ratio_range(name: str, value: Any) -> Range:
     if (found := _range(value, 1 / 100, 100)) is None:
-        raise ValueError(
+        raise InputError(
             f"{name}={value!r} must be (least, most) width over height, from 0.01 to 100."
         )
     return found
@@ -66,7 +66,7 @@ def jitter(name: str, value: Any) -> Jitter:
     if isinstance(value, Mapping) and set(value) <= set(_JITTERS):
         value = [value.get(part, 0) for part in _JITTERS]
     if (parts := _items(value, 4)) is None:
-        raise ValueError(
+        raise InputError(
             f"{name}={value!r} must be ({', '.join(_JITTERS)}), such as (0.4, 0.4, 0.4, 0.1)."
         )
     checked: list[float | Range] = []
@@ -77,7 +77,7 @@ def jitter(name: str, value: Any) -> Jitter:
         elif found := _range(given, least, most):
             checked.append(found)
         else:
-            raise ValueError(
+            raise InputError(
                 f"{name} has {part}={given!r}, which must be a number from 0 to {most}, or "
                 f"(least, most) from {least} to {most}."
             )
@@ -92,7 +92,7 @@ def normalization(name: str, value: Any) -> Normalization:
     pair = _items(value, 2) or [None, None]
     mean, std = _numbers(pair[0], 3, 0, 1), _numbers(pair[1], 3, _LEAST_STD, 1)
     if mean is None or std is None:
-        raise ValueError(
+        raise InputError(
             f"{name}={value!r} must be one of {', '.join(map(repr, NORMALIZATIONS))}, or (mean, "
             f"std) with three values each, for pixels from 0 to 1 (a std from {_LEAST_STD} up). "
             "Divide values for 0-255 pixels by 255."

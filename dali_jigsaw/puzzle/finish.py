@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from .._system.devices import rearranged, send
-from ..errors import whole_number
+from ..errors import InputError, whole_number
 from . import tiler
 from .colour import apply_jitter
 from .definition import Definition
@@ -58,7 +58,7 @@ def apply_transform(
     if not isinstance(result, torch.Tensor) or _described(result) != expected:
         in_floats = isinstance(result, torch.Tensor) and result.is_floating_point()
         advice = " End it with .round().clamp(0, 255).to(torch.uint8)." if in_floats else ""
-        raise ValueError(
+        raise InputError(
             f"The transform returned {_described(result)}, but must return what it gets: "
             f"{expected}.{advice}"
         )

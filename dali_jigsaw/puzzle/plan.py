@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from ..errors import InputError
 from .colour import jitter_matrices
 from .definition import Definition, Puzzle, View
 from .fields import ORIGINAL
@@ -75,7 +76,7 @@ class Planner:
 
     def __post_init__(self) -> None:
         if self.permutations is not None and self.puzzle.unshuffled and self._identity is None:
-            raise ValueError(
+            raise InputError(
                 f"unshuffled={self.puzzle.unshuffled} needs a label for tiles in order, and none "
                 f"of the {len(self.permutations)} permutations is the identity; pass permutations="
                 "Permutations.generate(n).with_identity(), or your own set's with_identity()."
@@ -84,7 +85,7 @@ class Planner:
             try:
                 dataclasses.replace(view, resize=view.resize or self.puzzle.resize)
             except ValueError as error:
-                raise ValueError(f"The view {name!r} takes the puzzle's resize. {error}") from None
+                raise InputError(f"The view {name!r} takes the puzzle's resize. {error}") from None
 
     def resize(self, name: str) -> int | None:
         """The short side of the image that a cut is taken from, or None for its own."""

@@ -12,6 +12,7 @@ import torch
 from numpy.lib.stride_tricks import sliding_window_view
 
 from .._system.devices import convert_into, send
+from ..errors import InputError
 from .colour import grey_level
 from .fields import IMAGENET_MEAN, IMAGENET_STD, Normalization
 from .plan import Plan
@@ -24,7 +25,7 @@ _CHANNELS = np.arange(3)
 
 def check_dtype(dtype: torch.dtype, how: Normalization, whose: str) -> None:
     if dtype == torch.uint8 and how != "none":
-        raise ValueError(
+        raise InputError(
             f"dtype=torch.uint8 cannot hold the values of normalize={how!r}, which {whose} has; "
             'give it normalize="none", or choose a float dtype.'
         )

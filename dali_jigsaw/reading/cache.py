@@ -11,6 +11,7 @@ import numpy as np
 
 from .._system.machine import free_memory
 from .._system.storage import PathLike, refuse_inside
+from ..errors import InputError
 from ..sources.base import Source
 from .cache_folder import CacheFolder
 from .memory_cache import SUPPORTED, MemoryCache
@@ -40,7 +41,7 @@ class Cache(Protocol):
 def disk_folder(source: Source, cache_dir: PathLike | None) -> CacheFolder:
     """Where this source may be cached on disk. Nothing is read or written."""
     if not all(stored.has_sample_keys for stored in source.stored_sources):
-        raise ValueError(
+        raise InputError(
             f'cache="disk" cannot tell whether the samples of {source!r} are those of an earlier '
             'run, since your own code makes them; use cache="memory", or give the files themselves.'
         )

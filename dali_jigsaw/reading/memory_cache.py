@@ -19,7 +19,7 @@ import numpy as np
 
 from .._system.machine import free_memory
 from .._system.storage import explaining_temporary_files
-from ..errors import describe
+from ..errors import InputError, describe
 from .samples import Samples
 
 if sys.platform != "win32":
@@ -125,7 +125,7 @@ class MemoryCache:
             self._attach(file)
         except (OSError, OverflowError) as error:
             os.close(file)
-            raise ValueError(
+            raise InputError(
                 f"cache_bytes={budget:,} is more than this process can map ({describe(error)}), "
                 f"and {free_memory():,} bytes are free; lower it, or leave it out."
             ) from None

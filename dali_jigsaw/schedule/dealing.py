@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from ..errors import InputError
+
 
 @dataclass(frozen=True)
 class Dealing:
@@ -29,7 +31,7 @@ class Dealing:
         left, step = self.size - start, self.batch_size * self.world_size
         if self.drop_last:
             if start == 0 and left < step:
-                raise ValueError(
+                raise InputError(
                     f"{left} samples do not fill one batch of {self.batch_size} on each of "
                     f"{self.world_size} rank(s), so drop_last=True would drop them all; "
                     "lower batch_size or pass drop_last=False."
@@ -37,7 +39,7 @@ class Dealing:
             return left // step
         steps = -(-left // step)
         if left < steps * self.world_size:
-            raise ValueError(
+            raise InputError(
                 f"The {left} samples {'left in this epoch' if start else 'of an epoch'} cannot "
                 f"give each of {self.world_size} ranks {steps} non-empty batch(es) of at most "
                 f"{self.batch_size} without repeating some; pass drop_last=True (--drop-last), "

@@ -10,7 +10,8 @@ import numpy as np
 import torch
 from PIL import Image
 
-from .._system.urls import shown
+from .._system.urls import redact
+from ..errors import InputError
 from ..images.arrays import to_pixels
 from ..images.formats import text_in_place_of_an_image
 from ..images.sample import Sample
@@ -34,7 +35,7 @@ def image_in_cell(cell: Any, root: str | None, folder: str) -> Sample:
     if is_file_cell(cell):
         cell = cell["bytes"] or cell.get("path")
     if cell is None:
-        raise ValueError(NO_IMAGE)
+        raise InputError(NO_IMAGE)
     if isinstance(cell, np.ndarray | torch.Tensor):
         return to_pixels(cell)
     if isinstance(cell, Image.Image):
@@ -42,17 +43,17 @@ def image_in_cell(cell: Any, root: str | None, folder: str) -> Sample:
     if isinstance(cell, bytes | bytearray | memoryview):
         return bytes(cell)
     if not isinstance(cell, str | os.PathLike):
-        raise ValueError(
+        raise InputError(
             f"{OF_THE_DATASET} gave a {type(cell).__name__}, where a PIL image, an array or a "
             "tensor is needed, bare or as (image, target)"
         )
     if fault := text_in_place_of_an_image(os.fsencode(cell)):
-        raise ValueError(fault)
+        raise InputError(fault)
     finder = PathFinder(root or folder, root is not None)
     try:
         return read_extent(path := finder.full(os.fspath(cell)), 0, -1)
     except FileNotFoundError:
-        raise ValueError(f"there is no {shown(path)}. {finder.advice()}") from None
+        raise InputError(f"there is no {redact(path)}. {finder.advice()}") from None
 
 
 def path_in_cell(cell: Any, root: str | None, folder: str) -> str:

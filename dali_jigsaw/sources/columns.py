@@ -5,7 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Sequence
 
-from .._system.urls import shown
+from .._system.urls import redact
+from ..errors import InputError
 
 # The usual headings, as `_words` gives them. Of several, the earliest here is taken.
 IMAGE_HEADINGS = ("image", "img", "jpg", "jpeg", "png", "pixel_values")
@@ -34,7 +35,7 @@ _TEXT_OR_SIZE = re.compile(
 )
 
 
-class ColumnError(ValueError):
+class ColumnError(InputError):
     """The data may be sound, but `image_key` or `label_key` is wrong or is needed."""
 
 
@@ -136,7 +137,7 @@ def _unclear(
     place: str, columns: Sequence[str], found: Sequence[str], option: str, what: str
 ) -> ColumnError:
     fault = (
-        f"has {what} in each of {', '.join(shown(str(x)) for x in found)}"
+        f"has {what} in each of {', '.join(redact(str(x)) for x in found)}"
         if found
         else f"has no column of {what}"
     )
@@ -145,5 +146,5 @@ def _unclear(
 
 
 def _listed(columns: Sequence[str]) -> str:
-    names = ", ".join(repr(shown(str(name))) for name in columns)
+    names = ", ".join(repr(redact(str(name))) for name in columns)
     return f"its columns are {names}" if columns else "it has no header"

@@ -18,7 +18,7 @@ from torch.utils.data import Subset
 
 from .._system import stalls
 from .._system.retries import retrying
-from ..errors import FatalReadError, describe
+from ..errors import FatalReadError, InputError, describe
 from ..images.depth import array_to_rgb
 from ..images.sample import Sample
 from .base import Source, UserCode, digest_of, spread
@@ -37,7 +37,7 @@ _MISTAKES_IN_CODE = (TypeError, AttributeError, NameError, LookupError, Assertio
 _Value = TypeVar("_Value")
 
 
-class IndexOutOfRangeError(ValueError, IndexError):
+class IndexOutOfRangeError(InputError, IndexError):
     pass
 
 
@@ -64,7 +64,7 @@ class DatasetSource(Source):
                 item = self._dataset[index]
             except _MISTAKES_IN_CODE as error:
                 line = traceback.extract_tb(error.__traceback__)[-1]
-                raise ValueError(
+                raise InputError(
                     f"{OF_THE_DATASET} raised {describe(error)}, at {line.filename}:{line.lineno}"
                 ) from error
             return _image_of(item, self.options)
@@ -179,7 +179,7 @@ def unwrap(dataset: Any) -> tuple[Any, list[int] | None]:
     indices = None
     while isinstance(dataset, Subset) and type(dataset).__getitem__ is Subset.__getitem__:
         if len(dataset.indices) and type(plain_label(dataset.indices[0])) is bool:
-            raise ValueError("The Subset has a mask for its indices; give np.flatnonzero(mask).")
+            raise InputError("The Subset has a mask for its indices; give np.flatnonzero(mask).")
         size, kept = len(dataset.dataset), [int(index) for index in dataset.indices]  # type: ignore[arg-type]
         if kept and not -size <= min(kept) <= max(kept) < size:
             stray = max(kept) if max(kept) >= size else min(kept)

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from ..errors import InputError
 from ..images.sample import Sample
 from .base import LoadedShard, Origin, ScanReport, Shards, Source, UserCode, digest_of, whole_shards
 from .labels import Labels, joined_labels
@@ -29,7 +30,7 @@ class DerivedSource(Source):
         changed = copy.copy(self)
         changed.parents = list(map(change, self.parents))
         if list(map(len, changed.parents)) != list(map(len, self.parents)):
-            raise ValueError("That changes which samples there are; give it where they are opened.")
+            raise InputError("That changes which samples there are; give it where they are opened.")
         vars(changed).pop("shards", None)
         return changed
 

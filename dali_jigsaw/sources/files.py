@@ -13,7 +13,7 @@ import numpy as np
 
 from .._system import stalls
 from .._system.retries import retrying
-from ..errors import FatalReadError
+from ..errors import FatalReadError, InputError
 from ..images.sample import MAX_FILE_BYTES
 from .base import Extents, ScanReport, Source, spread
 from .columns import ColumnError
@@ -114,16 +114,16 @@ def read_extent(path: str, offset: int, length: int, stamp: Sequence[int] | None
     with stalls.watching(path), open(path, "rb", opener=without_waiting) as file:
         status = os.fstat(file.fileno())
         if not stat.S_ISREG(status.st_mode):
-            raise ValueError("it is not a regular file")
+            raise InputError("it is not a regular file")
         length = status.st_size if length < 0 else length
         if length > MAX_FILE_BYTES:
-            raise ValueError(f"it has {length:,} bytes, past the limit of {MAX_FILE_BYTES:,}")
+            raise InputError(f"it has {length:,} bytes, past the limit of {MAX_FILE_BYTES:,}")
         file.seek(offset)
         data = file.read(length)
         if stamp is not None and stamp_of(file.fileno()) != tuple(stamp):
-            raise ValueError("the file has changed")
+            raise InputError("the file has changed")
     if len(data) < length:
-        raise ValueError(f"the file ends {length - len(data):,} bytes before this sample does")
+        raise InputError(f"the file ends {length - len(data):,} bytes before this sample does")
     return data
 
 

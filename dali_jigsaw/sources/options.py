@@ -9,10 +9,10 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from .._system.options import CheckedOptions, Flag, absolute_path, option, whole
+from .._system.options import CheckedOptions, Flag, absolute_path, int_in_range, option
 from .._system.text import parse_nested
-from .._system.urls import shown
-from ..errors import whole_number
+from .._system.urls import redact
+from ..errors import InputError, whole_number
 from ..images.decoding import Decoding
 from ..images.depth import ValueRange
 
@@ -21,7 +21,7 @@ DEFAULT_SHARD_BYTES = 2**31
 
 def _key(name: str, value: Any) -> str:
     if not isinstance(value, str) or not value:
-        raise ValueError(f"{name}={value!r} must be the name of a column, key or extension.")
+        raise InputError(f"{name}={value!r} must be the name of a column, key or extension.")
     return value
 
 
@@ -34,13 +34,13 @@ def _value_range(name: str, value: Any) -> ValueRange:
     except (TypeError, ValueError):
         low = high = 0
     if not -math.inf < low < high < math.inf:
-        raise ValueError(f'{name}={value!r} must be (low, high) with low below high, or "image".')
+        raise InputError(f'{name}={value!r} must be (low, high) with low below high, or "image".')
     return low, high
 
 
 def _bands(name: str, value: Any) -> tuple[int, ...]:
     if isinstance(value, str) or not isinstance(value, Collection) or len(value) != 3:
-        raise ValueError(f"{name}={value!r} must be three band numbers from 0, such as (3, 2, 1).")
+        raise InputError(f"{name}={value!r} must be three band numbers from 0, such as (3, 2, 1).")
     return tuple(whole_number(name, band, 0) for band in value)
 
 
@@ -94,12 +94,12 @@ class SourceOptions(CheckedOptions):
     )
     max_shard_bytes: int = option(
         DEFAULT_SHARD_BYTES,
-        whole(1),
+        int_in_range(1),
         Flag("refuse a shard that takes more memory than this (default 2 GiB)", int),
     )
 
     def __repr__(self) -> str:
-        public = vars(self) | {"root": self.root and shown(self.root), "storage_options": ...}
+        public = vars(self) | {"root": self.root and redact(self.root), "storage_options": ...}
         return f"SourceOptions({', '.join(f'{k}={v!r}' for k, v in public.items())})"
 
     def decoding(self, resize: int | None = None) -> Decoding:

@@ -10,7 +10,8 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from .._system.urls import is_http, is_url, join, shown
+from .._system.urls import is_http, is_url, join, redact
+from ..errors import InputError
 
 
 class PackedStrings:
@@ -37,7 +38,7 @@ class PackedStrings:
             joined = "\0".join(some) + "\0"
             if joined.count("\0") > len(some):
                 name = next(name for name in some if "\0" in name)
-                raise ValueError(f"The path {shown(name)[:80]!r} holds a NUL character; mend it.")
+                raise InputError(f"The path {redact(name)[:80]!r} holds a NUL character; mend it.")
             packed += os.fsencode(joined)
         return cls(np.frombuffer(packed, np.uint8), root)
 

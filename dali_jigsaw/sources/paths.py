@@ -10,8 +10,8 @@ from dataclasses import dataclass, field
 
 from .._system.local_files import exists, is_folder
 from .._system.remote import Remote, require_support
-from .._system.urls import has_extension, is_url, shown, split_query, split_sources
-from ..errors import FatalReadError, UnreadableError, describe
+from .._system.urls import has_extension, is_url, redact, split_query, split_sources
+from ..errors import FatalReadError, InputError, UnreadableError, describe
 from ..images.formats import EXTENSIONS, foreign_format
 from . import patterns
 from .base import ABSENT, Source
@@ -27,7 +27,7 @@ from .shards.source import ShardSource
 from .splits import warn_of_missing_parts, warn_of_mixed_splits
 
 
-class MixedKindsError(ValueError):
+class MixedKindsError(InputError):
     pass
 
 
@@ -78,7 +78,7 @@ def _source_of(found: _Found, entries: Sequence[str], options: SourceOptions) ->
     if found.image_folders and found.files:
         raise MixedKindsError(
             f"The paths mix the folder of images {found.image_folders[0].root} with files such as "
-            f"{shown(found.files[0])}; give one kind."
+            f"{redact(found.files[0])}; give one kind."
         )
     if found.image_folders:
         return image_folders(found.image_folders)
@@ -91,7 +91,7 @@ def _source_of(found: _Found, entries: Sequence[str], options: SourceOptions) ->
     tables = sum(has_extension(path, PARQUET_EXTENSIONS) for path in shards)
     if len(shards) < len(found.files) or 0 < tables < len(shards):
         kinds = "images with shards" if len(shards) < len(found.files) else "Parquet with shards"
-        raise MixedKindsError(f"The paths mix {kinds} such as {shown(shards[0])}; give one kind.")
+        raise MixedKindsError(f"The paths mix {kinds} such as {redact(shards[0])}; give one kind.")
     if found.shard_folders or any("*" in entry for entry in entries):  # else they were chosen
         warn_of_missing_parts(shards)
     sharded = ParquetSource if tables else ShardSource
@@ -105,9 +105,9 @@ def naming(url: str) -> Iterator[None]:
     except FatalReadError:
         raise
     except FileNotFoundError:
-        raise FileNotFoundError(f"There is no object {shown(url)}; check the URL.") from None
+        raise FileNotFoundError(f"There is no object {redact(url)}; check the URL.") from None
     except OSError as error:
-        raise UnreadableError(f"Cannot read {shown(url)}: {describe(error)}.") from None
+        raise UnreadableError(f"Cannot read {redact(url)}: {describe(error)}.") from None
 
 
 def _is_one_image(entry: str) -> bool:
@@ -144,12 +144,12 @@ def _add(given: str, found: _Found, remote: Remote, among_others: bool) -> None:
     for path in unmatched:
         is_one_of_many = among_others or len(unmatched) < len(names)
         if is_one_of_many and has_extension(path, SHARD_EXTENSIONS):
-            found.damage[shown(path)] = ABSENT
+            found.damage[redact(path)] = ABSENT
         elif is_one_of_many and "*" not in path and os.path.splitext(path)[1]:
             found.files.append(path)  # a missing image keeps its index, and is reported when read
         elif len(unmatched) == len(names) or not patterns.is_glob(path):
             raise FileNotFoundError(
-                f"There is no folder or file {shown(path if is_one_of_many else given)}, and it "
+                f"There is no folder or file {redact(path if is_one_of_many else given)}, and it "
                 "matches no image or shard as a pattern; check the path."
             )
 
@@ -181,7 +181,7 @@ def _add_url(url: str, found: _Found, remote: Remote) -> bool:
     with naming(folder):
         paths = files_matching(remote, folder, base[len(fixed) :] or "**")
     if any("/_delta_log/" in path for path in paths):
-        raise delta_table(shown(folder))
+        raise delta_table(redact(folder))
     paths = patterns.without_clutter(paths, folder)
     if patterns.is_glob(url):
         paths = [path for path in paths if has_extension(path, KNOWN_EXTENSIONS)]
@@ -190,7 +190,7 @@ def _add_url(url: str, found: _Found, remote: Remote) -> bool:
         found.shard_folders.append(folder)
     else:
         raise FileNotFoundError(
-            f"There are no shards or Parquet files under {shown(folder)}; check the URL. For "
+            f"There are no shards or Parquet files under {redact(folder)}; check the URL. For "
             "single images, give a list file or a pattern such as '*.jpg'."
         )
     found.files += paths
@@ -202,7 +202,7 @@ def _add_folder(listing: Listing, found: _Found) -> None:
     if listing.image_count:  # as the datasets library saves labels beside images
         shards = [path for path in shards if os.path.basename(path) != "metadata.parquet"]
     if not listing.image_count and not shards:
-        raise ValueError(_why_empty(listing))
+        raise InputError(_why_empty(listing))
     use_images = listing.image_count >= len(shards)
     if listing.image_count and shards:
         warnings.warn(

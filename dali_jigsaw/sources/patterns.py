@@ -12,8 +12,8 @@ from pathlib import Path
 
 from .._system.local_files import exists
 from .._system.retries import retrying
-from .._system.urls import has_extension, shown, split_query
-from ..errors import UnreadableError, describe
+from .._system.urls import has_extension, redact, split_query
+from ..errors import InputError, UnreadableError, describe
 from .file_names import PARQUET_EXTENSIONS, is_hidden
 from .folder import list_entries
 
@@ -26,7 +26,7 @@ def expand_braces(pattern: str) -> list[str]:
     from braceexpand import braceexpand
 
     if _count_names(pattern) > _MOST_NAMES:  # first, since braceexpand lists each range whole
-        raise ValueError(f"{shown(pattern)} names over {_MOST_NAMES:,} files; check its ranges.")
+        raise InputError(f"{redact(pattern)} names over {_MOST_NAMES:,} files; check its ranges.")
     try:
         return list(braceexpand(pattern, escape=False))
     except (ValueError, RecursionError):  # the braces are unbalanced, and so just part of a name
@@ -72,10 +72,10 @@ def fixed_folder(pattern: str) -> str:
 
 def without_clutter(paths: list[str], folder: str) -> list[str]:
     """What is hidden below `folder` is left out. The folder itself was named, and may be hidden."""
-    depth = shown(folder).rstrip("/").count("/") + 1
+    depth = redact(folder).rstrip("/").count("/") + 1
 
     def is_clutter(path: str) -> bool:
-        parts = shown(path).split("/")[depth:]
+        parts = redact(path).split("/")[depth:]
         if has_extension(path, PARQUET_EXTENSIONS):  # as pyarrow.dataset, Spark and Hive have it
             return any(part.startswith("_") or is_hidden(part) for part in parts)
         return any(map(is_hidden, parts[-2:]))

@@ -11,7 +11,7 @@ import numpy as np
 
 from .._system.remote import RefusedError, Remote
 from .._system.threads import ReadingPool
-from .._system.urls import is_url, shown
+from .._system.urls import is_url, redact
 from ..errors import UnreadableError
 from .base import spread
 from .files import FileSource, file_key, middle_checksum, read_extent
@@ -22,7 +22,7 @@ _REQUESTS_AT_ONCE = 16
 
 class RemoteFileSource(FileSource):
     def name(self, index: int) -> str:
-        return shown(self.paths[index])
+        return redact(self.paths[index])
 
     def read(self, index: int) -> bytes:
         *likelier, path = self.paths.readings(index)

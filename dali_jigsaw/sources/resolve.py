@@ -19,6 +19,7 @@ from .._system.options import show_fields_as_arguments
 from .._system.remote import Remote, require_support
 from .._system.storage import PathLike
 from .._system.urls import has_extension, is_url, refuse_pipe
+from ..errors import InputError
 from ..images.formats import EXTENSIONS, readable_extensions
 from .base import Source
 from .derived import Concatenation, DerivedSource
@@ -151,7 +152,7 @@ def _open(source: Any, options: SourceOptions) -> Source:
             "need; give a path, a list of paths, or a dataset with __len__ and __getitem__."
         )
     if len(source) == 0:
-        raise ValueError(f"The {type(source).__name__} given as the source is empty.")
+        raise InputError(f"The {type(source).__name__} given as the source is empty.")
     if (paths := _as_paths(source)) is None:
         opened = open_dataset(source, options)
         if isinstance(opened, FileSource):
@@ -187,7 +188,7 @@ def _as_paths(source: Any) -> list[str] | None:
         return None
     strays = [at for at, item in enumerate(items) if not isinstance(item, str | os.PathLike)]
     if strays and is_column:
-        raise ValueError(
+        raise InputError(
             f"Item {strays[0]} of the {type(source).__name__} of paths is {items[strays[0]]!r}, "
             "which is no path; drop such items first."
         )
@@ -240,7 +241,7 @@ def _reopened(source: Source, options: SourceOptions) -> Source:
         not in (field.default, getattr(source.options, field.name))
     }
     if fixed := changes.keys() & _FIXED_WHEN_OPENED:
-        raise ValueError(f"This source is open already; pass {min(fixed)} where it was opened.")
+        raise InputError(f"This source is open already; pass {min(fixed)} where it was opened.")
     if not changes:
         return source
     merged = dataclasses.replace(source.options, **changes)

@@ -8,7 +8,7 @@ import re
 import warnings
 from collections.abc import Iterable, Sequence
 
-from .._system.urls import shown
+from .._system.urls import redact
 
 SPLIT = re.compile(
     r"(?<![a-z])(?:(?P<train>train(?:ing)?)|(?P<val>val(?:id(?:ation)?)?)|(?P<test>test(?:ing)?))"
@@ -20,7 +20,7 @@ _PART = re.compile(r"(.*\D)(\d{1,9})-of-(\d{1,9})(\D[^/]*)")
 
 def warn_of_mixed_splits(paths: Sequence[str]) -> None:
     """`paths` are shards, or folders with a slash at their end."""
-    paths = [shown(path) for path in paths]
+    paths = [redact(path) for path in paths]
     shared = len(os.path.dirname(os.path.commonprefix(paths)))  # noqa: RUF071 (they may be URLs)
     firsts: dict[str | None, re.Match[str]] = {}
     for path in paths:
@@ -46,7 +46,7 @@ def warn_of_a_split_column(place: str, values: Iterable[object]) -> None:
 def warn_of_missing_parts(paths: Sequence[str]) -> None:
     """Among files that are named as the Hub names them: train-00001-of-00003.parquet."""
     found: dict[tuple[str, str, str], set[int]] = {}
-    for part in filter(None, (_PART.fullmatch(shown(path)) for path in paths)):
+    for part in filter(None, (_PART.fullmatch(redact(path)) for path in paths)):
         found.setdefault((part[1], part[3], part[4]), set()).add(int(part[2]))
     for (start, total, end), numbers in found.items():
         if len(numbers) < int(total):

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Set
 
 import numpy as np
 
-from ..errors import whole_number
+from ..errors import InputError, whole_number
 from ..puzzle.philox import MAX_SEED, RandomStream, words
 from .base import Source, labels_if_clear
 from .derived import SubsetSource
@@ -17,11 +17,11 @@ from .derived import SubsetSource
 
 def split(source: Source, fraction: float, seed: int) -> tuple[Source, Source]:
     if not isinstance(fraction, numbers.Real) or not 0 < float(fraction) < 1:
-        raise ValueError(f"fraction={fraction!r} must lie between 0 and 1, or a side is empty.")
+        raise InputError(f"fraction={fraction!r} must lie between 0 and 1, or a side is empty.")
     seed, (classes, targets) = whole_number("seed", seed, 0, MAX_SEED), labels_if_clear(source)
     in_part = _in_part(targets, float(fraction), seed)
     if in_part.all():
-        raise ValueError(
+        raise InputError(
             f"fraction={fraction!r} takes all {len(source):,} samples, since it takes at least one "
             "of each class, and so leaves the rest empty; lower it, or give more data."
         )
@@ -59,11 +59,11 @@ def with_classes(source: Source, given: Iterable[str | int]) -> Source:
         )
     names = list(map(str, given))
     if not names or len(set(names)) < len(names):
-        raise ValueError("with_classes takes one class name or more, and each only once.")
+        raise InputError("with_classes takes one class name or more, and each only once.")
     known = occurring_classes(source)
     if unknown := sorted(set(names).difference(known)):
         some = ", ".join(map(repr, difflib.get_close_matches(unknown[0], known) or known[:5]))
-        raise ValueError(
+        raise InputError(
             f"No sample has the class {unknown[0]!r}; the data has {len(known):,} classes"
             + (f", such as {some}." if some else ".")
         )
@@ -88,7 +88,7 @@ def balanced(source: Source) -> Source:
     """Unlabelled samples come once."""
     targets = source.labels[1]
     if (targets < 0).all():
-        raise ValueError(
+        raise InputError(
             f"{source!r} has no classes to balance; they come from subfolders, a list file's "
             "labels, .cls members or a dataset."
         )

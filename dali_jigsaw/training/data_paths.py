@@ -7,7 +7,8 @@ from collections.abc import MutableSequence
 from typing import Any
 
 from .._system.options import absolute_path
-from .._system.urls import shown
+from .._system.urls import redact
+from ..errors import InputError
 
 DATA_HELP = (
     "a folder of images, a list file, or shards or Parquet (a folder, quoted pattern or URL)"
@@ -22,7 +23,7 @@ def path_or_source(name: str, value: Any) -> Any:
     if isinstance(value, str | os.PathLike):
         return value if value == NO_PATH else absolute_path(name, value)
     if not hasattr(value, "__len__") or (isinstance(value, dict) and 0 not in value):
-        raise ValueError(f"{name} must be a path or a data set, and not a {type(value).__name__}.")
+        raise InputError(f"{name} must be a path or a data set, and not a {type(value).__name__}.")
     return list(value) if is_saved_list(value) else value
 
 
@@ -43,4 +44,4 @@ def data_name(data: Any) -> str:
     if not has_a_path(data):
         return f"a {type(data).__name__}"
     first, *others = map(os.fspath, [data] if isinstance(data, str) else data)
-    return f"{shown(first)} and {len(others):,} more" if others else shown(first)
+    return f"{redact(first)} and {len(others):,} more" if others else redact(first)

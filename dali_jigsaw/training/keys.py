@@ -7,7 +7,7 @@ import difflib
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from ..errors import require_version
+from ..errors import InputError, require_version
 from ..puzzle import Puzzle
 from .settings import FLAGS, SETTINGS_VERSION
 
@@ -20,7 +20,7 @@ def checked_settings(where: object, given: Any) -> dict[str, Any]:
     puzzle = given.get("puzzle") or {} if isinstance(given, Mapping) else None
     puzzle = dataclasses.asdict(puzzle) if isinstance(puzzle, Puzzle) else puzzle
     if not isinstance(puzzle, Mapping):
-        raise ValueError(f"{where} must have settings by name, and so must its puzzle.")
+        raise InputError(f"{where} must have settings by name, and so must its puzzle.")
     values = {**given, "puzzle": dict(puzzle)}
     require_version(where, values.pop("format_version", SETTINGS_VERSION), SETTINGS_VERSION)
     _require_known(where, values, [*FLAGS, "puzzle"], "")
@@ -30,8 +30,8 @@ def checked_settings(where: object, given: Any) -> dict[str, Any]:
         for key in values.keys() & FLAGS.keys():
             if check := FLAGS[key].metadata["check"]:
                 check(key, values[key])
-    except (TypeError, ValueError) as error:
-        raise ValueError(f"{where}: {error}") from None
+    except (TypeError, InputError) as error:
+        raise InputError(f"{where}: {error}") from None
     return values
 
 
@@ -44,4 +44,4 @@ def _require_known(
         remedy = f"did you mean {near[0]!r}?" if near else f"the keys are {', '.join(known)}."
         if key in _PUZZLE_KEYS:
             remedy = "it belongs under puzzle."
-        raise ValueError(f"{where} has the unknown key {at + key!r}; {remedy}")
+        raise InputError(f"{where} has the unknown key {at + key!r}; {remedy}")

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from .._system.storage import PathLike
-from ..errors import UnreadableError
+from ..errors import InputError, UnreadableError
 from ..model.cfn import CFN
 from .distributed import distributed_context
 from .keys import checked_settings
@@ -43,7 +43,7 @@ def train(
     """
     given = checked_settings("The call of train", {"data": data, **settings})
     if "epochs" in given and "steps" in given:
-        raise ValueError("epochs and steps both say how long to train; give one.")
+        raise InputError("epochs and steps both say how long to train; give one.")
     model, stopped_by = run_training(given, Path(out), resume, on_log=on_log)
     if model is None:
         signal.raise_signal(stopped_by)

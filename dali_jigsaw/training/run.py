@@ -13,6 +13,7 @@ import numpy as np
 import torch
 
 from .._system.progress import Progress
+from ..errors import DivergedError
 from ..loader.loader import JigsawLoader
 from ..loader.state import WINDOWED
 from ..model.cfn import CFN
@@ -35,10 +36,6 @@ _PROGRESS = (
     "loss {loss:.3f}, {images_per_s:,.0f} images/s, {puzzles_per_s:,.0f} puzzles/s, "
     "data wait {data_wait:.0%}"
 )
-
-
-class DivergedError(ArithmeticError):
-    """The loss or the weights are no longer finite."""
 
 
 class Run:

@@ -15,7 +15,7 @@ from .._system.local_files import exists
 from .._system.retries import retrying
 from .._system.storage import only_writer, write_atomically
 from .._system.torch_files import DamagedFileError, read_torch_file, write_torch_file
-from ..errors import describe
+from ..errors import InputError, describe
 from ..transfer.export import CHECKPOINT
 from .curves import draw_curves
 from .settings import SETTINGS_VERSION
@@ -107,7 +107,7 @@ class RunFolder:
         try:
             checkpoint = read_torch_file(previous, "checkpoint")
         except (DamagedFileError, FileNotFoundError):
-            raise ValueError(
+            raise InputError(
                 f"{fault}, and there is no sound {PREVIOUS} to fall back on; restore it from a "
                 "copy, or start again in another --out."
             ) from None

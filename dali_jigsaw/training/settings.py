@@ -14,13 +14,13 @@ from .._system.options import (
     absolute_path,
     arguments_for,
     flagged,
-    fraction,
+    int_in_range,
     not_negative,
     option,
-    whole,
+    positive_fraction,
 )
-from .._system.urls import shown
-from ..errors import one_of
+from .._system.urls import redact
+from ..errors import InputError, one_of
 from ..loader.flags import LoaderFlags
 from ..model.names import BACKBONES, TIMM_PREFIX, VARIANTS, backbone_name
 from ..permutations import count_or_file, means_random
@@ -83,35 +83,39 @@ class RunOptions:
         Flag("as --root, for --val and --probe (default: --root)", metavar="DIR"),
     )
     val_fraction: float | None = option(
-        None, fraction, _Fixed("hold out this share of each class, in place of --val", float)
+        None,
+        positive_fraction,
+        _Fixed("hold out this share of each class, in place of --val", float),
     )
     fraction: float | None = option(
-        None, fraction, _Fixed("train on this share of each class, of what is left", float)
+        None, positive_fraction, _Fixed("train on this share of each class, of what is left", float)
     )
     balance: bool = option(False, flag=_Fixed("then repeat each class up to the largest", bool))
     recipe: str = option(
         "default",
         flag=_Fixed("other defaults for these flags; demo is used with no DATA", choices=RECIPES),
     )
-    epochs: int | None = option(None, whole(1), Flag("how long to train (default 70)", int))
-    steps: int | None = option(None, whole(1), Flag("how long to train, in steps", int))
-    batch_size: int = option(64, whole(1), Flag("for each rank", int))
-    accumulate: int = option(1, whole(1), Flag("batches for each optimiser step", int))
+    epochs: int | None = option(None, int_in_range(1), Flag("how long to train (default 70)", int))
+    steps: int | None = option(None, int_in_range(1), Flag("how long to train, in steps", int))
+    batch_size: int = option(64, int_in_range(1), Flag("for each rank", int))
+    accumulate: int = option(1, int_in_range(1), Flag("batches for each optimiser step", int))
     seed: int = option(
-        0, whole(0, MAX_SEED), _Fixed("decides the puzzles, their order and the first weights", int)
+        0,
+        int_in_range(0, MAX_SEED),
+        _Fixed("decides the puzzles, their order and the first weights", int),
     )
     permutations: str | None = option(
         None, _count_or_path, Flag("a count or a file (default 100)", metavar="N|FILE")
     )
-    log_every: int = option(20, whole(1), Flag("steps between lines of metrics.jsonl", int))
+    log_every: int = option(20, int_in_range(1), Flag("steps between lines of metrics.jsonl", int))
     val_every: int | None = option(
-        None, whole(1), Flag("steps between validations (default: each epoch)", int)
+        None, int_in_range(1), Flag("steps between validations (default: each epoch)", int)
     )
     checkpoint_every: int = option(
-        1000, whole(0), Flag("steps between checkpoints; 0 for only at the end", int)
+        1000, int_in_range(0), Flag("steps between checkpoints; 0 for only at the end", int)
     )
     keep_every: int | None = option(
-        None, whole(1), Flag("steps between exports of the trunk, as trunk-STEP.pt", int)
+        None, int_in_range(1), Flag("steps between exports of the trunk, as trunk-STEP.pt", int)
     )
     probe: Any = option(
         None,
@@ -119,10 +123,12 @@ class RunOptions:
         Flag("labelled images, to log nearest-neighbour accuracy on", metavar="DATA"),
     )
     probe_every: int | None = option(
-        None, whole(1), Flag("steps between probes (default: each epoch)", int)
+        None, int_in_range(1), Flag("steps between probes (default: each epoch)", int)
     )
     probe_size: int | None = option(
-        None, whole(8, 2048), Flag("the side of their crops (default: --crop, up to 224)", int)
+        None,
+        int_in_range(8, 2048),
+        Flag("the side of their crops (default: --crop, up to 224)", int),
     )
 
 
@@ -155,14 +161,14 @@ class ModelOptions:
     weight_decay: float | None = option(
         None, not_negative, _Fixed("on weights alone (default 0.05, or 5e-4 for SGD)", float)
     )
-    warmup: int = option(20, whole(0), _Fixed("steps over which the rate rises", int))
+    warmup: int = option(20, int_in_range(0), _Fixed("steps over which the rate rises", int))
     schedule: str = option(
         "step",
         flag=_Fixed(
             "step is a tenth every --decay-every steps", choices=("step", "cosine", "constant")
         ),
     )
-    decay_every: int = option(100_000, whole(1), _Fixed("for the step schedule", int))
+    decay_every: int = option(100_000, int_in_range(1), _Fixed("for the step schedule", int))
     precision: str = option(
         "auto",
         flag=Flag(
@@ -182,14 +188,14 @@ class Settings(ModelOptions, DecoderOptions, LoaderFlags, SourceOptions, RunOpti
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.val is not None and self.val_fraction is not None:
-            raise ValueError("--val and --val-fraction both choose the held-out images; give one.")
+            raise InputError("--val and --val-fraction both choose the held-out images; give one.")
         if self.val_fraction == 1:
-            raise ValueError("--val-fraction 1 leaves nothing to train on; lower it.")
+            raise InputError("--val-fraction 1 leaves nothing to train on; lower it.")
         for name in _DATA_KEYS:
             value = getattr(self, name)
             if isinstance(value, str) and value == NO_PATH:
                 flag = "DATA" if name == "data" else f"--{name}"
-                raise ValueError(
+                raise InputError(
                     f"That run's {name} was given in Python, and has no path to save; give it "
                     f"again, to dali_jigsaw.train or as {flag}."
                 )
@@ -257,8 +263,8 @@ def puzzle_of(values: Mapping[str, Any]) -> Puzzle:
 
 def _without_credentials(value: Any) -> Any:
     if isinstance(value, list):
-        return [shown(os.fspath(path)) for path in value]
-    return shown(value) if isinstance(value, str) else value
+        return [redact(os.fspath(path)) for path in value]
+    return redact(value) if isinstance(value, str) else value
 
 
 def _require_same_learning(saved: dict[str, Any], now: dict[str, Any]) -> None:
@@ -266,7 +272,7 @@ def _require_same_learning(saved: dict[str, Any], now: dict[str, Any]) -> None:
     saved = {name: FLAGS[name].default for name in fixed} | saved  # an older run may lack some
     if changed := [name for name in (*fixed, "puzzle") if saved[name] != now[name]]:
         sides = "; ".join(f"{name} was {saved[name]}, is now {now[name]}" for name in changed)
-        raise ValueError(
+        raise InputError(
             f"The run being resumed had other settings ({sides}); leave those flags out, or "
             "start a new run in another --out."
         )

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 
 from .._system.storage import refuse_inside
+from ..errors import InputError
 from ..model.cfn import CFN
 from ..model.timm_trunks import is_timm
 from ..permutations import Permutations, permutations_from_flag
@@ -144,7 +145,7 @@ def _load_init(model: CFN, export: dict[str, Any], settings: Settings) -> None:
             + ", ".join(misfits[:_NAMES_SHOWN] + ["…"] * (len(misfits) > _NAMES_SHOWN))
         )
         if 2 * sum(map(torch.numel, fitting.values())) < sum(map(torch.numel, ours.values())):
-            raise ValueError(
+            raise InputError(
                 f"{found}. Most of the trunk would stay random; leave out --backbone, --variant "
                 "and --width, which --init then sets."
             )

@@ -13,6 +13,7 @@ from torch import nn
 from torch.nn import functional as F
 
 from .._system.progress import Progress
+from ..errors import InputError
 from ..model.trunks import AlexNetTrunk
 
 OUTPUT = "output"
@@ -59,7 +60,7 @@ def features_of(
 
     def note(name: str, module: nn.Module, inputs: Any, output: Any) -> None:
         if not torch.is_tensor(output):
-            raise ValueError(f"The stage {name} gives no single tensor; choose another --layer.")
+            raise InputError(f"The stage {name} gives no single tensor; choose another --layer.")
         if output.ndim == 4:
             maps = output.permute(0, 3, 1, 2) if channels_last else output
             output = F.adaptive_avg_pool2d(maps, _POOLED).flatten(1)

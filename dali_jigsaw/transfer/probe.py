@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from ..errors import one_of
+from ..errors import InputError, one_of
 from ..loader.loader import JigsawLoader
 from ..model.trunks import count_features, make_trunk, trunk_of
 from ..puzzle import Normalization, View
@@ -118,19 +118,19 @@ def labelled_parts(data: Source, val: Source | None) -> tuple[Source, Source]:
     classes = occurring_classes(data)
     for source, least in ((data, 2), (val, 1)):
         if source is not None and (count := len(occurring_classes(source))) < least:
-            raise ValueError(
+            raise InputError(
                 f"The data that holds {source.name(0)} has {count} classes; a probe needs two or "
                 "more, as subfolders or as labels in a list file."
             )
     labelled = renumbered(data, classes)
     if val is not None:
         if unknown := sorted(set(occurring_classes(val)) - set(classes)):
-            raise ValueError(
+            raise InputError(
                 f"The held-out class {unknown[0]!r} is not in the training data; "
                 "give both the same classes."
             )
         return labelled, renumbered(val, classes)
     if len(labelled) < 5:
-        raise ValueError(f"{len(labelled)} labelled images are too few to hold a fifth out.")
+        raise InputError(f"{len(labelled)} labelled images are too few to hold a fifth out.")
     indices = np.arange(len(labelled))
     return SubsetSource(labelled, indices[indices % 5 != 4]), SubsetSource(labelled, indices[4::5])

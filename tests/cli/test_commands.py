@@ -1,5 +1,7 @@
 import json
+import sys
 import tarfile
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -190,3 +192,13 @@ def test_a_pack_notices_lost_shards_and_other_data(labelled, tmp_path, make_load
     for path in labelled.rglob("*.jpg"):
         path.write_bytes(encode(picture(99)))
     assert run(*words) == 1
+
+
+@pytest.mark.parametrize(
+    "bug", [ValueError("operands could not be broadcast"), ZeroDivisionError()]
+)
+def test_a_bug_is_not_reported_as_the_users_mistake(photos, monkeypatch, bug):
+    monkeypatch.setattr("dali_jigsaw.preparation.check.check", mock.Mock(side_effect=bug))
+    monkeypatch.setattr(sys, "excepthook", sys.excepthook)
+    with pytest.raises(type(bug)):
+        main(["check", str(photos)])

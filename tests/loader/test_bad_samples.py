@@ -3,7 +3,7 @@ import warnings
 
 import pytest
 
-from dali_jigsaw import UnreadableError
+from dali_jigsaw import JigsawLoader, UnreadableError
 
 from ..support import assert_same, order, puzzles
 
@@ -111,3 +111,19 @@ def test_an_epoch_with_no_good_sample_is_an_error_at_any_share(make_loader, spoi
     )
     with pytest.raises(UnreadableError, match="storage fault"):
         loader.peek()
+
+
+@pytest.mark.filterwarnings("ignore:Skipping")
+@pytest.mark.parametrize("use", [JigsawLoader.peek, JigsawLoader.preview, list])
+def test_an_epoch_whose_only_good_sample_is_dropped_is_an_error(make_loader, files, use):
+    options = {"on_error": "skip", "max_bad_share": 1, "drop_last": True, "shuffle": False}
+    with pytest.raises(UnreadableError, match="No batch of this epoch"):
+        use(make_loader([b"bad", b"bad", files[0]], batch_size=2, **options))
+
+
+def test_preview_leaves_out_what_the_loader_skips(make_loader, files):
+    mixed = [b"bad", b"bad", b"bad", files[0], files[1]]
+    picture = make_loader(mixed, batch_size=2, shuffle=False, on_error="skip").preview()
+    assert picture.height == make_loader(files).preview(1).height
+    with pytest.raises(UnreadableError, match=r"list\[0\]"):
+        make_loader(mixed, shuffle=False).preview()

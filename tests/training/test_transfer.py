@@ -165,15 +165,16 @@ def test_probe_takes_timms_published_weights_with_their_normalisation(workplace,
 
     from dali_jigsaw.transfer import probe
 
-    made, create, seen = [], timm.create_model, []
+    made, create, seen, score = [], timm.create_model, [], probe.probe
 
     def offline(name, pretrained, **options):
         made.append((pretrained, create(name, **options)))
         return made[-1][1]
 
     monkeypatch.setattr(timm, "create_model", offline)
-    monkeypatch.setattr(probe, "probe", lambda export, *a, **k: seen.append(export) or 1 / 0)
-    assert main(["probe", "timm:test_resnet", "photos"]) == 1
-    ((pretrained, model),), (export,) = made, seen
+    monkeypatch.setattr(probe, "probe", lambda *a, **k: seen.append(a[0]) or score(*a, **k))
+    write_stripes(workplace / "stripes", 10)
+    assert main(["probe", "timm:test_resnet", "stripes", "--size", "32"]) == 0
+    (pretrained, model), (export,) = made[0], seen
     assert pretrained and export["normalization"]["mean"] == list(model.pretrained_cfg["mean"])
     assert all(torch.equal(export["state_dict"][k], v) for k, v in model.state_dict().items())

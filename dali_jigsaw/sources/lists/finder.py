@@ -7,7 +7,8 @@ import os
 from ..._system.local_files import is_file, is_folder
 from ..._system.remote import RefusedError, Remote, require_support
 from ..._system.retries import retrying
-from ..._system.urls import has_extension, is_url, join, shown
+from ..._system.urls import has_extension, is_url, join, redact
+from ...errors import InputError
 from ..base import spread
 from ..file_names import KNOWN_EXTENSIONS, SHARD_EXTENSIONS
 from ..options import SourceOptions
@@ -49,7 +50,7 @@ class PathFinder:
         if (extensions := self._extensions.get(folder + slash)) is None:
             extensions = self._extensions[folder + slash] = self._list(folder + slash)
         if " " in (extension := extensions.get(stem, "")):
-            raise ValueError(
+            raise InputError(
                 f"{path!r} has no extension, and there is a file for each of {extension}; "
                 "write the extensions in the list"
             )
@@ -67,11 +68,11 @@ class PathFinder:
                 raise refusals[0]
             raise FileNotFoundError(
                 f"None of the first {min(len(paths), _LOOKED_FOR)} path(s) in {place} exists: "
-                f"there is no {shown(paths[0])}. {self.advice()}"
+                f"there is no {redact(paths[0])}. {self.advice()}"
             )
 
     def advice(self) -> str:
-        root = shown(self.root)
+        root = redact(self.root)
         if not self._is_given:
             return (
                 f"Relative paths are looked for in {root}; if the files are under another folder, "

@@ -15,7 +15,8 @@ import numpy as np
 
 from ..._system.local_files import open_retrying
 from ..._system.text import encoding_of, numbered_lines
-from ..._system.urls import is_url, parent, refuse_pipe, shown
+from ..._system.urls import is_url, parent, redact, refuse_pipe
+from ...errors import InputError
 from ...images.formats import foreign_format
 from ..file_names import names_a_file
 from ..files import FileSource
@@ -43,12 +44,12 @@ def read_start_checked(path: str) -> bytes:
     with open_retrying(path, watched=False) as file:
         start = file.peek(512)
         if not start.startswith(_NUMPY) and (foreign := foreign_format(start)):
-            raise ValueError(f"Cannot read {path}: {foreign}.")
+            raise InputError(f"Cannot read {path}: {foreign}.")
         return b"".join(iter(lambda: file.read(2**24), b""))
 
 
 def read_list_file(file: str, data: bytes, options: SourceOptions) -> FileSource:
-    place, is_numpy = shown(file), data.startswith(_NUMPY)
+    place, is_numpy = redact(file), data.startswith(_NUMPY)
     encoding = "utf_8" if is_numpy else encoding_of(data)
     finder = PathFinder(options.root or parent(file), options.root is not None, encoding)
     labels: dict[str, int] = {}
@@ -83,7 +84,7 @@ def read_list_file(file: str, data: bytes, options: SourceOptions) -> FileSource
         )
         names = PackedStrings.pack(paths(rows), finder.root)
     if len(names) == 0:
-        raise ValueError(f"{place} lists no images.")
+        raise InputError(f"{place} lists no images.")
     finder.require_some(place, names, options)
     if missing and not were_completed:
         raise _stray(place, rows, *missing[0])
@@ -162,11 +163,11 @@ def _are_no_classes(
     return count > _MOST_CLASSES_OF_ONE_IMAGE and doubtful("row numbers")
 
 
-def _stray(place: str, rows: Rows, number: int, path: str) -> ValueError:
+def _stray(place: str, rows: Rows, number: int, path: str) -> InputError:
     remedy = "mend the line, or start it with #" if rows.unit == "line" else "mend or remove it"
-    return ValueError(
-        f"{place}, {rows.unit} {number}: {shown(path)[:80]!r} names no image and no existing file; "
-        f"{remedy}."
+    return InputError(
+        f"{place}, {rows.unit} {number}: {redact(path)[:80]!r} names no image and no existing "
+        f"file; {remedy}."
     )
 
 
@@ -187,4 +188,4 @@ def _naming(place: str) -> Iterator[None]:
     except (ValueError, csv.Error) as error:
         if place in str(error):
             raise
-        raise ValueError(f"Cannot read the list {place}: {error}.") from None
+        raise InputError(f"Cannot read the list {place}: {error}.") from None

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from ..._system.urls import is_url
-from ...errors import describe
+from ...errors import InputError, describe
 from ...images.formats import text_in_place_of_an_image
 from ..columns import image_column, label_or_doubt, split_column
 from ..file_names import names_a_file
@@ -29,12 +29,12 @@ def numpy_rows(place: str, data: bytes) -> Rows:
     try:
         paths = np.load(io.BytesIO(data), allow_pickle=False)
     except (ValueError, EOFError) as error:
-        raise ValueError(
+        raise InputError(
             f"{place} is no plain NumPy array ({describe(error)}); save the paths with "
             "numpy.save(file, numpy.array(paths, dtype=str))."
         ) from None
     if paths.dtype.kind not in "US" or paths.ndim not in (1, 2) or paths.size > 2 * len(paths):
-        raise ValueError(
+        raise InputError(
             f"{place} holds {paths.dtype} of shape {paths.shape}, and no paths; to use an array of "
             'images, give numpy.load(file, mmap_mode="r") itself as the source.'
         )
@@ -66,7 +66,7 @@ def json_rows(
         ]
         for text in () if local or named else texts.values():
             if fault := text_in_place_of_an_image(text.encode(errors="replace")):
-                raise ValueError(f"Cannot read {place}, which names no image file: {fault}.")
+                raise InputError(f"Cannot read {place}, which names no image file: {fault}.")
         paths = list(holding(str | int)) if key else local or named
         path_key = image_column(place, columns, key, paths=paths)
         others = [
@@ -86,7 +86,7 @@ def json_rows(
                 path, label = [*item, None, None][:2] if isinstance(item, list) else (item, None)
             path = str(path) if type(path) is int and options.image_key else path
             if not isinstance(path, str):
-                raise ValueError(f"{place}, {unit} {number} has no path; mend or remove it.")
+                raise InputError(f"{place}, {unit} {number} has no path; mend or remove it.")
             yield number, path, label_text(label)
 
     return Rows(entries(), "named" if objects else "after", unit, doubt, splits)
@@ -98,7 +98,7 @@ def _items(place: str, lines: Iterator[tuple[int, str]]) -> tuple[str, Iterator[
             return json.loads(text)
         except (ValueError, RecursionError) as error:
             cause = getattr(error, "msg", "it is nested too deeply")
-            raise ValueError(
+            raise InputError(
                 f"{place}, from line {number}, is no JSON ({cause}); mend it."
             ) from None
 

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 from ..._system.text import SPREADSHEET_ERROR
 from ..._system.urls import is_url
+from ...errors import InputError
 from ...images.formats import text_in_place_of_an_image
 from ..columns import is_label_heading, is_text_or_size
 from ..file_names import names_a_file
@@ -43,8 +44,8 @@ def text_rows(
     if (layout := _find_layout(head, finder, bool(options.root))) is None:
         for cell in re.split(r'[\s,;|"]+', head[-1][1]) if head else ():
             if fault := text_in_place_of_an_image(cell.encode(errors="replace")):
-                raise ValueError(f"Cannot read {place}, which names no image file: {fault}.")
-        raise ValueError(
+                raise InputError(f"Cannot read {place}, which names no image file: {fault}.")
+        raise InputError(
             f"{place} lists no images: none of its first lines has a path with an image's "
             f"extension, or the name of a file. {finder.advice()}"
         )

@@ -12,7 +12,7 @@ import numpy as np
 
 from ..._system.local_files import open_retrying
 from ..._system.retries import retrying
-from ..._system.urls import has_extension, is_url, shown
+from ..._system.urls import has_extension, is_url, redact
 from ...errors import FatalReadError, UnreadableError, describe
 from ...images.formats import LFS_POINTER, foreign_format
 from ..base import ABSENT
@@ -74,7 +74,9 @@ def index_shard(path: str, options: SourceOptions, store: Store) -> ShardIndex:
         if is_url(path) and isinstance(error, FileNotFoundError):
             return _index([], stamp, ABSENT, size=0)
         # Not damage, which is a fact about the file: it may be read next time, or by another rank.
-        raise UnreadableError(f"Cannot read the shard {shown(path)}: {describe(error)}.") from error
+        raise UnreadableError(
+            f"Cannot read the shard {redact(path)}: {describe(error)}."
+        ) from error
 
 
 def within_limit(index: ShardIndex, limit: int) -> ShardIndex:
@@ -122,7 +124,7 @@ def _index_whole(
     elif not gzip_damage:
         try:
             memory = max(memory, tensors.records_size(content))
-            labels = tensors.unpack(content, options, shown(path))[1]
+            labels = tensors.unpack(content, options, redact(path))[1]
             members = [Member(str(at), at, 0, label) for at, label in enumerate(labels)]
         except (inflate.TooLargeError, ColumnError):
             raise
@@ -142,7 +144,7 @@ def _index_parquet(
             return file.read(length)
 
         try:
-            rows, sizes, splits = parquet.survey(file, shown(path), options.image_key)
+            rows, sizes, splits = parquet.survey(file, redact(path), options.image_key)
         except parquet.DamagedError as error:
             return _index([], stamp, str(error), size=0)
         middle = middle_checksum(size := file.seek(0, 2), read)

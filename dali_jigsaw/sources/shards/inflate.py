@@ -12,6 +12,7 @@ import numpy as np
 
 from ..._system.local_files import open_retrying
 from ..._system.seekable import SeekableFile
+from ...errors import InputError
 
 # gzip.open works in 8 KiB steps and so spends its time contending for the GIL.
 _STEP_IN, _STEP_OUT = 2**22, 2**24
@@ -19,7 +20,7 @@ _STEP_IN, _STEP_OUT = 2**22, 2**24
 Stored = str | np.ndarray  # a path, or a file's bytes
 
 
-class TooLargeError(ValueError):
+class TooLargeError(InputError):
     pass
 
 

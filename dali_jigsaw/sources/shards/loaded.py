@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ...errors import InputError
 from ...images.arrays import to_pixels
 from ...images.sample import Sample
 from ..cells import image_in_cell, path_in_cell
@@ -22,7 +23,7 @@ class LoadedTar:
     def read(self, index: int) -> Sample:
         data = self.content[self.offsets[index] :][: self.lengths[index]]
         if len(data) < self.lengths[index]:
-            raise ValueError("its shard ends before this sample does")
+            raise InputError("its shard ends before this sample does")
         return data.tobytes()
 
     def locate(self, indices: np.ndarray) -> tuple[Any, Any]:

@@ -17,8 +17,8 @@ from ..._system.remote import Remote
 from ..._system.retries import retrying
 from ..._system.storage import write_atomically
 from ..._system.text import parse_nested
-from ..._system.urls import is_url, join, parent, shown
-from ...errors import FatalReadError, UnreadableError, describe, require_version
+from ..._system.urls import is_url, join, parent, redact
+from ...errors import FatalReadError, InputError, UnreadableError, describe, require_version
 from . import index
 
 FORMAT_VERSION = 1
@@ -46,19 +46,19 @@ def read_remote_manifest(remote: Remote, folder: str) -> dict[str, Any] | None:
     except (FileNotFoundError, FatalReadError):  # a signed URL opens only its own object
         return None
     except OSError as error:
-        raise UnreadableError(f"Cannot read from {shown(folder)}: {describe(error)}.") from None
-    return _parsed(data, shown(url)) if data.lstrip().startswith(b"{") else None
+        raise UnreadableError(f"Cannot read from {redact(folder)}: {describe(error)}.") from None
+    return _parsed(data, redact(url)) if data.lstrip().startswith(b"{") else None
 
 
 def manifest_beside(shards: list[str], remote: Remote) -> dict[str, Any] | None:
     """That of the pack which all these shards are from, if there is one."""
-    if len({parent(shown(shard)) for shard in shards}) > 1:
+    if len({parent(redact(shard)) for shard in shards}) > 1:
         return None
     home = parent(shards[0])
     manifest = read_remote_manifest(remote, home) if is_url(home) else read_manifest(Path(home))
     if manifest and not manifest["complete"]:
-        raise ValueError(
-            f"The pack in {shown(home)} is unfinished, so samples would be missing; "
+        raise InputError(
+            f"The pack in {redact(home)} is unfinished, so samples would be missing; "
             "run the same `dali-jigsaw pack` command again to complete it."
         )
     return manifest
@@ -90,11 +90,11 @@ def _parsed(data: bytes, path: str) -> dict[str, Any] | None:
     try:
         manifest = parse_nested(json.loads, data)
     except ValueError as error:
-        raise ValueError(f"{path} is damaged ({error}); restore it, or delete it.") from None
+        raise InputError(f"{path} is damaged ({error}); restore it, or delete it.") from None
     if not isinstance(manifest, dict) or manifest.get("format") != _FORMAT:
         return None
     require_version(path, manifest.get("format_version"), FORMAT_VERSION)
     for name, kind in _FIELDS.items():
         if not isinstance(manifest.get(name), kind):
-            raise ValueError(f"{path} is damaged (it lacks {name!r}); restore it, or delete it.")
+            raise InputError(f"{path} is damaged (it lacks {name!r}); restore it, or delete it.")
     return manifest

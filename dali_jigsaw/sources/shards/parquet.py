@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..._system.retries import is_shortage
-from ...errors import describe
+from ...errors import InputError, describe
 from .. import arrow
 from ..columns import split_column
 from .inflate import check_size
@@ -17,7 +17,7 @@ from .inflate import check_size
 _ROWS_AT_ONCE = 256
 
 
-class DamagedError(ValueError):
+class DamagedError(InputError):
     pass
 
 

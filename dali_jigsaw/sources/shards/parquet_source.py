@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 
 from ..._system.local_files import is_folder
-from ..._system.urls import is_url, parent, shown
-from ...errors import describe
+from ..._system.urls import is_url, parent, redact
+from ...errors import InputError, describe
 from .. import arrow
 from ..columns import ColumnError
 from ..files import file_key, whole_checksums
@@ -32,8 +32,8 @@ _LABELS_VERSION = 2
 _MOST_PATH_BYTES = 1024
 
 
-def delta_table(folder: object) -> ValueError:
-    return ValueError(
+def delta_table(folder: object) -> InputError:
+    return InputError(
         f"{folder} is a Delta table, whose Parquet files also hold its deleted rows; export it as "
         "plain Parquet first."
     )
@@ -47,7 +47,7 @@ class ParquetSource(ShardSource):
         folders: Sequence[str] = (),
         damage: Mapping[str, str] | None = None,
     ) -> None:
-        arrow.require_pyarrow(shown(paths[0]))
+        arrow.require_pyarrow(redact(paths[0]))
         super().__init__(paths, options, folders, damage)
         self._footers: dict[int, tuple[tuple[int, ...], Any]] = {}
         self._named_files: dict[int, PackedStrings | None] = {}  # by row group
@@ -115,7 +115,7 @@ class ParquetSource(ShardSource):
 
         chunks = self._as_counted(file, read)
         if sum(map(len, chunks)) != self.bounds[shard + 1] - self.bounds[shard]:
-            raise ValueError("its row group has another number of rows than the file's footer says")
+            raise InputError("its row group has another number of rows than the file's footer says")
         return LoadedRows(chunks, int(self.bounds[shard]), options.root, parent(name))
 
     def _place_of(self, shard: int) -> tuple[int, int]:
@@ -182,7 +182,7 @@ class ParquetSource(ShardSource):
                 self._paths[file], what, stamp, lambda: self._as_counted(file, read)
             )
         except parquet.DamagedError as error:
-            raise ValueError(f"Cannot read the labels of {name}: {describe(error)}.") from None
+            raise InputError(f"Cannot read the labels of {name}: {describe(error)}.") from None
 
     def __getstate__(self) -> dict[str, Any]:
         return {**super().__getstate__(), "_footers": {}}

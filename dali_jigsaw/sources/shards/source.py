@@ -12,8 +12,8 @@ from typing import Any, TypeVar
 import numpy as np
 
 from ..._system.machine import usable_cores
-from ..._system.urls import has_extension, is_url, shown
-from ...errors import FatalReadError, UnreadableError
+from ..._system.urls import has_extension, is_url, redact
+from ...errors import FatalReadError, InputError, UnreadableError
 from ...images.sample import Sample
 from ..base import Extents, LoadedShard, ScanReport, Shards, Source, spread
 from ..columns import ColumnError
@@ -47,7 +47,7 @@ class ShardSource(Source):
         damage: Mapping[str, str] | None = None,
     ) -> None:
         self.options, self._store = options, Store(options)
-        self._paths, self._names = PackedStrings.pack(paths), PackedStrings.pack(map(shown, paths))
+        self._paths, self._names = PackedStrings.pack(paths), PackedStrings.pack(map(redact, paths))
         self._folders, self._unlisted = folders, dict(damage or {})
         self._is_remote = any(map(is_url, paths))
         self._latest: tuple[int, LoadedShard] | None = None
@@ -200,7 +200,7 @@ class ShardSource(Source):
         name, table = self._names[file], self._table
         content, damage = inflate.load(stored, self.options.max_shard_bytes, table.sizes[file])
         if damage and name not in table.damage:
-            raise ValueError(f"its shard cannot be read: {damage}")
+            raise InputError(f"its shard cannot be read: {damage}")
         if has_extension(name, TENSOR_EXTENSIONS):
             return LoadedTensors(tensors.unpack(content, self.options, name)[0], table.offsets)
         return LoadedTar(content, table.offsets, table.lengths)
@@ -229,7 +229,7 @@ class ShardSource(Source):
 
         def index(file: int) -> ShardIndex:
             path, has_keys = self._paths[file], options.image_key or options.label_key
-            if is_url(path) and not has_keys and (known := recorded_index(manifest, shown(path))):
+            if is_url(path) and not has_keys and (known := recorded_index(manifest, redact(path))):
                 return within_limit(known, options.max_shard_bytes)
             return index_shard(path, options, self._store)
 

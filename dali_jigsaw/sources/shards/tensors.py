@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from ..._system.retries import is_shortage
-from ...errors import describe
+from ...errors import InputError, describe
 from ...images.arrays import channels_first
 from ..columns import image_column, label_column
 from ..labels import label_text
@@ -33,14 +33,14 @@ def unpack(
         with numpy_allowed():
             stored = torch.load(as_file(content), map_location="cpu", weights_only=True)
     except pickle.UnpicklingError:
-        raise ValueError(
+        raise InputError(
             "it holds more than tensors and arrays of numbers, or is no torch file, and loading it "
             "could run code; save plain uint8 tensors with torch.save"
         ) from None
     except Exception as error:
         if is_shortage(error):
             raise
-        raise ValueError(f"torch cannot load it ({describe(error)[:120]})") from None
+        raise InputError(f"torch cannot load it ({describe(error)[:120]})") from None
 
     items, labels = _items_and_labels(stored, options, place)
     if isinstance(labels, _Array):
@@ -70,7 +70,7 @@ def records_size(content: np.ndarray) -> int:
         with zipfile.ZipFile(cast(IO[bytes], BufferFile(content))) as archive:
             return sum(record.file_size for record in archive.infolist())
     except (zipfile.BadZipFile, NotImplementedError) as error:
-        raise ValueError(f"it is cut short or damaged ({error})") from None
+        raise InputError(f"it is cut short or damaged ({error})") from None
 
 
 def _check(item: Any, axes: int, options: SourceOptions) -> None:
@@ -80,12 +80,12 @@ def _check(item: Any, axes: int, options: SourceOptions) -> None:
             if isinstance(item, _Array)
             else type(item).__name__
         )
-        raise ValueError(
+        raise InputError(
             f"it holds a {found}; a shard must be uint8 images, as one NHWC or NCHW tensor or as "
             "a list"
         )
     if "uint8" not in str(item.dtype) and not options.value_range:
-        raise ValueError(
+        raise InputError(
             f"it holds {item.dtype} of shape {tuple(item.shape)}; images in a shard must be uint8, "
             "unless value_range is given"
         )
