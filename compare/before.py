@@ -1,37 +1,88 @@
-"""The default puzzle's speed in this checkout, against that at an earlier commit."""
+"""This checkout's speed against that at an earlier commit, on each way of opening data."""
 
 from __future__ import annotations
 
 import dataclasses
 import importlib
+import multiprocessing
+import statistics
 import subprocess
 import sys
+import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
+from types import ModuleType
+from typing import Any
 
+from dali_jigsaw import open_source
 from dali_jigsaw.comparison.contenders import endless
 from dali_jigsaw.comparison.timing import Batches, ratio
+from dali_jigsaw.preparation.options import PackOptions
+from dali_jigsaw.preparation.pack import pack
 
-from .bench import BATCH, THREADS, Bench, ours, rate
+from .bench import OURS, THREADS, Bench, ours, rate
+from .report import markdown
+
+_LINES = 1_280_000
+_LISTS = {"list.txt": "n01440764/{} {}\n", "list.csv": "n01440764/{},{}\n"}
 
 
 def against_commit(bench: Bench, commit: str) -> str:
+    (old := bench.scratch / "old").mkdir()
     archive = subprocess.check_output(["git", "archive", "--", commit], cwd=bench.docs.parent)
-    subprocess.run(["tar", "-x"], input=archive, cwd=bench.scratch, check=True)
-    now = ours(bench.data)
-    before = dataclasses.replace(now, make=partial(_batches_of, bench.scratch, bench.data))
-    timings = bench.race({"now": now, "before": before})
-    return (
-        f"{rate(timings['now'])} images/s, against {rate(timings['before'])} at {commit}: "
-        f"{ratio(*timings.values()):.2f}×."
-    )
+    subprocess.run(["tar", "-x"], input=archive, cwd=old, check=True)
+    checkouts, rows = (bench.docs.parent, old), []
+    tars, small = bench.scratch / "tars", bench.scratch / "small"
+    pack(open_source(bench.data), tars, PackOptions(shard_size=100), "raise", THREADS)
+    pack(open_source(bench.data), small, PackOptions(resize=32, format="png"), "raise", THREADS)
+    tiny = {"puzzle": {"resize": 32, "crop": 30, "tile": 2}}
+    cases: dict[str, tuple[Any, dict[str, Any]]] = {
+        "a folder": (bench.data, {}),
+        "tars": (tars, {}),
+        "a folder and tars, mixed": ([bench.data, tars], {}),
+        "32-pixel PNGs in a tar": (small, tiny),
+    }
+    for name, (data, options) in cases.items():
+        makers = {str(at): partial(_batches, at, data, options) for at in checkouts}
+        contenders = {at: dataclasses.replace(ours(data), make=m) for at, m in makers.items()}
+        now, before = bench.race(contenders).values()
+        rows.append([f"{name}, images/s", rate(now), rate(before), f"{ratio(now, before):.2f}×"])
+    names = [path.name for path in bench.links("n01440764", 1000).iterdir()]
+    for name, line in _LISTS.items():
+        with open(listed := bench.scratch / name, "w") as file:
+            file.writelines(line.format(names[n % 1000], n % 1000) for n in range(_LINES))
+        turns = [[_in_a_process(_first_batch, at, listed) for at in checkouts] for _ in range(5)]
+        new_s, old_s = map(statistics.median, zip(*turns, strict=True))
+        case = f"first batch of a {name} of {_LINES:,} lines, s"
+        rows.append([case, f"{new_s:.2f}", f"{old_s:.2f}", f"{old_s / new_s:.2f}×"])
+    return markdown(["DALI, native operator", "now", f"at {commit}", "speed"], rows)
 
 
-def _batches_of(checkout: Path, data: Path) -> Batches:
-    """Each contender has a process of its own, in which the package can be swapped."""
+def _in_a_process(work: Callable[..., float], *arguments: Any) -> float:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(work, *arguments).result()
+
+
+def _package_in(checkout: Path) -> ModuleType:
+    """Each measurement has a process of its own, in which the package can be swapped."""
     for name in [name for name in sys.modules if name.partition(".")[0] == "dali_jigsaw"]:
         del sys.modules[name]
     sys.path.insert(0, str(checkout))
-    options = {"batch_size": BATCH, "num_workers": THREADS, "device": "cpu", "tiler": "native"}
-    with importlib.import_module("dali_jigsaw").JigsawLoader(data, **options) as loader:
+    return importlib.import_module("dali_jigsaw")
+
+
+def _batches(checkout: Path, data: Any, options: dict[str, Any]) -> Batches:
+    with _package_in(checkout).JigsawLoader(data, **OURS, **options) as loader:
         yield from endless(loader)
+
+
+def _first_batch(checkout: Path, listed: Path) -> float:
+    make_loader = _package_in(checkout).JigsawLoader
+    with make_loader(listed.with_name("n01440764"), **OURS) as warm_up:
+        warm_up.peek()
+    start = time.perf_counter()
+    with make_loader(listed, **OURS) as loader:
+        loader.peek()
+        return time.perf_counter() - start

@@ -12,12 +12,13 @@ import numpy as np
 import torch
 
 from dali_jigsaw import Permutations, Puzzle, View
-from dali_jigsaw.operator import driver, launcher, layout
-from dali_jigsaw.operator.kernel_check import check_kernels
+from dali_jigsaw.operator import driver, layout
 from dali_jigsaw.puzzle.crops import place_crops
 from dali_jigsaw.puzzle.finish import Cut
 from dali_jigsaw.puzzle.plan import TILES, Planner
 from dali_jigsaw.puzzle.tiler import DTYPES, dtype_name
+from tests.plugins import launcher
+from tests.plugins.kernel_check import check_kernels
 
 from .report import markdown
 

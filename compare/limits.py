@@ -98,7 +98,7 @@ def _import_all() -> int:
     return os.getpid()
 
 
-def _first_batch(backend: str, source: Path, batch_size: int = BATCH, batches: int = 1) -> float:
+def _first_batch(backend: Any, source: Path, batch_size: int = BATCH, batches: int = 1) -> float:
     start = time.perf_counter()
     with JigsawLoader(
         source, batch_size=batch_size, backend=backend, num_workers=THREADS, device="cpu"
@@ -111,7 +111,7 @@ def _first_batch(backend: str, source: Path, batch_size: int = BATCH, batches: i
     return seconds
 
 
-def _epochs(backend: str, source: Path) -> tuple[float, float]:
+def _epochs(backend: Any, source: Path) -> tuple[float, float]:
     memory = []
     with JigsawLoader(
         source, batch_size=BATCH, backend=backend, num_workers=THREADS, device="cpu"

@@ -11,12 +11,13 @@ if TYPE_CHECKING:
     from .model.cfn import CFN
     from .model.trunks import AlexNetTrunk, load_trunk
     from .permutations import Permutations
+    from .pipeline.jigsaw import jigsaw as jigsaw
     from .pipeline.options import DecoderOptions
     from .puzzle import Puzzle, View
-    from .sources.resolve import open_source
+    from .sources.opening import open_source
     from .training.loop import train
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "CFN",
@@ -46,12 +47,12 @@ _HOMES = {
     "View": "puzzle",
     "jigsaw": "pipeline.jigsaw",
     "load_trunk": "model.trunks",
-    "open_source": "sources.resolve",
+    "open_source": "sources.opening",
     "train": "training.loop",
 }
 
 
-def __getattr__(name: str) -> Any:
+def _import_at_first_use(name: str) -> Any:
     if name == "jigsaw":
         from .pipeline import GET_DALI, why_no_dali
 
@@ -62,6 +63,10 @@ def __getattr__(name: str) -> Any:
     if name in _HOMES:
         return getattr(importlib.import_module(f".{_HOMES[name]}", __name__), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+if not TYPE_CHECKING:  # or a type checker would accept any name
+    __getattr__ = _import_at_first_use
 
 
 def __dir__() -> list[str]:

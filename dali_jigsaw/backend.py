@@ -16,7 +16,7 @@ from .reading.cache import Cache
 from .reading.samples import ReadReport
 from .reading.stage import BackendAccepts, ImageStage
 from .schedule import Job
-from .sources.base import Source
+from .sources.source import Source
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import operator
 from collections.abc import Collection
 from typing import Any
@@ -9,6 +10,22 @@ from typing import Any
 
 class InputError(ValueError):
     """An argument or a file is wrong. Unlike a bug, a command reports it without a traceback."""
+
+
+class Fault(enum.Enum):
+    """What is to blame for a bad sample."""
+
+    FILE = enum.auto()
+    NO_IMAGE = enum.auto()  # a row without one, which is no storage fault
+    DATASET_CODE = enum.auto()
+
+
+class ItemError(InputError):
+    """A dataset's item or a table's row gives no image."""
+
+    def __init__(self, cause: str, fault: Fault = Fault.DATASET_CODE) -> None:
+        super().__init__(cause)
+        self.fault = fault
 
 
 class DivergedError(ArithmeticError):

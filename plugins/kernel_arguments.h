@@ -1,4 +1,4 @@
-// What the CUDA kernel is launched with. dali_jigsaw/operator/launcher.py packs the same.
+// What the CUDA kernel is launched with. tests/plugins/launcher.py packs the same.
 #pragma once
 
 #include "plan.h"

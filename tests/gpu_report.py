@@ -48,7 +48,7 @@ print(facts, "torch", torch.__version__)
 """
 KERNEL_CHECK = """
 import torch
-from dali_jigsaw.operator.kernel_check import check_kernels
+from tests.plugins.kernel_check import check_kernels
 print(check_kernels(torch.device("cuda", 0)), "launches equal the reference.")
 """
 

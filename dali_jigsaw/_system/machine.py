@@ -78,12 +78,6 @@ def describe_hardware(device: torch.device) -> str:
     return f"{card}{usable_cores()} cores of {processor_name()}"
 
 
-def child_environment() -> dict[str, str]:
-    """For a Python child that must import this same copy of the package."""
-    path = [str(Path(__file__).resolve().parents[2]), os.environ.get("PYTHONPATH", "")]
-    return {**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, path))}
-
-
 def number_from_environment(*names: str, default: int) -> int:
     """The first of these variables that holds a whole number."""
     texts = (os.environ.get(name, "") for name in names)

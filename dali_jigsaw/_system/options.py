@@ -4,18 +4,16 @@ from __future__ import annotations
 
 import argparse
 import dataclasses
-import inspect
 import math
 import numbers
 import os
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
-from typing import Any, Concatenate, ParamSpec
+from typing import Any
 
 from ..errors import InputError, one_of, whole_number
 from .urls import absolute
 
-_Fields = ParamSpec("_Fields")
 Check = Callable[[str, Any], Any]  # (name, value) to the value as it is kept, or an InputError
 
 
@@ -66,25 +64,6 @@ def arguments_for(kind: Any, values: Mapping[str, Any]) -> dict[str, Any]:
     """Those of `values`, which go by the flags' names, that `kind` takes. None is the default."""
     given = {field.name: values.get(name) for name, field in flagged(kind).items()}
     return {name: value for name, value in given.items() if value is not None}
-
-
-def show_fields_as_arguments(function: Any, kind: Any) -> None:
-    """For `help` and editors, where a function passes its `**keywords` on to a dataclass."""
-    first = next(iter(inspect.signature(function).parameters.values()))
-    fields = inspect.signature(kind).parameters.values()
-    function.__signature__ = inspect.signature(function).replace(parameters=[first, *fields])
-
-
-def takes_fields_of(
-    kind: Callable[_Fields, Any],
-) -> Callable[[Callable[..., None]], Callable[Concatenate[Any, _Fields], None]]:
-    """The same for an `__init__`, which type checkers then see too."""
-
-    def decorate(init: Any) -> Any:
-        show_fields_as_arguments(init, kind)
-        return init
-
-    return decorate
 
 
 def int_in_range(least: int, most: int | None = None) -> Check:

@@ -244,7 +244,7 @@ def _reply(error: BaseException) -> tuple[int, dict[str, str]]:
 
 
 def _seconds(retry_after: str) -> float:
-    with contextlib.suppress(InputError):
+    with contextlib.suppress(ValueError):
         return parsedate_to_datetime(retry_after).timestamp() - time.time()
     return int(retry_after) if retry_after.isdecimal() else 0
 

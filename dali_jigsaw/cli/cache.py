@@ -54,7 +54,7 @@ def _fill(options: argparse.Namespace) -> None:
     """An epoch of the smallest puzzles. Bad samples are left out, each with a warning."""
     from ..loader.loader import JigsawLoader
     from ..reading.disk_cache import CacheFullWarning
-    from ..sources.resolve import open_source
+    from ..sources.opening import open_source
 
     loader = JigsawLoader(
         open_source(options.data, **source_arguments(options)),

@@ -31,7 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     from ..preparation.check import check
-    from ..sources.resolve import open_source
+    from ..sources.opening import open_source
 
     source = open_source(options.data, **source_arguments(options))
     if options.json:

@@ -20,7 +20,7 @@ from ..training.data_paths import DATA_HELP
 from ..training.settings import FLAGS, Settings
 
 if TYPE_CHECKING:
-    from ..sources.base import Source
+    from ..sources.source import Source
 
 
 def add_flags(group: Any, names: Iterable[str], kind: type = Settings, **more: Any) -> None:
@@ -81,7 +81,7 @@ def add_views_flag(parser: argparse.ArgumentParser) -> None:
 
 
 def _views(text: str) -> dict[str, object]:
-    with contextlib.suppress(InputError):
+    with contextlib.suppress(ValueError):
         views = parse_nested(json.loads, text)
         if isinstance(views, dict) and all(isinstance(view, dict) for view in views.values()):
             return views
@@ -126,7 +126,7 @@ def data_or_scenes(
 ) -> Iterator[Source]:
     """The data that was named, or else synthetic scenes in a temporary folder."""
     from ..images.synthetic import write_scenes
-    from ..sources.resolve import open_source
+    from ..sources.opening import open_source
 
     if options.data is not None:
         yield open_source(options.data, **source_arguments(options))

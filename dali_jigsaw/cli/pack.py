@@ -32,7 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     from ..preparation.pack import pack
-    from ..sources.resolve import open_source
+    from ..sources.opening import open_source
 
     how = PackOptions(**arguments_for(PackOptions, vars(options)))
     source = open_source(options.data, **source_arguments(options))

@@ -59,7 +59,7 @@ def run(options: argparse.Namespace) -> int:
     from ..loader.options import check_views
     from ..puzzle.plan import Planner
     from ..reading.upscaling import sample_short_sides, warn_if_scaled_up
-    from ..sources.base import spread
+    from ..sources.fingerprints import spread
     from ..transfer.export import model_of, read_checkpoint
 
     kind = Image.registered_extensions().get(options.out.suffix.lower())

@@ -47,7 +47,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    from ..sources.resolve import open_held_out, open_source
+    from ..sources.opening import open_held_out, open_source
     from ..transfer.export import read_trunk, timm_export
     from ..transfer.probe import probe
 

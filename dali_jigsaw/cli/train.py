@@ -40,13 +40,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    from ..sources.resolve import is_a_list_file
+    from ..sources.paths import Kind, kind_of
     from ..training.loop import run_training
     from ..training.tuning import tune_process
 
     given = given_settings(options)
     if isinstance(paths := given.get("data"), list):  # --root is for what a list file names
-        given["data"] = [absolute_path("DATA", p) if is_a_list_file(p) else p for p in paths]
+        given["data"] = [absolute_path("DATA", p) if kind_of(p) is Kind.LIST else p for p in paths]
     if options.config:
         given = overlaid(read_config(options.config), given)
     _, stopped_by = run_training(

@@ -60,7 +60,7 @@ def compare(
         "permutations": len(sample_loader.permutations),
         "dtype": dtype_name(sample_loader.dtype),
         "cache": options.get("cache"),
-        "reading": sample_loader.dataset.options.of_pixels(),
+        "reading": sample_loader.dataset.pixel_options,
         "workers": sample_loader.num_workers,
         "dali_threads": options.get("num_workers", default_workers("dali")),
         "rounds": rounds,
@@ -157,7 +157,7 @@ def _versions() -> dict[str, str]:
     }
 
 
-def _obstacle(sample_loader: JigsawLoader, choice: dict[str, str]) -> str | None:
+def _obstacle(sample_loader: JigsawLoader, choice: dict[str, Any]) -> str | None:
     if choice["backend"] == "torch":
         return None
     if obstacle := why_no_dali():

@@ -18,7 +18,6 @@ from ..loader.loader import JigsawLoader
 from ..loader.placement import default_workers, parse_device, resolve_device
 from ..model.cfn import CFN
 from ..pipeline.options import DecoderOptions
-from ..sources.base import whole_shards
 from ..training.distributed import DistContext
 from ..training.meter import Meter
 from ..training.settings import Settings
@@ -83,7 +82,7 @@ def _usual(arguments: Any, batch_size: int, workers: int, device: torch.device) 
 
     dataset = TileByTile(*arguments)
     # Shuffled, a plain Dataset would load a whole compressed shard for nearly every sample.
-    shuffle, pin = not whole_shards(arguments[0]), device.type == "cuda"
+    shuffle, pin = not arguments[0].whole_shards, device.type == "cuda"
     loader = usual_loader(dataset, batch_size, workers, shuffle, pin)
     batches = (
         [part.flatten(0, 1) for part in batch] for _ in itertools.count() for batch in loader

@@ -6,14 +6,12 @@ import dataclasses
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 
 from ..loader.loader import JigsawLoader
+from ..pipeline.tolerance import DECODED_ON_A_GPU, EXACT, RESIZED_BY_DALI, Tolerance, gaps_between
 from ..puzzle import Puzzle
-
-# In grey levels: the gap in any value, on average in any one puzzle, and on average over all.
-# nvJPEG rounds otherwise than libjpeg, so the GPU's are looser: limits that we set, not measured.
-_EXACT, _RESIZED_BY_DALI, _DECODED_ON_A_GPU = (0, 0, 0), (48, 1, 0.5), (96, 4, 1.5)
 
 
 @dataclass(frozen=True)
@@ -33,10 +31,10 @@ class Parity:
         )
 
 
-def _pixel_bounds(loader: JigsawLoader) -> tuple[float, float, float]:
+def _tolerance(loader: JigsawLoader) -> Tolerance:
     if loader.backend == "dali" and loader.device.type == "cuda":
-        return _DECODED_ON_A_GPU
-    return _RESIZED_BY_DALI if loader.tiler == "python" else _EXACT
+        return DECODED_ON_A_GPU[True]
+    return RESIZED_BY_DALI if loader.tiler == "python" else EXACT
 
 
 def _pixels(batch: tuple[torch.Tensor, ...]) -> torch.Tensor:
@@ -72,18 +70,15 @@ def measure_parity(source: Any, images: int, **options: Any) -> Parity:
         "cache": None,
         "cache_dir": None,
     }
-    equal, largest, means = True, 0.0, list[float]()
+    equal, gaps = True, np.empty((0, 2))
     with JigsawLoader(source, **options) as loader, JigsawLoader(source, **plain) as reference:
         for ours, theirs in zip(loader, reference, strict=False):
             equal = all(torch.equal(ours[at].cpu(), theirs[at]) for at in (1, -1))
-            if not equal:
+            if not equal or len(gaps) >= images:
                 break
-            gaps = (_pixels(ours) - _pixels(theirs)).abs().nan_to_num(255)
-            largest = max(largest, gaps.max().item())
-            means += gaps.mean(1).tolist()
-            if len(means) >= images:
-                break
-        bounds = _pixel_bounds(loader)
-    found = largest, max(means, default=0.0), sum(means) / max(1, len(means))
-    within = all(gap <= bound for gap, bound in zip(found, bounds, strict=True))
-    return Parity(len(means), equal, *found, equal and bool(means) and within)
+            gaps = np.concatenate([gaps, gaps_between(_pixels(ours), _pixels(theirs))])
+        holds = equal and len(gaps) > 0 and not _tolerance(loader).exceeded_by(gaps).any()
+    largest, worst = gaps.max(axis=0, initial=0).tolist()
+    return Parity(
+        len(gaps), equal, largest, worst, float(gaps[:, 1].sum()) / max(1, len(gaps)), holds
+    )

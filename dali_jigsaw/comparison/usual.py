@@ -16,7 +16,7 @@ from torchvision.transforms import functional as TF
 from ..images.depth import array_to_rgb
 from ..puzzle import IMAGENET_MEAN, IMAGENET_STD, Normalization, Puzzle, View
 from ..puzzle.definition import Definition, resizes_crop
-from ..sources.base import Source
+from ..sources.source import Source
 
 _MOST_BAD_IN_A_ROW = 100
 

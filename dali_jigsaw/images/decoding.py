@@ -12,7 +12,7 @@ from PIL import Image
 
 from ..puzzle.crops import resized_sizes
 from .decode import TURNS, decoded, open_image, orientation, room_for
-from .depth import ValueRange
+from .depth import Conversion, ValueRange
 from .resize import is_strip
 from .sample import Sample
 
@@ -30,6 +30,10 @@ class Decoding:
     value_range: ValueRange = None
     bands: tuple[int, ...] | None = None
     draft: bool = False
+
+    @classmethod
+    def of(cls, options: Conversion, resize: int | None = None) -> Decoding:
+        return cls(resize, options.value_range, options.bands, options.draft)
 
     @contextlib.contextmanager
     def open(self, sample: Sample, notes: list[str]) -> Iterator[Image.Image]:

@@ -20,13 +20,16 @@ _ADVICE = (
 
 
 class Conversion(Protocol):
-    """The two of `open_source`'s options that say how stored values become RGB."""
+    """Those of `open_source`'s options that say how stored values become RGB."""
 
     @property
     def value_range(self) -> ValueRange: ...
 
     @property
     def bands(self) -> tuple[int, ...] | None: ...
+
+    @property
+    def draft(self) -> bool: ...
 
 
 def array_to_rgb(pixels: np.ndarray, conversion: Conversion, notes: list[str]) -> np.ndarray:

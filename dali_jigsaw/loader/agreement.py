@@ -11,7 +11,8 @@ import torch.distributed as dist
 
 from ..errors import InputError
 from ..schedule import Schedule
-from ..sources.base import Source, same_data
+from ..sources.fingerprints import same_data
+from ..sources.source import Source
 from .placement import in_own_group, resolve_ranks
 
 _SECONDS_FOR_OTHER_RANKS = 10.0
@@ -20,14 +21,14 @@ _SECONDS_FOR_OTHER_RANKS = 10.0
 def describe_for_ranks(source: Source, schedule: Schedule) -> dict[str, Any]:
     dealing = schedule.dealing
     # A dataset's samples may be slow to make, or random, so only its length is compared.
-    data = {"names": "dataset", "probes": []} if source.user_code else source.resume_fingerprint()
+    data = {} if source.datasets else source.fingerprint()
     return {
         "data": {"samples": len(source), **data},
         "settings": {
             "seed": schedule.seed,
             "batch_size": dealing.batch_size,
             "drop_last": dealing.drop_last,
-            "reading": source.options.of_pixels(),
+            "reading": source.pixel_options,
         },
         "first": source.name(0),
         "damage": ", ".join(list(source.scan_report().damage)[:3]),
@@ -78,4 +79,4 @@ def _compare(rank: int, ours: dict[str, Any], other: int, theirs: dict[str, Any]
 def _data(described: dict[str, Any]) -> str:
     data, damage = described["data"], described["damage"]
     lost = f"; it could not read {damage}" if damage else ""
-    return f"{data['samples']} samples (names {data['names']}, first {described['first']}{lost})"
+    return f"{data['samples']} samples (the first is {described['first']}{lost})"

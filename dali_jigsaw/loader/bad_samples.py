@@ -5,10 +5,11 @@ from __future__ import annotations
 import warnings
 
 from ..backend import Batch
-from ..errors import FatalReadError, UnreadableError
+from ..errors import FatalReadError, Fault, UnreadableError
 from ..reading.notes import NoteWarner
-from ..sources.base import ABSENT, ScanReport, Source
-from ..sources.cells import NO_IMAGE, OF_THE_DATASET
+from ..reading.samples import Failure
+from ..sources.source import Source
+from ..sources.store import ABSENT, ScanReport
 
 DEFAULT_SHARE = 0.1
 _FEW_SAMPLES, _FEW_SHARDS = 100, 3  # so that a few bad files do not stop a small data set
@@ -37,14 +38,16 @@ class BadSamples:
         self._refuse_absent_shards(source.scan_report(count_shards=False))
 
     def warn_of_losses(self, batch: Batch) -> None:
-        for row, notes in () if self._losses.is_full else sorted(batch.report.notes.items()):
+        if self._losses.is_full:
+            return
+        for row, notes in sorted(batch.report.notes.items()):
             self._losses.warn(self._source.name(int(batch.job.indices[row])), notes)
 
     def check_shards(self) -> None:
         scan, is_empty = self._source.scan_report(), len(self._source) == 0
         self._refuse_absent_shards(scan, is_empty)
         for shard, cause in scan.damage.items():
-            self._report(shard, cause, "Skipping what cannot be read of")
+            self._report(shard, Failure(cause), "Skipping what cannot be read of")
         if is_empty:
             raise UnreadableError(
                 "The shards hold no readable images; check that they are the right files."
@@ -61,14 +64,14 @@ class BadSamples:
             self._epoch, self._in_epoch = batch.job.epoch, set()
         size = len(self._source)
         allowed = self._allowed(size, world_size, _FEW_SAMPLES)
-        for row, cause in sorted(batch.report.failures.items()):
+        for row, (cause, fault) in sorted(batch.report.failures.items()):
             index = int(batch.job.indices[row])
-            self._report(self._source.name(index), cause, "Skipping")
-            (self._empty_rows if cause == NO_IMAGE else self._in_epoch).add(index)
+            self._report(self._source.name(index), Failure(cause, fault), "Skipping")
+            (self._empty_rows if fault is Fault.NO_IMAGE else self._in_epoch).add(index)
             if len(self._empty_rows) + len(self._in_epoch) == size and self._empty_rows:
                 raise UnreadableError("No row has a readable image; check image_key (--image-key).")
             if len(self._in_epoch) > allowed:
-                advice = _IN_CODE if cause.startswith(OF_THE_DATASET) else _FAULT
+                advice = _IN_CODE if fault is Fault.DATASET_CODE else _FAULT
                 raise UnreadableError(
                     f"{len(self._in_epoch)} of this epoch's {size // world_size} samples could "
                     f"not be read, the latest being {self._source.name(index)} ({cause}). {advice}"
@@ -88,14 +91,17 @@ class BadSamples:
         # Never all of them, since an epoch of nothing would loop for good.
         return min(self._max_share * count / world_size, max(0, count - 1))
 
-    def _report(self, name: str, cause: str, action: str) -> None:
+    def _report(self, name: str, failure: Failure, action: str) -> None:
+        cause, fault = failure
         if self._on_error == "raise":
-            is_sound = cause == NO_IMAGE or any(option in cause for option in _NAMES_AN_OPTION)
+            is_sound = fault is Fault.NO_IMAGE or any(
+                option in cause for option in _NAMES_AN_OPTION
+            )
             remedy = "Or" if is_sound else "Mend or remove it, or"
-            if cause.startswith(OF_THE_DATASET) and not is_sound:
+            if fault is Fault.DATASET_CODE and not is_sound:
                 remedy = f"{_IN_CODE} Or"
             raise UnreadableError(f"Cannot read {name}: {cause}. {remedy} {_HOW_TO_SKIP}")
         if name not in self.skipped:
             self.skipped[name] = cause
-            if cause != NO_IMAGE or len(self._empty_rows) < _FEW_WARNINGS:
+            if fault is not Fault.NO_IMAGE or len(self._empty_rows) < _FEW_WARNINGS:
                 warnings.warn(f"{action} {name}: {cause}.", stacklevel=2)

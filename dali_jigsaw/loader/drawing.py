@@ -10,6 +10,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 from .._system.devices import send
 from ..errors import FatalReadError, UnreadableError, describe
+from ..images.decoding import Decoding
 from ..images.resize import MAX_ASPECT, is_strip, stacked_crops
 from ..puzzle import Puzzle, tiler
 from ..puzzle.colour import apply_jitter
@@ -17,7 +18,7 @@ from ..puzzle.crops import place_crops
 from ..puzzle.finish import Transform, apply_transform
 from ..puzzle.plan import TILES, Plan, Planner, Plans
 from ..reading.notes import NoteWarner
-from ..sources.base import Source
+from ..sources.source import Source
 
 _SIDE, _GAP, _CAPTION = 256, 16, 24
 _INK, _MARK, _RIGHT, _WRONG = "#222222", "#ffd400", "#1a7f37", "#cf222e"
@@ -59,7 +60,7 @@ def draw_puzzles(
 
 def is_readable(source: Source, index: int) -> bool:
     try:
-        with source.origin(index)[0].options.decoding().open(source.read(index), []):
+        with Decoding.of(source.origin(index)[0].options).open(source.read(index), []):
             return True
     except FatalReadError:
         raise
@@ -80,7 +81,7 @@ def _row(
     plans = {name: planner.draw(epoch, np.array([index]), name) for name in (TILES, *planner.views)}
     try:
         options, notes = source.origin(index)[0].options, list[str]()
-        decoding = options.decoding(planner.shared_resize(plans))
+        decoding = Decoding.of(options, planner.shared_resize(plans))
         with decoding.open(source.read(index), notes) as image:
             crops = {name: np.array(stacked_crops(image, [plan])) for name, plan in plans.items()}
             photograph = _photograph(image, plans)

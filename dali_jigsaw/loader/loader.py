@@ -6,29 +6,30 @@ import dataclasses
 import functools
 import itertools
 import warnings
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any, cast
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from multiprocessing.context import BaseContext
+from typing import Any, Literal, cast
 
 import numpy as np
 import torch
 from PIL import Image
 
-from .._system.options import takes_fields_of
+from .._system.storage import PathLike
 from ..backend import BackendConfig, Batch
 from ..errors import UnreadableError, whole_number
 from ..permutations import means_random, resolve_permutations
+from ..permutations.table import Permutations
+from ..pipeline.options import DecoderOptions
 from ..puzzle import Puzzle, View
+from ..puzzle.finish import Transform
 from ..puzzle.philox import MAX_EPOCH
 from ..puzzle.plan import Planner
 from ..reading.cache import Cache, disk_folder, open_memory_cache
 from ..reading.disk_cache import DiskCache
 from ..schedule import GlobalSchedule, Schedule, WindowedSchedule
 from ..schedule.dealing import Dealing
-from ..schedule.grouping import group_by_shard
-from ..sources.base import whole_shards
-from ..sources.files import whole_checksums
-from ..sources.known_datasets import warn_of_a_target_transform
-from ..sources.resolve import open_source
+from ..sources.opening import open_source
+from ..sources.source import Source
 from ..torch_backend.workers import forks_workers
 from . import placement, state
 from .agreement import check_ranks_agree, describe_for_ranks
@@ -96,10 +97,41 @@ class JigsawLoader:
             A dict gives one for "tiles" and for any view, by name.
     """
 
-    @takes_fields_of(LoaderOptions)
-    def __init__(self, source: Any, **arguments: Any) -> None:
-        # Without the source, which may be a long list that every worker would get a copy of.
-        self._options = options = LoaderOptions(None, **arguments)
+    def __init__(
+        self,
+        source: Any,
+        *,
+        batch_size: int,
+        backend: Literal["auto", "dali", "torch"] = "auto",
+        puzzle: Puzzle | Mapping[str, Any] | None = None,
+        outputs: Sequence[str] | None = None,
+        views: Mapping[str, View | Mapping[str, Any]] | None = None,
+        repeats: int = 1,
+        transform: Transform | Mapping[str, Transform] | None = None,
+        permutations: int | PathLike | Permutations | None = None,
+        seed: int = 0,
+        fixed: bool = False,
+        shuffle: bool = True,
+        drop_last: bool = False,
+        device: torch.device | str | int | None = None,
+        num_workers: int | None = None,
+        rank: int | None = None,
+        world_size: int | None = None,
+        tiler: Literal["auto", "native", "python"] = "auto",
+        dtype: torch.dtype | Literal["float32", "float16", "bfloat16", "uint8"] = torch.float32,
+        cache: Literal["memory", "disk"] | None = None,
+        cache_bytes: int | None = None,
+        cache_dir: PathLike | None = None,
+        on_error: Literal["raise", "skip"] = "raise",
+        max_bad_share: float | None = None,
+        return_indices: bool = False,
+        multiprocessing_context: BaseContext | str | None = None,
+        shard_window: int = 4,
+        max_shard_bytes: int | None = None,
+        decoder: DecoderOptions | Mapping[str, Any] | None = None,
+    ) -> None:
+        arguments = {k: v for k, v in locals().items() if k not in ("self", "source")}
+        self._options = options = LoaderOptions(**arguments)
         self.puzzle = cast(Puzzle, options.puzzle or Puzzle())
         self.views = cast(dict[str, View], options.views or {})
         self.dtype = cast(torch.dtype, options.dtype)
@@ -108,13 +140,13 @@ class JigsawLoader:
         self.return_indices = options.return_indices
         self.repeated = 0  # samples yielded a second time, to keep this rank in step
 
-        device = placement.parse_device(options.device)
+        device = placement.parse_device(device)
         self._rank_and_device = placement.RankAndDevice(options.rank, options.world_size, device)
         self.backend = choose_backend(options.backend, device)
         self.dataset = open_source(source, max_shard_bytes=options.max_shard_bytes)
-        code = self.dataset.user_code if self.backend == "torch" else None
-        if code and forks_workers(self.num_workers, options.multiprocessing_context):
-            code.expect_forks()
+        if self.backend == "torch" and forks_workers(self.num_workers, multiprocessing_context):
+            for dataset in self.dataset.datasets:
+                dataset.will_be_forked = True
         if options.cache == "disk":
             disk_folder(self.dataset, options.cache_dir)
         elif options.cache_dir is not None:
@@ -126,17 +158,14 @@ class JigsawLoader:
         self._planner = Planner(self.puzzle, table, self.seed, dict(self.views), self.repeats)
         self._outputs = Outputs(options, self.dtype, self._planner, self.dataset)
         self.outputs = self._outputs.names
-        drafts = any(stored.options.draft for stored in self.dataset.stored_sources)
+        drafts = any(part.options.draft for part in self.dataset.parts)
         self._resize = self._outputs.shared_resize(
             "A cache" if options.cache else "draft" if drafts else None
         )
-        if "targets" in self.outputs:
-            warn_of_a_target_transform(source)
         self._bad = BadSamples(self.dataset, options.on_error, options.max_bad_share)
         self._cursor = Cursor(self.fixed)
         self._agreed: set[str] = set()  # for which uses the other ranks were asked
         self._dealt_to = 1  # the world size in which the cursor reached its position
-        self._follows_windows = False  # as a loaded state did, though these shards need not
         self._warned: set[str] = set()
         self._stream: BatchStream | None = None
         self._close: Callable[[], object] | None = None
@@ -194,15 +223,15 @@ class JigsawLoader:
 
     def __repr__(self) -> str:
         """It reads nothing and starts nothing, so it leaves out what is not settled yet."""
-        shown = {name: getattr(self, name) for name in ("batch_size", "backend", "seed", "outputs")}
+        given = {name: getattr(self, name) for name in ("batch_size", "backend", "seed", "outputs")}
         for name in ("device", "fixed", "shuffle", "drop_last", "repeats", "cache", "on_error"):
             if (value := getattr(self._options, name)) != getattr(LoaderOptions, name):
-                shown[name] = value
+                given[name] = value
         default = Puzzle()
         fields = {k: v for k, v in vars(self.puzzle).items() if v != getattr(default, k)}
         permutations = "random" if self.permutations is None else len(self.permutations)
         return (
-            f"JigsawLoader({self.dataset!r}, {_as_arguments(shown)}, "
+            f"JigsawLoader({self.dataset!r}, {_as_arguments(given)}, "
             f"puzzle=Puzzle({_as_arguments(fields)}), permutations={permutations!r}; "
             f"at epoch {self.epoch}, position {self.position})"
         )
@@ -248,29 +277,20 @@ class JigsawLoader:
 
     def state_dict(self) -> dict[str, Any]:
         """Where the loader stands, counting delivered batches: JSON, the same on all ranks."""
-        return {
-            **self._description(self._schedule()),
-            "epoch": self.epoch,
-            "position": self.position,
-        }
+        described = self._description(self.dataset, self._schedule())
+        return {**described, "epoch": self.epoch, "position": self.position}
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Make the next `iter` yield exactly the rest of the state's epoch."""
-        windows = isinstance(state_dict, Mapping) and state_dict.get("schedule") == state.WINDOWED
-        schedule = self._schedule(windows)
-        own = self._description(schedule)
-        is_of_files = not (
-            state.is_of_a_dataset(own) or self.dataset.shards or self.dataset.user_code
-        )
-        if is_of_files and state.is_of_a_dataset(state_dict):
-            # An array or Series of paths was once read as a dataset, and its states say so.
-            probes = whole_checksums(self.dataset, len(self.dataset))
-            own["data"] |= {"names": "dataset", "probes": probes}
-        epoch, position = state.read_position(state_dict, own)
+        source, windows = self.dataset, state.windows_plain_tars(state_dict, self.dataset)
+        if windows != source.windows_plain_tars:
+            source = dataclasses.replace(source, windows_plain_tars=windows)
+        schedule = self._schedule(source)
+        epoch, position = state.read_position(state_dict, self._description(source, schedule))
         schedule.dealing.count(position)
-        if windows != self._follows_windows and not whole_shards(self.dataset):
+        if source is not self.dataset:
             self.close()
-        self._follows_windows = windows
+            self.dataset = source
         self._cursor.move_to(epoch, position)
         self._dealt_to = self.world_size
 
@@ -302,11 +322,10 @@ class JigsawLoader:
         last = self._schedule().dealing.count(position) == 0
         if last:  # with drop_last, a state from a smaller batch size may leave no whole batch
             self._cursor.advance(iterator_id, position, last)
-        is_windowed = whole_shards(self.dataset) or self._follows_windows
         needs_a_batch = position == 0  # or a loop over epochs that waits for a step would never end
         while not last:
             stream = self._running("iterate")
-            if position and is_windowed:
+            if position and self.dataset.shards:
                 state.require_same("world_size", self._dealt_to, stream.ranks[1])
             batch, self._dealt_to = stream.take(epoch, position), stream.ranks[1]
             items = self._deliver(stream, batch, counted=True)
@@ -338,36 +357,29 @@ class JigsawLoader:
             self.repeated += counted
         return self._outputs.make(batch, self.device, copy=not counted)
 
-    def _schedule(self, windows: bool | None = None) -> Schedule:
-        windows = self._follows_windows if windows is None else windows
+    def _schedule(self, source: Source | None = None) -> Schedule:
+        source = self.dataset if source is None else source
         self._bad.check_shards()
-        source = self.dataset
         dealing = Dealing(len(source), self.batch_size, self.rank, self.world_size, self.drop_last)
         common = dealing, self.seed, self.shuffle, self.fixed
-        if (shards := source.shards) and (shards.are_read_whole or windows):
-            bounds, order = (shards.bounds, None) if shards.homes is None else self._by_shard
-            return WindowedSchedule(*common, bounds, self._options.shard_window, order)
-        return GlobalSchedule(*common)
+        if source.shards is None:
+            return GlobalSchedule(*common)
+        bounds, order = source.shards.grouped(self.shuffle)
+        return WindowedSchedule(*common, bounds, self._options.shard_window, order)
 
     @functools.cached_property
-    def _by_shard(self) -> tuple[np.ndarray, np.ndarray]:
-        shards: Any = self.dataset.shards
-        return group_by_shard(shards.homes, len(shards.bounds) - 1, self.shuffle)
+    def _fingerprint(self) -> dict[str, Any]:
+        return self.dataset.fingerprint()
 
-    @functools.cached_property
-    def _resume_fingerprint(self) -> dict[str, Any]:
-        return self.dataset.resume_fingerprint()
-
-    def _description(self, schedule: Schedule) -> dict[str, Any]:
-        reading = self.dataset.options.of_pixels()
-        return state.describe_run(self._resume_fingerprint, reading, self._planner, schedule)
+    def _description(self, source: Source, schedule: Schedule) -> dict[str, Any]:
+        return state.describe_run(source, self._fingerprint, self._planner, schedule)
 
     def _running(self, use: str) -> BatchStream:
         """The stream, started anew in a forked child and after a process group has appeared."""
         if self._rank_and_device.settle():
             self._agreed = set()
         ranks, stream = self._rank_and_device.ranks, self._stream
-        if use not in self._agreed:  # peeks are paired apart, since often one rank alone takes one
+        if use not in self._agreed:  # peek() has its own check, since often only rank 0 calls it
             kind = f"{use}-{self.fixed}-{self.shuffle}"
             check_ranks_agree(
                 ranks, kind, functools.partial(describe_for_ranks, self.dataset, self._schedule())
@@ -380,7 +392,7 @@ class JigsawLoader:
         ):
             return stream
         self.close()
-        if self.backend == "dali" and (code := self.dataset.user_code) and code.is_random:
+        if self.backend == "dali" and self.dataset.is_random:
             self._warn_once(_RANDOM_ON_DALI)
         self._outputs.require_room(min(self.batch_size, len(self.dataset)), self.device)
         make_backend = backend_maker(self._options, self.tiler)

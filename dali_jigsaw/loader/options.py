@@ -1,10 +1,10 @@
-"""JigsawLoader's arguments. Its signature comes from here."""
+"""JigsawLoader's arguments. Each is checked here."""
 
 from __future__ import annotations
 
 import multiprocessing
 from collections.abc import Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -24,7 +24,6 @@ from ..puzzle import Puzzle, View
 from ..puzzle.finish import Transform
 from ..puzzle.philox import MAX_SEED
 from ..puzzle.tiler import TILE_DTYPES
-from ..sources.options import SourceOptions
 from .flags import LoaderFlags
 
 OUTPUTS = ("tiles", "labels", "indices", "targets", "mosaic", "order", "domains")
@@ -70,17 +69,11 @@ def _start_method(name: str, value: Any) -> Any:
     return value
 
 
-@dataclass(frozen=True)
-class _Required(CheckedOptions):
-    source: Any
-    _: KW_ONLY
-    batch_size: int = field(metadata={"check": int_in_range(1)})
-
-
 @dataclass(frozen=True, kw_only=True)
-class LoaderOptions(LoaderFlags, _Required):
+class LoaderOptions(LoaderFlags, CheckedOptions):
     """JigsawLoader describes each of these."""
 
+    batch_size: int = field(metadata={"check": int_in_range(1)})
     puzzle: Puzzle | Mapping[str, Any] | None = option(None, instance_or_fields(Puzzle))
     permutations: int | PathLike | Permutations | None = None
     seed: int = option(0, int_in_range(0, MAX_SEED))
@@ -90,7 +83,7 @@ class LoaderOptions(LoaderFlags, _Required):
     world_size: int | None = option(None, int_in_range(1))
     dtype: torch.dtype | str = option(torch.float32, _dtype)
     return_indices: bool = option(False, boolean)
-    max_shard_bytes: int = SourceOptions.max_shard_bytes  # passed on to open_source
+    max_shard_bytes: int | None = None  # open_source checks it
     multiprocessing_context: Any = option(None, _start_method)
     decoder: DecoderOptions | None = option(None, instance_or_fields(DecoderOptions))
     outputs: Sequence[str] | None = option(None, _outputs)

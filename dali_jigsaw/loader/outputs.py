@@ -16,7 +16,7 @@ from ..puzzle.finish import Cut, Transform, apply_transform, mosaic
 from ..puzzle.plan import TILES, Planner
 from ..puzzle.repeats import Repeats
 from ..puzzle.tiler import check_dtype, normalize
-from ..sources.base import Source
+from ..sources.source import Source
 from .options import OUTPUTS, LoaderOptions
 
 _MOST_TILES = 2**21  # planning takes about 300 bytes for each, however small they are

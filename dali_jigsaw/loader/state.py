@@ -12,14 +12,15 @@ from ..puzzle import Puzzle
 from ..puzzle.philox import MAX_EPOCH
 from ..puzzle.plan import Planner
 from ..schedule import Schedule, WindowedSchedule
-from ..sources.base import digest_of, same_data
+from ..sources.fingerprints import digest_of, from_version_1, is_of_one_store, same_data
+from ..sources.source import Source
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 WINDOWED = "shard-windowed"
 
 
 def describe_run(
-    fingerprint: Mapping[str, Any], reading: dict[str, Any], planner: Planner, schedule: Schedule
+    source: Source, fingerprint: Mapping[str, Any], planner: Planner, schedule: Schedule
 ) -> dict[str, Any]:
     table = planner.permutations
     described = {
@@ -33,19 +34,35 @@ def describe_run(
         "data": {"samples": schedule.dealing.size, **copy.deepcopy(fingerprint)},
         "schedule": "global",
     }
-    if reading:
+    if reading := source.pixel_options:
         described["reading"] = reading
     if isinstance(schedule, WindowedSchedule):
         described["schedule"] = WINDOWED
         described["shard_window"] = schedule.window
         described["world_size"] = schedule.dealing.world_size
+        described["windows_all_shards"] = source.windows_plain_tars or not source.has_plain_tars
     return described
 
 
-def read_position(state: Any, own: Mapping[str, Any]) -> tuple[int, int]:
-    """The state's (epoch, position), if it is from a loader like the one that `own` describes."""
-    if not isinstance(state, Mapping) or "format_version" not in state:
+def windows_plain_tars(state: Any, source: Source) -> bool:
+    """Whether the state shuffled by shard windows even the tars that are read in place.
+
+    So does one from a URL, for a local copy. Version 1 did so too where a list of paths also named
+    shards that are read whole.
+    """
+    if not isinstance(state, Mapping) or not (
+        "format_version" in state and isinstance(state.get("data"), Mapping)
+    ):
         raise InputError("This is no JigsawLoader state; pass what state_dict() returned.")
+    if state.get("schedule") != WINDOWED or not source.has_plain_tars:
+        return False
+    return bool(state.get("windows_all_shards", is_of_one_store(state["data"])))
+
+
+def read_position(state: Mapping[str, Any], own: Mapping[str, Any]) -> tuple[int, int]:
+    """The state's (epoch, position), if it is from a loader like the one that `own` describes."""
+    if state["format_version"] == 1:
+        state = _from_version_1(state, own)
     require_version("The state", state["format_version"], FORMAT_VERSION)
     with contextlib.suppress(KeyError, TypeError, ValueError):  # then it is shown as it is
         state = {**state, "puzzle": Puzzle(**state["puzzle"]).as_dict()}
@@ -71,10 +88,11 @@ def read_position(state: Any, own: Mapping[str, Any]) -> tuple[int, int]:
     return epoch, position
 
 
-def is_of_a_dataset(state: Any) -> bool:
-    with contextlib.suppress(KeyError, TypeError):
-        return state["data"]["names"] == "dataset"
-    return False
+def _from_version_1(state: Mapping[str, Any], own: Mapping[str, Any]) -> dict[str, Any]:
+    upgraded = {**state, "format_version": 2, "data": from_version_1(state["data"], own["data"])}
+    if "probes" not in state["data"]:  # a mixture, whose pixel options were in its fingerprint
+        upgraded["reading"] = own.get("reading")
+    return upgraded
 
 
 def require_same(key: str, before: Any, now: Any) -> None:
@@ -88,8 +106,6 @@ def require_same(key: str, before: Any, now: Any) -> None:
 
 
 def _how_data_differs(theirs: Any, ours: Mapping[str, Any]) -> str:
-    if not isinstance(theirs, Mapping):
-        return "the state names none"
     if theirs.get("samples") != ours["samples"]:
         return f"{theirs.get('samples')} samples in the state, {ours['samples']} here"
     if same_data(theirs, {key: ours[key] for key in ours if not key.endswith("probes")}):

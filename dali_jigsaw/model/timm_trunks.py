@@ -6,8 +6,6 @@ import contextlib
 import functools
 from typing import Any
 
-from torch import nn
-
 from ..errors import InputError, describe
 from .names import TIMM_PREFIX
 
@@ -16,18 +14,8 @@ def is_timm(backbone: object) -> bool:
     return isinstance(backbone, str) and backbone.startswith(TIMM_PREFIX)
 
 
-def timm_trunk(backbone: str, tile: int) -> nn.Module:
-    """With fresh weights and no classifier. A ViT is made for tiles, and takes other sizes too."""
-    return _create(backbone, tile)
-
-
-def pretrained_trunk(backbone: str, size: int) -> tuple[nn.Module, dict[str, Any]]:
-    """With timm's published weights, which it downloads, and what it records about them."""
-    trunk: Any = _create(backbone, size, pretrained=True)
-    return trunk, trunk.pretrained_cfg
-
-
-def _create(backbone: str, tile: int, pretrained: bool = False) -> nn.Module:
+def timm_trunk(backbone: str, tile: int, pretrained: bool = False) -> Any:
+    """With no classifier. A ViT is made for tiles, and takes other sizes too."""
     try:
         import timm  # here, since it is optional
     except ImportError as error:

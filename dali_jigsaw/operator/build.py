@@ -25,7 +25,6 @@ from .toolchain import plugin_folder
 # No -march: unlike machines may share the cache. No fused multiply-add: it would change the last
 # bit of a tile from one processor to the next.
 CXX_FLAGS = ("-std=c++20", "-O3", "-DNDEBUG", "-fPIC", "-pthread", "-ffp-contract=off")
-COMPILING = "dali_jigsaw: compiling "
 LIBRARY = "built.so"
 
 
@@ -64,7 +63,7 @@ def _build_in(built: Path, name: str, make: Callable[[Path], bytes]) -> Path:
         if _is_whole(built):  # another rank built it while this one waited
             return built
         why = "again, since the file is damaged" if built.exists() else "once"
-        print(f"{COMPILING}the {name} ({why}) into {built}", file=sys.stderr)
+        print(f"dali_jigsaw: compiling the {name} ({why}) into {built}", file=sys.stderr)
         content = make(built)
         with write_atomically(built.with_suffix(".sha256")) as file:
             file.write(hashlib.sha256(content).digest())

@@ -28,7 +28,7 @@ def version() -> tuple[int, int] | None:
 def card_count() -> int:
     """How many cards the driver shows this process, whether or not torch can use them."""
     with contextlib.suppress(OperatorError):
-        _call("cuInit", 0)
+        call("cuInit", 0)
         return _get("cuDeviceGetCount", c_int).value
     return 0
 
@@ -58,7 +58,7 @@ def is_exclusive(card: int) -> bool:
 
 def load_functions(card: int, module: bytes, names: list[str]) -> dict[str, int]:
     """Each kernel's CUfunction. The module stays loaded for the life of the process."""
-    with _primary_context(card):
+    with primary_context(card):
         loaded = _get("cuModuleLoadData", c_void_p, module)
         return {
             name: _get("cuModuleGetFunction", c_void_p, loaded, name.encode()).value
@@ -66,20 +66,10 @@ def load_functions(card: int, module: bytes, names: list[str]) -> dict[str, int]
         }
 
 
-def launch(
-    card: int, function: int, blocks: int, threads: int, stream: int, argument: ctypes.Structure
-) -> None:
-    """Launch a kernel that takes one argument, on a one-dimensional grid."""
-    parameters = (c_void_p * 1)(ctypes.addressof(argument))
-    shape = blocks, 1, 1, threads, 1, 1
-    with _primary_context(card):
-        _call("cuLaunchKernel", c_void_p(function), *shape, 0, c_void_p(stream), parameters, None)
-
-
 @contextlib.contextmanager
-def _primary_context(card: int) -> Iterator[None]:
+def primary_context(card: int) -> Iterator[None]:
     """Make current the context that torch and DALI use, whichever card this thread is on."""
-    _call("cuCtxPushCurrent_v2", _retained_context(card))
+    call("cuCtxPushCurrent_v2", _retained_context(card))
     try:
         yield
     finally:
@@ -92,18 +82,18 @@ def _retained_context(card: int) -> c_void_p:
 
 
 def _device(card: int) -> c_int:
-    _call("cuInit", 0)
+    call("cuInit", 0)
     return _get("cuDeviceGet", c_int, card)
 
 
 def _get(name: str, kind: Any, *arguments: Any) -> Any:
     """Call a function whose first argument is where it puts its result."""
     result = kind()
-    _call(name, byref(result), *arguments)
+    call(name, byref(result), *arguments)
     return result
 
 
-def _call(name: str, *arguments: Any) -> None:
+def call(name: str, *arguments: Any) -> None:
     if status := getattr(_library(), name)(*arguments):
         text = ctypes.c_char_p()
         _library().cuGetErrorString(status, byref(text))

@@ -25,4 +25,6 @@ def accepted_by_dali(
         on_host = free_memory() // _SHARE // (2 * prefetch + AHEAD)
         pixels = max(_LEAST_PIXELS, on_card)
         file_bytes = max(file_bytes, min(on_card // 2, on_host))
-    return BackendAccepts(pixels, _MOST_UNRESIZED_PIXELS, file_bytes, max(1, threads))
+    return BackendAccepts(
+        pixels, _MOST_UNRESIZED_PIXELS, file_bytes, max(1, threads), seeds_datasets=False
+    )

@@ -20,11 +20,12 @@ from ..puzzle.finish import Cut
 from ..puzzle.plan import TILES, Planner
 from ..puzzle.tiler import TILE_DTYPES
 from ..schedule import Job
-from ..sources.resolve import open_source
+from ..sources.opening import open_source
 from ..torch_backend.backend import reference_batch
 from .backend import DaliBackend
 from .native_graph import PixelRoute
 from .options import DecoderOptions
+from .tolerance import DECODED_ON_A_GPU, EXACT, Tolerance, gaps_between
 
 _JITTER = 0.1, 0.1, 0.1, 0.05  # mild, since it multiplies what a GPU's decoder is off by
 _PUZZLE = Puzzle(3, 131, 125, 37, flip=0.5, tile_color_jitter=_JITTER, tile_grayscale=0.3)
@@ -39,8 +40,7 @@ _BATCH = 64  # from 13 JPEGs of mixed subsampling on, the hardware decoder takes
 _PNGS, _ODD_JPEGS, _USUAL_JPEGS = np.split(np.arange(12 + _BATCH), [6, 12])
 _SMALL_BATCHES = [np.stack([_PNGS, _ODD_JPEGS], axis=1).ravel(), _PNGS, _ODD_JPEGS[:4]]
 
-# In grey levels, on average in a puzzle, by `fancy_upsampling`. A wrong image is about 60 off.
-_MOST_GAP = {True: 4, False: 16}
+_LEVELS_IN_A_NORMALISED_UNIT = 20  # at least, in these files
 
 
 def compare_with_reference(device: torch.device, tiler: str, options: DecoderOptions) -> None:
@@ -49,6 +49,7 @@ def compare_with_reference(device: torch.device, tiler: str, options: DecoderOpt
     # These come first, since the first batch fixes the hardware decoder's share. DALI's buffers are
     # used again in them, and no image keeps its place, so one that is left stale is a wrong one.
     full = [np.roll(_USUAL_JPEGS, turn) for turn in range(min(options.prefetch, 4) + 3)]
+    tolerance = DECODED_ON_A_GPU[options.fancy_upsampling]
     with temporary_folder(_write_files) as folder:
         source = open_source(folder)
         for at, (how, dtype) in enumerate(_FORMS):
@@ -62,8 +63,7 @@ def compare_with_reference(device: torch.device, tiler: str, options: DecoderOpt
                 source, planner.shared_resize(cuts), planner, cuts, _BATCH, device, workers=2
             )
             on_cpu = dataclasses.replace(config, device=torch.device("cpu"))
-            # Normalised tiles deviated by about 30 levels or more.
-            gap = _MOST_GAP[options.fancy_upsampling] / (1 if how == "none" else 30)
+            levels = 1 if how == "none" else _LEVELS_IN_A_NORMALISED_UNIT
             route: PixelRoute | None = "whole" if at == 1 else None  # as with a cache and repeats
             with contextlib.closing(DaliBackend(config, tiler, options, route)) as backend:
                 backend.start(itertools.cycle(jobs))
@@ -71,15 +71,18 @@ def compare_with_reference(device: torch.device, tiler: str, options: DecoderOpt
                     found = backend.next()
                     if cause := backend.runner.first_failure:  # Pillow has covered for the graph
                         raise OperatorError(f"DALI failed on sound JPEGs: {cause}")
-                    _compare(found, reference_batch(on_cpu, job), gap, tiler)
+                    _compare(found, reference_batch(on_cpu, job), levels, tolerance, tiler)
 
 
-def _compare(found: Batch, expected: Batch, most_gap: float, tiler: str) -> None:
+def _compare(
+    found: Batch, expected: Batch, levels: float, tolerance: Tolerance, tiler: str
+) -> None:
     for name, tiles in found.tiles.items():
         is_png = found.plans[name].repeats.for_each_row(np.isin(found.job.indices, _PNGS))
-        allowed = np.where(is_png & (tiler == "native"), 0, most_gap)
-        gaps = (tiles.cpu().float() - expected.tiles[name].float()).abs().flatten(1).mean(1)
-        wrong = np.logical_not(gaps.numpy() <= allowed)  # as a NaN is too
+        gaps = gaps_between(tiles, expected.tiles[name]) * levels
+        wrong = tolerance.exceeded_by(gaps) | (
+            is_png & (tiler == "native") & EXACT.exceeded_by(gaps)
+        )
         if found.report.failures or wrong.any():
             advice = "" if is_png[wrong].any() else "; they are JPEGs, so try hw_decoder_load=0"
             rows = f"{wrong.sum()} of {len(wrong)} rows of {tiles.dtype}"

@@ -18,7 +18,7 @@ import torch
 from nvidia.dali import Pipeline, fn, types
 
 from ..backend import BackendConfig
-from ..operator import launcher, layout
+from ..operator import kernels, layout
 from ..puzzle.crops import enclose, place_batch
 from ..puzzle.definition import resizes_crop
 from ..puzzle.finish import Cut
@@ -126,5 +126,5 @@ def cut_tiles(inputs: list[Node], cut: Cut, device: torch.device, patches: bool 
         **layout.geometry(cut),
         patches=patches,
         element=dtype_name(cut.dtype),
-        kernel=launcher.kernel(device, cut.dtype) if on_gpu else 0,
+        kernel=kernels.kernel(device, cut.dtype) if on_gpu else 0,
     )

@@ -8,9 +8,6 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import hashlib
-import json
-import subprocess
-import sys
 from pathlib import Path
 
 import torch
@@ -18,7 +15,7 @@ from filelock import FileLock
 from nvidia import dali
 
 from .. import __version__
-from .._system.machine import child_environment
+from .._system.child import call_in_a_child
 from .._system.storage import cache_folder
 from ..errors import OperatorError, describe
 from ..operator import driver, libraries
@@ -51,64 +48,39 @@ def require_pass(trial: Trial, card: str, kernels: str = "") -> None:
             stack.enter_context(FileLock(marker.with_suffix(".lock")))
         if passed.exists():  # another rank ran it while this one waited
             return
-        # In exclusive-process mode no child can make a context once this process has one.
-        if trial.device.type == "cuda" and driver.is_exclusive(trial.device.index):
-            fault = _try_here(trial, marker.with_suffix(".failed"))
-        else:
-            fault = _try_in_a_child(trial)
-        if fault:
+        try:
+            # In exclusive-process mode no child can make a context once this process has one.
+            if trial.device.type == "cuda" and driver.is_exclusive(trial.device.index):
+                _try_here(trial, marker.with_suffix(".failed"))
+            else:
+                call_in_a_child(_SECONDS, _try, trial)
+        except OperatorError as error:
             raise OperatorError(
-                f"it failed its self-check on {card} ({fault}). `dali-jigsaw doctor` shows the "
+                f"it failed its self-check on {card} ({error}). `dali-jigsaw doctor` shows the "
                 "versions in use"
-            )
+            ) from None
         with contextlib.suppress(OSError):
             passed.touch()
 
 
-def _try_in_a_child(trial: Trial) -> str | None:
-    arguments = str(trial.device), json.dumps(vars(trial.options)), str(trial.library or "")
-    try:
-        done = subprocess.run(
-            [sys.executable, "-m", __name__, *arguments],
-            env=child_environment(),
-            capture_output=True,
-            text=True,
-            errors="replace",
-            timeout=_SECONDS,
-        )
-    except subprocess.TimeoutExpired:
-        return f"no answer in {_SECONDS} s"
-    if done.returncode == 0:
-        return None
-    lines = [line for line in done.stderr.splitlines() if "error" in line.lower()]
-    return lines[-1][:400] if lines else f"exit status {done.returncode}"
-
-
-def _try_here(trial: Trial, failed: Path) -> str | None:
+def _try_here(trial: Trial, failed: Path) -> None:
     """A failure may take this process with it, so the next start must not try again."""
     if failed.exists() and trial.library:  # the python tiler is the last resort, so always tried
-        return f"in an earlier start; delete {failed} to try again"
+        raise OperatorError(f"in an earlier start; delete {failed} to try again")
     with contextlib.suppress(OSError):
         failed.touch()
     try:
         _try(trial)
     except Exception as error:
-        return describe(error)[:400]
+        raise OperatorError(describe(error)[:400]) from error
     except KeyboardInterrupt:
         failed.unlink(missing_ok=True)
         raise
     with contextlib.suppress(OSError):
         failed.unlink()
-    return None
 
 
 def _try(trial: Trial) -> None:
     if trial.library:
         libraries.load(trial.library)
     compare_with_reference(trial.device, "native" if trial.library else "python", trial.options)
-
-
-if __name__ == "__main__":
-    _device, _options, _library = sys.argv[1:]
-    _decoder = DecoderOptions(**json.loads(_options))
-    _try(Trial(torch.device(_device), _decoder, Path(_library) if _library else None))

@@ -7,7 +7,7 @@ import warnings
 import torch
 
 from ..errors import OperatorError
-from ..operator import launcher, libraries, nvrtc
+from ..operator import kernels, libraries, nvrtc
 from .graph import for_card
 from .options import DecoderOptions
 from .self_check import Trial, require_pass
@@ -55,9 +55,9 @@ def _prepare(tiler: str, device: torch.device, options: DecoderOptions) -> None:
     library = libraries.build_operators() if tiler == "native" else None
     if device.type == "cuda":
         major, minor = torch.cuda.get_device_capability(device)
-        kernels = nvrtc.build_kernels(10 * major + minor).name if library else ""
-        require_pass(Trial(device, options, library), torch.cuda.get_device_name(device), kernels)
+        module = nvrtc.build_kernels(10 * major + minor).name if library else ""
+        require_pass(Trial(device, options, library), torch.cuda.get_device_name(device), module)
         if library:
-            launcher.kernel(device, torch.float32)  # so that a module that will not load fails here
+            kernels.kernel(device, torch.float32)  # so that a module that will not load fails here
     if library:
         libraries.load(library)

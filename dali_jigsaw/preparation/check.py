@@ -10,11 +10,12 @@ import numpy as np
 from .._system.progress import Progress
 from ..errors import describe
 from ..images.decode import open_header
+from ..images.decoding import Decoding
 from ..images.sample import Sample
 from ..reading.sweep import sweep
 from ..reading.upscaling import warn_if_scaled_up
-from ..sources.base import Source, labels_if_clear
 from ..sources.options import SourceOptions
+from ..sources.source import Source
 
 
 def check(source: Source, threads: int, resize: int) -> dict[str, Any]:
@@ -31,7 +32,7 @@ def check(source: Source, threads: int, resize: int) -> dict[str, Any]:
             sizes[index] = result[1]
             if result[2]:
                 lossy[source.name(index)] = "; and ".join(result[2])
-    targets = labels_if_clear(source)[1]
+    targets = source.class_table_if_clear().targets
     good = np.flatnonzero(sizes[:, 0])
     warn_if_scaled_up(sizes[good].min(axis=1).tolist(), resize)
     by_area = good[np.argsort(sizes[good].prod(axis=1), kind="stable")].tolist()
@@ -65,5 +66,5 @@ def _inspect(
     if isinstance(sample, bytes):
         header = open_header(sample)
         kind = f"{header.format} {header.mode}"
-    with options.decoding().open(sample, notes) as image:
+    with Decoding.of(options).open(sample, notes) as image:
         return kind, image.size, notes

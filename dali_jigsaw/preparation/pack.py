@@ -20,14 +20,15 @@ from .._system.progress import Progress
 from .._system.storage import only_writer, refuse_inside, write_atomically
 from ..errors import InputError, UnreadableError, describe
 from ..images.decode import is_deep, open_header
+from ..images.decoding import Decoding
 from ..images.formats import EXTENSIONS
 from ..images.resize import is_strip, resize_whole
 from ..images.sample import Sample
 from ..reading.sweep import sweep
-from ..sources.base import Source, labels_if_clear, same_data
-from ..sources.options import SourceOptions
-from ..sources.shards.index import index_stored
+from ..sources.fingerprints import from_version_1, same_data
+from ..sources.options import DEFAULT_SHARD_BYTES, SourceOptions
 from ..sources.shards.manifest import index_record, read_manifest, write_manifest
+from ..sources.source import Source
 from .options import PackOptions
 
 _Encoded = tuple[str, bytes]  # extension, content
@@ -45,14 +46,18 @@ def pack(
         _report(shard, cause, on_error)
     if len(source) == 0:
         raise InputError("The source holds no images, so there is nothing to pack.")
-    classes, targets = labels_if_clear(source)
-    classes = classes if isinstance(classes, list) else []  # too many, and only numbers
+    table = source.class_table_if_clear()
+    classes = table.names if isinstance(table.names, list) else []  # too many, and only numbers
     described: dict[str, Any] = {
-        "source": {"samples": len(source), **source.resume_fingerprint()},
-        "options": asdict(options) | source.options.of_pixels(),
+        "source": {"samples": len(source), **source.fingerprint()},
+        "options": asdict(options) | source.pixel_options,
+        "source_version": 2,
         "classes": classes,
+        "numbered_classes": table.numbered,
     }
     earlier = read_manifest(out)
+    if earlier and "source_version" not in earlier:
+        earlier["source"] = from_version_1(earlier["source"], described["source"])
     if (
         earlier is None
         and out.is_dir()
@@ -91,16 +96,17 @@ def pack(
         indices = [index for run in missing.values() for index in run]
         encode = functools.partial(_encode, options=options)
         with contextlib.closing(sweep(source, indices, encode, threads)) as results:
-            shown = iter(Progress(results, "Packing", len(indices), unit="image"))
+            progress = iter(Progress(results, "Packing", len(indices), unit="image"))
             for path, run in missing.items():
-                _write_shard(path, source, targets, itertools.islice(shown, len(run)), on_error)
-            next(shown, None)  # lets the bar finish
+                _write_shard(
+                    path, source, table.targets, itertools.islice(progress, len(run)), on_error
+                )
+            next(progress, None)  # lets the bar finish
         sizes = {path.name: path.stat().st_size for path in shards}
         for path in shards:
             # A larger shard could not be read from a URL without raising max_shard_bytes.
-            if path.name not in indexes and sizes[path.name] <= source.options.max_shard_bytes:
-                stored = np.asarray(np.memmap(path, np.uint8, "r"))
-                indexes[path.name] = index_record(index_stored(path.name, stored, SourceOptions()))
+            if path.name not in indexes and sizes[path.name] <= DEFAULT_SHARD_BYTES:
+                indexes[path.name] = index_record(path)
         write_manifest(out, {**described, "shards": sizes, "complete": True})
     return len(missing), len(shards)
 
@@ -136,7 +142,7 @@ def _report(name: str, cause: str, on_error: str) -> None:
 def _encode(
     sample: Sample, reading: SourceOptions, notes: list[str], options: PackOptions
 ) -> _Encoded:
-    decoding = reading.decoding(options.resize)
+    decoding = Decoding.of(reading, options.resize)
     original, kind, side = sample if isinstance(sample, bytes) else None, "", options.resize
     stored_size = None  # a drafted image comes smaller
     if original is not None:

@@ -19,9 +19,9 @@ from .._system.threads import ReadingPool
 from ..errors import OperatorError, describe
 from ..operator import toolchain
 from ..operator.build import CXX_FLAGS, LIBRARY, build_library
-from ..sources.base import Extents
 from ..sources.files import read_extent
 from ..sources.packed_strings import PackedStrings
+from ..sources.store import Extents
 from .samples import Samples
 
 _MOST_THREADS = 32  # files in flight for a batch, once reads prove slow

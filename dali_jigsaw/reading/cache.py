@@ -12,7 +12,8 @@ import numpy as np
 from .._system.machine import free_memory
 from .._system.storage import PathLike, refuse_inside
 from ..errors import InputError
-from ..sources.base import Source
+from ..images.decoding import Decoding
+from ..sources.source import Source
 from .cache_folder import CacheFolder
 from .memory_cache import SUPPORTED, MemoryCache
 from .samples import Samples
@@ -40,7 +41,7 @@ class Cache(Protocol):
 
 def disk_folder(source: Source, cache_dir: PathLike | None) -> CacheFolder:
     """Where this source may be cached on disk. Nothing is read or written."""
-    if not all(stored.has_sample_keys for stored in source.stored_sources):
+    if source.datasets:
         raise InputError(
             f'cache="disk" cannot tell whether the samples of {source!r} are those of an earlier '
             'run, since your own code makes them; use cache="memory", or give the files themselves.'
@@ -56,17 +57,19 @@ def open_memory_cache(
     if not SUPPORTED:
         warnings.warn('cache="memory" needs Linux, so every epoch will decode.', stacklevel=2)
         return None
-    stored, free = source.stored_sources, free_memory()
-    keys = [each.cache_key() for each in stored]
-    if None in keys:  # nothing short of all its samples shows two datasets to be the same
+    # By store, so that subsets share one cache, and copies of a sample one entry.
+    stores = dict.fromkeys((part.store, Decoding.of(part.options, resize)) for part in source.parts)
+    keys, free = [store.cache_key() for store, _ in stores], free_memory()
+    if None in keys:
         keys, free = [uuid.uuid4().hex], free // ranks_on_this_host
-    key = repr((keys, [each.options.decoding(resize) for each in stored]))
-    cache = MemoryCache(key, sum(map(len, stored)), free // 2 if budget is None else budget)
-    if stored != [source]:  # so subsets share one cache, and copies of a sample one entry
-        firsts = dict(zip(stored, np.cumsum([0, *map(len, stored)]), strict=False))
+    starts = np.cumsum([0, *(len(store) for store, _ in stores)]).tolist()
+    key = repr((keys, [decoding for _, decoding in stores]))
+    cache = MemoryCache(key, starts[-1], free // 2 if budget is None else budget)
+    if not source.is_one_store:
+        start_of = dict(zip(stores, starts, strict=False))
         cache.entries = np.empty(len(source), np.int64)
-        for origin in source.origins(np.arange(len(source))):
-            cache.entries[origin.rows] = firsts[origin.source] + origin.indices
+        for part, rows, places in source.origins(np.arange(len(source))):
+            cache.entries[rows] = start_of[part.store, Decoding.of(part.options, resize)] + places
     expected = len(source) * 4 * resize**2  # RGB at 4:3
     if budget is not None and min(budget, expected) - cache.used > free:
         warnings.warn(

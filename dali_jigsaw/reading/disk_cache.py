@@ -15,10 +15,12 @@ from .._system import stalls
 from .._system.machine import free_memory
 from .._system.threads import ReadingPool
 from ..errors import describe
+from ..images.decoding import Decoding
 from ..images.resize import MAX_ASPECT
-from ..sources.base import Extents, Source
 from ..sources.files import read_extent
 from ..sources.packed_strings import PackedStrings
+from ..sources.source import Source
+from ..sources.store import Extents
 from . import cache_entry
 from .bulk import NativeBulkReader, native_library, thread_count
 from .cache_folder import CacheFolder, path_of, room_for
@@ -118,19 +120,19 @@ class DiskCache:
         return self._pools[os.getpid()]
 
     def _identify(self, indices: np.ndarray) -> np.ndarray:
-        """Which of these samples have a key. That of one that is put was made before it was read,
-        so a file that changes meanwhile is never taken for its successor."""
+        """Which of these samples have a key. The key is computed before the file is read, so a file
+        that changes meanwhile is not cached under it."""
 
         def identify(index: int) -> None:
             with contextlib.suppress(OSError, ValueError):  # reading it will report the fault
-                source, own = self._source.origin(index)
-                if (key := source.sample_key(own)) is None:
+                part, place = self._source.origin(index)
+                if (key := part.store.sample_key(place)) is None:
                     self.warning = self.warning or (
                         'cache="disk" does not keep images whose server gives neither an ETag nor '
                         'a date, since it could not tell when they change; use cache="memory".'
                     )
                     return
-                text = f"{source.options.decoding(self._resize)} {key}".encode()
+                text = f"{Decoding.of(part.options, self._resize)} {key}".encode()
                 self._keys[index] = np.frombuffer(hashlib.sha256(text).digest(), np.uint64, 2)
 
         if len(unknown := indices[~self._keys[indices].all(axis=1)]):

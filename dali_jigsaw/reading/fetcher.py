@@ -13,7 +13,12 @@ from .._system.threads import ReadingPool
 from ..images.sample import Sample
 from ..puzzle.philox import RandomStream, words
 from ..schedule import Job
-from ..sources.base import Extents, LoadedShard, Shards, Source, whole_shards
+from ..sources.datasets import DatasetStore
+from ..sources.shards.index import LoadedShard
+from ..sources.shards.layout import ShardLayout
+from ..sources.shards.store import MOST_THREADS
+from ..sources.source import Source
+from ..sources.store import Extents
 from ..sources.user_calls import call_seeded
 from .bulk import BulkReader
 from .samples import Samples
@@ -42,9 +47,10 @@ class Fetcher:
     """
 
     def __init__(self, source: Source, threads: int, seed: int | None = None) -> None:
-        self._source, self._shards = source, whole_shards(source)
+        self._source, self._shards = source, source.whole_shards
         self._seed = seed
-        least_threads = self._shards.least_threads if self._shards else 1
+        is_remote = self._shards and any(store.is_remote for store in self._shards.stores)
+        least_threads = MOST_THREADS if is_remote else 1  # downloads wait, and need no core
         self._loading = ReadingPool(max(threads, least_threads), "inflate")
         self._window: dict[int, Future[LoadedShard]] = {}
         self._cached_shards: set[int] = set()
@@ -66,7 +72,7 @@ class Fetcher:
         """For one of a run of rising indices."""
         wanted: tuple[int, ...] = ()
         if self._shards and (shard := int(self._shards.holding(index))) >= 0:
-            wanted = tuple(range(shard, len(self._shards.bounds) - 1)[:2])
+            wanted = tuple(range(shard, self._shards.count)[:2])
         return self.request(Job(0, index, index + 1, False, np.array([index]), wanted))
 
     def detach(self, request: ReadRequest, rows: np.ndarray) -> ReadRequest:
@@ -88,32 +94,32 @@ class Fetcher:
             raise sample
         if sample is not None:
             return sample, False
-        source, own = self._source.origin(index)
+        part, place = self._source.origin(index)
         if self._shards:
             if load := request.shards.get(shard := int(self._shards.holding(index))):
-                return load.result().read(own), False
+                return load.result().read(place), False
             self._cached_shards.discard(shard)  # a cache on disk may lose an image
-        if self._seed is None or not source.user_code:
-            return source.read(own), False
+        if self._seed is None or not isinstance(part.store, DatasetStore):
+            return part.store.read(place), False
         seeds = words(self._seed, request.job.epoch, RandomStream.DATASET, [index], 6)
-        return call_seeded(lambda: source.read(own), seeds)
+        return call_seeded(lambda: part.store.read(place), seeds)
 
     def fetch_files(
         self, request: ReadRequest, samples: Samples, rows: np.ndarray, bulk: BulkReader
     ) -> None:
         """Fill in those of `rows` that are files, all at once. Failures are left for `fetch`."""
-        for source, among, indices in self._source.origins(request.job.indices[rows]):
+        for part, among, places in self._source.origins(request.job.indices[rows]):
             own_rows = rows[among]
-            if self._shards and whole_shards(source):
+            if self._shards and part.store in self._shards.stores:
                 homes = self._shards.holding(request.job.indices[own_rows])
                 for shard in request.shards.keys() & homes.tolist():
                     if request.shards[shard].exception() is None:
                         loaded, inside = request.shards[shard].result(), homes == shard
-                        found, at = loaded.locate(indices[inside]), own_rows[inside]
+                        found, at = loaded.locate(places[inside]), own_rows[inside]
                         samples.addresses[at], samples.file_bytes[at] = found
                         samples.file_memory.append(loaded)
-            elif self._seed is None or not source.user_code:  # else it is called sample by sample
-                files, room = source.locate(indices), bulk.capacity
+            elif self._seed is None or not isinstance(part.store, DatasetStore):  # or one by one
+                files, room = part.store.locate(places), bulk.capacity
                 if isinstance(files, Extents):
                     bulk.read(files, samples, own_rows)
                     continue
@@ -128,7 +134,7 @@ class Fetcher:
         self._window = {}
         self._loading.shutdown()
 
-    def _is_needed(self, shards: Shards, shard: int, are_cached: _AreCached | None) -> bool:
+    def _is_needed(self, shards: ShardLayout, shard: int, are_cached: _AreCached | None) -> bool:
         """The cache is asked in pieces, since one sample that is missing settles it."""
         members = shards.members(shard)
         if are_cached and shard not in self._cached_shards:

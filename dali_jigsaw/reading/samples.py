@@ -3,8 +3,22 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
+
+from ..errors import Fault, ItemError, describe
+
+
+class Failure(NamedTuple):
+    """Why a sample could not be read. Unlike an exception, it can leave a worker."""
+
+    cause: str
+    fault: Fault = Fault.FILE
+
+    @classmethod
+    def of(cls, error: Exception) -> Failure:
+        return cls(describe(error), error.fault if isinstance(error, ItemError) else Fault.FILE)
 
 
 @dataclass
@@ -19,7 +33,7 @@ class ReadReport:
         warning: What the user should hear of once, however many batches and workers meet it.
     """
 
-    failures: dict[int, str] = field(default_factory=dict)
+    failures: dict[int, Failure] = field(default_factory=dict)
     notes: dict[int, list[str]] = field(default_factory=dict)
     fatal: str | None = None
     random: bool = False

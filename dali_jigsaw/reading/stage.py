@@ -11,7 +11,7 @@ import numpy as np
 
 from .._system.retries import retry_each, retrying
 from .._system.threads import ReadingPool
-from ..errors import FatalReadError, describe
+from ..errors import FatalReadError
 from ..images.decode import plain_jpeg_header
 from ..images.decoding import Decoding
 from ..images.depth import array_to_rgb
@@ -19,11 +19,11 @@ from ..images.resize import is_strip, resize_whole, stacked_crops
 from ..images.sample import Sample
 from ..puzzle.plan import Plans
 from ..schedule import Job
-from ..sources.base import Source
+from ..sources.source import Source
 from .bulk import BulkReader, NativeBulkReader, PythonBulkReader, native_library, smallest_within
 from .cache import Cache
 from .fetcher import Fetcher, ReadRequest
-from .samples import Samples
+from .samples import Failure, Samples
 
 
 @dataclass(frozen=True)
@@ -34,8 +34,9 @@ class BackendAccepts:
         jpeg_pixels: It decodes this many pixels of JPEGs in a batch, and gets the smallest ones.
         unresized_pixels: It resizes an image of up to this many pixels itself.
         file_bytes: How much of a batch's files is read at once.
-        threads: For Pillow's work. With 0 that is done on the calling thread, which alone lets a
-            user's dataset have the global generators to itself.
+        threads: For Pillow's work. With 0 that is done on the calling thread.
+        seeds_datasets: Whether a user's dataset has the global generators to itself, so that they
+            can be seeded for each sample.
         resize_jpegs: A quicker way than Pillow's to the same pixels, for filling a cache. It takes
             a batch, the rows of its JPEGs and their short side, and may raise RuntimeError.
     """
@@ -44,6 +45,7 @@ class BackendAccepts:
     unresized_pixels: int = 0
     file_bytes: int = 2**26
     threads: int = 0
+    seeds_datasets: bool = True
     resize_jpegs: Callable[[Samples, np.ndarray, int], None] | None = None
 
 
@@ -64,7 +66,7 @@ class ImageStage:
     ) -> None:
         self._arguments = source, resize, cache, accepts, shard_threads, seed
         self._source, self._resize, self._cache, self._accepts = source, resize, cache, accepts
-        self._fetcher = Fetcher(source, shard_threads, None if accepts.threads else seed)
+        self._fetcher = Fetcher(source, shard_threads, seed if accepts.seeds_datasets else None)
         self._pillow = ReadingPool(accepts.threads, "pillow")
         self._bulk = _bulk_reader(accepts)
         self.refused: set[int] = set()  # JPEGs that looked fine, but that the backend failed on
@@ -87,9 +89,9 @@ class ImageStage:
         missing = np.flatnonzero(samples.addresses == 0)
         if len(missing) == 0:
             return samples
-        report, indices, code = samples.report, request.job.indices, self._source.user_code
+        report, indices = samples.report, request.job.indices
         # Caching a random dataset would freeze its first draw.
-        report.random = bool(self._cache and code and code.is_random)
+        report.random = bool(self._cache and self._source.is_random)
         filling = bool(self._cache and not self._cache.full and not report.random)
         retrying(self._fetcher.fetch_files, request, samples, missing, self._bulk)
         for_backend = self._for_the_backend(samples.sizes[missing], indices[missing])
@@ -107,7 +109,7 @@ class ImageStage:
             report.random |= drew
             notes: list[str] = []
             keep = filling and not drew
-            decoding = self._source.origin(indices[row])[0].options.decoding(self._resize)
+            decoding = Decoding.of(self._source.origin(indices[row])[0].options, self._resize)
             pixels, is_cropped = self._pixels(sample, decoding, plans, row, keep, notes)
             if keep and not is_cropped:
                 to_cache.append(row)
@@ -117,7 +119,7 @@ class ImageStage:
 
         map_rows: Any = self._pillow.map if self._accepts.threads else map
         for row, error in retry_each(decode, missing[~for_backend].tolist(), map_rows).items():
-            report.failures[row] = describe(error)
+            report.failures[row] = Failure.of(error)
             black = np.zeros((1, 1, 3), np.uint8)
             samples.put_pixels(row, *self._pixels(black, Decoding(), plans, row, False, []))
             if isinstance(error, FatalReadError):
@@ -158,8 +160,8 @@ class ImageStage:
     def _for_the_backend(self, sizes: np.ndarray, indices: np.ndarray) -> np.ndarray:
         """Which of these files it decodes. A strip is never resized whole."""
         areas = sizes.prod(axis=1)
-        for source, rows, _ in self._source.origins(indices):
-            decoding = source.options.decoding(self._resize)
+        for part, rows, _ in self._source.origins(indices):
+            decoding = Decoding.of(part.options, self._resize)
             areas[rows] = np.where(decoding.needs_pillow(sizes[rows].T), 0, areas[rows])
         chosen = (areas > 0) & smallest_within(areas, self._accepts.jpeg_pixels)
         if self.refused:

@@ -11,8 +11,8 @@ from .._system.retries import retrying
 from .._system.threads import ReadingPool
 from ..errors import FatalReadError
 from ..images.sample import Sample
-from ..sources.base import Source
 from ..sources.options import SourceOptions
+from ..sources.source import Source
 from .fetcher import Fetcher, ReadRequest
 from .notes import NoteWarner
 

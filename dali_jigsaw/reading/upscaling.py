@@ -11,7 +11,8 @@ from PIL import Image
 
 from ..images.decode import open_header
 from ..images.sample import Sample
-from ..sources.base import Source, spread, whole_shards
+from ..sources.fingerprints import spread
+from ..sources.source import Source
 from .sweep import sweep
 
 _LOOKED_AT = 32
@@ -20,7 +21,7 @@ _LOOKED_AT = 32
 def sample_short_sides(source: Source) -> list[int]:
     """From the headers of a few images. Of shards that are read whole, those are the first ones."""
     indices = spread(
-        min(len(source), _LOOKED_AT) if whole_shards(source) else len(source), _LOOKED_AT
+        min(len(source), _LOOKED_AT) if source.whole_shards else len(source), _LOOKED_AT
     )
     return [side for _, side in sweep(source, indices, _short_side, 4) if isinstance(side, int)]
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from . import columns
-from .labels import Labels, label_text, number_classes
+from .labels import ClassTable, read_labels
 
 _NO_IMAGES = re.compile(r"md5|sha\d|hash|embedding|^(uu)?id$|^(label|class)$", re.IGNORECASE)
 
@@ -68,21 +68,16 @@ def class_names(schema: Any) -> dict[str, list[str]]:
     return {}
 
 
-def label_codes(column: Any) -> tuple[np.ndarray, np.ndarray]:
-    """The column's different labels as text, and which of them each row has."""
-    return np.unique(np.array(list(map(label_text, column.to_pylist())), str), return_inverse=True)
-
-
-def classes_of(
-    place: str, labels: np.ndarray, codes: np.ndarray, declared: list[str] | None
-) -> Labels:
-    classes, targets = number_classes(labels.tolist(), place)
-    if declared is not None and len(classes) > len(declared):
+def class_table(
+    labels: list[str], codes: np.ndarray, declared: list[str], place: str, key: str | None
+) -> ClassTable:
+    table = read_labels(labels, codes, place, is_chosen=key is not None)
+    if declared and len(table.names) > len(declared):
         raise columns.ColumnError(
-            f"{place} has the label {classes[-1]}, but names only {len(declared)} classes; mend "
-            "its ClassLabel."
+            f"{place} has the label {table.names[-1]}, but names only {len(declared)} classes; "
+            "mend its ClassLabel."
         )
-    return classes if declared is None else declared, targets[codes]
+    return table.with_names(declared)
 
 
 def _holds_files(kind: Any) -> bool:

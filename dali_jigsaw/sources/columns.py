@@ -11,19 +11,11 @@ from ..errors import InputError
 # The usual headings, as `_words` gives them. Of several, the earliest here is taken.
 IMAGE_HEADINGS = ("image", "img", "jpg", "jpeg", "png", "pixel_values")
 _PATH_HEADINGS = ("file_name", "filename", "path", "image_path", "filepath", "file_path", "file")
-_LABEL_WORDS = (
-    "label",
-    "labels",
-    "target",
-    "class",
-    "cls",
-    "category",
-    "species",
-    "synset",
-    "wnid",
-)
+_LABEL_WORDS = ("label", "labels", "target", "class", "cls")  # these come before a ClassLabel
 _LABEL_HEADINGS = [
-    word + end for end in ("", "_id", "_idx", "_index", "_name") for word in _LABEL_WORDS
+    word + end
+    for end in ("", "_id", "_idx", "_index", "_name")
+    for word in (*_LABEL_WORDS, "category", "species", "synset", "wnid")
 ]
 _SPLIT_HEADINGS = ("split", "set", "subset", "partition")
 
@@ -76,7 +68,7 @@ def label_column(
         return _given(place, columns, candidates, "label_key", key, "labels")
     has_coordinates = bool(_usual(candidates, ["x"]))
     found = (
-        _usual(candidates, _LABEL_WORDS[:5])
+        _usual(candidates, _LABEL_WORDS)
         or list(declared)
         or _usual(candidates, _LABEL_HEADINGS)
         or [name for name in candidates if _QUALIFIED_LABEL.search(_words(name))]
@@ -87,24 +79,16 @@ def label_column(
     return found[0] if found else None
 
 
-def label_or_doubt(
-    place: str, columns: list[str], key: str | None, candidates: list[str]
-) -> tuple[str | None, ColumnError | None]:
-    """A wrong key is an error at once, and an unclear choice only for whoever wants labels."""
-    try:
-        return label_column(place, columns, key, candidates), None
-    except ColumnError as error:
-        if key:
-            raise
-        return None, error.with_traceback(None)
-
-
 def split_column(columns: Sequence[str]) -> str | None:
     return next(iter(_usual(columns, _SPLIT_HEADINGS)), None)
 
 
 def is_label_heading(name: str) -> bool:
     return _words(name) in (*_LABEL_HEADINGS, "y") or bool(_QUALIFIED_LABEL.search(_words(name)))
+
+
+def is_usual_heading(name: str) -> bool:
+    return _words(name) in (*IMAGE_HEADINGS, *_PATH_HEADINGS) or is_label_heading(name)
 
 
 def is_text_or_size(name: str) -> bool:

@@ -9,6 +9,7 @@ SHARD_EXTENSIONS = (
     *(".tar", ".tar.gz", ".tgz"),
     *(*TENSOR_EXTENSIONS, *PARQUET_EXTENSIONS, *OTHER_COMPRESSIONS),
 )
+LIST_EXTENSIONS = (".txt", ".csv", ".tsv", ".lst", ".list", ".json", ".jsonl", ".ndjson", ".npy")
 KNOWN_EXTENSIONS = (*EXTENSIONS, *RARE_EXTENSIONS, *SHARD_EXTENSIONS)
 
 _CLUTTER = ("__MACOSX", "lost+found", "@eaDir", "$RECYCLE.BIN", "System Volume Information")
@@ -16,7 +17,7 @@ _CLUTTER = ("__MACOSX", "lost+found", "@eaDir", "$RECYCLE.BIN", "System Volume I
 
 def names_a_file(path: str) -> bool:
     name = path.partition("?")[0] if "://" in path else path
-    return "." in name and name.lower().endswith(KNOWN_EXTENSIONS)
+    return "." in name and name.lower().endswith(KNOWN_EXTENSIONS) and "\0" not in path
 
 
 def is_hidden(name: str) -> bool:

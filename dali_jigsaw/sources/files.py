@@ -15,66 +15,60 @@ from .._system import stalls
 from .._system.retries import retrying
 from ..errors import FatalReadError, InputError
 from ..images.sample import MAX_FILE_BYTES
-from .base import Extents, ScanReport, Source, spread
 from .columns import ColumnError
-from .labels import Labels
+from .fingerprints import spread
+from .labels import ClassTable
 from .packed_strings import PackedStrings
+from .store import Extents, Store
 
 _Value = TypeVar("_Value")
 
 
-class FileSource(Source):
-    def __init__(
-        self,
-        paths: PackedStrings,
-        labels: Labels | ColumnError | None = None,
-        scan: ScanReport | None = None,
-    ) -> None:
-        self.paths, self._labels, self._scan = paths, labels, scan or ScanReport()
+class FileStore:
+    def __init__(self, paths: PackedStrings, table: ClassTable | ColumnError | None = None) -> None:
+        self.paths, self._table = paths, table
 
     def __len__(self) -> int:
         return len(self.paths)
 
-    def name(self, index: int) -> str:
-        return self.paths[index]
+    def name(self, place: int) -> str:
+        return self.paths[place]
 
-    def read(self, index: int) -> bytes:
-        return read_extent(self.paths[index], 0, -1)
+    def read(self, place: int) -> bytes:
+        return read_extent(self.paths[place], 0, -1)
 
-    def locate(self, indices: np.ndarray) -> Extents | Iterable[bytes | None]:
-        return Extents(self.paths, indices, np.zeros_like(indices), np.full_like(indices, -1))
+    def locate(self, places: np.ndarray) -> Extents | Iterable[bytes | None]:
+        return Extents(self.paths, places, np.zeros_like(places), np.full_like(places, -1))
 
-    def resume_fingerprint(self) -> dict[str, Any]:
-        checksums = [checksum(self.paths[index]) for index in spread(len(self), 8)]
+    @property
+    def class_table(self) -> ClassTable:
+        if isinstance(self._table, ColumnError):
+            raise self._table
+        return self._table or ClassTable.unlabelled(len(self))
+
+    def fingerprint(self) -> dict[str, Any]:
+        checksums = [checksum(self.paths[place]) for place in spread(len(self), 8)]
         return {"names": self.paths.digest(), "probes": checksums}
 
     def cache_key(self) -> str:
-        paths = [self.paths[index] for index in spread(len(self), 256)]
-        stamps = [_unless_unreadable(functools.partial(stamp_of, p), p, None) for p in paths]
-        return repr((self.paths.digest(), list(map(os.path.realpath, paths)), stamps))
+        paths = [self.paths[place] for place in spread(len(self), 256)]
+        keys = [_unless_unreadable(functools.partial(file_key, p), p, None) for p in paths]
+        return repr((self.paths.digest(), keys))
 
-    def sample_key(self, index: int) -> str | None:
-        return file_key(self.paths[index])
-
-    @property
-    def labels(self) -> Labels:
-        if isinstance(self._labels, ColumnError):
-            raise self._labels
-        return self._labels or ([], np.full(len(self), -1))
-
-    def scan_report(self, count_shards: bool = True) -> ScanReport:
-        return self._scan
+    def sample_key(self, place: int) -> str | None:
+        return file_key(self.paths[place])
 
 
-def whole_checksums(source: Source, among: int) -> list[int]:
+def whole_checksums(store: Store, among: int) -> list[int]:
     """Of a few files among the first samples; 0 for one that cannot be read."""
 
-    def whole(index: int) -> int:
-        sample: Any = source.read(index)
-        return zlib.crc32(sample)
+    def crc(place: int) -> int:
+        file: Any = store.read(place)
+        return zlib.crc32(file)
 
     return [
-        _unless_unreadable(functools.partial(whole, i), source.name(i), 0) for i in spread(among, 8)
+        _unless_unreadable(functools.partial(crc, place), store.name(place), 0)
+        for place in spread(among, 8)
     ]
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import warnings
 from collections import deque
@@ -12,10 +13,10 @@ import numpy as np
 from .._system.local_files import is_folder
 from .._system.retries import retrying
 from ..errors import FatalReadError, describe
-from ..images.formats import RARE_EXTENSIONS, readable_extensions
-from .base import ScanReport
+from ..images.formats import EXTENSIONS, RARE_EXTENSIONS, foreign_format, readable_extensions
 from .file_names import SHARD_EXTENSIONS, is_hidden
-from .files import FileSource
+from .files import FileStore, read_extent
+from .labels import ClassTable
 from .packed_strings import PackedStrings
 
 
@@ -89,38 +90,34 @@ def list_entries(folder: str) -> list[tuple[os.DirEntry[str], bool]]:
     return [(e, is_folder(e.path) if e.is_symlink() else e.is_dir()) for e in entries]
 
 
-def image_folders(listings: list[Listing]) -> FileSource:
-    """The images in ImageFolder's order, with its classes: the subfolders at the top.
+def folder_of_images(listing: Listing) -> FileStore:
+    """The images in ImageFolder's order, with its classes: the subfolders at the top."""
+    if paths := listing.unsupported:
+        kinds = ", ".join(sorted({os.path.splitext(path)[1].lower() for path in paths}))
+        warnings.warn(
+            f"{len(paths)} image(s) in {listing.root} are left out, because Pillow cannot read "
+            f"{kinds} (the first is {min(paths)}). Convert them to JPEG, or register a Pillow "
+            "plugin such as pillow-heif before making the loader.",
+            stacklevel=2,
+        )
+    folders = sorted(listing.images, key=lambda name: (name.partition("/")[0], name))
+    packed = b"".join(os.fsencode(listing.images[folder]) for folder in folders)
+    tops = [folder.partition("/")[0] for folder in folders]
+    table = ClassTable.of_names(tops, [listing.images[folder].count("\0") for folder in folders])
+    return FileStore(PackedStrings(np.frombuffer(packed, np.uint8), listing.root), table)
 
-    Several roots come one after another, and share the classes that have the same name.
-    """
-    tops, counts, packed = [], [], []
-    for listing in listings:
-        if listing.unsupported:
-            warn_unsupported(listing.root, listing.unsupported)
-        prefix = os.path.join(listing.root, "") if len(listings) > 1 else ""
-        for folder in sorted(listing.images, key=lambda name: (name.partition("/")[0], name)):
-            paths = listing.images[folder]
-            tops.append(folder.partition("/")[0])
-            counts.append(paths.count("\0"))
-            packed.append(os.fsencode(prefix + paths.replace("\0", "\0" + prefix, counts[-1] - 1)))
-    classes = sorted(set(tops) - {""})
-    numbers = {name: number for number, name in enumerate(classes)}
-    targets = np.repeat(np.array([numbers.get(top, -1) for top in tops], np.int32), counts)
-    scan = ScanReport(
-        folders=[listing.root for listing in listings],
-        damage={path: cause for listing in listings for path, cause in listing.damage.items()},
-        unsupported=[path for listing in listings for path in listing.unsupported],
+
+def why_empty(listing: Listing) -> str:
+    text = (
+        f"There are no images or shards in {listing.root}; looked in all its subfolders for "
+        f"{' '.join(EXTENSIONS + SHARD_EXTENSIONS)}."
     )
-    names = PackedStrings(np.frombuffer(b"".join(packed), np.uint8), listings[0].root)
-    return FileSource(names, (classes, targets), scan)
-
-
-def warn_unsupported(place: str, paths: list[str]) -> None:
-    kinds = ", ".join(sorted({os.path.splitext(path)[1].lower() for path in paths}))
-    warnings.warn(
-        f"{len(paths)} image(s) in {place} are left out, because Pillow cannot read {kinds} "
-        f"(the first is {min(paths)}). Convert them to JPEG, or register a Pillow plugin such as "
-        "pillow-heif before making the loader.",
-        stacklevel=2,
-    )
+    if unread := listing.unsupported:
+        return (
+            f"{text} Pillow cannot read {len(unread)} file(s), such as {min(unread)}; convert them."
+        )
+    for path in listing.others.values():
+        with contextlib.suppress(OSError, ValueError):
+            if foreign := foreign_format(read_extent(path, 0, min(512, os.path.getsize(path)))):
+                return f"{text} It holds {path}, and {foreign}."
+    return text

@@ -1,120 +1,83 @@
-"""Datasets whose insides we know, and so can read without calling their __getitem__."""
+"""Choose a dataset's store. One whose insides we know is read without calling its __getitem__."""
 
 from __future__ import annotations
 
 import os
-import warnings
-from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-from torch.utils.data import Dataset
+from torch.utils.data import IterableDataset
 
+from ..errors import InputError
 from ..images.formats import readable_extensions
-from .base import ScanReport, Source
-from .datasets import DatasetSource, unwrap
-from .files import FileSource
-from .hugging_face import HuggingFaceSource
+from .datasets import DatasetStore, listed_classes
+from .files import FileStore
+from .hugging_face import hugging_face_store
+from .labels import ClassTable
 from .options import SourceOptions
 from .packed_strings import PackedStrings
+from .source import Part
+from .store import ScanReport
 
 _TORCHVISION = "torchvision.datasets.folder"
-_HUGGING_FACE = "datasets.arrow_dataset.Dataset"
 
 
-def open_dataset(dataset: Any, options: SourceOptions) -> Source:
-    inner, indices = unwrap(dataset)
-    kinds = _kinds_of(type(inner))
+def open_dataset(dataset: Any, options: SourceOptions) -> Part:
+    # By name, since importing these libraries takes seconds.
+    kinds = {f"{base.__module__}.{base.__name__}" for base in type(dataset).__mro__}
+    if isinstance(dataset, IterableDataset) or not is_map_style(dataset):
+        raise TypeError(
+            f"A {type(dataset).__name__} cannot be read by index, which shuffling and resuming "
+            "need; give a path, a list of paths, or a dataset with __len__ and __getitem__."
+        )
+    if len(dataset) == 0:
+        raise InputError(f"The {type(dataset).__name__} given as the source is empty.")
     if "datasets.dataset_dict.DatasetDict" in kinds:
-        raise TypeError(f"A DatasetDict holds the splits {', '.join(inner)}; give one of them.")
+        raise TypeError(f"A DatasetDict holds the splits {', '.join(dataset)}; give one of them.")
     if any(kind.startswith("pandas.") and kind.endswith(".DataFrame") for kind in kinds):
         raise TypeError(
-            f"A DataFrame has the columns {', '.join(map(str, inner.columns))}; give the one with "
-            'the paths, or frame.to_dict("records") to keep the labels.'
+            f"A DataFrame has the columns {', '.join(map(str, dataset.columns))}; give the one "
+            'with the paths, or frame.to_dict("records") to keep the labels.'
         )
-    if _HUGGING_FACE in kinds:
-        return HuggingFaceSource(inner, options, indices)
-    if f"{_TORCHVISION}.ImageFolder" in kinds or (
-        f"{_TORCHVISION}.DatasetFolder" in kinds
-        and all(
-            os.fspath(path).lower().endswith(readable_extensions()) for path, _ in inner.samples
-        )
-    ):
-        return _open_image_folder(inner, indices)
-    return DatasetSource(dataset)
+    if "datasets.arrow_dataset.Dataset" in kinds:
+        return Part(hugging_face_store(dataset, options), options)
+    if f"{_TORCHVISION}.DatasetFolder" not in kinds:
+        return Part(DatasetStore(dataset, options), options)
+    listing = ScanReport([os.fspath(dataset.root)])
+    if not _gives_its_files(dataset, is_image_folder=f"{_TORCHVISION}.ImageFolder" in kinds):
+        return Part(_CalledFolderStore(dataset, options), options, listing)
+    paths = PackedStrings.pack((os.fspath(path) for path, _ in dataset.samples), os.getcwd())
+    return Part(FileStore(paths, _folder_classes(dataset)), options, listing)
 
 
-def is_a_dataset(kind: type) -> bool:
-    return issubclass(kind, Dataset) or _HUGGING_FACE in _kinds_of(kind)
+def is_map_style(value: Any) -> bool:
+    return hasattr(value, "__len__") and hasattr(value, "__getitem__")
 
 
-def changes_its_items(dataset: Any) -> bool:
-    """Whether it is an ImageFolder or the like that gives more than its files and their classes."""
-    inner = unwrap(dataset)[0]
-    if f"{_TORCHVISION}.DatasetFolder" not in _kinds_of(type(inner)):
+def _gives_its_files(folder: Any, is_image_folder: bool) -> bool:
+    functions = type(folder).__getitem__, type(folder).__len__, folder.loader
+    if folder.transform is not None or {*map(_module_of, functions)} != {_TORCHVISION}:
         return False
-    is_overridden = type(inner).__getitem__.__module__ != _TORCHVISION
-    return is_overridden or inner.transform is not None or inner.target_transform is not None
+    extensions = readable_extensions()
+    return is_image_folder or all(str(p).lower().endswith(extensions) for p, _ in folder.samples)
 
 
-def _kinds_of(kind: type) -> set[str]:
-    """By name, since importing these libraries takes seconds."""
-    return {f"{base.__module__}.{base.__name__}" for base in kind.__mro__}
+def _module_of(function: Any) -> str | None:
+    return getattr(function, "__module__", None)
 
 
-def warn_of_a_target_transform(dataset: Any) -> None:
-    if getattr(unwrap(dataset)[0], "target_transform", None) is not None:
-        warnings.warn(
-            'The output "targets" is taken from the dataset\'s list of targets, where it has one, '
-            "and so without its target_transform. Apply that to the batch instead.",
-            stacklevel=3,
-        )
+def _folder_classes(folder: Any) -> ClassTable:
+    table = listed_classes([target for _, target in folder.samples], folder)
+    is_by_folder = table.names == list(folder.classes)
+    return table._replace(numbered=0) if is_by_folder else table
 
 
-def _open_image_folder(folder: Any, indices: list[int] | None) -> Source:
-    if folder.transform is not None:
-        warnings.warn(
-            "The ImageFolder's transform is ignored: its files are read by path, and the Puzzle "
-            "does the resizing and augmentation. Drop the transform to silence this.",
-            stacklevel=6,
-        )
-    if type(folder).__getitem__.__module__ != _TORCHVISION:
-        warnings.warn(
-            f"{type(folder).__name__}.__getitem__ is ignored, since an ImageFolder's files are "
-            "read by path. If it changes the images, move that into the ImageFolder's `loader`, or "
-            "wrap it in a dataset that is no ImageFolder.",
-            stacklevel=6,
-        )
-    samples = folder.samples if indices is None else [folder.samples[i] for i in indices]
-    paths = PackedStrings.pack((os.fspath(path) for path, _ in samples), os.getcwd())
-    targets = np.array([target for _, target in samples], np.int32)
-    files = FileSource(paths, (list(folder.classes), targets), ScanReport([os.fspath(folder.root)]))
-    if getattr(folder.loader, "__module__", None) == _TORCHVISION:
-        return files
-    return _OwnLoaderSource(files, folder.loader)
+class _CalledFolderStore(DatasetStore):
+    """An ImageFolder with a `transform`, a `loader` or a `__getitem__` of its own."""
 
+    def name(self, place: int) -> str:
+        if _module_of(type(self._dataset).__getitem__) != _TORCHVISION:
+            return super().name(place)
+        return os.fspath(self._dataset.samples[place][0])
 
-class _OwnLoaderSource(DatasetSource):
-    """An ImageFolder with a `loader` of its own, which turns a path into an image."""
-
-    def __init__(self, files: FileSource, load: Callable[[str], Any]) -> None:
-        super().__init__(_Loading(files, load))
-        self._files = files
-
-    def name(self, index: int) -> str:
-        return self._files.name(index)
-
-    def resume_fingerprint(self) -> dict[str, Any]:
-        return self._files.resume_fingerprint()
-
-
-class _Loading:
-    def __init__(self, files: FileSource, load: Callable[[str], Any]) -> None:
-        self._files, self._load = files, load
-        self.classes, self.targets = files.labels
-
-    def __len__(self) -> int:
-        return len(self._files)
-
-    def __getitem__(self, index: int) -> Any:
-        return self._load(self._files.name(index))
+    def _listed_classes(self) -> ClassTable | None:
+        return _folder_classes(self._dataset) if len(self._dataset.samples) == len(self) else None

@@ -13,7 +13,6 @@ from .._system.options import CheckedOptions, Flag, absolute_path, int_in_range,
 from .._system.text import parse_nested
 from .._system.urls import redact
 from ..errors import InputError, whole_number
-from ..images.decoding import Decoding
 from ..images.depth import ValueRange
 
 DEFAULT_SHARD_BYTES = 2**31
@@ -101,9 +100,6 @@ class SourceOptions(CheckedOptions):
     def __repr__(self) -> str:
         public = vars(self) | {"root": self.root and redact(self.root), "storage_options": ...}
         return f"SourceOptions({', '.join(f'{k}={v!r}' for k, v in public.items())})"
-
-    def decoding(self, resize: int | None = None) -> Decoding:
-        return Decoding(resize, self.value_range, self.bands, self.draft)
 
     def of_pixels(self) -> dict[str, Any]:
         """Those that are set and that change pixels, as JSON has them."""

@@ -1,226 +1,262 @@
-"""From folders, patterns, URLs and lists of them to a source of images or shards."""
+"""Open what a path names: a folder, a pattern, a list file or single files, here or at a URL."""
 
 from __future__ import annotations
 
 import contextlib
+import enum
+import itertools
 import os
 import warnings
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator
 
-from .._system.local_files import exists, is_folder
+from .._system.local_files import exists, is_file, is_folder
 from .._system.remote import Remote, require_support
-from .._system.urls import has_extension, is_url, redact, split_query, split_sources
+from .._system.urls import has_extension, is_url, redact, refuse_pipe, split_query, split_sources
 from ..errors import FatalReadError, InputError, UnreadableError, describe
-from ..images.formats import EXTENSIONS, foreign_format
+from ..images.formats import EXTENSIONS, readable_extensions
 from . import patterns
-from .base import ABSENT, Source
-from .file_names import KNOWN_EXTENSIONS, PARQUET_EXTENSIONS, SHARD_EXTENSIONS
-from .files import FileSource, read_extent
-from .folder import Listing, image_folders, search
+from .file_names import (
+    KNOWN_EXTENSIONS,
+    LIST_EXTENSIONS,
+    PARQUET_EXTENSIONS,
+    SHARD_EXTENSIONS,
+    names_a_file,
+)
+from .folder import folder_of_images, search, why_empty
+from .lists.finder import PathFinder
+from .lists.reading import read_list_file, read_start_checked
 from .options import SourceOptions
 from .packed_strings import PackedStrings
-from .remote_files import RemoteFileSource
+from .remote_files import file_store
 from .remote_folders import files_matching
-from .shards.parquet_source import ParquetSource, delta_table
-from .shards.source import ShardSource
+from .shards.parquet_store import ParquetStore, delta_table
+from .shards.store import ShardStore
+from .source import Part, Source, join
 from .splits import warn_of_missing_parts, warn_of_mixed_splits
+from .store import ABSENT, ScanReport
 
 
-class MixedKindsError(InputError):
-    pass
+class Kind(enum.Enum):
+    IMAGE = "images"
+    SHARD = "shards"
+    PARQUET = "Parquet"
+    LIST = "list files"
+    FOLDER = "folders"
+    PATTERN = "patterns"
 
 
-@dataclass
-class _Found:
-    files: list[str] = field(default_factory=list)  # images or shards
-    image_folders: list[Listing] = field(default_factory=list)
-    shard_folders: list[str] = field(default_factory=list)
-    damage: dict[str, str] = field(default_factory=dict)
+def kind_of(path: str) -> Kind:
+    """An image is known by its name and is not looked for, since a list may have millions."""
+    if _is_plain_image(path):
+        return Kind.IMAGE
+    if is_url(path):
+        is_several = "{" in path or patterns.is_glob(path) or len(split_sources(path)) > 1
+        return Kind.PATTERN if is_several else _kind_of_literal(path)
+    folder, name = os.path.split(path)
+    is_literal = not patterns.is_pattern(path) or exists(path)
+    if is_literal or (names_a_file(name) and not patterns.is_pattern(name) and exists(folder)):
+        return _kind_of_literal(path)
+    return Kind.PATTERN
 
 
-def open_paths(entries: Sequence[str], options: SourceOptions) -> Source:
-    """Each entry is an image, a shard, a folder or a pattern, here or at a URL."""
-    found, remote = _Found(), Remote(options.storage_options)
-    starts, previous = [], None
-    for entry in entries:
-        is_image = _is_one_image(entry)
-        kind = "image" if is_image else kind_of_single(entry)
-        if kind is None or kind != previous:
-            starts.append(len(found.files) + sum(each.image_count for each in found.image_folders))
-        previous = kind
-        if is_image:  # not looked for, since there may be millions
-            found.files.append(entry)
+def listed_paths(paths: list[str], options: SourceOptions) -> list[str]:
+    """A Python list's paths. They are under `root`, unless that is meant for list files."""
+    refuse_pipe(paths[0])
+    finder, paths = _finder(options), list(map(os.path.expanduser, paths))
+    if not names_a_file(paths[0]) and not exists(finder.full(paths[0])):
+        paths = [finder.completed(path) or path for path in paths]
+    if options.root is None or any(kind_of(path) is Kind.LIST for path in paths):
+        return paths
+    return [path if _is_plain_image(path) else finder.full(path) for path in paths]
+
+
+def open_path(given: str, options: SourceOptions) -> Source:
+    if not given:
+        raise FileNotFoundError("The path is empty, so it names no folder or file; give one.")
+    refuse_pipe(given)
+    kind = kind_of(path := os.path.expanduser(given))
+    if kind is Kind.PATTERN:
+        return _open_entries([path], options)
+    if is_url(path):
+        require_support(path)
+    elif not exists(path := os.path.abspath(path)):
+        raise FileNotFoundError(f"There is no folder or file {given}; check the path.")
+    elif is_folder(path):
+        return _open_folder(path, options)
+    elif kind is Kind.IMAGE and not has_extension(path, readable_extensions()):
+        kind = Kind.LIST  # by itself, a list file may have any name
+    if kind is Kind.FOLDER:
+        return _open_remote_folder(path, options)
+    return _open_list(path, options) if kind is Kind.LIST else _open_entries([path], options)
+
+
+def open_files(kind: Kind, paths: list[str], options: SourceOptions) -> Source:
+    """A Python list's run of single images, or of single shards, as one part."""
+    finder = _finder(options)
+    if kind is not Kind.IMAGE:
+        return _open_entries(list(map(finder.full, paths)), options)
+    names = PackedStrings.pack(map(finder.place, paths) if options.root else paths, finder.root)
+    finder.require_some("the list", names, options)
+    return Source([Part(file_store(names, None, options), options)])
+
+
+def _finder(options: SourceOptions) -> PathFinder:
+    return PathFinder(options.root or os.getcwd(), options.root is not None)
+
+
+def _is_plain_image(path: str) -> bool:
+    return path.lower().endswith(EXTENSIONS) and not ("://" in path or patterns.is_pattern(path))
+
+
+def _kind_of_literal(path: str) -> Kind:
+    if has_extension(path, EXTENSIONS):
+        return Kind.IMAGE
+    if not is_url(path) and is_folder(path):
+        return Kind.FOLDER
+    if has_extension(path, SHARD_EXTENSIONS):
+        return Kind.PARQUET if has_extension(path, PARQUET_EXTENSIONS) else Kind.SHARD
+    if has_extension(path, LIST_EXTENSIONS):
+        return Kind.LIST
+    if is_url(path):
+        return Kind.IMAGE if names_a_file(path) else Kind.FOLDER
+    if exists(path):
+        return Kind.IMAGE if is_file(path) else Kind.LIST  # which comes through a pipe
+    return Kind.IMAGE if os.path.splitext(path)[1] else Kind.FOLDER
+
+
+def _open_entries(entries: list[str], options: SourceOptions) -> Source:
+    """One part of a mixture, from paths and patterns. Its files must be of one kind."""
+    remote = Remote(options.storage_options)
+    found = [path for entry in entries for path in _expanded(entry, remote)]
+    runs = [(kind, list(run)) for kind, run in itertools.groupby(found, _kind_of_literal)]
+    examples = {kind: run[0] for kind, run in runs if kind is not Kind.FOLDER}
+    if len(examples) > 1:
+        mixed = (f"{kind.value} such as {redact(path)}" for kind, path in examples.items())
+        raise InputError(f"The paths mix {' with '.join(mixed)}; give one kind.")
+    sources = []
+    for kind, paths in runs:
+        if kind in (Kind.FOLDER, Kind.LIST):
+            sources += [open_path(path, options) for path in paths]
+        elif kind is Kind.IMAGE:
+            store = file_store(PackedStrings.pack(paths), None, options)
+            sources.append(Source([Part(store, options)]))
         else:
-            entry = entry if is_url(entry) else os.path.expanduser(entry)
-            for part in [entry] if _exists(entry) else split_sources(entry):
-                _add(part, found, remote, among_others=len(entries) > 1)
-    source = _source_of(found, entries, options)
-    source.part_starts = starts
-    return source
+            is_found = any("*" in entry for entry in entries)  # and not chosen one by one
+            sources.append(_open_named_shards(paths, options, is_found))
+    return join(sources, [0] * len(sources), "by name")
 
 
-def kind_of_single(entry: str) -> str | None:
-    """Of an entry that is one image, shard or table. None for a folder or a pattern."""
-    if _is_one_image(entry):
-        return "image"
-    is_pattern = patterns.is_pattern(split_query(entry)[0]) and not _exists(entry)
-    if is_pattern or (
-        not has_extension(entry, KNOWN_EXTENSIONS) if is_url(entry) else is_folder(entry)
-    ):
-        return None
-    if has_extension(entry, SHARD_EXTENSIONS):
-        return "table" if has_extension(entry, PARQUET_EXTENSIONS) else "shard"
-    return "image"
-
-
-def _source_of(found: _Found, entries: Sequence[str], options: SourceOptions) -> Source:
-    if found.image_folders and found.files:
-        raise MixedKindsError(
-            f"The paths mix the folder of images {found.image_folders[0].root} with files such as "
-            f"{redact(found.files[0])}; give one kind."
-        )
-    if found.image_folders:
-        return image_folders(found.image_folders)
-    if not found.files:
-        raise FileNotFoundError(f"There is no shard {next(iter(found.damage))}; check the path.")
-    shards = [path for path in found.files if has_extension(path, SHARD_EXTENSIONS)]
-    if not shards:
-        kind = RemoteFileSource if any(map(is_url, found.files)) else FileSource
-        return kind(PackedStrings.pack(found.files, os.getcwd()))
-    tables = sum(has_extension(path, PARQUET_EXTENSIONS) for path in shards)
-    if len(shards) < len(found.files) or 0 < tables < len(shards):
-        kinds = "images with shards" if len(shards) < len(found.files) else "Parquet with shards"
-        raise MixedKindsError(f"The paths mix {kinds} such as {redact(shards[0])}; give one kind.")
-    if found.shard_folders or any("*" in entry for entry in entries):  # else they were chosen
-        warn_of_missing_parts(shards)
-    sharded = ParquetSource if tables else ShardSource
-    return sharded(shards, options, found.shard_folders, found.damage)
-
-
-@contextlib.contextmanager
-def naming(url: str) -> Iterator[None]:
-    try:
-        yield
-    except FatalReadError:
-        raise
-    except FileNotFoundError:
-        raise FileNotFoundError(f"There is no object {redact(url)}; check the URL.") from None
-    except OSError as error:
-        raise UnreadableError(f"Cannot read {redact(url)}: {describe(error)}.") from None
-
-
-def _is_one_image(entry: str) -> bool:
-    return _is_plain_image(entry) or (
-        has_extension(entry, EXTENSIONS) and _is_in_an_oddly_named_folder(entry)
-    )
-
-
-def _is_plain_image(entry: str) -> bool:
-    return entry.lower().endswith(EXTENSIONS) and not ("://" in entry or patterns.is_pattern(entry))
-
-
-def _is_in_an_oddly_named_folder(entry: str) -> bool:
-    folder, name = os.path.split(entry)
-    return not patterns.is_pattern(name) and _exists(folder)
-
-
-def _exists(path: str) -> bool:
-    return not is_url(path) and exists(path)
-
-
-def _add(given: str, found: _Found, remote: Remote, among_others: bool) -> None:
-    start, names = len(found.files), [given] if _exists(given) else patterns.expand_braces(given)
-    if is_url(given):
-        require_support(given)
-    unmatched = []
-    for name in names:
-        path = name if is_url(name) else os.path.abspath(os.path.expanduser(name))
-        if not (_add_url(path, found, remote) if is_url(path) else _add_local(name, path, found)):
-            unmatched.append(path)
-    if any(map(patterns.is_glob, names)) and not _exists(given):
-        found.files[start:] = sorted(found.files[start:])
-        warn_of_mixed_splits(found.files[start:] if _are_shards(found.files[start:]) else [])
-    for path in unmatched:
-        is_one_of_many = among_others or len(unmatched) < len(names)
-        if is_one_of_many and has_extension(path, SHARD_EXTENSIONS):
-            found.damage[redact(path)] = ABSENT
-        elif is_one_of_many and "*" not in path and os.path.splitext(path)[1]:
-            found.files.append(path)  # a missing image keeps its index, and is reported when read
-        elif len(unmatched) == len(names) or not patterns.is_glob(path):
+def _expanded(entry: str, remote: Remote) -> Iterator[str]:
+    """Absolute paths. A name that has no file stays, to be reported or skipped in its place."""
+    if kind_of(entry) is not Kind.PATTERN:
+        yield _absolute(entry)
+        return
+    for pattern in split_sources(entry):
+        names = patterns.expand_braces(pattern)
+        paths = [path for name in names for path in _matches(name, remote)]
+        if not any(map(_may_exist, paths)):
             raise FileNotFoundError(
-                f"There is no folder or file {redact(path if is_one_of_many else given)}, and it "
-                "matches no image or shard as a pattern; check the path."
+                f"There is no folder or file {redact(pattern)}, and it matches no image or shard "
+                "as a pattern; check the path."
             )
+        yield from sorted(paths) if any(map(patterns.is_glob, names)) else paths
 
 
-def _add_local(name: str, path: str, found: _Found) -> bool:
-    if is_folder(path):
-        _add_folder(search(path), found)
-    elif exists(path):
-        found.files.append(path)
-    elif patterns.is_glob(name):
-        # Rare formats too: those that Pillow lacks are then reported as bad samples.
-        matches = [p for p in patterns.expand_glob(path) if has_extension(p, KNOWN_EXTENSIONS)]
-        found.files += (kept := patterns.without_clutter(matches, patterns.fixed_folder(path)))
-        return bool(kept)
-    elif has_extension(path, EXTENSIONS) and found.files:
-        found.files.append(path)
+def _matches(name: str, remote: Remote) -> list[str]:
+    path = _absolute(name)
+    if not patterns.is_glob(name) or (not is_url(path) and exists(path)):
+        return [path]
+    if is_url(path):
+        base, query = split_query(path)
+        folder = (fixed := patterns.fixed_folder(base)) + query
+        matches = _list_remote(remote, folder, base[len(fixed) :])
     else:
-        return False
-    return True
+        matches = patterns.without_clutter(patterns.expand_glob(path), patterns.fixed_folder(path))
+    # Rare formats too: those that Pillow lacks are then reported as bad samples.
+    matches = [match for match in matches if has_extension(match, KNOWN_EXTENSIONS)]
+    return matches or ([path] if has_extension(path, SHARD_EXTENSIONS) else [])
 
 
-def _add_url(url: str, found: _Found, remote: Remote) -> bool:
-    if not patterns.is_glob(url) and has_extension(url, KNOWN_EXTENSIONS):
-        found.files.append(url)
-        return True
+def _may_exist(path: str) -> bool:
+    """A URL is not asked for yet."""
+    return not patterns.is_glob(path) if is_url(path) else exists(path)
+
+
+def _absolute(path: str) -> str:
+    if is_url(path):
+        require_support(path)
+        return path
+    return os.path.abspath(os.path.expanduser(path))
+
+
+def _open_list(path: str, options: SourceOptions) -> Source:
+    remote = Remote(options.storage_options)
+    if is_url(path):
+        with _naming(path):
+            data = remote.read(path)
+    else:
+        data = read_start_checked(path)
+    names, table = read_list_file(path, data, options)
+    if not has_extension(names[0], SHARD_EXTENSIONS):
+        return Source([Part(file_store(names, table, options), options)])
+    readings = map(names.readings, range(len(names)))
+    shards = [next(filter(remote.is_there, likelier), last) for *likelier, last in readings]
+    return _open_entries(shards, options)
+
+
+def _open_folder(folder: str, options: SourceOptions) -> Source:
+    listing = search(folder)
+    shards = _one_kind(listing.shards, folder)
+    if listing.image_count:  # as the datasets library saves labels beside images
+        shards = [path for path in shards if os.path.basename(path) != "metadata.parquet"]
+    if not listing.image_count and not shards:
+        raise InputError(why_empty(listing))
+    use_images = listing.image_count >= len(shards)
+    if listing.image_count and shards:
+        warnings.warn(
+            f"{folder} holds {listing.image_count} image(s) and {len(shards)} shard(s), and only "
+            f"the {'images' if use_images else 'shards'} are used; give a pattern such as '*.tar' "
+            "or a list to choose.",
+            stacklevel=2,
+        )
+    if not use_images:
+        return _open_shards(shards, options, ScanReport([folder], listing.damage), is_found=True)
+    tops = sorted({name.partition("/")[0] for name in listing.images} - {""})
+    if len(tops) < 7:  # among many classes, "train" and "test tube" are just two more
+        warn_of_mixed_splits([os.path.join(folder, top, "") for top in tops])
+    report = ScanReport([folder], listing.damage, listing.unsupported)
+    return Source([Part(folder_of_images(listing), options, report)])
+
+
+def _open_remote_folder(url: str, options: SourceOptions) -> Source:
     base, query = split_query(url)
-    fixed = patterns.fixed_folder(base) if patterns.is_glob(url) else base.rstrip("/") + "/"
-    folder = fixed + query
-    with naming(folder):
-        paths = files_matching(remote, folder, base[len(fixed) :] or "**")
-    if any("/_delta_log/" in path for path in paths):
-        raise delta_table(redact(folder))
-    paths = patterns.without_clutter(paths, folder)
-    if patterns.is_glob(url):
-        paths = [path for path in paths if has_extension(path, KNOWN_EXTENSIONS)]
-    elif paths := _one_kind([p for p in paths if has_extension(p, SHARD_EXTENSIONS)], folder):
-        warn_of_mixed_splits(paths)
-        found.shard_folders.append(folder)
-    else:
+    folder = base.rstrip("/") + "/" + query
+    files = _list_remote(Remote(options.storage_options), folder, "**")
+    shards = _one_kind([path for path in files if has_extension(path, SHARD_EXTENSIONS)], folder)
+    if not shards:
         raise FileNotFoundError(
             f"There are no shards or Parquet files under {redact(folder)}; check the URL. For "
             "single images, give a list file or a pattern such as '*.jpg'."
         )
-    found.files += paths
-    return bool(paths)
+    return _open_shards(shards, options, ScanReport([redact(folder)]), is_found=True)
 
 
-def _add_folder(listing: Listing, found: _Found) -> None:
-    shards = _one_kind(listing.shards, listing.root)
-    if listing.image_count:  # as the datasets library saves labels beside images
-        shards = [path for path in shards if os.path.basename(path) != "metadata.parquet"]
-    if not listing.image_count and not shards:
-        raise InputError(_why_empty(listing))
-    use_images = listing.image_count >= len(shards)
-    if listing.image_count and shards:
-        warnings.warn(
-            f"{listing.root} holds {listing.image_count} image(s) and {len(shards)} shard(s), and "
-            f"only the {'images' if use_images else 'shards'} are used; give a pattern such as "
-            "'*.tar' or a list to choose.",
-            stacklevel=2,
-        )
-    if use_images:
-        tops = sorted({folder.partition("/")[0] for folder in listing.images} - {""})
-        # Among many classes, "train" and "test tube" are just two more.
-        warn_of_mixed_splits([os.path.join(listing.root, top, "") for top in tops if len(tops) < 7])
-        found.image_folders.append(listing)
-    else:
-        warn_of_mixed_splits(shards)
-        found.files += shards
-        found.shard_folders.append(listing.root)
-        found.damage |= listing.damage
+def _open_named_shards(paths: list[str], options: SourceOptions, is_found: bool) -> Source:
+    is_there = {path: _may_exist(path) for path in paths}
+    absent = {redact(path): ABSENT for path in paths if not is_there[path]}
+    if not (present := [path for path in paths if is_there[path]]):
+        raise FileNotFoundError(f"There is no shard {redact(paths[0])}; check the path.")
+    return _open_shards(present, options, ScanReport(damage=absent), is_found)
+
+
+def _open_shards(
+    paths: list[str], options: SourceOptions, listing: ScanReport, is_found: bool
+) -> Source:
+    if is_found:
+        warn_of_mixed_splits(paths)
+        warn_of_missing_parts(paths)
+    kind = ParquetStore if has_extension(paths[0], PARQUET_EXTENSIONS) else ShardStore
+    return Source([Part(kind(paths, options), options, listing)])
 
 
 def _one_kind(shards: list[str], folder: str) -> list[str]:
@@ -232,21 +268,21 @@ def _one_kind(shards: list[str], folder: str) -> list[str]:
     return others if has_tars or len(others) >= len(tables) else tables
 
 
-def _are_shards(paths: list[str]) -> bool:
-    return bool(paths) and has_extension(paths[0], SHARD_EXTENSIONS)
+def _list_remote(remote: Remote, folder: str, pattern: str) -> list[str]:
+    with _naming(folder):
+        paths = files_matching(remote, folder, pattern)
+    if any("/_delta_log/" in path for path in paths):
+        raise delta_table(redact(folder))
+    return patterns.without_clutter(paths, folder)
 
 
-def _why_empty(listing: Listing) -> str:
-    text = (
-        f"There are no images or shards in {listing.root}; looked in all its subfolders for "
-        f"{' '.join(EXTENSIONS + SHARD_EXTENSIONS)}."
-    )
-    if unread := listing.unsupported:
-        return (
-            f"{text} Pillow cannot read {len(unread)} file(s), such as {min(unread)}; convert them."
-        )
-    for path in listing.others.values():
-        with contextlib.suppress(OSError, ValueError):
-            if foreign := foreign_format(read_extent(path, 0, min(512, os.path.getsize(path)))):
-                return f"{text} It holds {path}, and {foreign}."
-    return text
+@contextlib.contextmanager
+def _naming(url: str) -> Iterator[None]:
+    try:
+        yield
+    except FatalReadError:
+        raise
+    except FileNotFoundError:
+        raise FileNotFoundError(f"There is no object {redact(url)}; check the URL.") from None
+    except OSError as error:
+        raise UnreadableError(f"Cannot read {redact(url)}: {describe(error)}.") from None

@@ -13,47 +13,63 @@ from .._system.remote import RefusedError, Remote
 from .._system.threads import ReadingPool
 from .._system.urls import is_url, redact
 from ..errors import UnreadableError
-from .base import spread
-from .files import FileSource, file_key, middle_checksum, read_extent
+from .columns import ColumnError
+from .files import FileStore, file_key, middle_checksum, read_extent
+from .fingerprints import spread
+from .labels import ClassTable
+from .options import SourceOptions
 from .packed_strings import PackedStrings
 
 _REQUESTS_AT_ONCE = 16
 
 
-class RemoteFileSource(FileSource):
-    def name(self, index: int) -> str:
-        return redact(self.paths[index])
+def file_store(
+    paths: PackedStrings, table: ClassTable | ColumnError | None, options: SourceOptions
+) -> FileStore:
+    if is_url(paths.root) or paths.has_urls:
+        return RemoteFileStore(paths, table, Remote(options.storage_options))
+    return FileStore(paths, table)
 
-    def read(self, index: int) -> bytes:
-        *likelier, path = self.paths.readings(index)
+
+class RemoteFileStore(FileStore):
+    def __init__(
+        self, paths: PackedStrings, table: ClassTable | ColumnError | None, remote: Remote
+    ) -> None:
+        super().__init__(paths, table)
+        self._remote = remote
+
+    def name(self, place: int) -> str:
+        return redact(self.paths[place])
+
+    def read(self, place: int) -> bytes:
+        *likelier, path = self.paths.readings(place)
         if not is_url(path):
             return read_extent(path, 0, -1)
         for url in likelier:
-            with contextlib.suppress(
-                FileNotFoundError, RefusedError
-            ):  # S3 says 403 for a wrong key
+            # S3 answers 403 for a missing key.
+            with contextlib.suppress(FileNotFoundError, RefusedError):
                 return self._remote.read(url)
         try:
             return self._remote.read(path)
         except RefusedError as error:  # the limit on bad samples catches expired credentials
             raise UnreadableError(f"the server answers {error.status}") from None
 
-    def locate(self, indices: np.ndarray) -> Iterator[bytes | None]:
+    def locate(self, places: np.ndarray) -> Iterator[bytes | None]:
         pool = ReadingPool(_REQUESTS_AT_ONCE, "download")
         try:
-            yield from pool.map(self._read_if_possible, indices.tolist())
+            yield from pool.map(self._read_if_possible, places.tolist())
         finally:
             pool.shutdown(wait=False)
 
-    def resume_fingerprint(self) -> dict[str, Any]:
+    def fingerprint(self) -> dict[str, Any]:
         files = self.locate(np.array(spread(len(self), 8)))
         return {"names": self._digest, "probes": list(map(_checksum, files))}
 
     def cache_key(self) -> str:
-        return repr((self.paths[0], self.paths.digest(), self.resume_fingerprint()))
+        return repr((self.paths[0], self.paths.digest(), self.fingerprint()))
 
-    def sample_key(self, index: int) -> str | None:
-        *likelier, url = self.paths.readings(index)
+    def sample_key(self, place: int) -> str | None:
+        *likelier, url = self.paths.readings(place)
         if not is_url(url):
             return file_key(url)
         url = next(filter(self._remote.is_there, likelier), url)
@@ -61,16 +77,12 @@ class RemoteFileSource(FileSource):
         return ascii((url, size, mark)) if mark else None
 
     @functools.cached_property
-    def _remote(self) -> Remote:
-        return Remote(self.options.storage_options)
-
-    @functools.cached_property
     def _digest(self) -> str:
         return PackedStrings.pack(map(self.name, range(len(self)))).digest()
 
-    def _read_if_possible(self, index: int) -> bytes | None:
+    def _read_if_possible(self, place: int) -> bytes | None:
         with contextlib.suppress(OSError, ValueError):
-            return self.read(index)
+            return self.read(place)
         return None
 
 

@@ -1,4 +1,4 @@
-"""Choose a source's samples by class: `split`, `with_classes` and `balanced`."""
+"""Choose samples by class, for a source's `split`, `with_classes` and `balanced`."""
 
 from __future__ import annotations
 
@@ -11,39 +11,34 @@ import numpy as np
 
 from ..errors import InputError, whole_number
 from ..puzzle.philox import MAX_SEED, RandomStream, words
-from .base import Source, labels_if_clear
-from .derived import SubsetSource
+from .labels import ClassTable
+
+_MOST_BALANCED_SAMPLES = 10**8  # each takes 8 bytes, and 8 more for its target
 
 
-def split(source: Source, fraction: float, seed: int) -> tuple[Source, Source]:
+def split(table: ClassTable, fraction: float, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """The indices of the rest, and those of the part."""
     if not isinstance(fraction, numbers.Real) or not 0 < float(fraction) < 1:
         raise InputError(f"fraction={fraction!r} must lie between 0 and 1, or a side is empty.")
-    seed, (classes, targets) = whole_number("seed", seed, 0, MAX_SEED), labels_if_clear(source)
-    in_part = _in_part(targets, float(fraction), seed)
+    targets = table.targets
+    in_part = share_of_each_class(targets, float(fraction), whole_number("seed", seed, 0, MAX_SEED))
     if in_part.all():
         raise InputError(
-            f"fraction={fraction!r} takes all {len(source):,} samples, since it takes at least one "
-            "of each class, and so leaves the rest empty; lower it, or give more data."
+            f"fraction={fraction!r} takes all {len(targets):,} samples, since it takes at least "
+            "one of each class, and so leaves the rest empty; lower it, or give more data."
         )
     if emptied := np.setdiff1d(targets[in_part], targets[~in_part]).tolist():
-        first = "that of the unlabelled samples" if emptied[0] < 0 else repr(classes[emptied[0]])
+        first = "the unlabelled one" if emptied[0] < 0 else repr(table.names[emptied[0]])
         warnings.warn(
             f"The split leaves {len(emptied):,} class(es) with no sample in the rest, such as "
             f"{first}, since the part takes at least one of each.",
             stacklevel=3,
         )
-    rest, part = (SubsetSource(source, np.flatnonzero(side)) for side in (~in_part, in_part))
-    return rest, part
+    return np.flatnonzero(~in_part), np.flatnonzero(in_part)
 
 
-def share_of(source: Source, fraction: float | None) -> Source:
-    """The part of a split with seed 0, where the rest is not wanted and so may be empty."""
-    if fraction is None or fraction == 1:
-        return source
-    return SubsetSource(source, np.flatnonzero(_in_part(labels_if_clear(source)[1], fraction, 0)))
-
-
-def _in_part(targets: np.ndarray, fraction: float, seed: int) -> np.ndarray:
+def share_of_each_class(targets: np.ndarray, fraction: float, seed: int = 0) -> np.ndarray:
+    """A mask, with at least one sample of each class."""
     high, low = words(seed, 0, RandomStream.SPLIT, np.arange(len(targets)), 2).T
     shuffled = np.argsort(high << np.uint64(32) | low, kind="stable")
     ranks, counts = _within_classes(targets[shuffled])
@@ -52,7 +47,7 @@ def _in_part(targets: np.ndarray, fraction: float, seed: int) -> np.ndarray:
     return in_part
 
 
-def with_classes(source: Source, given: Iterable[str | int]) -> Source:
+def checked_names(table: ClassTable, given: Iterable[str | int]) -> list[str]:
     if isinstance(given, str | Set):
         raise TypeError(
             f"with_classes takes a list of names in order, not a {type(given).__name__}."
@@ -60,42 +55,34 @@ def with_classes(source: Source, given: Iterable[str | int]) -> Source:
     names = list(map(str, given))
     if not names or len(set(names)) < len(names):
         raise InputError("with_classes takes one class name or more, and each only once.")
-    known = occurring_classes(source)
+    known = table.occurring()
     if unknown := sorted(set(names).difference(known)):
         some = ", ".join(map(repr, difflib.get_close_matches(unknown[0], known) or known[:5]))
         raise InputError(
             f"No sample has the class {unknown[0]!r}; the data has {len(known):,} classes"
             + (f", such as {some}." if some else ".")
         )
-    return renumbered(source, names)
+    return names
 
 
-def occurring_classes(source: Source) -> list[str]:
-    classes, targets = source.labels
-    return list(dict.fromkeys(classes[target] for target in np.unique(targets[targets >= 0])))
-
-
-def renumbered(source: Source, names: list[str]) -> Source:
-    """The samples of these classes, with each one's place in `names` as its target."""
-    (classes, targets), places = source.labels, {name: at for at, name in enumerate(names)}
-    occurring, codes = np.unique(targets, return_inverse=True)
-    new = np.array([places.get(classes[old], -1) if old >= 0 else -1 for old in occurring])[codes]
-    kept = np.flatnonzero(new >= 0)
-    return SubsetSource(source, kept, (names, new[kept]))
-
-
-def balanced(source: Source) -> Source:
-    """Unlabelled samples come once."""
-    targets = source.labels[1]
+def balanced(table: ClassTable) -> np.ndarray:
+    """The indices, each as often as it is to come. Unlabelled samples come once."""
+    targets = table.targets
     if (targets < 0).all():
         raise InputError(
-            f"{source!r} has no classes to balance; they come from subfolders, a list file's "
-            "labels, .cls members or a dataset."
+            "The data has no classes to balance; they come from subfolders, a list file's labels, "
+            ".cls members or a dataset."
         )
     ranks, counts = _within_classes(targets)
     largest = counts[targets >= 0].max()
-    copies = (ranks + 1) * largest // counts - ranks * largest // counts
-    return SubsetSource(source, np.repeat(np.arange(len(source)), np.where(targets < 0, 1, copies)))
+    copies = np.where(targets < 0, 1, (ranks + 1) * largest // counts - ranks * largest // counts)
+    if copies.sum() > max(_MOST_BALANCED_SAMPLES, 2 * len(targets)):
+        raise InputError(
+            f"Repeating each class up to the largest one's {largest:,} samples would make "
+            f"{copies.sum():,} out of {len(targets):,}, past the limit of "
+            f"{_MOST_BALANCED_SAMPLES:,}; choose fewer classes first, with with_classes."
+        )
+    return np.repeat(np.arange(len(targets)), copies)
 
 
 def _within_classes(targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import multiprocessing
 import os
 import random
+import sys
 import threading
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 import numpy as np
 import torch
-from torch.utils.data import DataLoader, get_worker_info
+from torch.utils.data import DataLoader
+
+FIXED_SEEDS = np.zeros(6)  # for calls that only look at a dataset
 
 _Result = TypeVar("_Result")
 _locks: dict[int, threading.RLock] = {}  # by process, since a fork may copy a held lock
@@ -45,7 +49,7 @@ def call_seeded(call: Callable[[], _Result], words: np.ndarray) -> tuple[_Result
 
 def call_in_a_fork(call: Callable[[], _Result]) -> _Result:
     """So that what the call opens is not left open in this process."""
-    if get_worker_info():
+    if sys.platform != "linux" or multiprocessing.current_process().daemon:  # it cannot fork
         return call()
     calls: Any = [call]
     (result,) = DataLoader(

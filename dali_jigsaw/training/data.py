@@ -16,9 +16,7 @@ from ..loader.flags import LoaderFlags
 from ..loader.loader import JigsawLoader
 from ..permutations import Permutations
 from ..pipeline.options import DecoderOptions
-from ..sources.options import SourceOptions
-from ..sources.resolve import open_held_out, open_source
-from ..sources.subsets import share_of
+from ..sources.opening import open_held_out, open_source
 from ..transfer.probe import Probe, labelled_parts
 from .distributed import DistContext
 from .settings import Settings
@@ -42,7 +40,7 @@ def open_loaders(
         "device": dist.device,
         "dtype": dtype,
     }
-    how = settings.options_of(SourceOptions)
+    how = settings.source_arguments()
     with contextlib.ExitStack() as stack:
         data: Any = settings.data
         held_out: Any = settings.val
@@ -54,7 +52,7 @@ def open_loaders(
             source, held_out = source.split(settings.val_fraction)
         elif held_out is not None:
             held_out = open_held_out(held_out, settings.val_root, **how)
-        source = share_of(source, settings.fraction)
+        source = source.share_of_each_class(settings.fraction)
         source = source.balanced() if settings.balance else source
         loader = stack.enter_context(JigsawLoader(source, batch_size=settings.batch_size, **common))
         val = None
@@ -73,7 +71,7 @@ def open_loaders(
 
 
 def open_probe(settings: Settings, device: torch.device, out: Path) -> contextlib.closing[Probe]:
-    source = open_held_out(settings.probe, settings.val_root, **settings.options_of(SourceOptions))
+    source = open_held_out(settings.probe, settings.val_root, **settings.source_arguments())
     refuse_inside(out, source.scan_report().folders)
     size = settings.probe_size or min(224, settings.puzzle.crop)
     options = {name: getattr(settings, name) for name in _ALSO_FOR_THE_PROBE}

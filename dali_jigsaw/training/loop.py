@@ -9,12 +9,16 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from typing_extensions import Unpack
 
 from .._system.storage import PathLike
 from ..errors import InputError, UnreadableError
 from ..model.cfn import CFN
+from ..sources.opening import open_source
+from ..sources.source import Source
 from .distributed import distributed_context
 from .keys import checked_settings
+from .keywords import TrainKeywords
 from .run import Run
 from .run_folder import OnLog
 from .start import open_run
@@ -27,7 +31,7 @@ def train(
     out: PathLike,
     resume: bool = False,
     on_log: OnLog | None = None,
-    **settings: Any,
+    **settings: Unpack[TrainKeywords],
 ) -> CFN:
     """Do what `dali-jigsaw train` does, and return the trained model, in eval mode.
 
@@ -42,6 +46,8 @@ def train(
             Puzzle, and `val` and `probe` any source.
     """
     given = checked_settings("The call of train", {"data": data, **settings})
+    if isinstance(data, Source) and given.get("draft") is False:  # which is no mere default here
+        given["data"] = open_source(data, draft=False)
     if "epochs" in given and "steps" in given:
         raise InputError("epochs and steps both say how long to train; give one.")
     model, stopped_by = run_training(given, Path(out), resume, on_log=on_log)

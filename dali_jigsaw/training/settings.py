@@ -227,6 +227,11 @@ class Settings(ModelOptions, DecoderOptions, LoaderFlags, SourceOptions, RunOpti
         """As the arguments of one of the classes that this one is made of."""
         return {item.name: getattr(self, item.name) for item in flagged(kind).values()}
 
+    def source_arguments(self) -> dict[str, Any]:
+        """For `open_source`. A default is left out, so that an open source keeps its own value."""
+        values = self.options_of(SourceOptions).items()
+        return {name: value for name, value in values if value != getattr(SourceOptions, name)}
+
     def as_dict(self) -> dict[str, Any]:
         """What is saved. It has no credentials, so a resumed run must be given those again."""
         saved: dict[str, Any] = {"puzzle": self.puzzle.as_dict()}

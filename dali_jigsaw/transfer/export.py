@@ -7,9 +7,9 @@ from typing import Any
 
 from .._system.torch_files import read_torch_file, write_torch_file
 from ..model.cfn import CFN
-from ..model.timm_trunks import is_timm, pretrained_trunk
+from ..model.timm_trunks import is_timm, timm_trunk
 from ..model.trunks import AlexNetTrunk
-from ..puzzle import IMAGENET_MEAN, IMAGENET_STD, Normalization
+from ..puzzle.fields import IMAGENET_MEAN, IMAGENET_STD, Normalization
 
 CHECKPOINT = "last.pt"
 
@@ -93,7 +93,8 @@ def read_trunk(path: Path) -> dict[str, Any]:
 
 def timm_export(backbone: str, size: int) -> dict[str, Any]:
     """A trunk with published weights, as an export has it, to compare ours with."""
-    trunk, published = pretrained_trunk(backbone, size)
+    trunk = timm_trunk(backbone, size, pretrained=True)
+    published = trunk.pretrained_cfg
     return {
         "backbone": backbone,
         "arguments": {"tile": size},

@@ -16,9 +16,7 @@ from ..errors import InputError, one_of
 from ..loader.loader import JigsawLoader
 from ..model.trunks import count_features, make_trunk, trunk_of
 from ..puzzle import Normalization, View
-from ..sources.base import Source
-from ..sources.derived import SubsetSource
-from ..sources.subsets import occurring_classes, renumbered, share_of
+from ..sources.source import Source
 from .classifiers import linear_fit, nearest_neighbours
 from .export import normalization_of
 from .features import OUTPUT, calibrate, features_of, stages_of
@@ -92,7 +90,9 @@ def probe(
     if tile := export["arguments"].get("tile"):
         count_features(trunk, size, f"pass --size {tile}")
     train, held_out = labelled_parts(data, val)
-    images = Probe(share_of(train, fraction), held_out, size, normalization_of(export), **options)
+    images = Probe(
+        train.share_of_each_class(fraction), held_out, size, normalization_of(export), **options
+    )
     with contextlib.closing(images):
         pretrained, randoms = images.accuracies(trunk, layers, neighbours), []
         for number in range(_RANDOM_TRUNKS):
@@ -115,22 +115,22 @@ def probe(
 
 def labelled_parts(data: Source, val: Source | None) -> tuple[Source, Source]:
     """(train, held out), with classes numbered alike. With no `val`, every fifth is held out."""
-    classes = occurring_classes(data)
+    classes = data.class_table.occurring()
     for source, least in ((data, 2), (val, 1)):
-        if source is not None and (count := len(occurring_classes(source))) < least:
+        if source is not None and (count := len(source.class_table.occurring())) < least:
             raise InputError(
                 f"The data that holds {source.name(0)} has {count} classes; a probe needs two or "
                 "more, as subfolders or as labels in a list file."
             )
-    labelled = renumbered(data, classes)
+    labelled = data.renumbered(classes)
     if val is not None:
-        if unknown := sorted(set(occurring_classes(val)) - set(classes)):
+        if unknown := sorted(set(val.class_table.occurring()) - set(classes)):
             raise InputError(
                 f"The held-out class {unknown[0]!r} is not in the training data; "
                 "give both the same classes."
             )
-        return labelled, renumbered(val, classes)
+        return labelled, val.renumbered(classes)
     if len(labelled) < 5:
         raise InputError(f"{len(labelled)} labelled images are too few to hold a fifth out.")
     indices = np.arange(len(labelled))
-    return SubsetSource(labelled, indices[indices % 5 != 4]), SubsetSource(labelled, indices[4::5])
+    return labelled.take(indices[indices % 5 != 4]), labelled.take(indices[4::5])

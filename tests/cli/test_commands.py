@@ -168,7 +168,7 @@ def test_doctor_fails_for_a_device_that_does_not_work(monkeypatch, capsys):
         0,
         1,
     ]
-    assert "Failed: cuda: the kernels alone" in capsys.readouterr().out
+    assert "Failed: cuda: torch" in capsys.readouterr().out
 
 
 @NEEDS_DALI
@@ -177,7 +177,7 @@ def test_doctor_says_when_it_is_compiling(monkeypatch, tmp_path, capsys, photos)
     cxx.chmod(0o755)
     monkeypatch.setenv("CXX", str(cxx))
     assert not doctor._try_path(str(photos), "dali", "native", "cpu")[0]
-    assert "Compiling the" in capsys.readouterr().out
+    assert "compiling the" in capsys.readouterr().err
 
 
 def test_a_pack_notices_lost_shards_and_other_data(labelled, tmp_path, make_loader):

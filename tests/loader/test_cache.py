@@ -29,13 +29,18 @@ def test_later_epochs_are_the_same_and_read_nothing(make_loader, way, folder):
         assert_same(puzzles(loader), puzzles(reference), loader)
 
 
-def test_past_the_budget_the_rest_is_decoded(make_loader, way):
-    loader, reference = make_loader(cache="memory", cache_bytes=90_000, **way), make_loader()
+@pytest.mark.filterwarnings("ignore:Skipping")
+def test_past_the_budget_the_rest_is_decoded(make_loader, way, folder):
+    way |= {"on_error": "skip", "max_bad_share": 1}
+    loader, reference = (
+        make_loader(folder, cache="memory", cache_bytes=90_000, **way),
+        make_loader(),
+    )
     for _ in range(3):
         assert_same(puzzles(loader), puzzles(reference), loader)
-    cache = loader._stream._config.cache
-    assert cache.full
-    assert 70_000 < cache.used <= 90_000
+    shutil.rmtree(folder)
+    delivered = [len(puzzles(loader)) for _ in range(4)]  # at first, also what was read ahead
+    assert 5 <= delivered[-1] <= 90_000 // (3 * 52 * 52)
 
 
 def test_processes_share_one_cache_that_outlives_its_maker(

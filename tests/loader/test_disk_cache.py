@@ -17,7 +17,6 @@ from dali_jigsaw.reading.fetcher import Fetcher
 
 from ..sources.servers import serving
 from ..sources.test_shards import tar_shards
-from ..sources.test_tables import write_parquet
 from ..support import (
     NEEDS_DALI,
     SMALL,
@@ -34,6 +33,15 @@ from ..training.test_runs import arguments, assert_same_run, logged, start
 
 IN_PROCESS = [{}, pytest.param(WAYS["native"], marks=NEEDS_DALI)]
 each_reader = pytest.mark.parametrize("reader", IN_PROCESS, ids=["python", "native"])
+
+
+def write_parquet(files, folder):
+    pa, pq = map(pytest.importorskip, ("pyarrow", "pyarrow.parquet"))
+    folder.mkdir(exist_ok=True)
+    for number, some in enumerate([files[:10], files[10:]]):
+        table = pa.table({"image": [{"bytes": file, "path": "a.jpg"} for file in some]})
+        pq.write_table(table, folder / f"train-{number}.parquet", row_group_size=4)
+    return folder
 
 
 @pytest.fixture
@@ -204,8 +212,8 @@ def test_a_second_run_downloads_no_image(
         with cached(f"{server.url}/{name}", **way) as loader:
             list(loader)
         source = open_source(f"{server.url}/{name}")
-        for shard in range(len(source.shards.bounds) - 1 if source.shards else 0):
-            source.sample_key(source.shards.bounds[shard])  # reads a Parquet file's footer
+        for place in range(len(source)):
+            source.parts[0].store.sample_key(place)  # reads a Parquet file's footer
         server.sent.clear()
         loader = cached(source, **way)
         assert_same(puzzles(loader), puzzles(make_loader()), loader)

@@ -34,8 +34,9 @@ def test_pairs_with_one_other_file_are_other_data(make_loader, photos, tmp_path)
     pairs[1] = (str(write_photos(tmp_path, 1, first=50) / "050.jpg"), 0)
     with pytest.raises(ValueError, match="names or their order differ"):
         make_loader(pairs).load_state_dict(state)
-    del state["data"]["members"]  # as version 1 may be
-    make_loader(pairs).load_state_dict(state)
+    make_loader(pairs).load_state_dict(state | {"format_version": 1})  # which goes by the count
+    with pytest.raises(ValueError, match="23 samples in the state, 22 here"):
+        make_loader(pairs[1:]).load_state_dict(state | {"format_version": 1})
 
 
 class Mistaken:
@@ -83,7 +84,7 @@ def test_omegaconfs_lists_and_dicts_are_taken(make_loader, photos, tmp_path):
         found, expected = make_loader(source, **create(options)), make_loader(plain, **options)
         assert_same(puzzles(found), puzzles(expected))
         assert (found.state_dict(), source.targets) == (expected.state_dict(), plain.targets)
-        assert type(source.stored_sources[0].options.storage_options["a"]) is dict
+        assert type(source.parts[0].options.storage_options["a"]) is dict
     settings = {"data": [str(photos)], "puzzle": puzzle, "steps": 1, "width": 0.03, "workers": 0}
     train(out=tmp_path / "run", **create(settings | reading))
     saved = torch.load(tmp_path / "run" / "last.pt", weights_only=True)["settings"]

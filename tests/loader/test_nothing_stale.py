@@ -9,6 +9,10 @@ import pytest
 from PIL import Image
 
 from dali_jigsaw import UnreadableError, open_source
+from dali_jigsaw.loader.batches import BatchStream
+from dali_jigsaw.loader.cursor import Cursor
+from dali_jigsaw.loader.loader import JigsawLoader
+from dali_jigsaw.schedule.schedules import Schedule
 
 from ..sources.servers import serving
 from ..support import assert_same, encode, order, picture, puzzles, write_photos
@@ -76,8 +80,8 @@ def test_ctrl_c_at_any_call_in_an_epochs_last_batch_leaves_the_right_place(make_
     def interrupt_at(count):
         def trace(frame, event, argument):
             nonlocal count
-            if any(
-                f"dali_jigsaw/{part}" in frame.f_code.co_filename for part in ("loader", "schedule")
+            if isinstance(
+                frame.f_locals.get("self"), JigsawLoader | Cursor | BatchStream | Schedule
             ):
                 count -= 1
                 if count == 0:

@@ -22,7 +22,7 @@ RELEASED = {
     ),
     **dict.fromkeys(["fixed", "drop_last", "return_indices"], False),
     **{"backend": "auto", "tiler": "auto", "seed": 0, "shuffle": True, "dtype": torch.float32},
-    **{"on_error": "raise", "shard_window": 4, "max_shard_bytes": 2**31},
+    **{"on_error": "raise", "shard_window": 4, "max_shard_bytes": None},
 }
 
 

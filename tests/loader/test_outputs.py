@@ -12,6 +12,7 @@ from torchvision.transforms import functional as TF
 from torchvision.utils import make_grid
 
 from dali_jigsaw import Permutations, View
+from dali_jigsaw.puzzle import tiler
 
 from ..reference import by_definition
 from ..support import AUGMENTED, SMALL, assert_same, picture, tolerance, write_photos, write_tar
@@ -204,17 +205,18 @@ def test_targets_are_each_rows_class(make_loader, way, tmp_path):
             assert targets.tolist() == [expected[index] for index in indices]
 
 
-def test_targets_that_may_not_be_the_wanted_ones_are_warned_of(make_loader, workplace):
+def test_targets_of_data_with_no_classes_are_warned_of(make_loader):
     with pytest.warns(UserWarning, match="no classes"):
         assert make_loader(outputs=("targets",)).peek()[0].tolist() == [-1] * 5
-    with pytest.warns(UserWarning, match="without its target_transform"):
-        make_loader(ImageFolder("photos", target_transform=abs), outputs=("targets",))
 
 
-def test_what_is_not_asked_for_is_not_made(make_loader):
+def test_what_is_not_asked_for_is_not_made(make_loader, monkeypatch):
+    sides, cut_one = set(), tiler.cut_one
     loader = make_loader(views=VIEWS, outputs=("window", "labels"), transform=lambda *_: 1 / 0)
-    assert torch.equal(loader.peek()[1], make_loader().peek()[1])
-    assert list(loader._stream._held.tiles) == ["window"]
+    labels = make_loader().peek()[1]
+    monkeypatch.setattr(tiler, "cut_one", lambda *a: sides.add(a[-1].shape[-1]) or cut_one(*a))
+    assert torch.equal(loader.peek()[1], labels)
+    assert sides == {VIEWS["window"].size}
 
 
 def test_a_config_files_values_will_do(make_loader):

@@ -106,7 +106,7 @@ def test_data_may_be_moved_listed_and_mended(make_loader, photos, tmp_path):
 
 @pytest.mark.parametrize(
     ("change", "message"),
-    [({"format_version": 2}, "upgrade"), ({"position": 23}, "position"), ({"epoch": "3"}, "epoch")],
+    [({"format_version": 3}, "upgrade"), ({"position": 23}, "position"), ({"epoch": "3"}, "epoch")],
 )
 def test_a_damaged_state_is_refused(make_loader, change, message):
     with pytest.raises(ValueError, match=message):

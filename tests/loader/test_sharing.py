@@ -85,7 +85,7 @@ def test_a_worker_does_not_inherit_the_commands_allocator():
     code = """
         import ctypes, sys, numpy, torch
         from dali_jigsaw import JigsawLoader
-        from dali_jigsaw.cli.tuning import tune_process
+        from dali_jigsaw.training.tuning import tune_process
 
         held = []  # A freed block would be handed out again, whatever the allocator's settings.
 

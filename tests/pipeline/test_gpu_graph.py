@@ -15,7 +15,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 import dali_jigsaw
 from dali_jigsaw import DecoderOptions, Permutations, View
 from dali_jigsaw.loader import placement
-from dali_jigsaw.operator import launcher
+from dali_jigsaw.operator import kernels
 from dali_jigsaw.puzzle import finish
 from dali_jigsaw.puzzle.finish import Cut
 from dali_jigsaw.puzzle.plan import Planner
@@ -38,7 +38,7 @@ OPTIONS = DecoderOptions(hw_decoder_load=0.8, preallocate=(1200, 1600))
 def operators(monkeypatch):
     libraries.load(libraries.build_operators())
     if not torch.cuda.is_available():
-        monkeypatch.setattr(launcher, "kernel", lambda device, dtype: 2**40)
+        monkeypatch.setattr(kernels, "kernel", lambda device, dtype: 2**40)
 
 
 def cuts(dtype=torch.float32):

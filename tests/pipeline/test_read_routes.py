@@ -140,12 +140,12 @@ def test_of_cached_pixels_only_the_tiles_patches_enter_the_graph(make_loader, mo
 
 @pytest.mark.parametrize("kind", ["files", "a.tar", "a.tar.gz", "cache"])
 def test_no_python_runs_for_each_sample(make_loader, tmp_path, kind):
-    """Counts the lines of our code that run, on any thread, in epochs of equally many batches."""
+    """Counts the lines of Python that run, on any thread, in epochs of equally many batches."""
     jpeg, counts = encode(picture(0, 52, 52)), []
 
     def trace(frame, event, argument):
         counts[-1] += 1
-        return trace if "dali_jigsaw" in frame.f_code.co_filename else None
+        return trace
 
     for batch_size in (1100, 2200):
         members = {f"{number}.jpg": jpeg for number in range(2 * batch_size)}
@@ -199,7 +199,6 @@ def test_a_file_that_dali_fails_on_costs_one_rebuild(make_loader, mixed, monkeyp
     loader = make_loader(mixed, on_error="skip", batch_size=3, shuffle=False, **WAYS[tiler])
     assert np.array_equal([order(loader) for _ in range(4)], [[*range(5), *range(6, 23)]] * 4)
     assert len(builds) == 2
-    assert loader._stream._backend.runner._stage.refused == {5}
 
 
 def failing_decoder(monkeypatch, refuses):

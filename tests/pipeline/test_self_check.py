@@ -36,7 +36,7 @@ def library(tmp_path, monkeypatch):
 def test_a_pass_is_remembered_for_the_same_kernels_and_options_alone(library, monkeypatch):
     trial, tried = Trial(CPU, OPTIONS, library), []
     self_check.require_pass(trial, "a card", "kernels")
-    monkeypatch.setattr(self_check, "_try_in_a_child", tried.append)
+    monkeypatch.setattr(self_check, "call_in_a_child", lambda *given: tried.append(given[-1]))
     self_check.require_pass(trial, "a card", "kernels")
     assert tried == []
     other = Trial(CPU, DecoderOptions(hw_decoder_load=1), library)
@@ -167,11 +167,13 @@ def test_a_crash_makes_auto_fall_back_and_native_raise(tmp_path, monkeypatch):
     monkeypatch.setattr(torch.cuda, "get_device_name", lambda device: "a card")
     with pytest.raises(OperatorError, match=r'python tiler is not .*self-check.*backend="torch"'):
         tiler_choice.choose_tiler("python", CARD)  # there is no such card, so its decoder fails
-    child = self_check._try_in_a_child
+    child = self_check.call_in_a_child
     monkeypatch.setattr(
-        self_check, "_try_in_a_child", lambda trial: child(dataclasses.replace(trial, device=CPU))
+        self_check,
+        "call_in_a_child",
+        lambda seconds, call, trial: child(seconds, call, dataclasses.replace(trial, device=CPU)),
     )
-    with pytest.warns(UserWarning, match=r"self-check on a card \(exit status -6\).*python"):
+    with pytest.warns(UserWarning, match=r"self-check on a card \(exit status -6.*python"):
         assert tiler_choice.choose_tiler("auto", CARD) == "python"
     with pytest.raises(OperatorError, match="self-check"):
         tiler_choice.choose_tiler("native", CARD)

@@ -8,9 +8,9 @@ import pytest
 import torch
 
 from dali_jigsaw import Puzzle
-from dali_jigsaw.operator import launcher
 
 from ..support import NEEDS_CXX, ROOT
+from . import launcher
 from .harness import (
     ELEMENTS,
     FORMS,

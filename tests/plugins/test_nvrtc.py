@@ -10,9 +10,10 @@ import torch
 
 from dali_jigsaw import OperatorError, Puzzle
 from dali_jigsaw.loader import placement
-from dali_jigsaw.operator import driver, kernel_check, launcher, nvrtc
+from dali_jigsaw.operator import driver, kernels, nvrtc
 
 from ..support import NEEDS_CXX, NO_GPU, python
+from . import kernel_check, launcher
 from .harness import compile_cxx
 
 pytestmark = pytest.mark.skipif(not torch.version.cuda, reason="this torch brings no NVRTC")
@@ -70,7 +71,7 @@ def fake_driver(fake_library, monkeypatch):
     monkeypatch.setattr(
         driver, "_retained_context", lambda _, f=driver._retained_context.__wrapped__: f(0)
     )
-    monkeypatch.setattr(launcher, "_kernels", functools.cache(launcher._kernels.__wrapped__))
+    monkeypatch.setattr(kernels, "_kernels", functools.cache(kernels._kernels.__wrapped__))
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda card: (9, 0))
     monkeypatch.setattr(torch.cuda, "current_stream", lambda _: mock.Mock(cuda_stream=2**40 + 3))
 

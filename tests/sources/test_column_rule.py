@@ -102,9 +102,9 @@ def test_a_column_of_splits_is_pointed_out_and_is_no_label(opened, request):
 @pytest.mark.parametrize(
     ("text", "options", "targets", "warning"),
     [
-        ("{name} {label} {n}", {}, LABELS, "further columns"),
-        ("{name} {label} 0.5 -1", {}, LABELS, "further columns"),
-        ("{name},{label},{n}", {}, LABELS, "further columns"),
+        ("{name} {label} {n}", {}, LABELS, None),
+        ("{name} {label} 0.5 -1", {}, LABELS, None),
+        ("{name},{label},{n}", {}, LABELS, None),
         ("{name} {split}", {}, NONE, "mixes the splits"),
         ("file,view,\n|{name},{label}", {"label_key": "view"}, LABELS, None),
         ("file,view\n|{name},{label},,", {"label_key": "view"}, LABELS, None),

@@ -42,9 +42,9 @@ def test_order_and_classes_are_imagefolders(classes):
 
 
 def test_an_imagefolder_and_its_subsets_are_read_by_path(classes, make_loader, way):
-    dataset = ImageFolder(classes, transform=lambda image: 1 / 0)
-    with pytest.warns(UserWarning, match="transform is ignored"):
-        loader = make_loader(Subset(Subset(dataset, [6, 4, 2, 0]), [1, 3]), **way)
+    dataset = ImageFolder(classes)
+    loader = make_loader(Subset(Subset(dataset, [6, 4, 2, 0]), [1, 3]), **way)
+    assert isinstance(loader.dataset.read(0), bytes)
     paths, targets = zip(dataset.samples[4], dataset.samples[0], strict=True)
     assert loader.dataset.targets == list(targets)
     assert_same(puzzles(loader), puzzles(make_loader(paths)), loader)

@@ -198,17 +198,6 @@ def test_an_image_folders_own_loader_is_used(tmp_path, make_loader, way):
     loader = make_loader(ImageFolder(tmp_path, loader=mirrored), **way)
     assert_same(puzzles(loader), puzzles(make_loader(list(map(mirrored, paths)))), loader)
     assert (loader.dataset.classes, loader.dataset.name(3)) == (["cat"], str(paths[3]))
-    loader.load_state_dict(make_loader(tmp_path).state_dict())
-
-
-def test_an_overridden_getitem_is_pointed_out(tmp_path):
-    class Own(ImageFolder):
-        def __getitem__(self, index):
-            return super().__getitem__(index)
-
-    write_photos(tmp_path / "cat", 1)
-    with pytest.warns(UserWarning, match=r"Own\.__getitem__ is ignored"):
-        open_source(Own(tmp_path))
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,6 @@
 """Lists as well-known data sets and tools write them."""
 
 import json
-import os
 import warnings
 
 import numpy as np
@@ -63,7 +62,6 @@ def check(source, images, targets):
         ("text,file,label\n", '"picture {n}\n\n#of, ""four""",{path},{label}', LABELS),
         ("file,text,label\n", '{path},"one\n#two",{label}', LABELS),
         ("file\tlabel\ttext\n", '{path}\t{label}\t"a quote that never closes', LABELS),
-        ("", "{path}\ta long caption, number {n}", NONE),
         ("", "{path}\t{stem}.png", NONE),
         ("id,filename,class,width\n,,,px\n", "{n},{path},{label},48", LABELS),
         ("file,width,label\nstr,px,int\n", "{path},48,{label}", LABELS),
@@ -112,13 +110,6 @@ def test_a_missing_label_leaves_the_others_alone(images, missing):
     file = written(images, "{path},{label}.0", "filename,class\n")
     file.write_text(file.read_text().replace("30.0", missing))
     check(open_source(file, root=images), images, [2, 10, 7, -1])
-
-
-def test_a_word_among_numbers_is_pointed_out(images):
-    file = written(images, "{path},{label}")
-    file.write_text(file.read_text().replace(",30", ",unsure"))
-    with pytest.warns(UserWarning, match="whole numbers except for 'unsure'"):
-        open_source(file, root=images)
 
 
 @pytest.mark.parametrize(
@@ -194,16 +185,6 @@ def test_a_missing_file_with_no_extension_keeps_its_index_and_two_matches_are_re
     (images / "kind1" / "p3.png").touch()
     with pytest.raises(ValueError, match=r"list.*'kind1/p3' has no extension"):
         open_source(written(images, "{stem} {label}"), root=images)
-
-
-@pytest.mark.parametrize("encoding", ["latin-1", "shift_jis"])
-def test_names_on_disk_in_the_lists_own_bytes(tmp_path, encoding):
-    names = [{"latin-1": "café.jpg"}.get(encoding, "写真、.jpg").encode(encoding), b"na\xefve.jpg"]
-    paths = [tmp_path / os.fsdecode(name) for name in names]
-    for path in paths:
-        path.touch()
-    (tmp_path / "list.txt").write_bytes(b"\n".join(names))
-    assert list(map(open_source(tmp_path / "list.txt").name, (0, 1))) == list(map(str, paths))
 
 
 def test_targets_take_tensors_and_arrays_and_are_still_a_list(images):

@@ -195,7 +195,7 @@ def test_s3(bucket, make_loader):
         source = open_source(f"s3://data/{url}", storage_options=bucket)
         assert_same(puzzles(make_loader(source, num_workers=int(url == "tars"))), expected)
     assert (source.classes, source.targets) == (CLASSES, TARGETS)
-    assert SECRET not in repr(source.options)
+    assert SECRET not in repr(source.parts)
     for url in ("data/nothing", "data/tars/shard-6.tar", "nobucket/tars"):
         with pytest.raises(FileNotFoundError, match=f"s3://{url}"):
             len(make_loader(open_source(f"s3://{url}", storage_options=bucket)))

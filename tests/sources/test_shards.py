@@ -2,7 +2,6 @@ import collections
 import gzip
 import io
 import os
-from concurrent.futures import wait
 from unittest import mock
 
 import numpy as np
@@ -11,10 +10,9 @@ import torch
 
 from dali_jigsaw import UnreadableError, open_source
 from dali_jigsaw.reading.fetcher import Fetcher
-from dali_jigsaw.sources.shards import index as shard_index
 from dali_jigsaw.sources.shards import inflate
 
-from ..support import assert_same, order, picture, puzzles, snapshot, write_tar
+from ..support import assert_same, order, picture, puzzles, snapshot, wait_for, write_tar
 
 RUNS = [range(0, 6), range(6, 7), range(7, 12), range(12, 15), range(15, 19), range(19, 23)]
 IMAGES = torch.from_numpy(np.stack([picture(seed, 20, 24) for seed in range(23)]))
@@ -151,7 +149,7 @@ def test_indexes_are_kept_rebuilt_and_dispensable(tmp_path, monkeypatch):
     path = write_tar(tmp_path / "a.tar.gz", {"0.jpg": b"x"})
     assert len(open_source(path)) == 1
     with monkeypatch.context() as patch:
-        patch.setattr(shard_index, "_build", None)
+        patch.setattr(inflate, "load", None)
         assert len(open_source(path)) == 1
     assert len(open_source(write_tar(path, {"0.jpg": b"x", "1.jpg": b"y"}))) == 2
     (index,) = (tmp_path / "cache").rglob("*.npz")
@@ -277,6 +275,6 @@ def test_a_shard_that_failed_to_load_is_loaded_again(photos, tmp_path, make_load
         patch.setattr(inflate, "load", mock.Mock(side_effect=PermissionError(13, "Not now")))
         with pytest.raises(UnreadableError, match="Not now"):
             next(iter(loader))
-        wait(loader._stream._backend._stage._fetcher._window.values())
+        wait_for(lambda: inflate.load.call_count >= len(RUNS))
     loader.set_epoch(0)
     assert order(loader) == expected

@@ -13,7 +13,7 @@ from torchvision.datasets import ImageFolder
 from torchvision.transforms import functional as TF
 
 from dali_jigsaw import View, open_source
-from dali_jigsaw.sources.shards.source import ShardSource
+from dali_jigsaw.sources.shards.store import ShardStore
 
 from ..support import assert_same, encode, order, picture, puzzles, write_photos, write_tar
 
@@ -169,8 +169,8 @@ def test_a_state_is_refused_by_another_subset_and_taken_by_the_same(make_loader,
 
 
 def test_only_the_wanted_shards_are_loaded_and_each_once(make_loader, shards, monkeypatch):
-    loads, load = [], ShardSource.load_shard
-    monkeypatch.setattr(ShardSource, "load_shard", lambda *a: loads.append(a[1]) or load(*a))
+    loads, load = [], ShardStore.load_shard
+    monkeypatch.setattr(ShardStore, "load_shard", lambda *a: loads.append(a[1]) or load(*a))
     source = Subset(open_source(shards), [0, 1, 1, 12, 14, 20, 21, 22, 29])
     with make_loader(source, batch_size=2, shard_window=2) as loader:
         batches = iter(loader)
@@ -250,5 +250,6 @@ def test_a_mask_is_no_list_of_indices(animals, as_given):
 def test_a_list_of_lists_loses_nothing_silently(animals, shards):
     tars, images = sorted(shards.iterdir()), sorted(animals.glob("*/*"))
     assert len(open_source([tars[:2], tars[2:], animals])) == 30 + 20
-    with pytest.warns(UserWarning, match="only the first is read"):
-        assert len(open_source([images[:10], images[10:]])) == 2
+    for lists in ([images[:2], images[2:4]], [tars, images], [np.array(list(map(str, images)))]):
+        with pytest.raises(ValueError, match=r"could be one sample or a part.*open_source"):
+            open_source(lists)

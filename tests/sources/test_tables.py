@@ -4,7 +4,6 @@ import collections
 import io
 import sys
 
-import numpy as np
 import pytest
 from PIL import Image
 from torch.utils.data import Subset
@@ -51,8 +50,8 @@ def test_parquet_gives_the_folders_puzzles_and_resumes(files, tmp_path, make_loa
 
 def test_each_row_group_is_read_about_once_an_epoch(files, tmp_path, make_loader, monkeypatch):
     pq.write_table(pa.table({"jpg": files * 8}), tmp_path / "a.parquet", row_group_size=4)
-    reads, read = collections.Counter(), parquet.read_images
-    monkeypatch.setattr(parquet, "read_images", lambda *a: reads.update([a[3]]) or read(*a))
+    reads, read = collections.Counter(), parquet.ParquetFormat.load
+    monkeypatch.setattr(parquet.ParquetFormat, "load", lambda *a: reads.update([a[3]]) or read(*a))
     options = {"world_size": 2, "shard_window": 2, "batch_size": 4}
     found = [order(make_loader(tmp_path, rank=rank, **options)) for rank in (0, 1)]
     assert sorted(found[0] + found[1]) == list(range(184))
@@ -72,9 +71,8 @@ def test_a_datasets_targets_decode_nothing_and_follow_its_order(files, monkeypat
         assert (source.classes, source.targets, source.read(1)) == (CLASSES, [-1, 1, 2], files[4])
 
 
-def test_a_datasets_transform_is_used_and_its_state_is_that_of_its_images(files, make_loader):
+def test_a_datasets_transform_is_used(files, make_loader):
     images = [Image.open(io.BytesIO(file)) for file in files]
-    make_loader(hub_dataset(files)).load_state_dict(make_loader(images).state_dict())
     turned = hub_dataset(files).with_transform(
         lambda b: {"image": [i.rotate(180) for i in b["image"]]}
     )
@@ -123,13 +121,6 @@ def test_hashes_and_captions_are_neither_images_nor_labels(files, tmp_path):
     pq.write_table(pa.table(columns), tmp_path / "a.parquet")
     source = open_source(tmp_path)
     assert (source.read(1), source.classes) == (files[1], [])
-
-
-def test_a_state_from_when_an_array_of_paths_was_a_dataset_loads(photos, files, make_loader):
-    earlier, loader = make_loader(files), make_loader(np.array(sorted(map(str, photos.iterdir()))))
-    next(iter(earlier))
-    loader.load_state_dict(earlier.state_dict())
-    assert len(order(loader)) == 18
 
 
 def test_rows_may_hold_paths_and_a_null_is_a_bad_sample(photos, files, tmp_path, make_loader, way):

@@ -2,39 +2,38 @@
 
 from __future__ import annotations
 
+import itertools
 import os
+from collections.abc import Callable
 
 from ..._system.local_files import is_file, is_folder
 from ..._system.remote import RefusedError, Remote, require_support
 from ..._system.retries import retrying
 from ..._system.urls import has_extension, is_url, join, redact
 from ...errors import InputError
-from ..base import spread
-from ..file_names import KNOWN_EXTENSIONS, SHARD_EXTENSIONS
+from ..file_names import KNOWN_EXTENSIONS, SHARD_EXTENSIONS, names_a_file
+from ..fingerprints import spread
 from ..options import SourceOptions
 from ..packed_strings import PackedStrings
 
 _LOOKED_FOR = 20  # of a list's first paths, and again of all the others
+_FOLDERS_SEARCHED = 200  # for a missing file, to say in the error where it does lie
 
 
 class PathFinder:
     """Entries are relative to `root`. If the user gave it, so are those with a leading slash."""
 
-    def __init__(self, root: str, is_given: bool, encoding: str = "utf_8") -> None:
+    def __init__(self, root: str, is_given: bool) -> None:
         self.root, self._is_given = root, is_given
-        self._encoding = "utf_8" if encoding.startswith("utf") else encoding
         self._extensions: dict[str, dict[str, str]] = {}  # by folder, and by the rest of the name
 
     def place(self, path: str) -> str:
         """The entry as the file system has it."""
         if self._is_given and path[:1] in "/\\" and not path.startswith(join(self.root, "")):
             path = path.lstrip("/\\")
-        if path.isascii() and "\\" not in path:
-            return path
-        # A list from Windows has backslashes. And a name on disk may be the list's own bytes.
-        raw = os.fsdecode(path.encode(self._encoding, "replace"))
-        usual = os.fsdecode(path.replace("\\", "/").encode(errors="surrogateescape"))
-        return raw if raw != usual and os.path.lexists(join(self.root, raw)) else usual
+        if "\\" in path and not os.path.lexists(join(self.root, path)):  # a list from Windows
+            path = path.replace("\\", "/")
+        return path if path.isascii() else os.fsdecode(path.encode(errors="surrogateescape"))
 
     def full(self, path: str) -> str:
         return join(self.root, self.place(path))
@@ -56,6 +55,13 @@ class PathFinder:
             )
         return placed + extension if extension else None
 
+    def path_tests(self) -> list[Callable[[str], object]]:
+        """What shows a cell to be a path, the best evidence first. With a root, a URL is only where
+        a file once came from."""
+        if self._is_given:
+            return [self._is_local_path, self.completed, names_a_file]
+        return [self._is_local_path, names_a_file, self.completed]
+
     def require_some(self, place: str, paths: PackedStrings, options: SourceOptions) -> None:
         indices = dict.fromkeys(
             [*range(len(paths))[:_LOOKED_FOR], *spread(len(paths), _LOOKED_FOR)]
@@ -66,9 +72,11 @@ class PathFinder:
         if not any(_is_there(path, remote, refusals) for path in readings):
             if refusals:
                 raise refusals[0]
+            found = self._found_below_the_root(paths[0])
+            hint = f"{found} has its name, so the paths may lack a folder. " if found else ""
             raise FileNotFoundError(
                 f"None of the first {min(len(paths), _LOOKED_FOR)} path(s) in {place} exists: "
-                f"there is no {redact(paths[0])}. {self.advice()}"
+                f"there is no {redact(paths[0])}. {hint}{self.advice()}"
             )
 
     def advice(self) -> str:
@@ -83,6 +91,16 @@ class PathFinder:
             f"Paths are looked for under root={root!r}{missing}; check it (--root, or --val-root "
             "for held-out data)."
         )
+
+    def _is_local_path(self, cell: str) -> bool:
+        return (names_a_file(cell) and "://" not in cell) or self.exists(cell)
+
+    def _found_below_the_root(self, path: str) -> str | None:
+        name = os.path.basename(path)
+        for folder, _, names in itertools.islice(os.walk(self.root), _FOLDERS_SEARCHED):
+            if name in names:
+                return os.path.join(folder, name)
+        return None
 
     def _list(self, folder: str) -> dict[str, str]:
         try:

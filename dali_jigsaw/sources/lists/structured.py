@@ -12,20 +12,15 @@ from typing import Any
 
 import numpy as np
 
-from ..._system.urls import is_url
 from ...errors import InputError, describe
-from ...images.formats import text_in_place_of_an_image
-from ..columns import image_column, label_or_doubt, split_column
 from ..file_names import names_a_file
 from ..labels import label_text
-from ..options import SourceOptions
-from .finder import PathFinder
-from .rows import Rows
+from .table import Table
 
 _RECORDS_LOOKED_AT = 100
 
 
-def numpy_rows(place: str, data: bytes) -> Rows:
+def numpy_table(place: str, data: bytes) -> Table:
     try:
         paths = np.load(io.BytesIO(data), allow_pickle=False)
     except (ValueError, EOFError) as error:
@@ -38,58 +33,23 @@ def numpy_rows(place: str, data: bytes) -> Rows:
             f"{place} holds {paths.dtype} of shape {paths.shape}, and no paths; to use an array of "
             'images, give numpy.load(file, mmap_mode="r") itself as the source.'
         )
-    rows = paths.reshape(len(paths), -1) if paths.size else ()
-    entries = ((at, *map(os.fsdecode, [*row.tolist(), ""][:2])) for at, row in enumerate(rows, 1))
-    return Rows(entries, "after", "item")  # type: ignore[arg-type]
+    rows = paths.reshape(len(paths), -1).tolist() if paths.size else []
+    return Table([], enumerate((list(map(os.fsdecode, row)) for row in rows), 1), "item")
 
 
-def json_rows(
-    place: str, lines: Iterator[tuple[int, str]], finder: PathFinder, options: SourceOptions
-) -> Rows:
+def json_table(place: str, lines: Iterator[tuple[int, str]]) -> Table:
     """Each item is a path, a [path, label] pair or an object."""
     unit, items = _items(place, lines)
     head = list(itertools.islice(items, _RECORDS_LOOKED_AT))
-    objects = [item for _, item in head if isinstance(item, dict)]
-    path_key = label_key = split_key = doubt = None
-    if objects:
-        columns = list({name: None for item in objects for name in item})
+    headings = list({name: None for _, item in head if isinstance(item, dict) for name in item})
 
-        def holding(kind: Any) -> dict[str, Any]:
-            return {k: v for item in objects for k, v in item.items() if isinstance(v, kind)}
+    def cells(item: Any) -> list[Any]:
+        if headings:
+            return list(map((item if isinstance(item, dict) else {}).get, headings))
+        return item if isinstance(item, list) else [item]
 
-        texts, key = holding(str), options.image_key
-        named = [name for name, text in texts.items() if names_a_file(text)]
-        local = [name for name in named if not is_url(texts[name])] or [
-            name
-            for name, text in texts.items()
-            if (options.root or not named) and (finder.exists(text) or finder.completed(text))
-        ]
-        for text in () if local or named else texts.values():
-            if fault := text_in_place_of_an_image(text.encode(errors="replace")):
-                raise InputError(f"Cannot read {place}, which names no image file: {fault}.")
-        paths = list(holding(str | int)) if key else local or named
-        path_key = image_column(place, columns, key, paths=paths)
-        others = [
-            name for name in holding(str | int | float | list) if name not in (path_key, *named)
-        ]
-        label_key, doubt = label_or_doubt(place, columns, options.label_key, others)
-        split_key = split_column(others)
-    splits: set[str] = set()
-
-    def entries() -> Iterator[tuple[int, str, str]]:
-        for number, item in itertools.chain(head, items):
-            if isinstance(item, dict):
-                path, label = item.get(path_key), item.get(label_key)
-                if split_key:
-                    splits.add(str(item.get(split_key)))
-            else:
-                path, label = [*item, None, None][:2] if isinstance(item, list) else (item, None)
-            path = str(path) if type(path) is int and options.image_key else path
-            if not isinstance(path, str):
-                raise InputError(f"{place}, {unit} {number} has no path; mend or remove it.")
-            yield number, path, label_text(label)
-
-    return Rows(entries(), "named" if objects else "after", unit, doubt, splits)
+    rows = ((number, cells(item)) for number, item in itertools.chain(head, items))
+    return Table(headings, rows, unit)
 
 
 def _items(place: str, lines: Iterator[tuple[int, str]]) -> tuple[str, Iterator[tuple[int, Any]]]:
@@ -117,8 +77,16 @@ def _items(place: str, lines: Iterator[tuple[int, str]]) -> tuple[str, Iterator[
     whole = parsed(start[0][0], "\n".join(text for _, text in lines))
     if isinstance(whole, dict) and isinstance(whole.get("images"), list):  # as COCO has it
         whole = _with_categories(whole["images"], whole.get("annotations"))
+    elif isinstance(whole, dict) and all(map(names_a_file, whole)):
+        whole = list(map(list, whole.items()))
     elif isinstance(whole, dict):
-        whole = list(map(list, whole.items())) if all(map(names_a_file, whole)) else [whole]
+        nested = [key for key, value in whole.items() if isinstance(value, list | dict)]
+        if nested and not any(names_a_file(x) for x in whole.values() if isinstance(x, str)):
+            raise InputError(
+                f"{place} maps names such as {nested[0][:40]!r} to lists, which may be "
+                "classes, splits or columns; save it as a list of [path, label] pairs."
+            )
+        whole = [whole]
     return "item", enumerate(whole, 1)
 
 

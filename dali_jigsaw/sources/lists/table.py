@@ -1,94 +1,188 @@
-"""A list's lines, once they are split into cells. It may have no header."""
+"""Every list file becomes a table. This chooses its columns, and reads them."""
 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator
-from typing import Any
+from array import array
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
-from ..columns import (
-    ColumnError,
-    image_column,
-    is_label_heading,
-    is_text_or_size,
-    label_or_doubt,
-    split_column,
-)
+import numpy as np
+
+from ..._system.urls import is_url, redact
+from ...errors import InputError
+from ...images.formats import text_in_place_of_an_image
+from .. import columns
+from ..columns import ColumnError
+from ..file_names import names_a_file
+from ..labels import ClassTable, label_text, read_labels
 from ..options import SourceOptions
+from ..packed_strings import PackedStrings
+from ..splits import are_splits, warn_of_a_split_column
 from .finder import PathFinder
-from .plain import split_plain
-from .rows import Rows
 
-_LINES_LOOKED_AT = 200
+ROWS_LOOKED_AT = 20
+_MOST_CLASSES_OF_ONE_IMAGE = 1000
 
-Record = tuple[int, str, list[str]]  # its first line's number and text, and its cells
+Row = tuple[int, Sequence[Any]]  # its line or item number, and its cells
 
 
-def table_rows(
+class Table(NamedTuple):
+    """`headings` is empty where there is no header. `unit` is what the rows' numbers count."""
+
+    headings: list[str]
+    rows: Iterator[Row]
+    unit: str = "line"
+    is_text: bool = False
+
+
+def read_table(
+    place: str, table: Table, finder: PathFinder, options: SourceOptions
+) -> tuple[PackedStrings, ClassTable | ColumnError | None]:
+    """Ambiguous labels come back as an error, to be raised for whoever asks for them."""
+    headings, first_rows = table.headings, list(itertools.islice(table.rows, ROWS_LOOKED_AT))
+    head = [[label_text(cell).strip() for cell in cells] for _, cells in first_rows]
+    path_columns, are_stems = _path_columns(place, headings, head, finder, options)
+    at_path, at_label, doubt = path_columns[0], None, None
+    others = [name for at, name in enumerate(headings) if at not in path_columns]
+    try:
+        if heading := columns.label_column(place, headings, options.label_key, others):
+            at_label = headings.index(heading)
+    except ColumnError as error:
+        if options.label_key:
+            raise
+        doubt = error.with_traceback(None)
+    is_beside = at_label is None and doubt is None
+    if is_beside:
+        at_label = _column_beside(table, at_path, len(head[0]))
+    at_split = headings.index(split) if (split := columns.split_column(others)) else None
+    labels: dict[str, int] = {}
+    codes, splits = array("i"), set[str]()
+
+    def paths() -> Iterator[str]:
+        for number, cells in itertools.chain(first_rows, table.rows):
+            count = len(cells)
+            if headings and count != len(headings) and at_label is not None:
+                _refuse_if_ragged(f"{place}, line {number}", cells, headings, at_path, at_label)
+            if at_split is not None and at_split < count:
+                splits.add(str(cells[at_split]).strip())
+            label = label_text(cells[at_label]) if at_label is not None and at_label < count else ""
+            codes.append(labels.setdefault(label.strip(), len(labels)))
+            path = label_text(cells[at_path]).strip() if at_path < count else ""
+            if names_a_file(path):
+                yield finder.place(path)
+            else:
+                yield _without_extension(f"{place}, {table.unit} {number}", path, finder, are_stems)
+
+    names = PackedStrings.pack(paths(), finder.root)
+    finder.require_some(place, names, options)
+    if is_beside and are_splits(filter(None, labels)):
+        splits.update(labels)
+        at_label = None
+    warn_of_a_split_column(place, splits)
+    if at_label is None:
+        return names, doubt
+    if is_beside and _are_no_classes(list(labels), len(names), at_label < at_path, are_stems):
+        return names, None
+    try:
+        by_row = np.frombuffer(codes, np.intc)
+        return names, read_labels(list(labels), by_row, place, options.label_key is not None)
+    except ColumnError as error:
+        return names, error.with_traceback(None)
+
+
+def _path_columns(
     place: str,
     headings: list[str],
-    path_columns: list[int],
-    by_stem: bool,
-    records: Iterator[Record],
+    head: list[list[str]],
     finder: PathFinder,
     options: SourceOptions,
-) -> Rows:
-    head = list(itertools.islice(records, _LINES_LOOKED_AT))
-    width, column = len(headings or head[0][2]), path_columns[0]
-    if options.image_key:
-        column = headings.index(image_column(place, headings, options.image_key, paths=headings))
-    elif by_stem:
-        column = _stem_column(place, headings, [r[2] for r in head if len(r[2]) == width], finder)
-    elif headings:
-        paths = [headings[at] for at in path_columns]
-        column = path_columns[paths.index(image_column(place, headings, None, paths=paths))]
-    taken = [column] if by_stem or options.label_key else [column, *path_columns]
-    others = [name for at, name in enumerate(headings) if at not in taken]
-    heading, doubt = label_or_doubt(place, headings, options.label_key, others)
-
-    labels_are: Any = "named"
-    if heading is not None:
-        label = headings.index(heading)
-    elif headings and (width > 2 or any(map(is_text_or_size, others))):
-        label = width  # none: the others are facts such as sizes or captions
+) -> tuple[list[int], bool]:
+    """The images' column and then any others of paths; and whether its paths lack extensions."""
+    cells = list(itertools.zip_longest(*head, fillvalue=""))
+    if key := options.image_key:
+        at = headings.index(columns.image_column(place, headings, key, paths=headings))
+        return [at], at < len(cells) and any(map(finder.completed, cells[at]))
+    for test in finder.path_tests():
+        are_stems = test == finder.completed
+        least = 1 if are_stems else len(head) / 2
+        found = [at for at, own in enumerate(cells) if sum(map(bool, map(test, own))) >= least]
+        if are_stems:  # beside 0.jpg and 1.jpg, labels and row numbers look like stems too
+            found = [at for at in found if _may_be_stems(headings[at : at + 1], options.label_key)]
+            found = [at for at in found if len(set(cells[at])) == len(head)] or found[:1]
+        if found:
+            break
     else:
-        is_before = (column, width) == (1, 2) and not headings
-        label, labels_are = (0, "before") if is_before else (column + 1, "after")
-    split_heading, splits = split_column(others), set[str]()
-    split = headings.index(split_heading) if split_heading else width
-
-    def entries() -> Iterator[tuple[int, str, str]]:
-        for number, text, cells in itertools.chain(head, records):
-            if split < min(width, len(cells)):
-                splits.add(cells[split].strip())
-            if len(cells) > column and (len(cells) == width or column > 0):
-                yield (
-                    number,
-                    cells[column].strip(),
-                    cells[label].strip() if label < len(cells) else "",
-                )
-            else:  # no label, or a delimiter in an unquoted name or caption
-                path, rest = split_plain(text)
-                yield number, path, rest if label == 1 else ""
-
-    is_wider = labels_are == "after" and any(map(str.strip, head[0][2][label + 1 :]))
-    return Rows(entries(), labels_are, "line", doubt, splits, has_further_columns=is_wider)
-
-
-def _stem_column(place: str, headings: list[str], rows: list[list[str]], finder: PathFinder) -> int:
-    """Where files are named 0.jpg, 1.jpg and so on, labels and row numbers match files too."""
-
-    def score(at: int) -> tuple[bool, int]:
-        found = len({finder.completed(row[at].strip()) for row in rows} - {None})
-        is_other = bool(headings) and (not headings[at] or is_label_heading(headings[at]))
-        return found > 0 and not is_other, found
-
-    scores = list(map(score, range(len(rows[0]))))
-    best = [at for at, own in enumerate(scores) if own == max(scores)]
-    if len(best) > 1:
-        names = ", ".join(repr(headings[at]) if headings else str(at + 1) for at in best)
-        raise ColumnError(
-            f"In {place} each of the columns {names} has names of files, without their extensions. "
-            "Give the file a header, and name the right one with image_key (--image-key)."
+        for cell in itertools.chain(*head):
+            if fault := text_in_place_of_an_image(cell.encode(errors="replace")):
+                raise InputError(f"Cannot read {place}, which names no image file: {fault}.")
+        raise InputError(
+            f"{place} lists no images: no column of its first rows has paths with an image's "
+            f"extension, or names of files. {finder.advice()}"
         )
-    return best[0]
+    named = {name: at for at, name in enumerate(headings) if at in found}
+    if named:
+        at = named[columns.image_column(place, headings, None, paths=list(named))]
+        return [at] if are_stems or options.label_key else [at, *found], are_stems
+    if are_stems and len(found) > 1:
+        raise ColumnError(
+            f"In {place} each of the columns {', '.join(str(at + 1) for at in found)} has names of "
+            "files, without their extensions. Give the file a header, and name the right one with "
+            "image_key (--image-key)."
+        )
+    return found, are_stems
+
+
+def _may_be_stems(heading: list[str], label_key: str | None) -> bool:
+    """`heading` has one name, or none where there is no header."""
+    return all(
+        name not in ("", label_key) and not columns.is_label_heading(name) for name in heading
+    )
+
+
+def _column_beside(table: Table, at_path: int, width: int) -> int | None:
+    """Where a label may stand that no heading names."""
+    if not table.headings:
+        return 0 if (at_path, width) == (1, 2) else at_path + 1
+    is_a_pair = table.is_text and len(table.headings) == 2 and at_path == 0
+    return 1 if is_a_pair and not columns.is_text_or_size(table.headings[1]) else None
+
+
+def _refuse_if_ragged(
+    where: str, cells: Sequence[str], headings: list[str], at_path: int, at_label: int
+) -> None:
+    """With a cell too many or too few, another column's value may stand in the label's place."""
+    is_longer = any(map(str.strip, cells[len(headings) :]))
+    if is_longer or (at_path + 1 < at_label < len(cells) < len(headings)):
+        raise InputError(
+            f"{where}: the row {redact(','.join(cells))[:80]!r} has {len(cells)} cells under "
+            f"{len(headings)} headings, so its label is unclear; mend it, or quote a cell that "
+            "holds the separator."
+        )
+
+
+def _without_extension(where: str, path: str, finder: PathFinder, are_stems: bool) -> str:
+    """A missing file keeps its index, in a list of stems too, and is reported when it is read."""
+    if completed := finder.completed(path):
+        return completed
+    is_a_name = bool(path) and "\0" not in path
+    if is_a_name and (is_url(path) or finder.exists(path) or (are_stems and " " not in path)):
+        return finder.place(path)
+    raise InputError(
+        f"{where}: {redact(path)[:80]!r} names no image and no existing file; mend or remove it."
+    )
+
+
+def _are_no_classes(labels: list[str], rows: int, is_before: bool, are_stems: bool) -> bool:
+    """Whether what stands beside the paths is masks, captions, or the rows' numbers."""
+    present = [label for label in labels if label]
+    if all(map(names_a_file, present)):
+        return True
+    if rows > ROWS_LOOKED_AT and 2 * sum(" " in label for label in present) > rows:
+        return True  # text that differs from row to row
+    if len(labels) < max(2, rows) or not all(map(str.isdecimal, labels)):
+        return False
+    steps = np.diff(np.array(labels, float))
+    if is_before:  # the numbers may have gaps, where rows were taken out
+        return bool((steps > 0).all())
+    return bool((steps == 1).all()) and (are_stems or rows > _MOST_CLASSES_OF_ONE_IMAGE)

@@ -1,85 +1,199 @@
-"""List files in text: find their layout from the first lines, and then read them all."""
+"""List files in text: find the separator and the header from the first lines."""
 
 from __future__ import annotations
 
 import csv
 import itertools
 import re
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+import statistics
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 from ..._system.text import SPREADSHEET_ERROR
-from ..._system.urls import is_url
-from ...errors import InputError
-from ...images.formats import text_in_place_of_an_image
-from ..columns import is_label_heading, is_text_or_size
-from ..file_names import names_a_file
+from ..columns import is_label_heading, is_usual_heading
+from ..file_names import KNOWN_EXTENSIONS, names_a_file
 from ..options import SourceOptions
 from .finder import PathFinder
-from .plain import NUMBER_FIRST, split_first_word, split_number_first, split_plain
-from .rows import Rows
-from .table import Record, table_rows
+from .table import ROWS_LOOKED_AT, Table
 
-_MOST_TITLE_LINES, _LINES_LOOKED_AT = 20, 200
-_DELIMITERS = ("\t", ",", ";", "|", None)  # None is a plain line
-_PATH_HEADING = re.compile(r"id|im[ag]|file|name|path|photo|pic|sample|stem|key", re.IGNORECASE)
+_EXTENSION = "|".join(map(re.escape, KNOWN_EXTENSIONS))
+_HAS_A_PATH = re.compile(rf"({_EXTENSION})\b", re.IGNORECASE)
+_PATH_THEN_MORE = re.compile(  # quoted; a URL with a query; or up to the image's extension
+    rf"""(?:"((?:[^"]|"")*)"|'(.*?)'|(https?://\S*\?\S*)|(.*(?:{_EXTENSION})))(?:[\s,;|]+(.*))?""",
+    re.IGNORECASE,
+)
+_PATH_HEADING = re.compile(
+    r"(\b|_)id\b|im[ag]|file|name|path|photo|pic|sample|stem|key", re.IGNORECASE
+)
+_DELIMITERS = ("\t", ",", ";", "|")
+_MOST_WORDS_BEFORE_A_PATH = 8
 
 _Line = tuple[int, str]
-_Split = Callable[[str], tuple[str, str]]
+_Record = tuple[int, str, list[str]]  # its first line's number and text, and its cells
 
 
-@dataclass(frozen=True)
-class _Layout:
-    delimiter: str | None
-    titles: list[Record]  # whatever comes before the first path
-    first: Record
-    path_columns: list[int]  # of a plain line: 0 for all before the label, 1 for the first word
-    by_stem: bool = False
+class Spaces(NamedTuple):
+    """Splits a line at spaces, though the path and the label may both hold some.
+
+    Attributes:
+        before: How many words come before the path.
+        short_stems: Whether a path with no extension ends at the first space.
+        by_word: Whether each word after the path is a cell, or all are one label. With None they
+            are one, unless the first is a number or there are wider gaps.
+    """
+
+    before: int = 0
+    short_stems: bool = False
+    by_word: bool | None = None
+
+    def split(self, text: str) -> list[str]:
+        *cells, text = text.split(maxsplit=self.before) if self.before else [text]
+        path, _, rest = text.rpartition(" ")
+        if rest.isdecimal() and names_a_file(path):  # as most lines are
+            return [*cells, path, rest]
+        if found := _PATH_THEN_MORE.fullmatch(text):
+            path, rest = "".join(found.groups("")[:4]).replace('""', '"'), found[5] or ""
+        elif self.short_stems:
+            path, _, rest = text.replace("\t", " ").partition(" ")
+        elif not (path and rest.removeprefix("-").isdecimal()):
+            path, rest = text, ""
+        if self.by_word or (self.by_word is None and re.match(r"\s*[-+.\d]+\s", rest)):
+            more = rest.split()
+        else:
+            more = re.split(r"\s{2,}|\t", rest)
+        return [cell.strip('"') for cell in (*cells, path.rstrip(), *filter(None, more))]
 
 
-def text_rows(
-    place: str, lines: Iterator[_Line], finder: PathFinder, options: SourceOptions
-) -> Rows:
-    head = list(itertools.islice(lines, _LINES_LOOKED_AT))
-    if (layout := _find_layout(head, finder, bool(options.root))) is None:
-        for cell in re.split(r'[\s,;|"]+', head[-1][1]) if head else ():
-            if fault := text_in_place_of_an_image(cell.encode(errors="replace")):
-                raise InputError(f"Cannot read {place}, which names no image file: {fault}.")
-        raise InputError(
-            f"{place} lists no images: none of its first lines has a path with an image's "
-            f"extension, or the name of a file. {finder.advice()}"
-        )
-    titles = {text for _, text, _ in layout.titles}  # they come again where two lists were joined
-    records = _records(itertools.chain(head, lines), layout.delimiter, finder)
-    if titles:
-        records = (record for record in records if record[1] not in titles)
-    if layout.delimiter is not None:
-        headings = _headings(layout, options)
-        return table_rows(
-            place, headings, layout.path_columns, layout.by_stem, records, finder, options
-        )
-    texts = [text for number, text in head if number >= layout.first[0]]
-    numbered = not layout.by_stem and _is_numbered(texts, finder)
-    usual = split_plain if layout.path_columns[0] == 0 else split_first_word
-    split = split_number_first if numbered else usual
-    headings = [] if numbered else _plain_headings(layout, split, options)
-    if headings or options.image_key or options.label_key:
-        cells = ((n, text, _plain_cells(split(text), len(headings))) for n, text, _ in records)
-        return table_rows(place, headings, [0], False, cells, finder, options)
-    entries = ((number, *split(text)) for number, text, _ in records)
-    return Rows(entries, "leading" if numbered else "after")
+def text_table(lines: Iterator[_Line], finder: PathFinder, options: SourceOptions) -> Table:
+    head = list(itertools.islice(lines, 10 * ROWS_LOOKED_AT))  # a quoted cell may span lines
+    separator, above, first, at_path = _first_row(head, finder)
+    titles = _titles(above, first)
+    is_spaced = isinstance(separator, Spaces)
+    by_word = separator._replace(by_word=True) if isinstance(separator, Spaces) else separator
+    some_rows = [
+        cells for number, _, cells in _records(head, by_word, finder) if number >= first[0]
+    ]
+    candidates = [text for _, text, _ in titles]
+    comments = [text[1:] for number, text in head if number < first[0] and text.startswith("#")]
+    candidates += [text for text in comments if any(map(is_usual_heading, re.split(r"\W", text)))]
+    lines_above = [_heading_cells(text, separator) for text in candidates]
+    keys = {options.image_key, options.label_key}
+    headings = _headings(lines_above, some_rows or [[]], at_path, keys, is_spaced)
+    if headings and isinstance(separator, Spaces):
+        separator = separator._replace(by_word=len(headings) > at_path + 2)
+    skipped = {text for _, text, _ in titles}  # they come again where two lists were joined
+    records = _records(itertools.chain(head, lines), separator, finder)
+    rows = ((number, cells) for number, text, cells in records if text not in skipped)
+    return Table(headings, rows, is_text=True)
 
 
-def _records(lines: Iterable[_Line], delimiter: str | None, finder: PathFinder) -> Iterator[Record]:
+def _first_row(
+    head: list[_Line], finder: PathFinder
+) -> tuple[str | Spaces, list[_Record], _Record, int]:
+    """The separator that shows a path soonest, the lines above that row, the row, and the path's
+    column. A file that exists is the best evidence, since a name may hold a separator."""
+    paths = [text for _, text in head if _HAS_A_PATH.search(text) and not text.startswith("#")]
+    numbers = [len(list(itertools.takewhile(str.isdecimal, text.split()))) for text in paths]
+    usual = [*_DELIMITERS, Spaces(min(numbers, default=0)), Spaces(short_stems=True)]
+    trials: list[tuple[Callable[[str], object], Sequence[Any]]] = [
+        (finder.exists, [*_DELIMITERS, Spaces()]),
+        (finder.exists, [Spaces(before) for before in range(1, _MOST_WORDS_BEFORE_A_PATH + 1)]),
+        *((test, usual) for test in finder.path_tests()),
+    ]
+    for is_path, separators in trials:
+        found = []
+        for separator in separators:
+            records = list(itertools.islice(_records(head, separator, finder), ROWS_LOOKED_AT))
+            for row, (_, _, cells) in enumerate(records):
+                columns = range(len(cells) if len(cells) > 1 else 0)
+                if isinstance(separator, Spaces):
+                    columns = range(len(cells))[separator.before : separator.before + 1]
+                if hits := [at for at in columns if is_path(cells[at].strip())]:
+                    found.append((separator, records[:row], records[row], hits[0]))
+                    break
+        if found:
+            # A row that is a path alone says nothing of the separator.
+            return min(found, key=lambda layout: (len(layout[2][2]) == 1, layout[2][0]))
+    last = head[-1][1]  # with no paths, the table looks at the cells to say why
+    return next((each for each in _DELIMITERS if each in last), Spaces()), [], (0, last, []), 0
+
+
+def _titles(above: list[_Record], first: _Record) -> list[_Record]:
+    """A row whose file is missing would pass for a title, and shift every index."""
+
+    def is_a_row(record: _Record) -> bool:
+        _, text, cells = record
+        if _HAS_A_PATH.search(first[1]) or _HAS_A_PATH.search(text):
+            return bool(_HAS_A_PATH.search(text))
+        is_heading = any(_PATH_HEADING.search(cell) or is_label_heading(cell) for cell in cells)
+        has_digits = any(map(str.isdecimal, cells[0])) if cells else False
+        return len(cells) == len(first[2]) and (has_digits or not is_heading)
+
+    rows = list(itertools.takewhile(is_a_row, reversed(above)))
+    return above[: len(above) - len(rows)]
+
+
+def _heading_cells(text: str, separator: str | Spaces) -> list[str]:
+    if isinstance(separator, Spaces):
+        return text.replace('"', "").split()
+    return [cell.strip(' "') for cell in next(csv.reader([text], delimiter=separator))]
+
+
+def _headings(
+    titles: list[list[str]],
+    rows: list[list[str]],
+    at_path: int,
+    keys: set[str | None],
+    is_spaced: bool,
+) -> list[str]:
+    """Of the lines above the rows, the widest; then the one with the most usual headings."""
+    width, widest = statistics.mode(map(_filled, rows)), max(map(len, rows))
+
+    def usual(cells: list[str]) -> int:
+        return sum(map(is_usual_heading, cells))
+
+    def fits(cells: list[str]) -> bool:
+        least = 2 if usual(cells) else max(2, width - 1)
+        return bool(keys & {*cells}) or least <= _filled(cells) <= widest
+
+    def likeness(cells: list[str]) -> tuple[bool, int, int]:
+        return bool(keys & {*cells}), min(_filled(cells), width), usual(cells)
+
+    header = max(filter(fits, reversed(titles)), key=likeness, default=[])
+    header = header[: max(_filled(header), width)]
+    over_path = [*header[at_path:], ""][0]
+    if len(header) >= width or (
+        _PATH_HEADING.search(over_path) and not is_label_heading(over_path)
+    ):
+        return header
+    # R and CelebA write no heading over the first column. Any other short line is a title.
+    is_a_title = is_spaced and at_path == 0 and usual(header) and not keys & {*header}
+    return ["", *header] if header and len(header) == width - 1 and not is_a_title else []
+
+
+def _filled(cells: list[str]) -> int:
+    """Spreadsheets end some lines with empty cells, and others not."""
+    return max((at + 1 for at, cell in enumerate(cells) if cell.strip()), default=0)
+
+
+def _records(
+    lines: Iterable[_Line], separator: str | Spaces, finder: PathFinder
+) -> Iterator[_Record]:
     """A quoted cell may span lines, but a quote that is never closed does not swallow rows."""
-    start: _Line | None = None
 
     def is_comment(text: str) -> bool:
         is_marked = text.startswith(("#", '"#')) and not SPREADSHEET_ERROR.match(text)
-        return is_marked and not finder.exists(split_plain(text)[0])
+        return is_marked and not finder.exists(Spaces().split(text)[0])
+
+    if isinstance(separator, Spaces):
+        for number, text in lines:
+            if "#" not in text or not is_comment(text):
+                yield number, text, separator.split(text)
+        return
+    start: _Line | None = None
 
     def is_a_row(text: str) -> bool:
-        cells = (text.partition('"')[0] if text.count('"') % 2 else text).split(delimiter)
+        cells = (text.partition('"')[0] if text.count('"') % 2 else text).split(separator)
         return len(cells) > 1 and any(names_a_file(cell.strip('" ')) for cell in cells)
 
     def feed() -> Iterator[str]:
@@ -91,115 +205,7 @@ def _records(lines: Iterable[_Line], delimiter: str | None, finder: PathFinder) 
                 start = start or line
                 yield line[1].replace("\0", "\ufffd") + "\n"
 
-    if delimiter is None:
-        for number, text in lines:
-            if "#" not in text or not is_comment(text):
-                yield number, text, []
-        return
-    for cells in csv.reader(feed(), delimiter=delimiter, skipinitialspace=True):
+    for cells in csv.reader(feed(), delimiter=separator, skipinitialspace=True):
         number, text = start or (0, "")
         start = None
         yield number, text, cells
-
-
-def _find_layout(head: list[_Line], finder: PathFinder, has_root: bool) -> _Layout | None:
-    """A bare stem counts only if nothing else does, since a heading may be one by chance. But with
-    a root it counts before a URL, which is then where the file once came from."""
-    named = _earliest_path(head, finder, [finder.exists, names_a_file], [split_plain])
-    cells = named.first[2] if named else []
-    is_of_urls = named and cells and all(is_url(cells[at].strip()) for at in named.path_columns)
-    if named and not (has_root and is_of_urls):
-        return named
-    stems = _earliest_path(head, finder, [finder.completed], [split_plain, split_first_word])
-    return _with_missing_first_rows(stems) if stems else named
-
-
-def _earliest_path(
-    head: list[_Line],
-    finder: PathFinder,
-    tests: list[Callable[[str], object]],
-    splits: list[_Split],
-) -> _Layout | None:
-    """On one line, an earlier test is the better evidence: a name may hold a delimiter."""
-    found: list[tuple[tuple[int, ...], _Layout]] = []
-    for order, delimiter in enumerate(_DELIMITERS):
-        records = list(itertools.islice(_records(head, delimiter, finder), _MOST_TITLE_LINES))
-        for (at, record), (rank, is_path) in itertools.product(
-            enumerate(records), enumerate(tests)
-        ):
-            cells = record[2] if delimiter else [split(record[1])[0] for split in splits]
-            if "\0" in record[1] or (delimiter and len(cells) < 2):
-                continue
-            if columns := [column for column, cell in enumerate(cells) if is_path(cell.strip())]:
-                layout = _Layout(delimiter, records[:at], record, columns)
-                found.append(((record[0], rank, order), layout))
-                break
-    return min(found, key=lambda candidate: candidate[0])[1] if found else None
-
-
-def _with_missing_first_rows(layout: _Layout) -> _Layout:
-    """An entry with no extension whose file is missing would pass for a title, and shift every
-    index. So a line that is shaped like the rows is one, unless it has a heading's words."""
-
-    def is_a_row(record: Record) -> bool:
-        cells = record[2] or record[1].split()
-        is_heading = not any(letter.isdecimal() for letter in cells[0]) and any(
-            _PATH_HEADING.search(cell) or is_label_heading(cell) for cell in cells
-        )
-        return len(cells) == len(layout.first[2] or layout.first[1].split()) and not is_heading
-
-    titles = list(itertools.takewhile(is_a_row, reversed(layout.titles)))
-    kept = layout.titles[: len(layout.titles) - len(titles)]
-    return _Layout(layout.delimiter, kept, layout.first, layout.path_columns, by_stem=True)
-
-
-def _is_numbered(texts: list[str], finder: PathFinder) -> bool:
-    """Whether lines start with a number that is no part of the file's name."""
-    texts = [text for text in texts if not text.startswith("#")][:_MOST_TITLE_LINES]
-    return all(map(NUMBER_FIRST.fullmatch, texts)) and not any(
-        finder.exists(split_plain(text)[0]) for text in texts
-    )
-
-
-def _headings(layout: _Layout, options: SourceOptions) -> list[str]:
-    """Of a header and the units or types below it, the row that is most like a header."""
-    width, keys = len(layout.first[2]), {options.image_key, options.label_key}
-
-    def fits(cells: list[str]) -> bool:
-        """Spreadsheets end some lines with empty cells, and others not."""
-        is_wider = len(cells) > width and bool(keys & {*cells})
-        return len(cells) == width or _filled(cells) == _filled(layout.first[2]) > 1 or is_wider
-
-    def likeness(cells: list[str]) -> tuple[bool, bool]:
-        known = any(is_label_heading(cell) or is_text_or_size(cell) for cell in cells)
-        return bool(cells[layout.path_columns[0]]), known
-
-    rows = [[cell.strip() for cell in cells] for _, _, cells in reversed(layout.titles) if cells]
-    # R writes no heading over the rows' names.
-    rows = [["", *row] if keys & {*row} and not fits(row) else row for row in rows]
-    return max(
-        ([*row, *[""] * width][:width] for row in rows if fits(row)), key=likeness, default=[]
-    )
-
-
-def _filled(cells: list[str]) -> int:
-    return max((at + 1 for at, cell in enumerate(cells) if cell.strip()), default=0)
-
-
-def _plain_headings(layout: _Layout, split: _Split, options: SourceOptions) -> list[str]:
-    """The words over the first line, if they name its columns. CelebA has none over the paths."""
-    words = layout.titles[-1][1].split() if layout.titles else []
-    width = 1 + len(split(layout.first[1])[1].split())
-    is_asked_for = bool({options.image_key, options.label_key} & {*words})
-    if len(words) == width - 1 and is_asked_for and not _PATH_HEADING.search(words[0]):
-        return ["", *words]
-    return (
-        words
-        if is_asked_for or (len(words) == width > 2 and any(map(is_label_heading, words)))
-        else []
-    )
-
-
-def _plain_cells(line: tuple[str, str], width: int) -> list[str]:
-    path, rest = line
-    return [path, *rest.split(maxsplit=width - 2), *[""] * width][: max(2, width)]

@@ -1,4 +1,4 @@
-"""Classes for shards that have no labels."""
+"""The classes of tars and tensor shards: from their labels, or else from names."""
 
 from __future__ import annotations
 
@@ -6,32 +6,41 @@ import itertools
 import os
 import re
 import warnings
+from typing import Any
 
-import numpy as np
-
-from ..packed_strings import PackedStrings
+from ..labels import ClassTable, joined_codes, read_labels
 from ..splits import SPLIT
+from .index import ShardIndex
 
 _WORDNET = re.compile(r"n\d{8}(\D|$)")  # as in ImageNet
 _GENERATED = re.compile(r"[-_]\d+$|^tmp|(^|[-_])(?=[a-f]*\d)[0-9a-f]{6,}([-_]|$)", re.IGNORECASE)
 
 
-def classes_from_names(
-    members: PackedStrings, paths: PackedStrings, bounds: np.ndarray
-) -> tuple[list[str], np.ndarray]:
-    """From the members' folders, or else from the tars' own names. Returns classes and targets."""
-    folders = [members[index].split("/")[:-1] for index in range(len(members))]
+def tar_classes(
+    files: list[tuple[str, ShardIndex]], pack: dict[str, Any] | None, is_chosen: bool
+) -> ClassTable:
+    """`files` are names with their indexes, all from one `pack` or from none."""
+    labels, codes = joined_codes((index.label_names, index.label_codes) for _, index in files)
+    if not pack and not any(labels):
+        return _classes_from_names(files)
+    table = read_labels(labels, codes, files[0][0], is_chosen)
+    if not pack:
+        return table
+    table = table.with_names(pack["classes"])
+    return table._replace(numbered=pack.get("numbered_classes", table.numbered))
+
+
+def _classes_from_names(files: list[tuple[str, ShardIndex]]) -> ClassTable:
+    """From the members' folders, or else from the tars' own names."""
+    folders = [member.split("/")[:-1] for _, index in files for member in index.names]
     levels = zip(*folders, strict=False)
     depth = len(list(itertools.takewhile(lambda level: len(set(level)) == 1, levels)))
     names = [parts[depth] if len(parts) > depth else "" for parts in folders]
-    if not any(names):
-        filled = np.flatnonzero(counts := np.diff(bounds))
-        stems = [os.path.basename(paths[at]).partition(".")[0] for at in filled.tolist()]
-        if stems and _name_classes(stems):
-            names = np.repeat(stems, counts[filled]).tolist()
-    classes = sorted(set(names) - {""})
-    numbers = {name: number for number, name in enumerate(classes)}
-    return classes, np.array([numbers.get(name, -1) for name in names], np.int32)
+    filled = [(name, len(index.names)) for name, index in files if len(index.names)]
+    stems = [os.path.basename(name).partition(".")[0] for name, _ in filled]
+    if not any(names) and stems and _name_classes(stems):
+        return ClassTable.of_names(stems, [count for _, count in filled])
+    return ClassTable.of_names(names)
 
 
 def _name_classes(stems: list[str]) -> bool:

@@ -55,6 +55,13 @@ def load(stored: Stored, limit: int, size: int | None = None) -> tuple[np.ndarra
     return _inflate(stored, size)
 
 
+def load_as_scanned(stored: Stored, limit: int, size: int, was_damaged: bool) -> np.ndarray:
+    content, damage = load(stored, limit, size)
+    if damage and not was_damaged:
+        raise InputError(f"its shard cannot be read: {damage}")
+    return content
+
+
 class BufferFile(SeekableFile):
     """An array as a file. BytesIO would copy it, and holds the GIL while it is read."""
 

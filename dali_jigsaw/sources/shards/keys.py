@@ -2,8 +2,9 @@
 
 Members that share a key are one sample: of `key.jpg`, `key.seg.mask.png` and `key.cls`, the first
 is the image and the last its label. WebDataset ends a key at its first dot, but a packed-up folder
-has names such as `cat.1.jpg` and `j.smith.jpg`. So middle parts count as a field only where the
-key has a label, other keys have the same field, or it names a mask.
+has names such as `cat.1.jpg` and `www.site.com_1.jpg`. So middle parts count as a field only where
+the key has a label or a mask; or where other keys have the same field, and it is a usual one or
+the key has a member such as `key.json` or `key.jpg`.
 """
 
 from __future__ import annotations
@@ -14,10 +15,12 @@ from collections import Counter
 from collections.abc import Mapping
 
 from ...images.formats import EXTENSIONS, RARE_EXTENSIONS
+from ..columns import ColumnError
 
 _RANKS = {extension: at for at, extension in enumerate(EXTENSIONS + RARE_EXTENSIONS)}
 _PHOTOGRAPH = re.compile(r"\.(rgb|image|img|input)(\.|$)")
 _MASK = re.compile(r"\.(seg|segmentation|mask|depth|normals?|labels?|gt)(\.|$)")
+_SIDE = re.compile(r"\.(left|right)(\.|$)")
 
 
 def choose_images(
@@ -30,12 +33,34 @@ def choose_images(
         for at, (stem, extension) in enumerate(map(posixpath.splitext, names))
         if extension.lower() in _RANKS or (wanted and names[at].lower().endswith(wanted))
     ]
-    uses = Counter(field for _, stem, _ in images for _, field in _splits(stem))
+    splits = [split for _, stem, _ in images for split in _splits(stem)]
+    uses = Counter(field for _, field in splits)
+    stems = {posixpath.splitext(name)[0] for name in names}
+    masked = {key for key, field in splits if _MASK.match(field)}
+    unclear: dict[str, str] = {}
+
+    def key_and_field(stem: str) -> tuple[str, str]:
+        for key, field in [(stem, ""), *_splits(stem)]:
+            if key in labels:
+                return key, field
+        for key, field in reversed(_splits(stem)):
+            is_usual = _PHOTOGRAPH.search(field) or _SIDE.match(field) or key in stems
+            if key in masked or (uses[field] > 1 and is_usual):
+                return key, field
+            is_a_word = uses[field] > 1 and not any(map(str.isdecimal, field))
+            if is_a_word and not wanted and unclear.setdefault(key, stem) != stem:
+                raise ColumnError(
+                    f"The members {unclear[key]}.* and {stem}.* may be two samples, or two fields "
+                    f"of one. Say which with image_key (--image-key): '{field[1:]}.jpg' takes that "
+                    "field alone, and 'jpg' takes every JPEG."
+                )
+        return stem, ""
+
     best: dict[str, tuple[tuple[bool, bool, bool, int], list[int]]] = {}
     for at, stem, kind in images:
         if not names[at].lower().endswith(wanted):
             continue
-        key, field = _key_and_field(stem, labels, uses)
+        key, field = key_and_field(stem)
         rank = bool(field), bool(_MASK.search(field)), not _PHOTOGRAPH.search(field), kind
         if key not in best or rank < best[key][0]:
             best[key] = rank, [at]
@@ -51,17 +76,6 @@ def _splits(stem: str) -> list[tuple[str, str]]:
         key = split[0]
         splits.append((key, stem[len(key) :]))
     return splits
-
-
-def _key_and_field(stem: str, labels: Mapping[str, str], uses: Counter[str]) -> tuple[str, str]:
-    splits = _splits(stem)
-    for key, field in [(stem, ""), *splits]:
-        if key in labels:
-            return key, field
-    for key, field in reversed(splits):
-        if uses[field] > 1 or _MASK.match(field):
-            return key, field
-    return stem, ""
 
 
 def _label(key: str, labels: Mapping[str, str]) -> str:

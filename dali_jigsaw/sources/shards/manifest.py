@@ -19,9 +19,13 @@ from ..._system.storage import write_atomically
 from ..._system.text import parse_nested
 from ..._system.urls import is_url, join, parent, redact
 from ...errors import FatalReadError, InputError, UnreadableError, describe, require_version
-from . import index
+from ..options import SourceOptions
+from .file import ShardFile
+from .index import ShardIndex
+from .tar import TarFormat
 
 FORMAT_VERSION = 1
+_RECORD_VERSION = 3  # of a shard's entry in "indexes"
 NAME = "pack.json"
 _FORMAT = "dali_jigsaw.pack"
 _FIELDS = {"complete": bool, "shards": dict, "classes": list, "source": dict, "options": dict}
@@ -50,11 +54,8 @@ def read_remote_manifest(remote: Remote, folder: str) -> dict[str, Any] | None:
     return _parsed(data, redact(url)) if data.lstrip().startswith(b"{") else None
 
 
-def manifest_beside(shards: list[str], remote: Remote) -> dict[str, Any] | None:
-    """That of the pack which all these shards are from, if there is one."""
-    if len({parent(redact(shard)) for shard in shards}) > 1:
-        return None
-    home = parent(shards[0])
+def manifest_beside(shard: str, remote: Remote) -> dict[str, Any] | None:
+    home = parent(shard)
     manifest = read_remote_manifest(remote, home) if is_url(home) else read_manifest(Path(home))
     if manifest and not manifest["complete"]:
         raise InputError(
@@ -64,25 +65,28 @@ def manifest_beside(shards: list[str], remote: Remote) -> dict[str, Any] | None:
     return manifest
 
 
-def missing_from_pack(manifest: dict[str, Any], shards: list[str]) -> dict[str, str]:
-    expected = {join(parent(shards[0]), name) for name in manifest["shards"]}
-    return dict.fromkeys(sorted(expected - set(shards)), "it is missing from the pack")
+def missing_from_pack(manifest: dict[str, Any], folder: str, shards: set[str]) -> dict[str, str]:
+    expected = {join(folder, name) for name in manifest["shards"]}
+    return dict.fromkeys(sorted(expected - shards), "it is missing from the pack")
 
 
-def index_record(shard: index.ShardIndex) -> dict[str, Any]:
+def index_record(tar: Path) -> dict[str, Any]:
     """For "indexes", which spares a loader from downloading each shard just to count it."""
-    np.savez_compressed(file := io.BytesIO(), **vars(shard))
+    stored = np.asarray(np.memmap(tar, np.uint8, "r"))
+    stamp = np.array([len(stored), 0, 0])
+    index = TarFormat().scan(ShardFile(tar.name, stamp, SourceOptions(), Remote(None), stored))
+    np.savez_compressed(file := io.BytesIO(), **index.arrays())  # type: ignore[arg-type]
     arrays = base64.b64encode(file.getvalue()).decode()
-    return {"samples": len(shard.offsets), "version": index.FORMAT_VERSION, "arrays": arrays}
+    return {"samples": len(index.offsets), "version": _RECORD_VERSION, "arrays": arrays}
 
 
-def recorded_index(manifest: dict[str, Any] | None, shard: str) -> index.ShardIndex | None:
+def recorded_index(manifest: dict[str, Any] | None, shard: str) -> ShardIndex | None:
     """None where the shard has to be counted after all."""
     with contextlib.suppress(Exception):
         record = (manifest or {})["indexes"][os.path.basename(shard)]
-        if record["version"] == index.FORMAT_VERSION:
+        if record["version"] == _RECORD_VERSION:
             with np.load(io.BytesIO(base64.b64decode(record["arrays"]))) as arrays:
-                return index.ShardIndex(**arrays)
+                return ShardIndex(**{**arrays, "groups": np.array([record["samples"]])})
     return None
 
 

@@ -1,38 +1,281 @@
-"""A shard's file, whether it is on disk or at a URL."""
+"""Samples that are stored many to a file."""
 
 from __future__ import annotations
 
-from typing import Any
+import functools
+import hashlib
+import itertools
+import os
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 
-from ..._system import stalls
-from ..._system.local_files import open_retrying
+from ..._system.machine import usable_cores
 from ..._system.remote import Remote
-from ..._system.retries import retrying
-from ..._system.urls import is_url
-from ..files import stamp_of
+from ..._system.urls import has_extension, is_url, parent, redact
+from ...errors import FatalReadError, UnreadableError
+from ...images.sample import Sample
+from ..columns import ColumnError
+from ..file_names import TENSOR_EXTENSIONS
+from ..files import checksum, read_extent
+from ..fingerprints import spread
+from ..labels import ClassTable, renumbered
 from ..options import SourceOptions
-from .inflate import check_size
+from ..packed_strings import PackedStrings
+from ..store import Extents, ScanReport
+from .classes import tar_classes
+from .file import ShardFile, current_stamp
+from .index import LoadedShard, ShardFormat, ShardIndex
+from .index_cache import forget
+from .manifest import manifest_beside, missing_from_pack, recorded_index
+from .scanning import for_each_file, index_of
+from .tar import TarFormat
+from .tensors import TensorFormat
+
+MOST_THREADS = 8  # that count or download shards; each holds a whole one
+
+_Value = TypeVar("_Value")
 
 
-class Store:
-    def __init__(self, options: SourceOptions) -> None:
-        self.remote = Remote(options.storage_options)
+class ShardStore:
+    """Files are counted at first use, since that takes threads and making a loader starts none."""
 
-    def stamp(self, path: str) -> tuple[int, ...]:
-        """The file's size, and then what changes when it is rewritten or replaced."""
-        if is_url(path):
-            return self.remote.stamp(path)
-        with stalls.watching(path):
-            return retrying(stamp_of, path)
+    def __init__(self, paths: Sequence[str], options: SourceOptions) -> None:
+        self._options, self._remote = options, Remote(options.storage_options)
+        self._paths, self.names = PackedStrings.pack(paths), PackedStrings.pack(map(redact, paths))
+        self.is_remote = any(map(is_url, paths))
+        self._latest: tuple[int, LoadedShard] | None = None
+        if not self.is_remote:
+            _ = self._packs  # an unfinished pack is refused now
 
-    def open(self, path: str, size: int) -> Any:
-        return self.remote.open(path, size) if is_url(path) else open_retrying(path)
+    def __len__(self) -> int:
+        return int(self._starts[-1])
 
-    def download(self, url: str, size: int, limit: int) -> np.ndarray:
-        with self.remote.open(url, size) as file:
-            check_size(file.size, limit)
-            content = np.empty(file.size, np.uint8)
-            file.readinto(content.data)
-        return content
+    def name(self, place: int) -> str:
+        file, row = self._file_and_row(place)
+        members = self._indexes[file].names
+        return f"{self.names[file]}:{members[row] if len(members) else row}"
+
+    def read(self, place: int) -> Sample:
+        if not self.is_read_whole:
+            file, _ = self._file_and_row(place)
+            offset, length = self._extents[:, place].tolist()
+            return self._read_if_unchanged(file, lambda f: read_extent(f.path, offset, length))
+        shard, latest = int(self.shards_of(place)), self._latest
+        if latest is None or latest[0] != shard:
+            latest = self._latest = shard, self.load_shard(shard)
+        return latest[1].read(place)
+
+    def locate(self, places: np.ndarray) -> Extents | Iterable[bytes | None]:
+        if self.is_read_whole:
+            return ()
+        files, (offsets, lengths) = self.shards_of(places), self._extents[:, places]
+        return Extents(self._paths, files, offsets, lengths, self._stamps[files])
+
+    @functools.cached_property
+    def class_table(self) -> ClassTable:
+        """Each pack numbers its classes in its own way, so they are joined by name."""
+        tables, is_chosen = [], self._options.label_key is not None
+        for pack, run in itertools.groupby(range(len(self.names)), self._pack_of):
+            files = [(self.names[file], self._indexes[file]) for file in run]
+            tables.append(tar_classes(files, pack, is_chosen))
+        return renumbered(tables, "by name")
+
+    def fingerprint(self) -> dict[str, Any]:
+        names = hashlib.sha256(self.bounds.astype("<i8").tobytes())
+        for index in self._indexes:
+            names.update(index.members.data)
+        names.update(self.names.digest().encode())
+        checksums = [
+            int(self._indexes[file].checksums[0])
+            if is_url(path := self._paths[file])
+            else checksum(path)
+            for file in spread(len(self._paths), 8)
+        ]
+        return {"names": names.hexdigest()[:16], "probes": checksums}
+
+    def cache_key(self) -> str:
+        digests = [str(index.digest) for index in self._indexes]
+        return repr((self._real_paths, self._stamps.tolist(), digests, self._options.image_key))
+
+    def sample_key(self, place: int) -> str | None:
+        file, row = self._file_and_row(place)
+        stamp, digest = self._stamps[file].tolist(), str(self._indexes[file].digest)
+        if is_url(self._paths[file]) and not stamp[1]:  # so a kept index may be stale
+            recorded = (self._pack_of(file) or {}).get("indexes", ())
+            if os.path.basename(self.names[file]) not in recorded:
+                return None
+        return ascii((self._real_paths[file], stamp, digest, self._options.image_key, row))
+
+    @functools.cached_property
+    def bounds(self) -> np.ndarray:
+        """Shard s has the places from bounds[s] to bounds[s + 1]."""
+        return np.cumsum(np.concatenate([[0], *(index.groups for index in self._indexes)]))
+
+    @functools.cached_property
+    def is_read_whole(self) -> bool:
+        """A file with no samples, such as a checkpoint among the shards, decides nothing."""
+        return any(index.is_read_whole and index.groups.any() for index in self._indexes)
+
+    def shards_of(self, places: np.ndarray | int) -> np.ndarray:
+        return np.searchsorted(self.bounds, places, side="right") - 1
+
+    def load_shard(self, shard: int) -> LoadedShard:
+        file, group = self._file_and_group(shard)
+        index, kind = self._indexes[file], self._format_of(self._paths[file])
+
+        def load(stored: ShardFile) -> LoadedShard:
+            return kind.load(stored, index, group, int(self.bounds[shard]))
+
+        if index.checksums[1]:  # which shows a download to be unchanged, without asking the server
+            return load(self._downloaded(file))
+        return self._read_if_unchanged(file, load)
+
+    def counted_with(self, options: SourceOptions) -> ShardStore:
+        """Of the options that can change later, these two decide which shards are readable."""
+        old, new = ((o.max_shard_bytes, bool(o.value_range)) for o in (self._options, options))
+        return self if old == new else type(self)(list(self._paths), options)
+
+    def with_damage(self, listing: ScanReport) -> ScanReport:
+        """The listing's report, with what counting finds."""
+        missing = dict(listing.damage)
+        if listing.folders:  # a pattern or a list may choose only some of a pack
+            for folder, pack in self._packs.items():
+                missing |= missing_from_pack(pack, folder, set(self.names))
+        damaged = {self.names[at]: index for at, index in enumerate(self._indexes) if index.damage}
+        damage = missing | {name: str(index.damage) for name, index in damaged.items()}
+        lost = len(missing) + sum(not index.groups.any() for index in damaged.values())
+        return ScanReport(listing.folders, damage, (), len(self.names) + len(missing), lost)
+
+    def _format_of(self, path: str) -> ShardFormat:
+        return TensorFormat() if has_extension(path, TENSOR_EXTENSIONS) else TarFormat()
+
+    def _file(self, file: int, stamp: np.ndarray) -> ShardFile:
+        return ShardFile(self._paths[file], stamp.copy(), self._options, self._remote)
+
+    def _file_and_row(self, place: int) -> tuple[int, int]:
+        file = int(np.searchsorted(self._starts, place, side="right")) - 1
+        return file, int(place - self._starts[file])
+
+    def _file_and_group(self, shard: int) -> tuple[int, int]:
+        file = int(np.searchsorted(self._first_shards, shard, side="right")) - 1
+        return file, shard - int(self._first_shards[file])
+
+    def _read_if_unchanged(self, file: int, read: Callable[[ShardFile], _Value]) -> _Value:
+        """What `read` gives or raises, if the file is still the one that was counted."""
+        faults = (ValueError, UnreadableError) if is_url(self._paths[file]) else (ValueError,)
+        for _ in range(3):
+            counted = self._file(file, self._stamps[file])
+            try:
+                value = read(counted)
+            except faults:
+                if self._still_has(file, counted.stamp):
+                    raise
+            else:
+                if self._still_has(file, counted.stamp):
+                    return value
+        raise self._changed(file)
+
+    def _still_has(self, file: int, stamp: np.ndarray) -> bool:
+        """If not, a file that was only touched, or copied over itself, gets its new stamp."""
+        if current_stamp(path := self._paths[file], self._remote) == tuple(stamp):
+            return True
+        index = index_of(self._file(file, stamp), self._format_of(path))
+        if index.digest != self._indexes[file].digest:
+            raise self._changed(file)
+        self._stamps[file] = index.stamp
+        return False
+
+    def _downloaded(self, file: int) -> ShardFile:
+        for _ in range(2):
+            stored = self._file(file, self._stamps[file])
+            try:
+                if stored.checksums()[1] == self._indexes[file].checksums[1]:
+                    return stored
+            except UnreadableError:
+                if current_stamp(stored.path, self._remote)[0] == stored.stamp[0]:
+                    raise
+                break
+        forget(self._paths[file])
+        raise self._changed(file)
+
+    def _changed(self, file: int) -> FatalReadError:
+        of_a_pack = " Its pack.json has the old one's counts, so delete that too."
+        return FatalReadError(
+            f"The shard {self.names[file]} has changed since it was counted, so its indices would "
+            "give other images; put the old one back, or make a new loader."
+            + (of_a_pack if self._pack_of(file) else "")
+        )
+
+    @functools.cached_property
+    def _indexes(self) -> list[ShardIndex]:
+        packs, has_keys = self._packs, self._options.image_key or self._options.label_key
+
+        def index(file: int) -> ShardIndex:
+            path, name, recorded = self._paths[file], self.names[file], None
+            if is_url(path) and not has_keys:
+                recorded = recorded_index(packs.get(parent(name)), name)
+            return index_of(
+                self._file(file, np.zeros(3, np.int64)), self._format_of(path), recorded
+            )
+
+        indexes = for_each_file(len(self._paths), index, self._threads, "Counting shards")
+        self._check_keys(indexes, sorted({key for each in indexes for key in each.keys.tolist()}))
+        return indexes
+
+    def _check_keys(self, indexes: list[ShardIndex], keys: list[str]) -> None:
+        image_key, label_key = self._options.image_key, self._options.label_key
+        has_images = any(index.groups.any() for index in indexes)
+        has_labels = any(any(index.label_names) for index in indexes)
+        ends = f"its members end in {', '.join(keys[:20])}"
+        if keys and not (has_images or image_key or any(index.damage for index in indexes)):
+            raise ColumnError(
+                f"No member of {self.names[0]} has an image's extension; {ends}. Name the images' "
+                "with image_key (--image-key)."
+            )
+        given = ("image_key", image_key, has_images), ("label_key", label_key, has_labels)
+        for option, key, is_found in given:
+            if key and keys and not is_found:
+                raise ColumnError(
+                    f"{option}={key!r} is the extension of no member of {self.names[0]}; {ends}."
+                )
+
+    @functools.cached_property
+    def _packs(self) -> dict[str, dict[str, Any]]:
+        """The pack.json of each folder that has one."""
+        examples = {parent(name): path for name, path in zip(self.names, self._paths, strict=True)}
+        found = {folder: manifest_beside(path, self._remote) for folder, path in examples.items()}
+        return {folder: pack for folder, pack in found.items() if pack}
+
+    def _pack_of(self, file: int) -> dict[str, Any] | None:
+        return self._packs.get(parent(self.names[file]))
+
+    @functools.cached_property
+    def _starts(self) -> np.ndarray:
+        """Each file's first place, and then the number of samples."""
+        return self.bounds[self._first_shards]
+
+    @functools.cached_property
+    def _first_shards(self) -> np.ndarray:
+        return np.cumsum([0, *(len(index.groups) for index in self._indexes)])
+
+    @functools.cached_property
+    def _stamps(self) -> np.ndarray:
+        return np.stack([index.stamp for index in self._indexes])
+
+    @functools.cached_property
+    def _extents(self) -> np.ndarray:
+        """Each sample's offset and length, in tars that are read in place."""
+        return np.concatenate([[index.offsets, index.lengths] for index in self._indexes], axis=1)
+
+    @functools.cached_property
+    def _real_paths(self) -> list[str]:
+        return [path if is_url(path) else os.path.realpath(path) for path in self._paths]
+
+    @property
+    def _threads(self) -> int:
+        return MOST_THREADS if self.is_remote else min(usable_cores(), MOST_THREADS)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_latest": None}

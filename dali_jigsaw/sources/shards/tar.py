@@ -10,15 +10,20 @@ import re
 import tarfile
 import zlib
 from collections import Counter
-from dataclasses import dataclass, replace
-from typing import IO
+from dataclasses import dataclass
+from typing import IO, Any
 
 import numpy as np
 
+from ...errors import InputError
 from ...images.formats import EXTENSIONS
-from ..columns import label_or_doubt
+from ...images.sample import Sample
+from ..columns import label_column
 from ..file_names import is_hidden
 from ..labels import label_text
+from . import inflate
+from .file import ShardFile
+from .index import Member, ShardIndex, make_index
 from .keys import choose_images
 
 _BLOCK = 512
@@ -26,13 +31,44 @@ _LONGEST_LABEL = 2**16
 _METADATA = re.compile(r"__[^/]*__(/|$)")  # which WebDataset passes over
 
 
-@dataclass(frozen=True)
-class Member:
-    name: str
-    offset: int
-    length: int
-    label: str = ""
-    checksum: int = 0  # of a piece of it
+class TarFormat:
+    def scan(self, file: ShardFile) -> ShardIndex:
+        stored, keys = file.stored(), (file.options.image_key, file.options.label_key)
+        if isinstance(stored, str) and not inflate.is_gzip(stored):
+            with file.open() as tar:
+                members, damage, ends = find_samples(tar, *keys)
+            return make_index(file, members, keys=ends, damage=damage, is_read_whole=False)
+        content, gzip_damage = inflate.load(stored, file.options.max_shard_bytes)
+        members, damage, ends = find_samples(inflate.as_file(content), *keys)
+        sizes = {"size": len(content), "memory": len(content), "checksums": file.checksums()}
+        crc = zlib.crc32(content.data)
+        return make_index(file, members, crc, keys=ends, damage=gzip_damage or damage, **sizes)
+
+    def load(self, file: ShardFile, index: ShardIndex, group: int, first: int) -> _LoadedTar:
+        limit, was_damaged = file.options.max_shard_bytes, bool(index.damage)
+        content = inflate.load_as_scanned(file.stored(), limit, int(index.size), was_damaged)
+        return _LoadedTar(content, index, first)
+
+
+@dataclass(frozen=True, eq=False)
+class _LoadedTar:
+    content: np.ndarray
+    index: ShardIndex
+    first: int
+
+    def read(self, place: int) -> Sample:
+        offset, length = self._extents(place)
+        if offset + length > len(self.content):
+            raise InputError("its shard ends before this sample does")
+        return self.content[offset : offset + length].tobytes()
+
+    def locate(self, places: np.ndarray) -> tuple[Any, Any]:
+        offsets, lengths = self._extents(places)
+        is_whole = (lengths > 0) & (offsets + lengths <= len(self.content))
+        return np.where(is_whole, offsets + self.content.ctypes.data, 0), lengths
+
+    def _extents(self, places: Any) -> tuple[Any, Any]:
+        return self.index.offsets[places - self.first], self.index.lengths[places - self.first]
 
 
 def find_samples(
@@ -47,7 +83,7 @@ def find_samples(
             file.seek(member.offset)
             labels[member.name[: -len(label_end)]] = _label(file.read(member.length))
     chosen = choose_images([member.name for member in members], labels, image_key)
-    samples = [replace(members[at], label=label) for at, label in chosen]
+    samples = [members[at]._replace(label=label) for at, label in chosen]
     if not samples and any(member.name.endswith(".tar") for member in members):
         damage = damage or "it holds other tars and no images; unpack this outer one"
     extensions = Counter(posixpath.basename(m.name).partition(".")[2] for m in members)
@@ -57,11 +93,13 @@ def find_samples(
 
 def _label(content: bytes) -> str:
     text = content.decode(errors="replace").strip()
-    with contextlib.suppress(ValueError, RecursionError):
-        if text.startswith("{"):
-            row = json.loads(text)
-            return label_text(row.get(label_or_doubt("", list(row), None, list(row))[0]))
-    return text
+    if not text.startswith("{"):
+        return text
+    try:
+        row = json.loads(text)
+        return label_text(row.get(label_column("", list(row), None, list(row))))
+    except (ValueError, RecursionError):  # no JSON, or no single label in it
+        return ""
 
 
 def _members(file: IO[bytes]) -> tuple[list[Member], str]:
@@ -81,7 +119,7 @@ def _members(file: IO[bytes]) -> tuple[list[Member], str]:
                 if info.isreg() and not info.issparse() and 0 <= info.size < 2**62:
                     member = Member(name, info.offset_data, info.size, "", _checksum(file, info))
                 elif target := by_name.get(_link_target(info, name)):
-                    member = replace(target, name=name)
+                    member = target._replace(name=name)
                 else:
                     continue
                 by_name[name] = member

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import pickle
 import zipfile
+import zlib
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import IO, Any, cast
 
 import numpy as np
@@ -12,11 +14,15 @@ import torch
 
 from ..._system.retries import is_shortage
 from ...errors import InputError, describe
-from ...images.arrays import channels_first
-from ..columns import image_column, label_column
+from ...images.arrays import channels_first, to_pixels
+from ...images.sample import Sample
+from ..columns import ColumnError, image_column, label_column
 from ..labels import label_text
 from ..options import SourceOptions
-from .inflate import BufferFile, as_file, check_size
+from . import inflate
+from .file import ShardFile
+from .index import Member, ShardIndex, make_index
+from .inflate import BufferFile, TooLargeError, as_file, check_size
 from .numpy_globals import numpy_allowed
 
 _IMAGE_KEYS = ("images", "image", "data", "x", "frames")
@@ -24,11 +30,46 @@ _LABEL_KEYS = ("labels", "label", "targets", "y")
 _Array = np.ndarray | torch.Tensor
 
 
-def unpack(
+class TensorFormat:
+    def scan(self, file: ShardFile) -> ShardIndex:
+        content, damage = inflate.load(file.stored(), file.options.max_shard_bytes)
+        labels, memory = list[str](), len(content)
+        try:
+            if not damage:
+                memory = max(memory, _records_size(content))
+                labels = _unpack(content, file.options, file.name)[1]
+        except (TooLargeError, ColumnError):
+            raise
+        except InputError as error:
+            damage = str(error)
+        members = [Member(str(at), at, 0, label) for at, label in enumerate(labels)]
+        sizes = {"size": len(content), "memory": memory, "checksums": file.checksums()}
+        return make_index(file, members, zlib.crc32(content.data), damage=damage, **sizes)
+
+    def load(self, file: ShardFile, index: ShardIndex, group: int, first: int) -> _LoadedTensors:
+        limit = file.options.max_shard_bytes
+        content = inflate.load_as_scanned(file.stored(), limit, int(index.size), False)
+        return _LoadedTensors(_unpack(content, file.options, file.name)[0], first)
+
+
+@dataclass(frozen=True, eq=False)
+class _LoadedTensors:
+    images: Any
+    first: int
+
+    def read(self, place: int) -> Sample:
+        return to_pixels(self.images[place - self.first])
+
+    def locate(self, places: np.ndarray) -> tuple[Any, Any]:
+        """Its samples are no files."""
+        return 0, 0
+
+
+def _unpack(
     content: np.ndarray, options: SourceOptions, place: str
 ) -> tuple[Sequence[Any], list[str]]:
     """The shard's images, and a label ("" for none) for each. A scene gives each of its views."""
-    check_size(records_size(content), options.max_shard_bytes)
+    check_size(_records_size(content), options.max_shard_bytes)
     try:
         with numpy_allowed():
             stored = torch.load(as_file(content), map_location="cpu", weights_only=True)
@@ -62,7 +103,7 @@ def unpack(
     return images, by_image
 
 
-def records_size(content: np.ndarray) -> int:
+def _records_size(content: np.ndarray) -> int:
     """A torch file is a zip archive, whose records may themselves be compressed."""
     if content[:2].tobytes() != b"PK":
         return len(content)

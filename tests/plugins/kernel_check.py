@@ -8,13 +8,15 @@ import numpy as np
 import torch
 from PIL import Image
 
-from ..errors import OperatorError
-from ..permutations import Permutations
-from ..puzzle import NORMALIZATIONS, Puzzle, tiler
-from ..puzzle.crops import place_crops
-from ..puzzle.finish import Cut
-from ..puzzle.plan import Planner
-from . import launcher, layout
+from dali_jigsaw.errors import OperatorError
+from dali_jigsaw.operator import layout
+from dali_jigsaw.permutations import Permutations
+from dali_jigsaw.puzzle import NORMALIZATIONS, Puzzle, tiler
+from dali_jigsaw.puzzle.crops import place_crops
+from dali_jigsaw.puzzle.finish import Cut
+from dali_jigsaw.puzzle.plan import Planner
+
+from . import launcher
 
 _JITTER = 0.4, 0.4, 0.4, 0.2
 _PUZZLES = (

@@ -7,19 +7,17 @@ what both of them pack.
 from __future__ import annotations
 
 import ctypes
-import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 
-from .._system.devices import send
-from ..errors import InputError
-from ..puzzle import Definition
-from ..puzzle.finish import Cut
-from ..puzzle.tiler import TILE_DTYPES, dtype_name
-from . import driver, layout, nvrtc
+from dali_jigsaw._system.devices import send
+from dali_jigsaw.errors import InputError
+from dali_jigsaw.operator import driver, kernels, layout
+from dali_jigsaw.puzzle import Definition
+from dali_jigsaw.puzzle.finish import Cut
 
 BLOCK_SIZE, _BAND_PIXELS = 256, 8192
 _CUT_PASS, _PUZZLE_JITTER_PASS, _TILE_JITTER_PASS, _WRITE_PASS = range(4)
@@ -51,16 +49,11 @@ class Launch:
         """Queue the kernel on torch's current stream, and return the tiles that it fills."""
         device = self.tiles.device
         stream = torch.cuda.current_stream(device).cuda_stream
-        function = kernel(device, self.tiles.dtype)
+        function = kernels.kernel(device, self.tiles.dtype)
         for each_pass in self.passes:
             self.arguments.current_pass = each_pass
-            driver.launch(device.index, function, self.blocks, BLOCK_SIZE, stream, self.arguments)
+            launch(device.index, function, self.blocks, BLOCK_SIZE, stream, self.arguments)
         return self.tiles
-
-
-def kernel(device: torch.device, dtype: torch.dtype) -> int:
-    """The CUfunction that writes tiles of `dtype`, compiled and loaded at first use."""
-    return _kernels(device.index)[f"cut_{dtype_name(dtype)}"]
 
 
 def pack_launch(images: Sequence[torch.Tensor], plans: np.ndarray, cut: Cut) -> Launch:
@@ -145,8 +138,19 @@ def _check(images: Sequence[torch.Tensor], plans: np.ndarray, puzzle: Definition
         raise InputError("A plan points outside its image.")
 
 
-@functools.cache
-def _kernels(card: int) -> dict[str, int]:
-    major, minor = torch.cuda.get_device_capability(card)
-    module = nvrtc.build_kernels(10 * major + minor).read_bytes()
-    return driver.load_functions(card, module, [f"cut_{name}" for name in TILE_DTYPES])
+def launch(
+    card: int, function: int, blocks: int, threads: int, stream: int, argument: ctypes.Structure
+) -> None:
+    """Launch a kernel that takes one argument, on a one-dimensional grid."""
+    parameters = (ctypes.c_void_p * 1)(ctypes.addressof(argument))
+    shape = blocks, 1, 1, threads, 1, 1
+    with driver.primary_context(card):
+        driver.call(
+            "cuLaunchKernel",
+            ctypes.c_void_p(function),
+            *shape,
+            0,
+            ctypes.c_void_p(stream),
+            parameters,
+            None,
+        )

@@ -1,0 +1,130 @@
+"""The image and the label in a dataset's item, or in a cell of a table."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Mapping, MutableSequence, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+
+from .._system.urls import redact
+from ..errors import Fault, InputError, ItemError
+from ..images.arrays import to_pixels
+from ..images.formats import text_in_place_of_an_image
+from ..images.sample import Sample
+from .columns import IMAGE_HEADINGS, image_column, label_column
+from .file_names import names_a_file
+from .files import read_extent
+from .labels import ClassTable, label_codes, label_text, plain_label, read_labels
+from .lists.finder import PathFinder
+from .options import SourceOptions
+from .packed_strings import PackedStrings
+
+_NO_IMAGE = "its row has no image, as after a download that failed in img2dataset"
+_DICT = "the dataset's dict"
+
+
+def image_of(item: Any, options: SourceOptions) -> Sample:
+    if _is_a_pair(item):
+        item = item[0]
+    if isinstance(item, Mapping) and (options.image_key or not is_file_cell(item)):
+        key = options.image_key
+        files = [n for n, cell in item.items() if key or _is_image(cell) or n in IMAGE_HEADINGS]
+        paths = [name for name, cell in item.items() if _is_image_path(cell)]
+        item = item[image_column(_DICT, list(item), key, files, paths)]
+    return image_in_cell(item, options.root, os.getcwd())
+
+
+def label_of(item: Any, key: str | None) -> int | str | None:
+    """None where it has no place for one. Text in a tuple may be a caption, so is no label."""
+    if isinstance(item, Mapping):
+        candidates = [name for name, cell in item.items() if key or not _is_image(cell)]
+        name = label_column(_DICT, list(item), key, candidates)
+        return None if name is None else number_or_text(item[name])
+    if not _is_a_pair(item) or len(item) == 1:
+        return None
+    return -1 if isinstance(item[1], str | bytes) else number_or_text(item[1])
+
+
+def number_or_text(label: Any) -> int | str:
+    """-1 for what is neither, such as a mask or a box."""
+    if type(label) is int:
+        return label
+    if isinstance(label, np.ndarray | torch.Tensor) and math.prod(label.shape) != 1:
+        return -1
+    label = plain_label(label)
+    return int(label) if isinstance(label, int) else label_text(label) or -1
+
+
+def class_table_of(labels: Sequence[int | str], is_chosen: bool) -> ClassTable:
+    texts, codes = label_codes("" if label == -1 else label for label in labels)
+    table = read_labels(texts, codes, "the dataset", is_chosen)
+    return table._replace(were_text=not table.numbered)
+
+
+def paths_digest(dataset: Any) -> str | None:
+    """Of the files that a list of pairs or of dicts names."""
+    if not isinstance(dataset, MutableSequence | tuple):
+        return None
+    rows = (item for item in dataset if isinstance(item, Mapping | MutableSequence | tuple))
+    cells = (cell for row in rows for cell in (row.values() if isinstance(row, Mapping) else row))
+    paths = PackedStrings.pack(os.fspath(cell) for cell in cells if _is_image_path(cell))
+    return paths.digest() if len(paths) else None
+
+
+def is_file_cell(cell: Any) -> bool:
+    """{"bytes": ..., "path": ...}, as the datasets library stores an image."""
+    return isinstance(cell, Mapping) and "bytes" in cell and not cell.keys() & IMAGE_HEADINGS
+
+
+def image_in_cell(cell: Any, root: str | None, folder: str) -> Sample:
+    """Always a copy, since a dataset may use its object again. With no `root`, paths start at
+    `folder`."""
+    if is_file_cell(cell):
+        cell = cell["bytes"] or cell.get("path")
+    if cell is None:
+        raise ItemError(_NO_IMAGE, Fault.NO_IMAGE)
+    if isinstance(cell, np.ndarray | torch.Tensor):
+        return to_pixels(cell)
+    if isinstance(cell, Image.Image):
+        return cell.copy()
+    if isinstance(cell, bytes | bytearray | memoryview):
+        return bytes(cell)
+    if not isinstance(cell, str | os.PathLike):
+        raise ItemError(
+            f"the dataset gave a {type(cell).__name__}, where a PIL image, an array or a "
+            "tensor is needed, bare or as (image, target)"
+        )
+    if fault := text_in_place_of_an_image(os.fsencode(cell)):
+        raise InputError(fault)
+    finder = PathFinder(root or folder, root is not None)
+    try:
+        return read_extent(path := finder.full(os.fspath(cell)), 0, -1)
+    except FileNotFoundError:
+        raise InputError(f"there is no {redact(path)}. {finder.advice()}") from None
+
+
+def path_in_cell(cell: Any, root: str | None, folder: str) -> str:
+    """The file that `image_in_cell` would read, or ""."""
+    if is_file_cell(cell):
+        cell = cell["bytes"] or cell.get("path")
+    return PathFinder(root or folder, root is not None).full(cell) if isinstance(cell, str) else ""
+
+
+def _is_a_pair(item: Any) -> bool:
+    """As (image, target), or with fewer or more parts."""
+    is_a_file = isinstance(item, str | bytes | bytearray | memoryview)
+    return isinstance(item, Sequence) and not is_a_file and len(item) > 0
+
+
+def _is_image(cell: Any) -> bool:
+    is_array = isinstance(cell, np.ndarray | torch.Tensor) and cell.ndim >= 2
+    return is_array or isinstance(cell, bytes | Image.Image) or is_file_cell(cell)
+
+
+def _is_image_path(cell: Any) -> bool:
+    return isinstance(cell, str | os.PathLike) and names_a_file(os.fspath(cell))

@@ -1,0 +1,129 @@
+"""What Parquet adds to other shards: labels in a column, and rows that name files."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..._system.local_files import is_folder
+from ..._system.urls import is_url, parent, redact
+from ...errors import InputError
+from .. import arrow
+from ..columns import ColumnError
+from ..files import file_key, whole_checksums
+from ..labels import ClassTable, joined_codes
+from ..options import SourceOptions
+from ..packed_strings import PackedStrings
+from ..splits import warn_of_a_split_column
+from . import parquet
+from .file import ShardFile
+from .index import ShardFormat, ShardIndex
+from .index_cache import Arrays, cached_or_made
+from .scanning import for_each_file
+from .store import ShardStore
+
+_LABELS_VERSION = 3
+_MOST_PATH_BYTES = 1024
+
+
+def delta_table(folder: object) -> InputError:
+    return InputError(
+        f"{folder} is a Delta table, whose Parquet files also hold its deleted rows; export it as "
+        "plain Parquet first."
+    )
+
+
+class ParquetStore(ShardStore):
+    def __init__(self, paths: Sequence[str], options: SourceOptions) -> None:
+        arrow.require_pyarrow(redact(paths[0]))
+        super().__init__(paths, options)
+        self._format = parquet.ParquetFormat()
+        self._named_files: dict[int, PackedStrings | None] = {}  # by row group
+        if not is_url(paths[0]):
+            self._check_the_first_file()
+
+    @functools.cached_property
+    def class_table(self) -> ClassTable:
+        files = np.flatnonzero(np.diff(self._starts)).tolist()
+        if not files:
+            return ClassTable.unlabelled(0)
+        parts = for_each_file(
+            len(files), lambda at: self._labels_in(files[at]), self._threads, "Labels"
+        )
+        first, declared = self.names[files[0]], parts[0]["declared"].tolist()
+        for file, part in zip(files, parts, strict=True):
+            if part["declared"].tolist() != declared:
+                raise ColumnError(
+                    f"{first} and {self.names[file]} name different classes, so their labels "
+                    "cannot be mixed; give the files of one data set."
+                )
+        labels, codes = joined_codes((part["labels"], part["codes"]) for part in parts)
+        return arrow.class_table(labels, codes, declared, first, self._options.label_key)
+
+    def fingerprint(self) -> dict[str, Any]:
+        return super().fingerprint() | self._named_images()
+
+    def cache_key(self) -> str:
+        roots = {os.path.realpath(self._options.root or parent(name)) for name in self.names}
+        return repr((super().cache_key(), sorted(roots), self._named_images()))
+
+    def sample_key(self, place: int) -> str | None:
+        """A row that names a file is known by that file."""
+        if (shard := int(self.shards_of(place))) not in self._named_files:
+            number, group = self._file_and_group(shard)
+            with self._format.opened(file := self._file(number, self._stamps[number])) as (
+                table,
+                _,
+            ):
+                rows: Any = parquet.may_name_files(table, file, group) and self.load_shard(shard)
+            self._named_files[shard] = rows.paths() if rows else None
+        paths = self._named_files[shard]
+        path = paths[place - self.bounds[shard]] if paths else ""
+        return file_key(path) if path else super().sample_key(place)
+
+    def _named_images(self) -> dict[str, list[int]]:
+        """Where rows are so small that they may be paths, the table says nothing of the images."""
+        first = next((index for index in self._indexes if index.groups.any()), None)
+        if first is None or first.size > _MOST_PATH_BYTES * first.groups.sum():
+            return {}
+        return {"image_probes": whole_checksums(self, int(self.bounds[self.bounds > 0][0]))}
+
+    def _check_the_first_file(self) -> None:
+        """So that an unclear column is an error at once."""
+        path, options = self._paths[0], self._options
+        for folder in Path(path).parents:
+            if is_folder(folder / "_delta_log"):
+                raise delta_table(folder)
+        opened = self._format.opened(self._file(0, np.zeros(3, np.int64)))
+        with contextlib.suppress(parquet.DamagedError), opened as (table, _):
+            arrow.image_column(path, table.schema_arrow, options.image_key)
+            if options.label_key:
+                arrow.label_column(path, table.schema_arrow, options.label_key)
+
+    def _labels_in(self, number: int) -> Arrays:
+        def read(file: ShardFile) -> Arrays:
+            with self._format.opened(file) as (table, _):
+                return parquet.stored_labels(table, file)
+
+        what = "labels", _LABELS_VERSION, self._options.label_key
+        make = functools.partial(self._read_if_unchanged, number, read)
+        try:
+            return cached_or_made(self._paths[number], what, self._stamps[number], make)
+        except parquet.DamagedError as error:
+            raise InputError(f"Cannot read the labels of {self.names[number]}: {error}.") from None
+
+    def _format_of(self, path: str) -> ShardFormat:
+        return self._format
+
+    def _check_keys(self, indexes: list[ShardIndex], keys: list[str]) -> None:
+        warn_of_a_split_column(self.names[0], keys)
+
+    @functools.cached_property
+    def _packs(self) -> dict[str, dict[str, Any]]:
+        return {}

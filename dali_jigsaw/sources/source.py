@@ -1,0 +1,286 @@
+"""The one kind of source: some stores laid end to end, and which of their samples it has.
+
+parts    [ folder: 4 samples ][ shards: 3 samples ]
+entries    0   1   2   3        4   5   6
+split      0       2   3            5                 its indices 0 to 3
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import warnings
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..errors import InputError
+from ..images.sample import Sample
+from . import subsets
+from .columns import ColumnError
+from .datasets import DatasetStore
+from .fingerprints import digest_of
+from .labels import ClassTable, Numbering, Targets, renumbered
+from .options import SourceOptions
+from .shards.layout import ShardLayout
+from .shards.store import ShardStore
+from .store import ScanReport, Store
+
+
+@dataclass(frozen=True, eq=False)
+class Part:
+    """A store, how to read it, what its listing showed, and its samples' output "domains"."""
+
+    store: Store
+    options: SourceOptions
+    listing: ScanReport = field(default_factory=ScanReport)
+    domain: int = 0
+
+
+class Origin(NamedTuple):
+    """Of some indices that were asked for, those in `rows` are `places` of this part's store."""
+
+    part: Part
+    rows: np.ndarray
+    places: np.ndarray
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Source:
+    """Where a data set's samples are. It is what `loader.dataset` shows.
+
+    Nothing is counted or read until it is asked for, since making a loader starts no thread.
+
+    Attributes:
+        selections: For each run of parts in turn, the entries that are taken, counted from the
+            run's start. None takes them all.
+        numberings: The steps, in order, that each give a run of parts one set of classes.
+        windows_plain_tars: Shuffle plain tars by shard windows too, as a loaded state did.
+    """
+
+    parts: Sequence[Part]
+    selections: Sequence[tuple[range, np.ndarray | None]] = ((range(1), None),)
+    numberings: Sequence[tuple[range, Numbering]] = ()
+    windows_plain_tars: bool = False
+
+    def __repr__(self) -> str:
+        if self._shard_stores and "_starts" not in vars(self):
+            files = [store.names for store in self._shard_stores]
+            return f"<a source with {sum(map(len, files)):,} shard file(s), from {files[0][0]}>"
+        return f"<{len(self):,} samples, from {self.name(0) if len(self) else 'nothing'}>"
+
+    def __len__(self) -> int:
+        return int(self._starts[-1]) if self._entries is None else len(self._entries)
+
+    def name(self, index: int) -> str:
+        """The sample's path, or its shard and member."""
+        part, place = self.origin(index)
+        return part.store.name(place)
+
+    @property
+    def classes(self) -> Sequence[str]:
+        """The class names; empty for unlabelled data."""
+        return self.class_table.names
+
+    @functools.cached_property
+    def targets(self) -> Targets:
+        """Each sample's class, or -1 where it has none."""
+        return Targets(self.class_table.targets.tolist())
+
+    def split(self, fraction: float, seed: int = 0) -> tuple[Source, Source]:
+        """`(rest, part)`, of which `part` has this share of each class, and at least one sample.
+
+        It is the same on every machine, and a smaller part lies within a larger one.
+        """
+        rest, part = subsets.split(self.class_table_if_clear(), fraction, seed)
+        return self.take(rest), self.take(part)
+
+    def with_classes(self, names: Iterable[str | int]) -> Source:
+        """Only these classes, numbered in the order given."""
+        return self.renumbered(subsets.checked_names(self.class_table, names))
+
+    def balanced(self) -> Source:
+        """Each class repeated up to the largest one's count. Each copy gets its own puzzles."""
+        return self.take(subsets.balanced(self.class_table))
+
+    def share_of_each_class(self, fraction: float | None) -> Source:
+        """The part of a split with seed 0, where the rest is not wanted and so may be empty."""
+        if fraction is None or fraction == 1:
+            return self
+        targets = self.class_table_if_clear().targets
+        return self.take(np.flatnonzero(subsets.share_of_each_class(targets, fraction)))
+
+    def take(self, indices: np.ndarray) -> Source:
+        """These samples, in this order. An index may come several times."""
+        entries = indices if self._entries is None else self._entries[indices]
+        return Source(self.parts, [(range(len(self.parts)), entries)], self.numberings)
+
+    def renumbered(self, names: Sequence[str]) -> Source:
+        """The samples of these classes, with each one's position in `names` as its target."""
+        chosen = self.take(np.flatnonzero(self.class_table.only(names).targets >= 0))
+        numbering = range(len(self.parts)), tuple(names)
+        return dataclasses.replace(chosen, numberings=[*self.numberings, numbering])
+
+    def read(self, index: int) -> Sample:
+        part, place = self.origin(index)
+        return part.store.read(place)
+
+    def origin(self, index: int) -> tuple[Part, int]:
+        index = range(len(self))[index]
+        entry = index if self._entries is None else int(self._entries[index])
+        number = int(self._starts.searchsorted(entry, "right")) - 1
+        return self.parts[number], entry - int(self._starts[number])
+
+    def origins(self, indices: np.ndarray) -> list[Origin]:
+        entries = indices if self._entries is None else self._entries[indices]
+        if len(self.parts) == 1:
+            return [Origin(self.parts[0], np.arange(len(indices)), entries)]
+        numbers = self._starts.searchsorted(entries, "right") - 1
+        by_part = np.argsort(numbers, kind="stable")
+        present, firsts = np.unique(numbers[by_part], return_index=True)
+        return [
+            Origin(self.parts[number], rows, entries[rows] - self._starts[number])
+            for number, rows in zip(present.tolist(), np.split(by_part, firsts[1:]), strict=False)
+        ]
+
+    def domains(self, indices: np.ndarray) -> np.ndarray:
+        domains = np.empty(len(indices), np.int64)
+        for part, rows, _ in self.origins(indices):
+            domains[rows] = part.domain
+        return domains
+
+    @functools.cached_property
+    def class_table(self) -> ClassTable:
+        """Raises ColumnError if the labels are ambiguous."""
+        tables = {number: part.store.class_table for number, part in enumerate(self.parts)}
+        for run, numbering in self.numberings:
+            tables[run.start] = renumbered([tables.pop(n) for n in run if n in tables], numbering)
+        (table,) = tables.values()
+        if self._entries is None:
+            return table
+        return table._replace(targets=table.targets[self._entries])
+
+    def class_table_if_clear(self) -> ClassTable:
+        """For work that can do without classes."""
+        try:
+            return self.class_table
+        except ColumnError as error:
+            warnings.warn(f"The labels are left out: {error}", stacklevel=3)
+            return ClassTable.unlabelled(len(self))
+
+    @property
+    def is_one_store(self) -> bool:
+        """Whether each index is the same as its place."""
+        return len(self.parts) == 1 and self._entries is None
+
+    @property
+    def pixel_options(self) -> dict[str, Any]:
+        """Those that all parts share. The fingerprint has each part's own."""
+        first, *others = (part.options.of_pixels() for part in self.parts)
+        return first if all(other == first for other in others) else {}
+
+    @property
+    def datasets(self) -> list[DatasetStore]:
+        """The stores that call the user's own code."""
+        return [part.store for part in self.parts if isinstance(part.store, DatasetStore)]
+
+    @property
+    def is_random(self) -> bool:
+        """Whether an index may give other pixels next time. Asking reads a few samples."""
+        return any(dataset.is_random for dataset in self.datasets)
+
+    def fingerprint(self) -> dict[str, Any]:
+        if self.is_one_store:
+            return self.parts[0].store.fingerprint()
+        members, probes = [], dict[str, Any]()
+        for number, part in enumerate(self.parts):
+            own = part.store.fingerprint()
+            probes |= {f"{number}_{key}": own.pop(key) for key in list(own) if "probes" in key}
+            members.append((len(part.store), own, part.options.of_pixels()))
+        chosen_classes = [names for _, names in self.numberings if isinstance(names, tuple)]
+        return {"members": digest_of(members, self._entries, chosen_classes), **probes}
+
+    def scan_report(self, count_shards: bool = True) -> ScanReport:
+        """Without `count_shards` it starts no thread, and has only what the listings showed."""
+        listings = {part.store: part.listing for part in self.parts}
+        for store in self._shard_stores:
+            if count_shards:
+                listings[store] = store.with_damage(listings[store])
+        return ScanReport.joined(list(listings.values()))
+
+    @functools.cached_property
+    def shards(self) -> ShardLayout | None:
+        """The shards that are shuffled by windows, of which some may hold none of its samples."""
+        stores = [s for s in self._shard_stores if s.is_read_whole or self.windows_plain_tars]
+        if not stores:
+            return None
+        layout = ShardLayout(stores)
+        if self.is_one_store:
+            return layout
+        homes = np.full(len(self), -1, np.int32)
+        for part, rows, places in self.origins(np.arange(len(self))):
+            if part.store in stores:
+                homes[rows] = layout.shards_of(part.store, places)
+        return ShardLayout(stores, homes)
+
+    @property
+    def whole_shards(self) -> ShardLayout | None:
+        """`shards`, if any has to be read whole, as compressed and remote ones do."""
+        is_any = self.shards and any(store.is_read_whole for store in self.shards.stores)
+        return self.shards if is_any else None
+
+    @property
+    def has_plain_tars(self) -> bool:
+        return not all(store.is_read_whole for store in self._shard_stores)
+
+    @property
+    def _shard_stores(self) -> list[ShardStore]:
+        stores = dict.fromkeys(part.store for part in self.parts)
+        return [store for store in stores if isinstance(store, ShardStore)]
+
+    @functools.cached_property
+    def _starts(self) -> np.ndarray:
+        """Each part's first entry, and then the number of entries."""
+        return np.cumsum([0, *(len(part.store) for part in self.parts)])
+
+    @functools.cached_property
+    def _entries(self) -> np.ndarray | None:
+        """Each index's entry. None where they are the same."""
+        if all(taken is None for _, taken in self.selections):
+            return None
+        runs = []
+        for run, taken in self.selections:
+            start, end = self._starts[run.start], self._starts[run.stop]
+            runs.append(np.arange(start, end) if taken is None else start + taken)
+        return np.concatenate(runs)
+
+
+def join(sources: Sequence[Source], domains: Iterable[int], numbering: Numbering) -> Source:
+    """One after another."""
+    parts: list[Part] = []
+    selections, numberings = [], []
+    for source, domain in zip(sources, domains, strict=True):
+        selections += [(_shifted(run, len(parts)), taken) for run, taken in source.selections]
+        numberings += [(_shifted(run, len(parts)), how) for run, how in source.numberings]
+        parts += [Part(part.store, part.options, part.listing, domain) for part in source.parts]
+    return Source(parts, selections, [*numberings, (range(len(parts)), numbering)])
+
+
+def with_options(source: Source, changes: dict[str, Any]) -> Source:
+    """The same samples, with these options laid over each part's own."""
+    parts, stores = [], dict[Store, Store]()
+    for part in source.parts:
+        options, store = dataclasses.replace(part.options, **changes), part.store
+        if isinstance(store, ShardStore):
+            store = stores.setdefault(store, store.counted_with(options))
+        parts.append(Part(store, options, part.listing, part.domain))
+    is_subset = any(taken is not None for _, taken in source.selections)
+    if is_subset and any(len(old) != len(new) for old, new in stores.items() if old is not new):
+        raise InputError("That changes which samples there are; give it where they are opened.")
+    return dataclasses.replace(source, parts=parts)
+
+
+def _shifted(run: range, by: int) -> range:
+    return range(run.start + by, run.stop + by)

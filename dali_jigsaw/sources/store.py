@@ -1,0 +1,86 @@
+"""A store holds samples: files, shards or a dataset. It knows nothing of subsets or mixtures."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+import numpy as np
+
+from ..images.sample import Sample
+from .labels import ClassTable
+from .packed_strings import PackedStrings
+
+ABSENT = "it does not exist"  # the damage of a shard that was asked for by name
+
+
+class Store(Protocol):
+    """A sample's number in its store is its `place`. Its number in a source is its `index`."""
+
+    def __len__(self) -> int: ...
+
+    def name(self, place: int) -> str:
+        """The sample's path, or its shard and member."""
+
+    def read(self, place: int) -> Sample:
+        """One sample, not yet decoded. This raises what is wrong with it."""
+
+    def locate(self, places: np.ndarray) -> Extents | Iterable[bytes | None]:
+        """The quick way to a batch's files: where they lie on disk, or else their bytes. Those
+        that are None, or that are left off the end, are left to `read`."""
+
+    @property
+    def class_table(self) -> ClassTable:
+        """Raises ColumnError if the labels are ambiguous."""
+
+    def fingerprint(self) -> dict[str, Any]:
+        """What tells this data from other data, wherever it is mounted: see fingerprints.py."""
+
+    def cache_key(self) -> str | None:
+        """Equal for two stores on a host only if their samples are; None where that is unknown."""
+
+    def sample_key(self, place: int) -> str | None:
+        """What tells this sample, as it is now, from any other in any run; None if unknown."""
+
+
+@dataclass(frozen=True)
+class Extents:
+    """Where a batch's bytes lie: in which of `files`, from where, and how many (-1 for all).
+
+    A file that no longer has its row of `stamps` is not to be read in bulk.
+    """
+
+    files: PackedStrings
+    file_numbers: np.ndarray
+    offsets: np.ndarray
+    lengths: np.ndarray
+    stamps: np.ndarray | None = None
+
+
+@dataclass(frozen=True)
+class ScanReport:
+    """What looking for the samples found besides them.
+
+    Attributes:
+        folders: The folders that were searched, in which nothing may be written.
+        damage: Shards or folders from which samples are missing, and why.
+        unsupported: Images that were left out because Pillow lacks their format.
+        lost_shards: How many of the `shards` gave no sample at all because of damage.
+    """
+
+    folders: Sequence[str] = ()
+    damage: Mapping[str, str] = field(default_factory=dict)
+    unsupported: Sequence[str] = ()
+    shards: int = 0
+    lost_shards: int = 0
+
+    @classmethod
+    def joined(cls, reports: Sequence[ScanReport]) -> ScanReport:
+        return cls(
+            [folder for report in reports for folder in report.folders],
+            {name: cause for report in reports for name, cause in report.damage.items()},
+            [name for report in reports for name in report.unsupported],
+            sum(report.shards for report in reports),
+            sum(report.lost_shards for report in reports),
+        )
