@@ -15,7 +15,7 @@ from dali_jigsaw.training.settings import Settings
 
 from .support import NEEDS_DALI, ROOT, TINY, write_photos
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def blocks(page, language):
