@@ -87,8 +87,12 @@ def is_label_heading(name: str) -> bool:
     return _words(name) in (*_LABEL_HEADINGS, "y") or bool(_QUALIFIED_LABEL.search(_words(name)))
 
 
+def is_path_heading(name: str) -> bool:
+    return _words(name) in (*IMAGE_HEADINGS, *_PATH_HEADINGS)
+
+
 def is_usual_heading(name: str) -> bool:
-    return _words(name) in (*IMAGE_HEADINGS, *_PATH_HEADINGS) or is_label_heading(name)
+    return is_path_heading(name) or is_label_heading(name)
 
 
 def is_text_or_size(name: str) -> bool:

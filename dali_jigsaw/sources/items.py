@@ -19,7 +19,7 @@ from ..images.sample import Sample
 from .columns import IMAGE_HEADINGS, image_column, label_column
 from .file_names import names_a_file
 from .files import read_extent
-from .labels import ClassTable, label_codes, label_text, plain_label, read_labels
+from .labels import SEVERAL, ClassTable, label_codes, label_text, plain_label, read_labels
 from .lists.finder import PathFinder
 from .options import SourceOptions
 from .packed_strings import PackedStrings
@@ -47,7 +47,8 @@ def label_of(item: Any, key: str | None) -> int | str | None:
         return None if name is None else number_or_text(item[name])
     if not _is_a_pair(item) or len(item) == 1:
         return None
-    return -1 if isinstance(item[1], str | bytes) else number_or_text(item[1])
+    label = -1 if isinstance(item[1], str | bytes) else number_or_text(item[1])
+    return -1 if label == SEVERAL else label  # such as a box
 
 
 def number_or_text(label: Any) -> int | str:

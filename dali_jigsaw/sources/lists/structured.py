@@ -15,7 +15,7 @@ import numpy as np
 from ...errors import InputError, describe
 from ..file_names import names_a_file
 from ..labels import label_text
-from .table import Table
+from .table import Row, Table
 
 _RECORDS_LOOKED_AT = 100
 
@@ -34,7 +34,8 @@ def numpy_table(place: str, data: bytes) -> Table:
             'images, give numpy.load(file, mmap_mode="r") itself as the source.'
         )
     rows = paths.reshape(len(paths), -1).tolist() if paths.size else []
-    return Table([], enumerate((list(map(os.fsdecode, row)) for row in rows), 1), "item")
+    cells = (list(map(os.fsdecode, row)) for row in rows)
+    return Table([], zip(itertools.count(1), itertools.repeat(""), cells), "item")
 
 
 def json_table(place: str, lines: Iterator[tuple[int, str]]) -> Table:
@@ -43,13 +44,13 @@ def json_table(place: str, lines: Iterator[tuple[int, str]]) -> Table:
     head = list(itertools.islice(items, _RECORDS_LOOKED_AT))
     headings = list({name: None for _, item in head if isinstance(item, dict) for name in item})
 
-    def cells(item: Any) -> list[Any]:
-        if headings:
-            return list(map((item if isinstance(item, dict) else {}).get, headings))
-        return item if isinstance(item, list) else [item]
+    def rows() -> Iterator[Row]:
+        for number, item in itertools.chain(head, items):
+            if headings:
+                item = list(map((item if isinstance(item, dict) else {}).get, headings))
+            yield number, "", item if isinstance(item, list) else [item]
 
-    rows = ((number, cells(item)) for number, item in itertools.chain(head, items))
-    return Table(headings, rows, unit)
+    return Table(headings, rows(), unit)
 
 
 def _items(place: str, lines: Iterator[tuple[int, str]]) -> tuple[str, Iterator[tuple[int, Any]]]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from array import array
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,7 +24,7 @@ from .finder import PathFinder
 ROWS_LOOKED_AT = 20
 _MOST_CLASSES_OF_ONE_IMAGE = 1000
 
-Row = tuple[int, Sequence[Any]]  # its line or item number, and its cells
+Row = tuple[int, str, Sequence[Any]]  # its line or item number, its text if any, and its cells
 
 
 class Table(NamedTuple):
@@ -41,7 +41,8 @@ def read_table(
 ) -> tuple[PackedStrings, ClassTable | ColumnError | None]:
     """Ambiguous labels come back as an error, to be raised for whoever asks for them."""
     headings, first_rows = table.headings, list(itertools.islice(table.rows, ROWS_LOOKED_AT))
-    head = [[label_text(cell).strip() for cell in cells] for _, cells in first_rows]
+    as_text: Callable[[Any], str] = str.strip if table.is_text else label_text
+    head = [list(map(as_text, cells)) for _, _, cells in first_rows]
     path_columns, are_stems = _path_columns(place, headings, head, finder, options)
     at_path, at_label, doubt = path_columns[0], None, None
     others = [name for at, name in enumerate(headings) if at not in path_columns]
@@ -60,15 +61,16 @@ def read_table(
     codes, splits = array("i"), set[str]()
 
     def paths() -> Iterator[str]:
-        for number, cells in itertools.chain(first_rows, table.rows):
+        for number, text, cells in itertools.chain(first_rows, table.rows):
             count = len(cells)
             if headings and count != len(headings) and at_label is not None:
-                _refuse_if_ragged(f"{place}, line {number}", cells, headings, at_path, at_label)
+                where = f"{place}, line {number}: the row {redact(text)[:80]!r}"
+                _refuse_if_ragged(where, cells, headings, at_path, at_label)
             if at_split is not None and at_split < count:
-                splits.add(str(cells[at_split]).strip())
-            label = label_text(cells[at_label]) if at_label is not None and at_label < count else ""
-            codes.append(labels.setdefault(label.strip(), len(labels)))
-            path = label_text(cells[at_path]).strip() if at_path < count else ""
+                splits.add(as_text(cells[at_split]))
+            label = as_text(cells[at_label]) if at_label is not None and at_label < count else ""
+            codes.append(labels.setdefault(label, len(labels)))
+            path = as_text(cells[at_path]) if at_path < count else ""
             if names_a_file(path):
                 yield finder.place(path)
             else:
@@ -155,9 +157,8 @@ def _refuse_if_ragged(
     is_longer = any(map(str.strip, cells[len(headings) :]))
     if is_longer or (at_path + 1 < at_label < len(cells) < len(headings)):
         raise InputError(
-            f"{where}: the row {redact(','.join(cells))[:80]!r} has {len(cells)} cells under "
-            f"{len(headings)} headings, so its label is unclear; mend it, or quote a cell that "
-            "holds the separator."
+            f"{where} has {len(cells)} cells under {len(headings)} headings, so its label is "
+            "unclear; mend it, or quote a cell that holds the separator."
         )
 
 

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from ..._system.text import SPREADSHEET_ERROR
-from ..columns import is_label_heading, is_usual_heading
+from ..columns import is_label_heading, is_path_heading, is_usual_heading
 from ..file_names import KNOWN_EXTENSIONS, names_a_file
 from ..options import SourceOptions
 from .finder import PathFinder
@@ -23,7 +23,7 @@ _PATH_THEN_MORE = re.compile(  # quoted; a URL with a query; or up to the image'
     re.IGNORECASE,
 )
 _PATH_HEADING = re.compile(
-    r"(\b|_)id\b|im[ag]|file|name|path|photo|pic|sample|stem|key", re.IGNORECASE
+    r"(?<![a-z])id(?![a-z])|im[ag]|file|name|path|photo|pic|sample|stem|key", re.IGNORECASE
 )
 _DELIMITERS = ("\t", ",", ";", "|")
 _MOST_WORDS_BEFORE_A_PATH = 8
@@ -39,7 +39,7 @@ class Spaces(NamedTuple):
         before: How many words come before the path.
         short_stems: Whether a path with no extension ends at the first space.
         by_word: Whether each word after the path is a cell, or all are one label. With None they
-            are one, unless the first is a number or there are wider gaps.
+            are one, unless the first is a number or is quoted, or there are wider gaps.
     """
 
     before: int = 0
@@ -47,21 +47,24 @@ class Spaces(NamedTuple):
     by_word: bool | None = None
 
     def split(self, text: str) -> list[str]:
-        *cells, text = text.split(maxsplit=self.before) if self.before else [text]
+        if self.before:
+            *cells, text = text.split(maxsplit=self.before)
+            rest_of_the_line = Spaces(0, self.short_stems, self.by_word).split(text)
+            return [cell.strip('"') for cell in cells] + rest_of_the_line
         path, _, rest = text.rpartition(" ")
-        if rest.isdecimal() and names_a_file(path):  # as most lines are
-            return [*cells, path, rest]
+        if rest.isdecimal() and path.lower().endswith(KNOWN_EXTENSIONS):  # as most lines are
+            return [path, rest]
         if found := _PATH_THEN_MORE.fullmatch(text):
             path, rest = "".join(found.groups("")[:4]).replace('""', '"'), found[5] or ""
         elif self.short_stems:
             path, _, rest = text.replace("\t", " ").partition(" ")
         elif not (path and rest.removeprefix("-").isdecimal()):
             path, rest = text, ""
-        if self.by_word or (self.by_word is None and re.match(r"\s*[-+.\d]+\s", rest)):
-            more = rest.split()
+        if self.by_word or (self.by_word is None and re.match(r'\s*([-+.\d]+\s|")', rest)):
+            more = re.findall(r'"[^"]*"|\S+', rest)
         else:
             more = re.split(r"\s{2,}|\t", rest)
-        return [cell.strip('"') for cell in (*cells, path.rstrip(), *filter(None, more))]
+        return [cell.strip('"') for cell in (path.rstrip(), *filter(None, more))]
 
 
 def text_table(lines: Iterator[_Line], finder: PathFinder, options: SourceOptions) -> Table:
@@ -83,8 +86,9 @@ def text_table(lines: Iterator[_Line], finder: PathFinder, options: SourceOption
         separator = separator._replace(by_word=len(headings) > at_path + 2)
     skipped = {text for _, text, _ in titles}  # they come again where two lists were joined
     records = _records(itertools.chain(head, lines), separator, finder)
-    rows = ((number, cells) for number, text, cells in records if text not in skipped)
-    return Table(headings, rows, is_text=True)
+    if skipped:
+        records = (record for record in records if record[1] not in skipped)
+    return Table(headings, records, is_text=True)
 
 
 def _first_row(
@@ -161,10 +165,9 @@ def _headings(
 
     header = max(filter(fits, reversed(titles)), key=likeness, default=[])
     header = header[: max(_filled(header), width)]
-    over_path = [*header[at_path:], ""][0]
-    if len(header) >= width or (
-        _PATH_HEADING.search(over_path) and not is_label_heading(over_path)
-    ):
+    before_path, over_path = [*["", *header][at_path:], "", ""][:2]
+    is_in_place = _PATH_HEADING.search(over_path) and not is_label_heading(over_path)
+    if len(header) >= width or (is_in_place and not is_path_heading(before_path)):
         return header
     # R and CelebA write no heading over the first column. Any other short line is a title.
     is_a_title = is_spaced and at_path == 0 and usual(header) and not keys & {*header}
@@ -186,9 +189,10 @@ def _records(
         return is_marked and not finder.exists(Spaces().split(text)[0])
 
     if isinstance(separator, Spaces):
+        split = separator.split
         for number, text in lines:
             if "#" not in text or not is_comment(text):
-                yield number, text, separator.split(text)
+                yield number, text, split(text)
         return
     start: _Line | None = None
 
