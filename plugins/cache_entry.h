@@ -17,7 +17,7 @@ struct Sums {
 struct EntryHeader {
   Sums sums;
   char name[32];
-  uint32_t height, width, unused[2];
+  uint32_t height, width, grey, unused;
 };
 
 // Fletcher's two sums of a multiple of eight 32-bit words. Each lane takes every eighth.
@@ -46,7 +46,8 @@ inline Header CheckEntry(const uint8_t *data, int64_t size, std::string_view pat
   const bool is_whole = path.ends_with({header.name, sizeof header.name}) &&
                         static_cast<uint64_t>(size) == sizeof header + 4 * words &&
                         SumWords(data + sizeof header, words) == header.sums;
-  return is_whole ? Header{static_cast<int>(header.height), static_cast<int>(header.width), 1} : Header{};
+  if (!is_whole) return {};
+  return {static_cast<int>(header.height), static_cast<int>(header.width), 1, header.grey != 0};
 }
 
 }  // namespace jigsaw

@@ -16,6 +16,7 @@ namespace jigsaw {
 struct Header {
   int height = 0, width = 0;  // once upright; both 0 for "no"
   int orientation = 0;        // EXIF's, from 1 to 8
+  bool grey = false;          // whether it is stored with one channel
 };
 
 // What an EXIF block's first directory says: 1 to 8, 0 for nothing, or -1 where it is in doubt.
@@ -113,6 +114,7 @@ inline Header CheckJpeg(const uint8_t *at, size_t size) {
       if (orientation < 0 || (orientation == 0 && xmp_turns) || exif_blocks > 1) return {};
       if (colour && not_ycbcr) return {};
       found.orientation = std::max(1, orientation);
+      found.grey = !colour;
       if (orientation >= 5) std::swap(found.height, found.width);
       return found;
     }

@@ -22,7 +22,7 @@ struct Request {
 };
 
 struct Result {
-  int64_t address, size, height, width, orientation;  // the address is 0 where nothing was read
+  int64_t address, size, height, width, orientation, grey;  // the address is 0 where nothing was read
 };
 
 struct Arena {
@@ -61,7 +61,7 @@ Result ReadOne(const char *path, Request request, bool is_entry, Arena &arena) {
     const jigsaw::Header header = is_entry ? jigsaw::CheckEntry(arena.data + start, result.size, path)
                                            : jigsaw::CheckJpeg(arena.data + start, result.size);
     result = {reinterpret_cast<int64_t>(arena.data + start), result.size, header.height,
-              header.width, header.orientation};
+              header.width, header.orientation, header.grey};
   }
   close(file);
   return result;
@@ -69,14 +69,15 @@ Result ReadOne(const char *path, Request request, bool is_entry, Arena &arena) {
 
 }  // namespace
 
-// For files that are in memory already. `headers` gets a height, width and orientation for each.
+// For files that are in memory already. `headers` gets the four fields of each one's Header.
 extern "C" __attribute__((visibility("default"))) void jigsaw_check(
     const uint8_t *const *files, const int64_t *lengths, int64_t count, int64_t *headers) {
   for (int64_t i = 0; i < count; i++) {
     const auto found = files[i] ? jigsaw::CheckJpeg(files[i], lengths[i]) : jigsaw::Header{};
-    headers[3 * i] = found.height;
-    headers[3 * i + 1] = found.width;
-    headers[3 * i + 2] = found.orientation;
+    headers[4 * i] = found.height;
+    headers[4 * i + 1] = found.width;
+    headers[4 * i + 2] = found.orientation;
+    headers[4 * i + 3] = found.grey;
   }
 }
 

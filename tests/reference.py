@@ -1,5 +1,7 @@
 """Puzzles and views made step by step with torchvision, from a plan's choices alone."""
 
+import dataclasses
+
 import numpy as np
 import torch
 from PIL import Image
@@ -17,9 +19,12 @@ def resized(image, size):
 def by_definition(loader, index, name="tiles", repeat=0, epoch=0):
     """The float tiles, before any colour jitter or normalisation, and the label."""
     table = np.asarray(loader.permutations)
-    planner = Planner(loader.puzzle, table, loader.seed, loader.views, loader.repeats)
+    file, puzzle = Image.open(loader.dataset.name(index)), loader.puzzle
+    if file.mode == "L":
+        puzzle = dataclasses.replace(puzzle, grayscale=1)
+    planner = Planner(puzzle, table, loader.seed, loader.views, loader.repeats)
     plan = planner.draw(epoch, np.array([index]), name)
-    cut, whole = plan.definition, Image.open(loader.dataset.name(index)).convert("RGB")
+    cut, whole = plan.definition, file.convert("RGB")
     image = resized(whole, TF.resize(whole, loader.puzzle.resize).size[::-1])
     crop_boxes = place_crops(plan, np.array([image.size[::-1]]))
     image = TF.crop(image, *crop_boxes.corners[repeat], *crop_boxes.extents[repeat])

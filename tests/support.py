@@ -67,6 +67,12 @@ def write_photos(folder, count, first=0):
     return folder
 
 
+def copy_of(folder):
+    """The same pictures in other files, which may be held out beside the first."""
+    copy = folder.with_name(f"{folder.name}-copy")
+    return copy if copy.exists() else shutil.copytree(folder, copy)
+
+
 def write_stripes(folder, count):
     """Two classes, in turn: stripes that run across, and stripes that run down."""
     stripes = (np.arange(64)[:, None, None] // 8 % 2 * 150).astype(np.uint8)

@@ -6,6 +6,7 @@ import contextlib
 import os
 import re
 import tempfile
+import time
 import uuid
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
@@ -14,6 +15,7 @@ from typing import IO
 from filelock import FileLock, Timeout
 
 from ..errors import InputError, describe
+from .retries import PAUSES
 
 PathLike = str | os.PathLike[str]
 
@@ -34,7 +36,7 @@ def write_atomically(path: PathLike) -> Iterator[IO[bytes]]:
             yield file
             file.flush()
             os.fsync(file.fileno())
-        os.replace(partial, path)
+        replace(partial, path)
     except OSError as error:
         if error.errno and error.filename in (None, str(partial)):
             raise type(error)(error.errno, error.strerror, str(path)) from error
@@ -42,6 +44,16 @@ def write_atomically(path: PathLike) -> Iterator[IO[bytes]]:
     finally:
         with contextlib.suppress(OSError):
             partial.unlink()
+
+
+def replace(source: PathLike, target: PathLike) -> None:
+    """Windows refuses while another program, such as a virus scanner, has the target open."""
+    pauses = PAUSES if os.name == "nt" else ()
+    for pause in pauses:
+        with contextlib.suppress(PermissionError):
+            return os.replace(source, target)
+        time.sleep(pause)
+    os.replace(source, target)
 
 
 @contextlib.contextmanager

@@ -48,6 +48,11 @@ def without_credentials(text: str) -> str:
     return _QUERY_IN_TEXT.sub(r"\1", _USER_IN_TEXT.sub(r"\1", text)) if ":/" in text else text
 
 
+def with_slashes(path: str) -> str:
+    """So that paths split and sort on Windows as they do elsewhere."""
+    return path.replace(os.sep, "/")
+
+
 def split_query(path: str) -> tuple[str, str]:
     base, mark, query = path.partition("?") if is_http(path) else (path, "", "")
     return base, mark + query

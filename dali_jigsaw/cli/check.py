@@ -50,10 +50,16 @@ def run(options: argparse.Namespace) -> int:
         )
     for name, cause in report["bad"].items():
         print(printable(f"BAD {name}: {cause}"))
-    for name, note in report["lossy"].items():
-        print(printable(f"WARNING {name}: {note}"))
-    for name in report["unsupported"]:
-        print(printable(f"LEFT OUT {name}: Pillow cannot read this format"))
+    if report["stretched"]:
+        low, high = report["deep_range"]
+        print(
+            f"{report['stretched']:,} deep image(s) are each stretched to their own range. To give "
+            f"them all the whole set's scale, pass --value-range {low:.10g} {high:.10g}"
+        )
+    if count := report["grey_in_colour"]:
+        is_most = 2 * count > report["readable"]
+        advice = "; to spare them coloured fringes, train with --grayscale 1" if is_most else "."
+        print(f"{count:,} image(s) are stored in colour but are really grey{advice}")
     if report["bad"]:
         print("Mend or remove the bad files, or train with --on-error skip.")
-    return 1 if report["bad"] or report["unsupported"] or not report["samples"] else 0
+    return 1 if report["bad"] or not report["samples"] else 0

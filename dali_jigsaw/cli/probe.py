@@ -23,7 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="last.pt, its folder, an export, or timm:NAME for timm's published weights",
     )
     add_data_argument(parser, "labelled images, such as a folder for each class")
-    add("--val", metavar="DATA", help="held-out images (default: every fifth of DATA)")
+    add("--val", metavar="DATA", help="held-out images (default: a fifth of each class)")
     add(
         "--size",
         type=int,
@@ -39,8 +39,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="NAME",
         help="an inner stage, such as conv3 or layer2, or all (default: the trunk's output)",
     )
-    add_flags(parser, ["val_root", "device", "on_error"])
-    parser.set_defaults(val_root=None, device=None, on_error="raise")
+    add_flags(parser, ["val_root", "val_split", "device", "on_error"])
+    parser.set_defaults(val_root=None, val_split=None, device=None, on_error="raise")
     add("--seed", type=int, default=0, metavar="N", help="for the random trunks (default 0)")
     add("--json", type=Path, metavar="FILE", help="also write the result here")
     add_source_flags(parser)
@@ -57,7 +57,9 @@ def run(options: argparse.Namespace) -> int:
     else:
         trunk = read_trunk(Path(options.checkpoint))
     data = open_source(options.data, **how)
-    val = None if options.val is None else open_held_out(options.val, options.val_root, **how)
+    val = None
+    if options.val or options.val_split:
+        val = open_held_out(options.val or options.data, options.val_root, options.val_split, **how)
     for source in (data, val):
         if options.json and source is not None:
             refuse_inside(options.json, source.scan_report().folders)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import importlib.metadata
 import platform
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -56,6 +57,8 @@ def describe_machine() -> dict[str, str]:
         "cards": ", ".join(f"{card.name} (sm_{card.major}{card.minor})" for card in cards)
         or "none",
     }
+    if sys.platform != "linux":  # where alone DALI runs, which needs the compilers
+        return {**facts, "cache folder": str(cache_folder())}
     try:
         cxx = toolchain.find_cxx()
         facts["C++ compiler"] = cxx.banner.partition("\n")[0]

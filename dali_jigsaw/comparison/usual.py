@@ -13,7 +13,7 @@ from torch.utils.data import DataLoader, Dataset, RandomSampler
 from torchvision import transforms
 from torchvision.transforms import functional as TF
 
-from ..images.depth import array_to_rgb
+from ..images.depth import array_levels, as_rgb
 from ..puzzle import IMAGENET_MEAN, IMAGENET_STD, Normalization, Puzzle, View
 from ..puzzle.definition import Definition, resizes_crop
 from ..sources.source import Source
@@ -71,9 +71,8 @@ class TileByTile(Dataset[tuple[torch.Tensor, ...]]):
         try:
             sample = self._source.read(index)
             if isinstance(sample, np.ndarray):
-                return Image.fromarray(
-                    array_to_rgb(sample, self._source.origin(index)[0].options, [])
-                )
+                options = self._source.origin(index)[0].options
+                return Image.fromarray(as_rgb(array_levels(sample, options)))
             image = sample if isinstance(sample, Image.Image) else Image.open(io.BytesIO(sample))
             return image.convert("RGB")
         except (OSError, ValueError):

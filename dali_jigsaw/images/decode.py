@@ -1,4 +1,4 @@
-"""Decode any sample to upright 8-bit RGB."""
+"""Decode any sample to an upright 8-bit image: grey if it is stored so, and otherwise RGB."""
 
 from __future__ import annotations
 
@@ -14,16 +14,27 @@ from PIL import Image, UnidentifiedImageError
 
 from .._system.retries import is_shortage
 from ..errors import InputError
-from .deep import TIFF_STARTS, DeepFile, open_deep
-from .depth import Conversion, array_to_rgb, stack_bands, to_8_bits, usual_top
+from .deep import DeepFile, open_deep
+from .depth import (
+    Conversion,
+    Ranges,
+    array_levels,
+    as_rgb,
+    on_white,
+    select_bands,
+    to_8_bits,
+    usual_top,
+)
 from .formats import foreign_format, text_in_place_of_an_image
 from .repair import without_metadata
 from .sample import Sample, check_size
+from .tiff import TIFF_STARTS, open_tiff
 
 _HUGE_PIXELS = 40_000_000  # a process decodes such images one at a time
 _UNSAFE_FORMATS = ("EPS", "WMF")  # Pillow hands these to other programs
 # Not a progressive frame's, since a header does not show whether the file has all its scans.
 _USUAL_SEGMENTS = {0xC0, 0xC1, 0xC4, 0xDB, 0xDD, 0xFE, *range(0xE0, 0xF0)}
+_GREY_MODES = ("1", "L", "LA", "La")
 TURNS = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -37,19 +48,19 @@ _huge_image = threading.RLock()
 
 
 @contextlib.contextmanager
-def decoded(sample: Sample, conversion: Conversion, notes: list[str]) -> Iterator[Image.Image]:
+def decoded(sample: Sample, conversion: Conversion, ranges: Ranges) -> Iterator[Image.Image]:
     """For `Decoding.open`, where the whole image is decoded."""
     if isinstance(sample, np.ndarray):
-        yield Image.fromarray(array_to_rgb(sample, conversion, notes))
+        yield _image_of(array_levels(sample, conversion, ranges))
         return
     data = b"" if isinstance(sample, Image.Image) else bytes(sample)
     file = sample if isinstance(sample, Image.Image) else open_header(data)
     with room_for(file.size):
         if isinstance(file, DeepFile):
-            image = Image.fromarray(stack_bands(file.levels(conversion, notes), 3))
+            image = _image_of(file.levels(conversion, ranges))
             turn = TURNS.get(file.orientation or orientation(open_image(data)))
         else:
-            image = _to_rgb(file, conversion, notes)
+            image = _to_8_bits(file, conversion, ranges)
             turn = TURNS.get(orientation(file))  # only now, since loading a TIFF turns it
         yield image if turn is None else image.transpose(turn)
 
@@ -62,7 +73,8 @@ def room_for(size: tuple[int, int]) -> contextlib.AbstractContextManager[None]:
 
 def open_header(data: bytes) -> DeepFile | Image.Image:
     """The content decides the format; the name plays no part."""
-    return open_deep(data) or open_image(data)
+    header = open_tiff(data) if data.startswith(TIFF_STARTS) else open_deep(data)
+    return header or open_image(data)
 
 
 def is_deep(header: DeepFile | Image.Image) -> bool:
@@ -96,14 +108,15 @@ def orientation(image: Image.Image) -> int:
         return 1
 
 
-def plain_jpeg_header(data: bytes) -> tuple[tuple[int, int], int] | None:
+def plain_jpeg_header(data: bytes) -> tuple[int, int, int, bool] | None:
     """What plugins/jpeg_header.h finds, for machines with no compiler."""
     if data.startswith(b"\xff\xd8") and data.endswith(b"\xff\xd9") and _is_tidy(data):
         with contextlib.suppress(Exception):
             image = open_image(data)
             if image.mode in ("L", "RGB"):
                 turn = orientation(image)
-                return (image.size if turn >= 5 else image.size[::-1]), turn
+                height, width = image.size if turn >= 5 else image.size[::-1]
+                return height, width, turn, image.mode == "L"
     return None
 
 
@@ -141,24 +154,35 @@ def _room_for_huge() -> Iterator[None]:
             Image.MAX_IMAGE_PIXELS = limit
 
 
-def _to_rgb(image: Image.Image, conversion: Conversion, notes: list[str]) -> Image.Image:
-    value_range = conversion.value_range
-    netpbm_top = _netpbm_top(image) if value_range else 0
+def _to_8_bits(image: Image.Image, conversion: Conversion, ranges: Ranges) -> Image.Image:
+    """Transparency is composited on white, unless `bands` asks for the stored values."""
+    netpbm_top, is_grey = _netpbm_top(image), image.mode in _GREY_MODES or image.mode[0] in "IF"
     image.load()
-    if netpbm_top > 255:  # Pillow has stretched the file's values over the mode's whole range
-        values = np.asarray(image) * (netpbm_top / (255 if image.mode == "RGB" else 65535))
-        image = Image.fromarray(to_8_bits(values.round(), netpbm_top, value_range, notes))
-    elif image.mode[0] in "IF":  # which convert() would clip
-        values = np.asarray(image)
-        image = Image.fromarray(to_8_bits(values, usual_top(values), value_range, notes))
-    elif image.mode == "La":
-        image = image.convert("LA")
-    elif image.mode == "P" and "transparency" in image.info:
-        image = image.convert("RGBA")  # straight to RGB, Pillow warns
+    if image.mode[0] in "IF":  # which convert() would clip
+        values = np.asarray(image)[:, :, None]
+        if netpbm_top > 255 and conversion.value_range:  # Pillow has stretched it to 65535
+            values = (values * (netpbm_top / 65535)).round()
+        levels = to_8_bits(values, usual_top(values), conversion.value_range, ranges)
+        if "transparency" in image.info:
+            levels = on_white(levels, values != image.info["transparency"])
+        image = _image_of(levels)
+    elif image.mode in ("La", "RGBa"):
+        image = image.convert(image.mode.upper())
+    elif "transparency" in image.info or image.mode == "PA":
+        image = image.convert("LA" if is_grey else "RGBA")
     if conversion.bands:
         stored = image if image.mode in ("L", "LA", "RGBA", "CMYK") else image.convert("RGB")
-        return Image.fromarray(array_to_rgb(np.atleast_3d(np.asarray(stored)), conversion, notes))
-    return image if image.mode == "RGB" else image.convert("RGB")
+        return _image_of(select_bands(np.atleast_3d(np.asarray(stored)), conversion.bands))
+    mode = "L" if is_grey else "RGB"
+    if image.mode in ("LA", "RGBA"):
+        white = Image.new(mode, image.size, "white")
+        white.paste(image.convert(mode), mask=image.getchannel("A"))
+        return white
+    return image if image.mode == mode else image.convert(mode)
+
+
+def _image_of(levels: np.ndarray) -> Image.Image:
+    return Image.fromarray(levels[:, :, 0] if levels.shape[2] == 1 else as_rgb(levels))
 
 
 def _netpbm_top(image: Image.Image) -> int:

@@ -12,7 +12,7 @@ from PIL import Image
 
 from ..puzzle.crops import resized_sizes
 from .decode import TURNS, decoded, open_image, orientation, room_for
-from .depth import Conversion, ValueRange
+from .depth import Conversion, Ranges, ValueRange
 from .resize import is_strip
 from .sample import Sample
 
@@ -36,18 +36,17 @@ class Decoding:
         return cls(resize, options.value_range, options.bands, options.draft)
 
     @contextlib.contextmanager
-    def open(self, sample: Sample, notes: list[str]) -> Iterator[Image.Image]:
-        """Yield the sample as upright RGB: at its own size, or at `resize` if it was drafted.
+    def open(self, sample: Sample, ranges: Ranges = None) -> Iterator[Image.Image]:
+        """Yield the sample upright, as grey or RGB: at its own size, or at `resize` if drafted.
 
-        Reduce it inside the block, which bounds memory. What the user should know of the
-        conversion, such as lost contrast, is added to `notes`.
+        Reduce it inside the block, which bounds memory.
         """
         if self.draft and isinstance(sample, bytes | memoryview) and sample[:3] == b"\xff\xd8\xff":
             image = open_image(bytes(sample))
             if self.resize and self._drafts(image.size):
                 yield _drafted(image, self.resize, len(sample))
                 return
-        with decoded(sample, self, notes) as image:
+        with decoded(sample, self, ranges) as image:
             yield image
 
     def needs_pillow(self, size: Any) -> Any:
@@ -67,7 +66,7 @@ def _drafted(image: Any, resize: int, file_bytes: int) -> Image.Image:
         _, (_, _, right, bottom) = image.draft(None, (resize, resize))
         image.decodermaxblock = file_bytes  # one call, which needs the GIL only once
         turn = TURNS.get(orientation(image))
-        image = image if image.mode == "RGB" else image.convert("RGB")
+        image = image if image.mode in ("L", "RGB") else image.convert("RGB")
     # The last row and column may stand for fewer pixels than the others, which the box allows for.
     bilinear = Image.Resampling.BILINEAR
     image = image.resize((width, image.height), bilinear, (0, 0, right, image.height))

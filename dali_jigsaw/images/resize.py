@@ -26,9 +26,13 @@ def is_strip(size: Any) -> Any:
     return (size[0] > MAX_ASPECT * size[1]) | (size[1] > MAX_ASPECT * size[0])
 
 
+def rgb_pixels(image: Image.Image) -> np.ndarray:
+    return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
+
+
 def resize_to(image: Image.Image, height: int, width: int) -> np.ndarray:
     narrowed = image.resize((width, image.height), _BILINEAR)
-    return np.asarray(narrowed.resize((width, height), _BILINEAR))
+    return rgb_pixels(narrowed.resize((width, height), _BILINEAR))
 
 
 def resize_whole(image: Image.Image, short_side: int) -> np.ndarray:

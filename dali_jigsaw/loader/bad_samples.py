@@ -6,7 +6,6 @@ import warnings
 
 from ..backend import Batch
 from ..errors import FatalReadError, Fault, UnreadableError
-from ..reading.notes import NoteWarner
 from ..reading.samples import Failure
 from ..sources.source import Source
 from ..sources.store import ABSENT, ScanReport
@@ -34,14 +33,7 @@ class BadSamples:
         self._epoch, self._in_epoch = -1, set[int]()
         self._empty_rows = set[int]()
         self.skipped: dict[str, str] = {}
-        self._losses = NoteWarner()
         self._refuse_absent_shards(source.scan_report(count_shards=False))
-
-    def warn_of_losses(self, batch: Batch) -> None:
-        if self._losses.is_full:
-            return
-        for row, notes in sorted(batch.report.notes.items()):
-            self._losses.warn(self._source.name(int(batch.job.indices[row])), notes)
 
     def check_shards(self) -> None:
         scan, is_empty = self._source.scan_report(), len(self._source) == 0

@@ -16,8 +16,7 @@ from ..puzzle import Puzzle, tiler
 from ..puzzle.colour import apply_jitter
 from ..puzzle.crops import place_crops
 from ..puzzle.finish import Transform, apply_transform
-from ..puzzle.plan import TILES, Plan, Planner, Plans
-from ..reading.notes import NoteWarner
+from ..puzzle.plan import TILES, Plan, Planner, Plans, with_grey_images
 from ..sources.source import Source
 
 _SIDE, _GAP, _CAPTION = 256, 16, 24
@@ -60,7 +59,7 @@ def draw_puzzles(
 
 def is_readable(source: Source, index: int) -> bool:
     try:
-        with Decoding.of(source.origin(index)[0].options).open(source.read(index), []):
+        with Decoding.of(source.origin(index)[0].options).open(source.read(index)):
             return True
     except FatalReadError:
         raise
@@ -80,16 +79,16 @@ def _row(
     puzzle = planner.puzzle
     plans = {name: planner.draw(epoch, np.array([index]), name) for name in (TILES, *planner.views)}
     try:
-        options, notes = source.origin(index)[0].options, list[str]()
+        options = source.origin(index)[0].options
         decoding = Decoding.of(options, planner.shared_resize(plans))
-        with decoding.open(source.read(index), notes) as image:
+        with decoding.open(source.read(index)) as image:
+            plans = dict(with_grey_images(plans, np.array([image.mode == "L"])))
             crops = {name: np.array(stacked_crops(image, [plan])) for name, plan in plans.items()}
             photograph = _photograph(image, plans)
     except Exception as error:
         raise UnreadableError(
             f"Cannot read {source.name(index)}: {describe(error)}. Choose other indices."
         ) from error
-    NoteWarner().warn(source.name(index), notes)
     cuts = {name: _tiles(crops[name], plan) for name, plan in plans.items()}
     for name, transform in transforms.items():
         given = send(cuts[name], device)
@@ -140,7 +139,7 @@ def _photograph(image: Image.Image, plans: Plans) -> Image.Image:
     part = np.concatenate([origin, origin + shown]) / np.tile(resized, 2) * (image.size[::-1] * 2)
     top, left, bottom, right = part.tolist()
     size = max(1, round(shown[1] * zoom)), _SIDE
-    picture = image.resize(size, box=(left, top, right, bottom))
+    picture = image.resize(size, box=(left, top, right, bottom)).convert("RGB")
     draw = ImageDraw.Draw(picture)
 
     def outline(start: np.ndarray, sides: np.ndarray, colour: str) -> tuple[float, float]:

@@ -346,8 +346,6 @@ class JigsawLoader:
             self._warn_once(_RANDOM_WITH_A_CACHE)
         if batch.report.warning:
             self._warn_once(batch.report.warning)
-        if batch.report.notes:
-            self._bad.warn_of_losses(batch)
         if batch.report.failures:
             self._bad.check(batch, self.world_size)
         if len(batch.report.failures) == len(batch.job.indices):

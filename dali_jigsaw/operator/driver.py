@@ -103,6 +103,6 @@ def call(name: str, *arguments: Any) -> None:
 @functools.cache
 def _library() -> ctypes.CDLL:
     try:
-        return ctypes.CDLL("libcuda.so.1")
+        return ctypes.CDLL("nvcuda.dll" if os.name == "nt" else "libcuda.so.1")
     except OSError as error:
         raise OperatorError(f"the NVIDIA driver does not load ({describe(error)})") from error

@@ -4,8 +4,9 @@ read stage ► prefetcher ► external_source ► decoder ► our operator ► D
 """
 
 import importlib
+import sys
 
-GET_DALI = "run `pip install nvidia-dali-cuda120` (Linux only)"
+GET_DALI = "run `pip install nvidia-dali-cuda120`" if sys.platform == "linux" else "it needs Linux"
 
 
 def why_no_dali() -> str | None:

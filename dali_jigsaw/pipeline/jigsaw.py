@@ -20,7 +20,7 @@ from ..puzzle import Puzzle
 from ..puzzle.crops import place_crops
 from ..puzzle.finish import Cut
 from ..puzzle.philox import MAX_EPOCH, MAX_SEED
-from ..puzzle.plan import Planner
+from ..puzzle.plan import TILES, Planner, with_grey_images
 from ..puzzle.tiler import TILE_DTYPES, check_dtype, cut_batch
 from . import fallback_graph, native_graph
 from .tiler_choice import choose_tiler
@@ -32,6 +32,7 @@ def jigsaw(
     epoch: Any,
     seed: int = 0,
     *,
+    channels: Any = 3,
     puzzle: Puzzle | None = None,
     permutations: int | PathLike | Permutations | None = None,
     dtype: torch.dtype = torch.float32,
@@ -43,6 +44,8 @@ def jigsaw(
         images: Decoded uint8 RGB images in HWC layout, of any size, on either device.
         indices: A CPU node with each sample's index in its data set.
         epoch: A CPU node with each sample's epoch, or a number.
+        channels: A CPU node with the number of channels that each sample is stored with. Those
+            with one get grey puzzles, as in the loader.
         dtype: DALI has no bfloat16, so those tiles come as int16: `.view(torch.bfloat16)` them.
 
     Returns:
@@ -64,6 +67,8 @@ def jigsaw(
     if not hasattr(epoch, "device") or isinstance(epoch, np.generic):
         number = np.array(whole_number("epoch", epoch, 0, MAX_EPOCH), np.int64)
         epoch = types.Constant(number, device="cpu")
+    if isinstance(channels, int):
+        channels = types.Constant(np.array(channels), device="cpu")
 
     on_gpu = images.device == "gpu"
     device = torch.device("cpu")
@@ -75,6 +80,7 @@ def jigsaw(
         images.shape(device="cpu"),
         indices,
         epoch,
+        channels,
         function=functools.partial(_plan_batch, planner, native),
         num_outputs=2 if native else 5,
         batch_processing=True,
@@ -115,13 +121,14 @@ def _cut_crops(cut: Cut, device: torch.device, *inputs: list[Any]) -> list[Any]:
 def _plan_batch(
     planner: Planner, native: bool, *inputs: list[np.ndarray]
 ) -> tuple[list[np.ndarray], ...]:
-    shapes, indices, epochs = (np.stack(batch) for batch in inputs)
+    shapes, indices, epochs, channels = (np.stack(batch) for batch in inputs)
     if shapes.shape[1] != 3 or (shapes[:, 2] != 3).any():
         raise InputError(f"jigsaw() needs RGB images in HWC layout, but one has shape {shapes[0]}.")
     for name, values in (("indices", indices), ("epoch", epochs)):
         if values.size != len(shapes) or values.dtype.kind not in "iu" or values.min() < 0:
             raise InputError(f"jigsaw() needs one whole number from 0 up a sample in `{name}`.")
     plan = planner.draw(epochs.reshape(-1, 1), indices.ravel())
+    plan = with_grey_images({TILES: plan}, channels.ravel() == 1)[TILES]
     crop_boxes = place_crops(plan, shapes[:, :2])
     rows = layout.plan_rows(plan, crop_boxes, np.arange(len(plan)))
     box = () if native else fallback_graph.resize_arguments(crop_boxes, np.ones(len(plan), int))

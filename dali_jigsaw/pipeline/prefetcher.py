@@ -13,7 +13,7 @@ import numpy as np
 
 from .._system.threads import ReadingPool
 from ..backend import BackendConfig
-from ..puzzle.plan import Plans
+from ..puzzle.plan import Plans, with_grey_images
 from ..reading.fetcher import ReadRequest
 from ..reading.samples import Samples
 from ..reading.stage import ImageStage
@@ -54,6 +54,7 @@ class Prefetcher:
 
     def prepare(self, request: ReadRequest, plans: Plans, pillow_only: bool = False) -> Prepared:
         samples = self._stage.read(request, plans, pillow_only)
+        plans = with_grey_images(plans, samples.is_grey)
         return Prepared(request, plans, samples, self._graph.inputs(plans, samples))
 
     def close(self) -> None:

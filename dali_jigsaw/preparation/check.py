@@ -3,24 +3,36 @@
 from __future__ import annotations
 
 from collections import Counter
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from PIL import Image
 
 from .._system.progress import Progress
 from ..errors import describe
 from ..images.decode import open_header
 from ..images.decoding import Decoding
+from ..images.depth import DeepRange
 from ..images.sample import Sample
 from ..reading.sweep import sweep
 from ..reading.upscaling import warn_if_scaled_up
 from ..sources.options import SourceOptions
 from ..sources.source import Source
 
+_MOST_TINT = 4  # levels, which JPEG may give a grey picture
+
+
+class _Inspected(NamedTuple):
+    kind: str
+    size: tuple[int, int]
+    ranges: list[DeepRange]
+    is_grey_in_colour: bool
+
 
 def check(source: Source, threads: int, resize: int) -> dict[str, Any]:
     bad = dict(source.scan_report().damage)
-    lossy: dict[str, str] = {}
+    deep: list[DeepRange] = []
+    grey_in_colour = 0
     formats: Counter[str] = Counter()
     sizes = np.zeros((len(source), 2), np.int64)
     results = sweep(source, range(len(source)), _inspect, threads)
@@ -28,17 +40,17 @@ def check(source: Source, threads: int, resize: int) -> dict[str, Any]:
         if isinstance(result, Exception):
             bad[source.name(index)] = describe(result)
         else:
-            formats[result[0]] += 1
-            sizes[index] = result[1]
-            if result[2]:
-                lossy[source.name(index)] = "; and ".join(result[2])
+            formats[result.kind] += 1
+            sizes[index] = result.size
+            deep += result.ranges
+            grey_in_colour += result.is_grey_in_colour
     targets = source.class_table_if_clear().targets
     good = np.flatnonzero(sizes[:, 0])
     warn_if_scaled_up(sizes[good].min(axis=1).tolist(), resize)
     by_area = good[np.argsort(sizes[good].prod(axis=1), kind="stable")].tolist()
     picks = zip(("smallest", "median", "largest"), (0, len(good) // 2, -1), strict=True)
     return {
-        "format_version": 1,
+        "format_version": 2,
         "samples": len(source),
         "readable": len(good),
         "classes": len(np.unique(targets[targets >= 0])),
@@ -53,18 +65,18 @@ def check(source: Source, threads: int, resize: int) -> dict[str, Any]:
             if by_area
         },
         "bad": bad,
-        "lossy": lossy,
-        "unsupported": sorted(source.scan_report().unsupported),
+        "stretched": sum(each.is_stretched for each in deep),
+        "deep_range": [min(r.low for r in deep), max(r.high for r in deep)] if deep else None,
+        "grey_in_colour": grey_in_colour,
     }
 
 
-def _inspect(
-    sample: Sample, options: SourceOptions, warnings: list[str]
-) -> tuple[str, tuple[int, int], list[str]]:
-    """The notes go in the report, which lists them all, and so are not warned of."""
-    kind, notes = "pixels", list[str]()
+def _inspect(sample: Sample, options: SourceOptions) -> _Inspected:
+    kind, ranges = "pixels", list[DeepRange]()
     if isinstance(sample, bytes):
         header = open_header(sample)
         kind = f"{header.format} {header.mode}"
-    with Decoding.of(options).open(sample, notes) as image:
-        return kind, image.size, notes
+    with Decoding.of(options).open(sample, ranges) as image:
+        some = np.asarray(image.resize((64, 64), Image.Resampling.NEAREST))
+        is_grey_in_colour = some.ndim == 3 and np.ptp(some, axis=2).max() <= _MOST_TINT
+        return _Inspected(kind, image.size, ranges, bool(is_grey_in_colour))

@@ -55,6 +55,8 @@ def pack(
         "classes": classes,
         "numbered_classes": table.numbered,
     }
+    if ((groups := source.groups()) != np.arange(len(source))).any():
+        described["groups"] = " ".join(map(str, groups.tolist()))  # one line, however many
     earlier = read_manifest(out)
     if earlier and "source_version" not in earlier:
         earlier["source"] = from_version_1(earlier["source"], described["source"])
@@ -139,9 +141,7 @@ def _report(name: str, cause: str, on_error: str) -> None:
     warnings.warn(f"Skipping {name}: {cause}.", stacklevel=2)
 
 
-def _encode(
-    sample: Sample, reading: SourceOptions, notes: list[str], options: PackOptions
-) -> _Encoded:
+def _encode(sample: Sample, reading: SourceOptions, options: PackOptions) -> _Encoded:
     decoding = Decoding.of(reading, options.resize)
     original, kind, side = sample if isinstance(sample, bytes) else None, "", options.resize
     stored_size = None  # a drafted image comes smaller
@@ -152,13 +152,13 @@ def _encode(
         if decoding.bands or (decoding.value_range and is_deep(header)):
             original = None
     # Even when copying, so that no broken file gets in.
-    with decoding.open(sample, notes) as image:
+    with decoding.open(sample) as image:
         size = stored_size or image.size
         shrink = side is not None and min(size) > side and not is_strip(size)
         if original is not None and not shrink and kind in EXTENSIONS:
             return ".jpg" if kind in (".jpeg", ".mpo") else kind, original
         if side and shrink:
-            image = Image.fromarray(resize_whole(image, side))
+            image = Image.fromarray(resize_whole(image, side)).convert(image.mode)  # grey stays so
         file = io.BytesIO()
         if shrink and options.format == "jpeg":
             # No chroma subsampling: its grid would be a shortcut for the network.

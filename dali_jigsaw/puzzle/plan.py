@@ -31,6 +31,7 @@ class Plan:
             position, and with `scale` two more for each attempt at its area and shape.
         grey: [rows, slots].
         tile_corners: [rows, slots, 3, 2]. Each channel's corner in the crop, before any mirroring.
+        grey_corners: [rows, slots, 1, 2]. The same for a grey tile, which has no channel shift.
         colour: [rows, n, 3, 4]. The puzzle's colour matrix, if any, and then any of the tiles.
     """
 
@@ -43,6 +44,7 @@ class Plan:
     flip: np.ndarray
     grey: np.ndarray
     tile_corners: np.ndarray
+    grey_corners: np.ndarray
     colour: np.ndarray
 
     def __len__(self) -> int:
@@ -59,6 +61,17 @@ class Plan:
 
 
 Plans = Mapping[str, Plan]  # of one batch, by TILES or a view's name
+
+
+def with_grey_images(plans: Plans, is_grey: np.ndarray) -> Plans:
+    """An image that is stored grey gets the puzzle of `grayscale=1`, since shifting its equal
+    channels would give it coloured fringes."""
+    if TILES not in plans or not is_grey.any():
+        return plans
+    plan = plans[TILES]
+    rows = plan.repeats.for_each_row(is_grey)[:, None]
+    corners = np.where(rows[:, None, None], plan.grey_corners, plan.tile_corners)
+    return {**plans, TILES: dataclasses.replace(plan, grey=plan.grey | rows, tile_corners=corners)}
 
 
 @dataclass(frozen=True, eq=False)
@@ -125,11 +138,13 @@ class Planner:
         shifts = below(tiles[:, :, 1:], definition.channel_shift + 1)
         shifts[grey] = 0
         cells = np.stack(np.divmod(np.arange(slots), definition.grid), axis=-1) * cell
+        shifts = np.concatenate([shifts, np.zeros_like(offsets)], axis=2)  # and a grey tile's
         tile_corners = cells[:, None] + offsets + shifts
         if name == TILES:
             shuffled = np.arange(rows)[:, None], order
             tile_corners, grey = tile_corners[shuffled], grey[shuffled]
         tile_corners[flip, :, :, 1] = definition.crop - tile - tile_corners[flip, :, :, 1]
+        corners = np.split(tile_corners, [3], axis=2)
 
         colour = np.empty((rows, 0, 3, 4), np.float32)
         for jitter, stream, count in (
@@ -145,7 +160,7 @@ class Planner:
             )
             first = 0 if definition.color_jitter else 1
             colour[~jittered[:, first:][:, : colour.shape[1]]] = np.eye(3, 4)
-        choices = labels, order, crop_random_bits, flip, grey, tile_corners, colour
+        choices = labels, order, crop_random_bits, flip, grey, *corners, colour
         return Plan(definition, self.resize(name), Repeats(self.repeats), *choices)
 
     def draw_shuffles(self, epoch: int, indices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

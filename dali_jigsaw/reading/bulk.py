@@ -26,8 +26,8 @@ from .samples import Samples
 
 _MOST_THREADS = 32  # files in flight for a batch, once reads prove slow
 
-# A file's upright (height, width) and EXIF orientation, if it is a JPEG that DALI may decode.
-ReadHeader = Callable[[bytes], tuple[tuple[int, int], int] | None]
+# Of a JPEG that DALI may decode: its upright height and width, its orientation, and if it is grey.
+ReadHeader = Callable[[bytes], tuple[int, int, int, bool] | None]
 
 
 @functools.cache
@@ -67,11 +67,11 @@ class NativeBulkReader:
 
     def check_headers(self, samples: Samples, rows: np.ndarray) -> None:
         addresses, lengths = samples.addresses[rows], samples.file_bytes[rows]
-        headers = np.zeros((len(rows), 3), np.int64)
+        headers = np.zeros((len(rows), 4), np.int64)
         self._library.jigsaw_check(
             addresses.ctypes.data, lengths.ctypes.data, len(rows), headers.ctypes.data
         )
-        samples.sizes[rows], samples.orientations[rows] = headers[:, :2], headers[:, 2]
+        samples.put_headers(rows, headers)
 
     def read(self, extents: Extents, samples: Samples, rows: np.ndarray) -> None:
         """Where the batch has more than `capacity` bytes, its largest files are left unread."""
@@ -99,7 +99,7 @@ class NativeBulkReader:
                 extents.files, extents.file_numbers[chosen], requests[chosen], arena
             )
         samples.addresses[rows], samples.file_bytes[rows] = results[:, 0], results[:, 1]
-        samples.sizes[rows], samples.orientations[rows] = results[:, 2:4], results[:, 4]
+        samples.put_headers(rows, results[:, 2:])
         samples.file_memory.append(arena)
 
     def close(self) -> None:
@@ -108,7 +108,7 @@ class NativeBulkReader:
     def _call(
         self, files: PackedStrings, numbers: np.ndarray, requests: np.ndarray, arena: np.ndarray
     ) -> np.ndarray:
-        results = np.zeros((len(requests), 5), np.int64)
+        results = np.zeros((len(requests), 6), np.int64)
         with stalls.watching(lambda: [files[number] for number in numbers[results[:, 1] < 0]]):
             self._library.jigsaw_read(
                 os.fsencode(os.path.join(files.root, "")),
@@ -134,7 +134,7 @@ class PythonBulkReader:
     def check_headers(self, samples: Samples, rows: np.ndarray) -> None:
         for row in rows[samples.addresses[rows] != 0].tolist():
             if self._read_header and (header := self._read_header(samples.view(row).tobytes())):
-                samples.sizes[row], samples.orientations[row] = header
+                samples.put_headers(row, np.array(header))
 
     def read(self, extents: Extents, samples: Samples, rows: np.ndarray) -> None:
         paths = [extents.files[number] for number in extents.file_numbers]

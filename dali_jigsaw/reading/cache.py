@@ -2,18 +2,24 @@
 
 from __future__ import annotations
 
+import contextlib
 import uuid
 import warnings
-from collections.abc import Mapping
 from typing import Protocol
 
 import numpy as np
 
 from .._system.machine import free_memory
+from .._system.retries import retrying
 from .._system.storage import PathLike, refuse_inside
+from .._system.threads import ReadingPool
 from ..errors import InputError
 from ..images.decoding import Decoding
+from ..sources.files import FileStore
+from ..sources.fingerprints import spread
+from ..sources.shards.store import ShardStore
 from ..sources.source import Source
+from ..sources.store import Store
 from .cache_folder import CacheFolder
 from .memory_cache import SUPPORTED, MemoryCache
 from .samples import Samples
@@ -34,7 +40,8 @@ class Cache(Protocol):
 
     def holds(self, indices: np.ndarray) -> np.ndarray: ...
 
-    def put(self, images: Mapping[int, np.ndarray]) -> None: ...
+    def put(self, indices: np.ndarray, samples: Samples, rows: list[int]) -> None:
+        """Keep the pixels of these of the batch's rows."""
 
     def close(self) -> None: ...
 
@@ -59,7 +66,7 @@ def open_memory_cache(
         return None
     # By store, so that subsets share one cache, and copies of a sample one entry.
     stores = dict.fromkeys((part.store, Decoding.of(part.options, resize)) for part in source.parts)
-    keys, free = [store.cache_key() for store, _ in stores], free_memory()
+    keys, free = [_key_of(store) for store, _ in stores], free_memory()
     if None in keys:
         keys, free = [uuid.uuid4().hex], free // ranks_on_this_host
     starts = np.cumsum([0, *(len(store) for store, _ in stores)]).tolist()
@@ -78,3 +85,18 @@ def open_memory_cache(
             stacklevel=2,
         )
     return cache
+
+
+def _key_of(store: Store) -> str | None:
+    """Equal for two stores on a host only if their samples are. None for a dataset, since nothing
+    short of all its samples shows two to be the same."""
+
+    def sample_key(place: int) -> str:
+        with contextlib.suppress(OSError, ValueError):  # it is reported when an epoch reaches it
+            return retrying(store.sample_key, place) or store.name(place)
+        return ""
+
+    if not isinstance(store, FileStore | ShardStore):
+        return None
+    with ReadingPool(16, "keys") as pool:
+        return repr((store.fingerprint(), list(pool.map(sample_key, spread(len(store), 256)))))

@@ -1,7 +1,7 @@
 """The folder of `cache="disk"`, and how much it holds.
 
-cache_dir/images-v1/3f/3f09…   one file for each image, named by its key
-cache_dir/images-v1/bytes      the room that they take, so that opening need not count them
+cache_dir/images-v2/3f/3f09…   one file for each image, named by its key
+cache_dir/images-v2/bytes      the room that they take, so that opening need not count them
 """
 
 from __future__ import annotations
@@ -43,7 +43,7 @@ class CacheFolder:
             used = self._used()
             if budget is None:
                 budget = (shutil.disk_usage(self.images).free + used) // 2
-            totals = used + np.cumsum([0, *map(room_for, sizes)])
+            totals = used + np.cumsum([0, *map(room_for, sizes)], dtype=np.int64)
             count = int(np.count_nonzero(totals[1:] <= budget))
             self._set_used(int(totals[count]))
         return count

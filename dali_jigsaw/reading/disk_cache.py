@@ -6,7 +6,6 @@ import contextlib
 import hashlib
 import mmap
 import os
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -64,9 +63,9 @@ class DiskCache:
             def read_one(row: int) -> None:
                 name = self._name(indices[row])
                 with contextlib.suppress(OSError, ValueError):
-                    pixels = cache_entry.decode(name, read_extent(self._path(name), 0, -1))
-                    if pixels is not None:
-                        samples.put_pixels(row, pixels)
+                    if found := cache_entry.decode(name, read_extent(self._path(name), 0, -1)):
+                        samples.put_pixels(row, found[0])
+                        samples.is_grey[row] = found[1]
 
             self._pool.for_each(read_one, rows.tolist())
         elif len(rows):
@@ -76,7 +75,7 @@ class DiskCache:
             self._native.read(extents, files, numbers)
             is_whole = files.sizes[:, 0] > 0
             samples.addresses[rows[is_whole]] = files.addresses[is_whole] + cache_entry.HEADER_BYTES
-            samples.sizes[rows] = files.sizes
+            samples.sizes[rows], samples.is_grey[rows] = files.sizes, files.is_grey
             samples.pixel_memory += files.file_memory
 
     def holds(self, indices: np.ndarray) -> np.ndarray:
@@ -84,9 +83,9 @@ class DiskCache:
         held[held] = [os.path.exists(self._path(self._name(index))) for index in indices[held]]
         return held
 
-    def put(self, images: Mapping[int, np.ndarray]) -> None:
-        named = [(self._name(at), pixels) for at, pixels in images.items() if self._keys[at].all()]
-        sizes = [cache_entry.entry_bytes(*pixels.shape[:2]) for _, pixels in named]
+    def put(self, indices: np.ndarray, samples: Samples, rows: list[int]) -> None:
+        named = [(self._name(indices[row]), row) for row in rows if self._keys[indices[row]].all()]
+        sizes = [cache_entry.entry_bytes(*samples.sizes[row].tolist()) for _, row in named]
         if not named:
             return
         unused = 0  # of the room that was set aside
@@ -94,8 +93,9 @@ class DiskCache:
             with stalls.watching(str(self._folder.images)):
                 count = self._folder.reserve(sizes, self._budget)
                 unused = sum(map(room_for, sizes[:count]))
-                for (name, pixels), size in zip(named[:count], sizes, strict=False):
-                    entry = cache_entry.encode(name, pixels, self._library)
+                for (name, row), size in zip(named[:count], sizes, strict=False):
+                    pixels, is_grey = samples.view(row), bool(samples.is_grey[row])
+                    entry = cache_entry.encode(name, pixels, is_grey, self._library)
                     unused += self._folder.write(name, entry) - room_for(size)
             if count < len(named):
                 self._stop_filling("has reached cache_bytes", "Raise cache_bytes")

@@ -11,7 +11,7 @@ import socket
 import sys
 import tempfile
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -28,7 +28,7 @@ if sys.platform != "win32":
 SUPPORTED = sys.platform == "linux" and hasattr(ctypes.CDLL(None), "memfd_create")
 _CLOSE_ON_EXEC = 1
 
-_USED, _FULL, _HEADER = 0, 1, 2  # int64 words, before a row of (offset, height, width) a sample
+_USED, _FULL, _HEADER = 0, 1, 2  # int64 words, before rows of (offset, height, width, grey)
 
 
 class MemoryCache:
@@ -49,10 +49,10 @@ class MemoryCache:
     _table: np.ndarray
 
     def __init__(self, key: str, samples: int, budget: int) -> None:
-        digest = hashlib.sha256(os.fsencode(f"1 {socket.gethostname()} {samples} {key}"))
+        digest = hashlib.sha256(os.fsencode(f"2 {socket.gethostname()} {samples} {key}"))
         self._name = f"dali_jigsaw-{os.getuid()}-{digest.hexdigest()[:24]}"
         self._samples = samples
-        self._start = 8 * (_HEADER + 3 * samples)
+        self._start = 8 * (_HEADER + 4 * samples)
         with explaining_temporary_files(), self._roster() as holders:
             found = (file for holder in holders if (file := self._open(holder)) is not None)
             file = next(found, None)
@@ -74,21 +74,21 @@ class MemoryCache:
         with self._locked():
             rows, words = self._table[self._rows(indices)], self._words
         samples.addresses = np.where(rows[:, 0], rows[:, 0] + words.ctypes.data, 0)
-        samples.sizes = rows[:, 1:]
+        samples.sizes, samples.is_grey = rows[:, 1:3], rows[:, 3] != 0
         samples.pixel_memory.append(words)
 
     def holds(self, indices: np.ndarray) -> np.ndarray:
         with self._locked():
             return self._table[self._rows(indices), 0] != 0
 
-    def put(self, images: Mapping[int, np.ndarray]) -> None:
-        for index, pixels in images.items():
-            self._put(self._rows(index), pixels)
+    def put(self, indices: np.ndarray, samples: Samples, rows: list[int]) -> None:
+        for row in rows:
+            self._put(self._rows(indices[row]), samples.view(row), samples.is_grey[row])
 
     def _rows(self, indices: Any) -> Any:
         return indices if self.entries is None else self.entries[indices]
 
-    def _put(self, index: int, pixels: np.ndarray) -> None:
+    def _put(self, index: int, pixels: np.ndarray, is_grey: bool) -> None:
         with self._locked():
             offset = self._start + self.used
             if self._table[index, 0]:
@@ -104,7 +104,7 @@ class MemoryCache:
             if written < pixels.nbytes:  # the host has less memory than the budget
                 self._words[_FULL] = 1
                 return
-            self._table[index, 1:] = pixels.shape[:2]
+            self._table[index, 1:] = *pixels.shape[:2], is_grey
             self._table[index, 0] = offset
 
     def close(self) -> None:
@@ -135,7 +135,7 @@ class MemoryCache:
         self._address = f"{self._pid}/fd/{file}"
         self._memory = mmap.mmap(file, 0)
         self._words = np.ndarray(_HEADER, np.int64, self._memory)
-        self._table = np.ndarray((self._samples, 3), np.int64, self._memory, 8 * _HEADER)
+        self._table = np.ndarray((self._samples, 4), np.int64, self._memory, 8 * _HEADER)
 
     def _holds(self, address: str) -> bool:
         with contextlib.suppress(OSError, ValueError):

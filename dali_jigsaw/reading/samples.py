@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -27,14 +27,12 @@ class ReadReport:
 
     Attributes:
         failures: Why a row could not be read. Its pixels are black.
-        notes: What a row lost on its way to 8-bit RGB.
         fatal: A fault that skipping must not pass over.
         random: Whether the source proved to be a random dataset.
         warning: What the user should hear of once, however many batches and workers meet it.
     """
 
     failures: dict[int, Failure] = field(default_factory=dict)
-    notes: dict[int, list[str]] = field(default_factory=dict)
     fatal: str | None = None
     random: bool = False
     warning: str | Warning | None = None
@@ -51,6 +49,7 @@ class Samples:
         file_bytes: A file's length, and 0 for pixels.
         sizes: (height, width), once upright. Of files, only JPEGs that DALI may decode have one.
         orientations: Such a JPEG's EXIF orientation. Pixels are upright already.
+        is_grey: Whether the sample is stored with one channel.
         is_cropped: Whether the pixels are the plans' crops, stacked, and not the whole image.
         file_memory, pixel_memory: Whatever owns the addresses.
     """
@@ -59,7 +58,7 @@ class Samples:
         self.addresses, self.file_bytes = np.zeros((2, count), np.int64)
         self.sizes = np.zeros((count, 2), np.int64)
         self.orientations = np.ones(count, np.int64)
-        self.is_cropped = np.zeros(count, bool)
+        self.is_cropped, self.is_grey = np.zeros((2, count), bool)
         self.report = ReadReport()
         self.file_memory: list[object] = []
         self.pixel_memory: list[object] = []
@@ -68,6 +67,11 @@ class Samples:
         self.file_memory.append(data)
         self.addresses[row] = np.frombuffer(data, np.uint8).ctypes.data
         self.file_bytes[row] = len(data)
+
+    def put_headers(self, rows: Any, headers: np.ndarray) -> None:
+        """Each is a height, a width, an orientation, and whether the image is grey."""
+        self.sizes[rows], self.orientations[rows] = headers[..., :2], headers[..., 2]
+        self.is_grey[rows] = headers[..., 3]
 
     def put_pixels(self, row: int, pixels: np.ndarray, is_cropped: bool = False) -> None:
         self.pixel_memory.append(pixels := np.ascontiguousarray(pixels))

@@ -14,8 +14,8 @@ from .._system.threads import ReadingPool
 from ..errors import FatalReadError
 from ..images.decode import plain_jpeg_header
 from ..images.decoding import Decoding
-from ..images.depth import array_to_rgb
-from ..images.resize import is_strip, resize_whole, stacked_crops
+from ..images.depth import array_levels, as_rgb
+from ..images.resize import is_strip, resize_whole, rgb_pixels, stacked_crops
 from ..images.sample import Sample
 from ..puzzle.plan import Plans
 from ..schedule import Job
@@ -107,25 +107,24 @@ class ImageStage:
             else:
                 sample, drew = self._fetcher.fetch(request, row)
             report.random |= drew
-            notes: list[str] = []
             keep = filling and not drew
             decoding = Decoding.of(self._source.origin(indices[row])[0].options, self._resize)
-            pixels, is_cropped = self._pixels(sample, decoding, plans, row, keep, notes)
+            pixels, is_cropped, samples.is_grey[row] = self._pixels(
+                sample, decoding, plans, row, keep
+            )
             if keep and not is_cropped:
                 to_cache.append(row)
             samples.put_pixels(row, pixels, is_cropped)
-            if notes:
-                report.notes[row] = notes
 
         map_rows: Any = self._pillow.map if self._accepts.threads else map
         for row, error in retry_each(decode, missing[~for_backend].tolist(), map_rows).items():
             report.failures[row] = Failure.of(error)
             black = np.zeros((1, 1, 3), np.uint8)
-            samples.put_pixels(row, *self._pixels(black, Decoding(), plans, row, False, []))
+            samples.put_pixels(row, *self._pixels(black, Decoding(), plans, row, False)[:2])
             if isinstance(error, FatalReadError):
                 report.fatal = str(error)
         if self._cache and filling:
-            self._cache.put({int(indices[row]): samples.view(row) for row in to_cache})
+            self._cache.put(indices, samples, to_cache)
             report.warning = self._cache.warning or report.warning
         if not samples.file_bytes.any():
             samples.file_memory = []
@@ -175,24 +174,25 @@ class ImageStage:
         plans: Plans,
         row: int,
         for_cache: bool,
-        notes: list[str],
-    ) -> tuple[np.ndarray, bool]:
-        """The sample's pixels, and whether they are its crops already."""
+    ) -> tuple[np.ndarray, bool, bool]:
+        """The sample's pixels, whether they are its crops already, and whether it is grey."""
 
         def stays_unresized(size: tuple[int, ...]) -> bool:
             is_small = size[0] * size[1] <= self._accepts.unresized_pixels
             return is_small and not for_cache and not is_strip(size)
 
         if isinstance(sample, np.ndarray) and stays_unresized(sample.shape):
-            return array_to_rgb(sample, decoding, notes), False
-        with decoding.open(sample, notes) as image:
+            levels = array_levels(sample, decoding)
+            return as_rgb(levels), False, levels.shape[2] == 1
+        with decoding.open(sample) as image:
+            is_grey = image.mode == "L"
             if stays_unresized(image.size):
-                return np.asarray(image), False
+                return rgb_pixels(image), False, is_grey
             own = [plan.of_images([row]) for plan in plans.values()]
             has_one_crop = sum(map(len, own)) == 1
             if is_strip(image.size) or not self._resize or (has_one_crop and not for_cache):
-                return stacked_crops(image, own), True
-            return resize_whole(image, self._resize), False
+                return stacked_crops(image, own), True, is_grey
+            return resize_whole(image, self._resize), False, is_grey
 
 
 def _bulk_reader(accepts: BackendAccepts) -> BulkReader:

@@ -14,7 +14,6 @@ from ..images.sample import Sample
 from ..sources.options import SourceOptions
 from ..sources.source import Source
 from .fetcher import Fetcher, ReadRequest
-from .notes import NoteWarner
 
 _Result = TypeVar("_Result")
 
@@ -22,38 +21,30 @@ _Result = TypeVar("_Result")
 def sweep(
     source: Source,
     indices: Sequence[int],
-    visit: Callable[[Sample, SourceOptions, list[str]], _Result],
+    visit: Callable[[Sample, SourceOptions], _Result],
     threads: int,
 ) -> Generator[tuple[int, _Result | Exception], None, None]:
-    """Yield (index, what `visit` returned or what went wrong).
-
-    `visit` gets a sample, how to read it, and a list for notes, which become warnings.
-    """
+    """Yield (index, what `visit` returned or what went wrong). It gets a sample and its options."""
     fetcher, pool = Fetcher(source, threads), ReadingPool(threads, "sweep")
-    pending: deque[tuple[int, list[str], Future[_Result | Exception]]] = deque()
-    warner = NoteWarner()
+    pending: deque[tuple[int, Future[_Result | Exception]]] = deque()
 
-    def attempt(request: ReadRequest, notes: list[str]) -> _Result | Exception:
+    def attempt(request: ReadRequest) -> _Result | Exception:
         options = source.origin(request.job.indices[0])[0].options
         try:
-            return retrying(lambda: visit(fetcher.fetch(request, 0)[0], options, notes))
+            return retrying(lambda: visit(fetcher.fetch(request, 0)[0], options))
         except FatalReadError:
             raise
         except Exception as error:
             return error.with_traceback(None)
 
     def oldest() -> tuple[int, _Result | Exception]:
-        index, notes, future = pending.popleft()
-        result = future.result()
-        if notes:
-            warner.warn(source.name(index), notes)
-        return index, result
+        index, future = pending.popleft()
+        return index, future.result()
 
     try:
         for index in indices:
-            notes: list[str] = []
             request = fetcher.request_in_order(index)
-            pending.append((index, notes, pool.submit(attempt, request, notes)))
+            pending.append((index, pool.submit(attempt, request)))
             if len(pending) > 4 * threads:
                 yield oldest()
         while pending:

@@ -16,6 +16,7 @@ from ..sources.source import Source
 from .sweep import sweep
 
 _LOOKED_AT = 32
+_SLIGHTLY = 1.1  # scaling up by less than this factor costs too little to speak of
 
 
 def sample_short_sides(source: Source) -> list[int]:
@@ -27,7 +28,7 @@ def sample_short_sides(source: Source) -> list[int]:
 
 
 def warn_if_scaled_up(short_sides: Sequence[int], resize: int | str) -> None:
-    small = [side for side in short_sides if isinstance(resize, int) and side < resize]
+    small = [side for side in short_sides if isinstance(resize, int) and side * _SLIGHTLY < resize]
     if 2 * len(small) > len(short_sides):
         usual = statistics.median_low(short_sides)
         warnings.warn(
@@ -39,7 +40,7 @@ def warn_if_scaled_up(short_sides: Sequence[int], resize: int | str) -> None:
         )
 
 
-def _short_side(sample: Sample, options: object, notes: list[str]) -> int:
+def _short_side(sample: Sample, options: object) -> int:
     if isinstance(sample, np.ndarray):
         return min(sample.shape[:2])
     return min((sample if isinstance(sample, Image.Image) else open_header(bytes(sample))).size)

@@ -79,6 +79,21 @@ def label_column(
     return found[0] if found else None
 
 
+def group_column(place: str, columns: Sequence[str], key: str | None) -> str | None:
+    """None where samples go by their folders, or by nothing."""
+    if key is None or (key == "folder" and key not in columns):
+        return None
+    return _given(place, columns, columns, "group_key", key, "groups")
+
+
+def require_group_by_folder(key: str | None, what: str) -> None:
+    if key not in (None, "folder"):
+        raise ColumnError(
+            f"{what} have no column for group_key={key!r}. Give a list file with that column, or "
+            'pass group_key="folder" to keep each folder together.'
+        )
+
+
 def split_column(columns: Sequence[str]) -> str | None:
     return next(iter(_usual(columns, _SPLIT_HEADINGS)), None)
 

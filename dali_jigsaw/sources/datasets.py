@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import traceback
 import zlib
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -14,10 +14,14 @@ from .._system import stalls
 from .._system.retries import retrying
 from ..errors import FatalReadError, ItemError, describe
 from ..images.sample import Sample
+from .columns import ColumnError, group_column, split_column
+from .files import folders_of, real_paths
 from .fingerprints import spread
-from .items import class_table_of, image_of, label_of, number_or_text, paths_digest
-from .labels import ClassTable
+from .items import class_table_of, image_of, label_of, number_or_text, paths_in_list
+from .labels import ClassTable, key_text
 from .options import SourceOptions
+from .packed_strings import PackedStrings
+from .store import Role
 from .user_calls import FIXED_SEEDS, call_in_a_fork, call_seeded, dataset_lock
 
 _MISTAKES_IN_CODE = (TypeError, AttributeError, NameError, LookupError, AssertionError)
@@ -74,18 +78,44 @@ class DatasetStore:
 
     def fingerprint(self) -> dict[str, Any]:
         checksums = self._probes[0] if self._probes else []
-        return {"members": paths_digest(self._dataset), "probes": checksums}
+        paths = self._paths()
+        return {"members": paths and PackedStrings.pack(paths).digest(), "probes": checksums}
 
-    def cache_key(self) -> None:
-        """Nothing short of all its samples shows two datasets to be the same."""
+    def column(self, role: Role) -> Sequence[Any] | None:
+        """A list's items are at hand. Those of any other dataset are called only for groups."""
+        items, key = self._dataset, self._options.group_key
+        if role == "group" and key != "folder":
+            return self._inspect(lambda: call_seeded(self._groups_of_items, FIXED_SEEDS)[0])
+        if role == "split":
+            has_dicts = isinstance(items, list) and isinstance(items[0], Mapping)
+            name = split_column(list(items[0])) if has_dicts else None
+            return [key_text(item.get(name)) for item in items] if name else None
+        paths = self._paths()
+        if role == "file":
+            return real_paths(paths) if paths else [(id(items), at) for at in range(len(self))]
+        if paths is None:
+            raise ColumnError('group_key="folder" needs paths; give `groups` to `split` instead.')
+        return folders_of(paths)
 
     def sample_key(self, place: int) -> None:
-        pass
+        """Nothing shows that the user's code gives what it gave in an earlier run."""
 
     @property
     def is_random(self) -> bool:
         """Whether an index may give other pixels next time. Asking reads a few samples."""
         return self._probes is None
+
+    def _paths(self) -> list[str] | None:
+        """Each sample's file, if all are known without calling anything."""
+        return paths_in_list(self._dataset, self._options)
+
+    def _groups_of_items(self) -> list[str]:
+        key, groups = self._options.group_key, []
+        for place in range(self._size):
+            item = retrying(self._dataset.__getitem__, place)
+            headings = list(item) if isinstance(item, Mapping) else []
+            groups.append(key_text(item[group_column("the dataset's items", headings, key)]))
+        return groups
 
     def _listed_classes(self) -> ClassTable | None:
         """None where it has no list of targets. Its attributes may be anything, such as a table."""

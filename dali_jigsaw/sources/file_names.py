@@ -12,7 +12,7 @@ SHARD_EXTENSIONS = (
 LIST_EXTENSIONS = (".txt", ".csv", ".tsv", ".lst", ".list", ".json", ".jsonl", ".ndjson", ".npy")
 KNOWN_EXTENSIONS = (*EXTENSIONS, *RARE_EXTENSIONS, *SHARD_EXTENSIONS)
 
-_CLUTTER = ("__MACOSX", "lost+found", "@eaDir", "$RECYCLE.BIN", "System Volume Information")
+CLUTTER = ("__MACOSX", "lost+found", "@eaDir", "$RECYCLE.BIN", "System Volume Information")
 
 
 def names_a_file(path: str) -> bool:
@@ -22,4 +22,4 @@ def names_a_file(path: str) -> bool:
 
 def is_hidden(name: str) -> bool:
     """Whether a file or folder is hidden, or is what a desktop or a NAS leaves lying about."""
-    return name.startswith(".") or name in _CLUTTER
+    return name.startswith(".") or name in CLUTTER

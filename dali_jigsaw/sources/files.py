@@ -6,27 +6,38 @@ import functools
 import os
 import stat
 import zlib
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
 
 from .._system import stalls
 from .._system.retries import retrying
+from .._system.urls import redact, with_slashes
 from ..errors import FatalReadError, InputError
 from ..images.sample import MAX_FILE_BYTES
 from .columns import ColumnError
 from .fingerprints import spread
 from .labels import ClassTable
 from .packed_strings import PackedStrings
-from .store import Extents, Store
+from .splits import splits_by_folder
+from .store import Extents, Role, Store
 
 _Value = TypeVar("_Value")
 
 
 class FileStore:
-    def __init__(self, paths: PackedStrings, table: ClassTable | ColumnError | None = None) -> None:
-        self.paths, self._table = paths, table
+    """`columns` are those of a list file. `links` are the files and folders, among its own, that a
+    listing showed to be links."""
+
+    def __init__(
+        self,
+        paths: PackedStrings,
+        table: ClassTable | ColumnError | None = None,
+        columns: Mapping[Role, Sequence[str]] | None = None,
+        links: Collection[str] = (),
+    ) -> None:
+        self.paths, self._table, self._columns, self._links = paths, table, columns or {}, links
 
     def __len__(self) -> int:
         return len(self.paths)
@@ -50,13 +61,40 @@ class FileStore:
         checksums = [checksum(self.paths[place]) for place in spread(len(self), 8)]
         return {"names": self.paths.digest(), "probes": checksums}
 
-    def cache_key(self) -> str:
-        paths = [self.paths[place] for place in spread(len(self), 256)]
-        keys = [_unless_unreadable(functools.partial(file_key, p), p, None) for p in paths]
-        return repr((self.paths.digest(), keys))
+    def column(self, role: Role) -> Sequence[Any] | None:
+        if role in self._columns:
+            return self._columns[role]
+        if role == "split":
+            text = self.paths.packed.tobytes().lower()  # a quick look, since most lists have none
+            may_have_several = sum(word in text for word in (b"train", b"val", b"test")) > 1
+            return splits_by_folder(self.paths.full()) if may_have_several else None
+        if role == "group":
+            return folders_of(self.paths.full())
+        return real_paths(self.paths.full(), self._links)
 
     def sample_key(self, place: int) -> str | None:
         return file_key(self.paths[place])
+
+
+def real_paths(paths: list[str], links: Collection[str] = ()) -> list[str]:
+    """One spelling for each file. Looking at every file would take minutes on a slow disk, so
+    only their shared folder is resolved, and the `links` that a listing has shown."""
+    text = "\0".join(paths)
+    if "://" in text:
+        return list(map(redact, paths))
+    if os.sep != "/" or "./" in text or "//" in text:
+        paths = [os.path.normcase(os.path.normpath(path)) for path in paths]
+    if links:
+        real, files = functools.cache(os.path.realpath), set(map(os.path.normpath, links))
+        in_folders = zip(paths, map(os.path.split, paths), strict=True)
+        return [real(p) if p in files else os.path.join(real(f), n) for p, (f, n) in in_folders]
+    shared = os.path.dirname(os.path.commonprefix([min(paths), max(paths)]))  # noqa: RUF071
+    real_shared = os.path.normcase(os.path.realpath(shared))
+    return paths if real_shared == shared else [real_shared + p[len(shared) :] for p in paths]
+
+
+def folders_of(paths: list[str]) -> list[str]:
+    return [with_slashes(path).rpartition("/")[0] for path in real_paths(paths)]
 
 
 def whole_checksums(store: Store, among: int) -> list[int]:
@@ -90,7 +128,8 @@ def middle_checksum(size: int, read: Callable[[int, int], Any]) -> int:
 def stamp_of(file: str | int) -> tuple[int, ...]:
     """What changes when a file is rewritten or replaced."""
     status = os.stat(file)
-    return status.st_size, status.st_mtime_ns, status.st_ctime_ns
+    changed = 0 if os.name == "nt" else status.st_ctime_ns  # there, stat and fstat give two times
+    return status.st_size, status.st_mtime_ns, changed
 
 
 def file_key(path: str) -> str:

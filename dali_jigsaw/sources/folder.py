@@ -4,20 +4,36 @@ from __future__ import annotations
 
 import contextlib
 import os
-import warnings
+import re
 from collections import deque
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from .._system.local_files import is_folder
+from .._system.local_files import exists, is_folder
 from .._system.retries import retrying
-from ..errors import FatalReadError, describe
+from .._system.urls import with_slashes
+from ..errors import FatalReadError, InputError, describe
 from ..images.formats import EXTENSIONS, RARE_EXTENSIONS, foreign_format, readable_extensions
+from .columns import require_group_by_folder
 from .file_names import SHARD_EXTENSIONS, is_hidden
 from .files import FileStore, read_extent
 from .labels import ClassTable
+from .options import SourceOptions
 from .packed_strings import PackedStrings
+from .splits import must_choose, splits_of_paths
+
+UNSUPPORTED = (
+    "Pillow cannot read this format; convert it to JPEG, or register a Pillow plugin such as "
+    "pillow-heif before making the loader"
+)
+_A_FILE = re.compile(r"\.[a-z][a-z0-9]{0,3}$")
+_IMAGES = re.compile(r"(.*[-_ ])?(jpeg)?(images?|imgs?|rgb|photos?)(tr|[-_ ].*)?|leftimg8bit")
+_MASKS = re.compile(
+    r"(.*[-_ ])?(masks?|labels?|annotations?|trimaps?|segs?|segmentations?|depth|gt|ground.?truth)"
+    r"(class|object|fine|coarse|tr|[-_ ].*)?"
+)
 
 
 @dataclass
@@ -31,6 +47,8 @@ class Listing:
     unsupported: list[str] = field(default_factory=list)
     others: dict[str, str] = field(default_factory=dict)  # one file for each other extension
     damage: dict[str, str] = field(default_factory=dict)
+    without_samples: list[str] = field(default_factory=list)  # empty or unreadable folders
+    links: list[str] = field(default_factory=list)
 
 
 def search(root: str) -> Listing:
@@ -45,7 +63,7 @@ def search(root: str) -> Listing:
         if real in seen or (relative and real_root.startswith(real)):
             continue
         seen.add(real)
-        images = []
+        images, unsupported = [], []
         try:
             entries = retrying(list_entries, os.path.join(root, relative))
         except FatalReadError:
@@ -54,11 +72,16 @@ def search(root: str) -> Listing:
             if not relative:
                 raise OSError(error.errno, describe(error), root) from error
             listing.damage[os.path.join(root, relative)] = describe(error)
-            continue
+            entries = []
+        entries = [
+            (entry, holds_more) for entry, holds_more in entries if not is_hidden(entry.name)
+        ]
+        if not entries:
+            listing.without_samples.append(relative.rstrip("/"))
         for entry, holds_more in entries:
             path, lower = relative + entry.name, entry.name.lower()
-            if is_hidden(entry.name):
-                continue
+            if entry.is_symlink():
+                listing.links.append(entry.path)
             # Linked folders come last, so that a folder keeps its own name.
             if holds_more and entry.is_symlink():
                 waiting.append(path + "/")
@@ -69,18 +92,28 @@ def search(root: str) -> Listing:
             elif lower.endswith(SHARD_EXTENSIONS):
                 listing.shards.append(entry.path)
             elif lower.endswith(RARE_EXTENSIONS):
-                listing.unsupported.append(entry.path)
-            elif entry.is_symlink() and not os.path.exists(entry.path):
-                warnings.warn(
-                    f"{entry.path} is a link to nothing; is a disk not mounted?", stacklevel=1
+                unsupported.append(path)
+            elif entry.is_symlink() and not _A_FILE.search(lower) and _leads_nowhere(entry.path):
+                raise FileNotFoundError(
+                    f"{entry.path} is a link to nothing, so its images would be missing and other "
+                    "classes would take its number; mount its disk, or remove the link."
                 )
             elif len(listing.others) < 20:
                 listing.others.setdefault(os.path.splitext(lower)[1], entry.path)
+        # A camera saves a JPEG beside each raw file, and then no picture is missing.
+        stems = {os.path.splitext(path)[0] for path in images} if unsupported else set()
+        lost = (path for path in unsupported if os.path.splitext(path)[0] not in stems)
+        listing.unsupported += (os.path.join(root, path) for path in lost)
         if images:
             listing.images[relative.rstrip("/")] = "\0".join(images) + "\0"
             listing.image_count += len(images)
-    listing.shards.sort()
+    listing.shards.sort(key=with_slashes)
     return listing
+
+
+def _leads_nowhere(link: str) -> bool:
+    """A link that leads to itself is a loop, and hides nothing."""
+    return not exists(link) and not os.path.islink(os.path.realpath(link))
 
 
 def list_entries(folder: str) -> list[tuple[os.DirEntry[str], bool]]:
@@ -90,21 +123,68 @@ def list_entries(folder: str) -> list[tuple[os.DirEntry[str], bool]]:
     return [(e, is_folder(e.path) if e.is_symlink() else e.is_dir()) for e in entries]
 
 
-def folder_of_images(listing: Listing) -> FileStore:
-    """The images in ImageFolder's order, with its classes: the subfolders at the top."""
-    if paths := listing.unsupported:
-        kinds = ", ".join(sorted({os.path.splitext(path)[1].lower() for path in paths}))
-        warnings.warn(
-            f"{len(paths)} image(s) in {listing.root} are left out, because Pillow cannot read "
-            f"{kinds} (the first is {min(paths)}). Convert them to JPEG, or register a Pillow "
-            "plugin such as pillow-heif before making the loader.",
-            stacklevel=2,
-        )
-    folders = sorted(listing.images, key=lambda name: (name.partition("/")[0], name))
+def folder_of_images(listing: Listing, options: SourceOptions) -> FileStore:
+    """The images in ImageFolder's order, with its classes: the subfolders at the top.
+
+    A split's folder takes the place of the top.
+    """
+    root, wanted = listing.root, options.split
+    require_group_by_folder(options.group_key, f"The images in {root}")
+    tops = dict(splits_of_paths(listing.images).values())
+    if not must_choose(root, tops.values(), wanted, [root]):
+        tops, wanted = {"": "all"}, "all"
+    classes = _classes(listing.images, tops, wanted)
+    folders = sorted(classes, key=lambda folder: (classes[folder], folder))
+    if options.split != "all":
+        _refuse_masks(root, folders)
+    names = _class_names(listing, tops, wanted)
+    if names and names <= (of_training := _class_names(listing, tops, "train")):
+        names = of_training  # so held-out data keeps the training numbers
+    counts = [listing.images[folder].count("\0") for folder in folders]
+    table = ClassTable.of_names([classes[folder] for folder in folders], counts).only(sorted(names))
     packed = b"".join(os.fsencode(listing.images[folder]) for folder in folders)
-    tops = [folder.partition("/")[0] for folder in folders]
-    table = ClassTable.of_names(tops, [listing.images[folder].count("\0") for folder in folders])
-    return FileStore(PackedStrings(np.frombuffer(packed, np.uint8), listing.root), table)
+    paths = PackedStrings(np.frombuffer(packed, np.uint8), root)
+    return FileStore(paths, table, links=listing.links)
+
+
+def _classes(folders: Iterable[str], tops: dict[str, str], split: str | None) -> dict[str, str]:
+    """Each of a split's folders, with its class. `tops` has each split's top folders.
+
+    The class is the subfolder of the top; or in a layout such as cat/train and cat/val, its parent.
+    """
+    depth = max((top.count("/") + 1 for top in tops if top), default=0)
+    has_classes_above = len({top.rpartition("/")[0] for top in tops}) > 1
+    classes = {}
+    for folder in folders:
+        parts = folder.split("/")
+        if tops.get("/".join(parts[:depth])) == split:
+            above = parts[depth - 2] if has_classes_above else ""
+            classes[folder] = parts[depth] if len(parts) > depth else above
+    return classes
+
+
+def _class_names(listing: Listing, tops: dict[str, str], split: str | None) -> set[str]:
+    """Among other classes, a subfolder with nothing in it is a class with no samples."""
+    names = {*_classes(listing.images, tops, split).values()} - {""}
+    empty = _classes(listing.without_samples, tops, split).items()
+    return names and names | {name for at, name in empty if name and at.rpartition("/")[2] == name}
+
+
+def _refuse_masks(root: str, folders: list[str]) -> None:
+    siblings: dict[str, set[str]] = {}
+    for parts in (folder.split("/") for folder in folders):
+        for depth, name in enumerate(parts):
+            siblings.setdefault("/".join(parts[:depth]), set()).add(name)
+    for parent, names in siblings.items():
+        masks = sorted(name for name in names if _MASKS.fullmatch(name.lower()))
+        images = sorted(name for name in names - {*masks} if _IMAGES.fullmatch(name.lower()))
+        if masks and images:
+            place = os.path.join(root, parent)
+            raise InputError(
+                f"{place} holds {masks[0]}/ beside {images[0]}/, so masks would be loaded as "
+                f"images. Give {os.path.join(place, images[0])}/ alone, or a pattern for such "
+                'folders; split="all" (--split all) loads both.'
+            )
 
 
 def why_empty(listing: Listing) -> str:

@@ -5,21 +5,20 @@ from __future__ import annotations
 import functools
 import hashlib
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
 from ..images.sample import Sample
 from . import arrow
-from .columns import IMAGE_HEADINGS, split_column
+from .columns import IMAGE_HEADINGS, ColumnError, group_column, split_column
 from .datasets import DatasetStore
 from .files import whole_checksums
 from .items import image_in_cell
-from .labels import ClassTable, label_codes
+from .labels import ClassTable, key_text, label_codes
 from .options import SourceOptions
-from .splits import warn_of_a_split_column
-from .store import Store
+from .store import Role, Store
 
 _PLACE = "the Dataset"
 
@@ -27,8 +26,8 @@ _PLACE = "the Dataset"
 def hugging_face_store(dataset: Any, options: SourceOptions) -> Store:
     """One with a transform, or whose images are arrays, is called as any other dataset is."""
     schema, key = dataset.features.arrow_schema, options.image_key
-    if split := split_column(schema.names):
-        warn_of_a_split_column(_PLACE, dataset.unique(split))
+    if options.group_key and not group_column(_PLACE, schema.names, options.group_key):
+        raise ColumnError(f"A Dataset has no folders; give group_key one of {schema.names}.")
     are_arrays = ({key} if key else {*IMAGE_HEADINGS}) & {*schema.names}
     are_arrays -= {*arrow.file_columns(schema)}
     if dataset.format["type"] != "custom" and not are_arrays:
@@ -66,8 +65,8 @@ class _ArrowStore:
     def fingerprint(self) -> dict[str, Any]:
         return {"members": None, "probes": whole_checksums(self, len(self))}
 
-    def cache_key(self) -> None:
-        pass
+    def column(self, role: Role) -> Sequence[Any] | None:
+        return _stored_column(self._dataset, role, self._options)
 
     def sample_key(self, place: int) -> str:
         """By its content, which is at hand."""
@@ -82,12 +81,28 @@ class _CalledStore(DatasetStore):
     def _listed_classes(self) -> ClassTable:
         return _stored_classes(self._dataset, self._options.label_key)._replace(were_text=False)
 
+    def column(self, role: Role) -> Sequence[Any] | None:
+        return _stored_column(self._dataset, role, self._options)
+
+
+def _stored_column(dataset: Any, role: Role, options: SourceOptions) -> Sequence[Any] | None:
+    if role == "file":
+        return [(id(dataset), place) for place in range(len(dataset))]
+    name = options.group_key if role == "group" else split_column(dataset.column_names)
+    if name is None:
+        return None
+    names = arrow.class_names(dataset.features.arrow_schema).get(name)
+    return [names[cell] if names else key_text(cell) for cell in _cells_of(dataset, name)]
+
+
+def _cells_of(dataset: Any, column: str) -> list[Any]:
+    return dataset.with_format("arrow").select_columns([column])[:].column(0).to_pylist()
+
 
 def _stored_classes(dataset: Any, key: str | None) -> ClassTable:
     schema = dataset.features.arrow_schema
     if (column := arrow.label_column(_PLACE, schema, key)) is None:
         return ClassTable.unlabelled(len(dataset))
-    cells = dataset.with_format("arrow").select_columns([column])[:].column(0).to_pylist()
     declared = arrow.class_names(schema).get(column, [])
-    table = arrow.class_table(*label_codes(cells), declared, _PLACE, key)
+    table = arrow.class_table(*label_codes(_cells_of(dataset, column)), declared, _PLACE, key)
     return table._replace(were_text=not (declared or table.numbered))

@@ -16,33 +16,52 @@ from ..errors import Fault, InputError, ItemError
 from ..images.arrays import to_pixels
 from ..images.formats import text_in_place_of_an_image
 from ..images.sample import Sample
-from .columns import IMAGE_HEADINGS, image_column, label_column
+from .columns import IMAGE_HEADINGS, ColumnError, image_column, label_column
 from .file_names import names_a_file
 from .files import read_extent
 from .labels import SEVERAL, ClassTable, label_codes, label_text, plain_label, read_labels
 from .lists.finder import PathFinder
 from .options import SourceOptions
-from .packed_strings import PackedStrings
 
 _NO_IMAGE = "its row has no image, as after a download that failed in img2dataset"
 _DICT = "the dataset's dict"
 
 
 def image_of(item: Any, options: SourceOptions) -> Sample:
+    return image_in_cell(_image_cell(item, options.image_key), options.root, os.getcwd())
+
+
+def paths_in_list(dataset: Any, options: SourceOptions) -> list[str] | None:
+    """The files of a list of pairs or of dicts, if each item names one."""
+    if not isinstance(dataset, MutableSequence | tuple):
+        return None
+    paths = []
+    for item in dataset:
+        try:
+            paths.append(
+                path_in_cell(_image_cell(item, options.image_key), options.root, os.getcwd())
+            )
+        except ColumnError:  # it is reported when an epoch reaches it
+            return None
+        if not paths[-1]:
+            return None
+    return paths
+
+
+def _image_cell(item: Any, key: str | None) -> Any:
     if _is_a_pair(item):
         item = item[0]
-    if isinstance(item, Mapping) and (options.image_key or not is_file_cell(item)):
-        key = options.image_key
-        files = [n for n, cell in item.items() if key or _is_image(cell) or n in IMAGE_HEADINGS]
-        paths = [name for name, cell in item.items() if _is_image_path(cell)]
-        item = item[image_column(_DICT, list(item), key, files, paths)]
-    return image_in_cell(item, options.root, os.getcwd())
+    if not isinstance(item, Mapping) or (is_file_cell(item) and not key):
+        return item
+    files = [name for name, cell in item.items() if key or is_image(cell) or name in IMAGE_HEADINGS]
+    paths = [name for name, cell in item.items() if _is_image_path(cell)]
+    return item[image_column(_DICT, list(item), key, files, paths)]
 
 
 def label_of(item: Any, key: str | None) -> int | str | None:
     """None where it has no place for one. Text in a tuple may be a caption, so is no label."""
     if isinstance(item, Mapping):
-        candidates = [name for name, cell in item.items() if key or not _is_image(cell)]
+        candidates = [name for name, cell in item.items() if key or not is_image(cell)]
         name = label_column(_DICT, list(item), key, candidates)
         return None if name is None else number_or_text(item[name])
     if not _is_a_pair(item) or len(item) == 1:
@@ -65,16 +84,6 @@ def class_table_of(labels: Sequence[int | str], is_chosen: bool) -> ClassTable:
     texts, codes = label_codes("" if label == -1 else label for label in labels)
     table = read_labels(texts, codes, "the dataset", is_chosen)
     return table._replace(were_text=not table.numbered)
-
-
-def paths_digest(dataset: Any) -> str | None:
-    """Of the files that a list of pairs or of dicts names."""
-    if not isinstance(dataset, MutableSequence | tuple):
-        return None
-    rows = (item for item in dataset if isinstance(item, Mapping | MutableSequence | tuple))
-    cells = (cell for row in rows for cell in (row.values() if isinstance(row, Mapping) else row))
-    paths = PackedStrings.pack(os.fspath(cell) for cell in cells if _is_image_path(cell))
-    return paths.digest() if len(paths) else None
 
 
 def is_file_cell(cell: Any) -> bool:
@@ -113,7 +122,9 @@ def path_in_cell(cell: Any, root: str | None, folder: str) -> str:
     """The file that `image_in_cell` would read, or ""."""
     if is_file_cell(cell):
         cell = cell["bytes"] or cell.get("path")
-    return PathFinder(root or folder, root is not None).full(cell) if isinstance(cell, str) else ""
+    if not isinstance(cell, str | os.PathLike):
+        return ""
+    return PathFinder(root or folder, root is not None).full(os.fspath(cell))
 
 
 def _is_a_pair(item: Any) -> bool:
@@ -122,7 +133,7 @@ def _is_a_pair(item: Any) -> bool:
     return isinstance(item, Sequence) and not is_a_file and len(item) > 0
 
 
-def _is_image(cell: Any) -> bool:
+def is_image(cell: Any) -> bool:
     is_array = isinstance(cell, np.ndarray | torch.Tensor) and cell.ndim >= 2
     return is_array or isinstance(cell, bytes | Image.Image) or is_file_cell(cell)
 

@@ -10,12 +10,13 @@ from torch.utils.data import IterableDataset
 from ..errors import InputError
 from ..images.formats import readable_extensions
 from .datasets import DatasetStore, listed_classes
-from .files import FileStore
 from .hugging_face import hugging_face_store
 from .labels import ClassTable
 from .options import SourceOptions
 from .packed_strings import PackedStrings
+from .remote_files import file_store
 from .source import Part
+from .splits import splits_of_paths
 from .store import ScanReport
 
 _TORCHVISION = "torchvision.datasets.folder"
@@ -43,10 +44,15 @@ def open_dataset(dataset: Any, options: SourceOptions) -> Part:
     if f"{_TORCHVISION}.DatasetFolder" not in kinds:
         return Part(DatasetStore(dataset, options), options)
     listing = ScanReport([os.fspath(dataset.root)])
+    if options.split != "all" and (splits := splits_of_paths(dataset.classes)):
+        raise InputError(
+            f"The ImageFolder's classes are the splits {', '.join(map(repr, splits))}. Make it "
+            "from one of those subfolders, or give open_source its root with split."
+        )
     if not _gives_its_files(dataset, is_image_folder=f"{_TORCHVISION}.ImageFolder" in kinds):
         return Part(_CalledFolderStore(dataset, options), options, listing)
     paths = PackedStrings.pack((os.fspath(path) for path, _ in dataset.samples), os.getcwd())
-    return Part(FileStore(paths, _folder_classes(dataset)), options, listing)
+    return Part(file_store(paths, options, _folder_classes(dataset)), options, listing)
 
 
 def is_map_style(value: Any) -> bool:
@@ -78,6 +84,10 @@ class _CalledFolderStore(DatasetStore):
         if _module_of(type(self._dataset).__getitem__) != _TORCHVISION:
             return super().name(place)
         return os.fspath(self._dataset.samples[place][0])
+
+    def _paths(self) -> list[str] | None:
+        paths = [os.path.abspath(path) for path, _ in self._dataset.samples]
+        return paths if len(paths) == len(self) else None
 
     def _listed_classes(self) -> ClassTable | None:
         return _folder_classes(self._dataset) if len(self._dataset.samples) == len(self) else None

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 import sys
-import warnings
 from collections.abc import Iterable, Sequence
 from decimal import Decimal
 from typing import Any, Literal, NamedTuple
@@ -18,7 +17,7 @@ _NUMBER = re.compile(r"[+-]?\d+([.,]\d*)?([eE][+-]\d{1,3})?")  # 7, 7.0, or nump
 _THOUSANDS = re.compile(r"[1-9]\d{0,2}[.,]000")  # a thousand, or a one with three decimals
 _MOST_LISTED = 10**6
 SEVERAL = "<several>"  # as the label of an image that has several
-_NO_LABEL = {"", "NaN", "nan", "<NA>", "#N/A"}
+NO_LABEL = {"", "NaN", "nan", "<NA>", "#N/A"}
 _NO_NUMBER = {"na", "n/a", "null", "none", "nan", "-", "–", "?", ".", "\\n"}  # these may be names
 
 # How parts get one set of classes: by their names, by the numbers that they have, or as listed.
@@ -123,10 +122,12 @@ def read_labels(labels: Sequence[str], codes: Any, place: str, is_chosen: bool) 
     A column of numbers with a fraction or a stray word in it is ambiguous, unless it `is_chosen`
     by `label_key`. Then all its cells are names.
     """
-    present = sorted(set(labels) - _NO_LABEL)
+    present = sorted(set(labels) - NO_LABEL)
     if SEVERAL in present:
-        warnings.warn(f"Images in {place} have several labels, so it has no classes.", stacklevel=2)
-        return ClassTable.unlabelled(len(codes))
+        raise ColumnError(
+            f"Images in {place} have several labels, and a sample has one class; give a list with "
+            "one label for each image, or name another column with label_key (--label-key)."
+        )
     numbers = _whole_numbers(present)
     others = [label for label in present if label not in numbers]
     others = [label for label in others if label.lower() not in _NO_NUMBER]
@@ -143,7 +144,7 @@ def read_labels(labels: Sequence[str], codes: Any, place: str, is_chosen: bool) 
             "whole number from 0 up. Mend it, or leave it empty for no label. To take all the "
             "cells as class names, give their column a heading, and pass it as label_key."
         )
-    table = ClassTable.of_names(["" if label in _NO_LABEL else label for label in labels])
+    table = ClassTable.of_names(["" if label in NO_LABEL else label for label in labels])
     return table._replace(targets=table.targets[codes])
 
 
@@ -221,6 +222,14 @@ def label_text(value: Any) -> str:
     if isinstance(value, float):
         return str(int(value) if value.is_integer() else value)
     return str(value) if isinstance(value, int | str) else ""
+
+
+def key_text(value: Any) -> str:
+    """A group's key or a split's name, in any of the forms that tables have them."""
+    value = plain_label(value)
+    if isinstance(value, float) and value.is_integer():
+        return str(int(value))
+    return "" if value is None else str(value)
 
 
 def _whole_numbers(labels: Sequence[str]) -> dict[str, int]:

@@ -16,12 +16,14 @@ from .._system.storage import PathLike
 from ..errors import InputError
 from .file_names import names_a_file
 from .files import FileStore
+from .held_out import chosen_rows
+from .items import is_image
 from .known_datasets import is_map_style, open_dataset
 from .options import SourceOptions
 from .paths import Kind, kind_of, listed_paths, open_files, open_path
 from .source import Source, join, with_options
 
-_FIXED_WHEN_OPENED = {"root", "image_key", "label_key", "storage_options"}
+_FIXED_WHEN_OPENED = {"root", "image_key", "label_key", "split", "group_key", "storage_options"}
 # OmegaConf's lists are mutable. Any other Sequence may be a dataset, whose items are not to be
 # read before its workers have forked.
 _A_LIST = MutableSequence | tuple
@@ -38,6 +40,8 @@ def open_source(
     root: PathLike | None = None,
     image_key: str | None = None,
     label_key: str | None = None,
+    split: Literal["train", "val", "test", "all"] | None = None,
+    group_key: str | None = None,
     value_range: tuple[float, float] | Literal["image"] | None = None,
     bands: Sequence[int] | None = None,
     draft: bool | None = None,
@@ -53,6 +57,10 @@ def open_source(
             and of opened sources, gives them one after another.
         root: The folder that a list's paths are under, also those with a leading slash.
         image_key, label_key: The column, dict key or tar member extension to use.
+        split: Which to take, of data that holds several: in subfolders, in its shards' names or in
+            a column. "all" loads them as one set. With neither, such data is an error.
+        group_key: What must stay together in any split, such as a patient: a column or dict key,
+            or "folder" for the folder that holds the file.
         value_range: For 16-bit, 32-bit and float images: (low, high) maps linearly to 0–255,
             clipped, and "image" uses each image's own least and greatest value.
         bands: Three band numbers from 0, to use as red, green and blue.
@@ -66,16 +74,29 @@ def open_source(
     opened = _open(source, given)
     store, folders = opened.parts[0].store, opened.parts[0].listing.folders
     if isinstance(source, _A_PATH) and isinstance(store, FileStore) and folders:
-        for name in sorted(given.keys() & {"root", "image_key", "label_key"}):
-            warnings.warn(f"{name} does not apply to a folder, and is ignored.", stacklevel=2)
+        if keys := sorted(given.keys() & {"image_key", "label_key"}):
+            raise InputError(
+                f"{keys[0]} names a column, but {folders[0]} is a folder of images, whose classes "
+                "are its subfolders; give the list file that has the column."
+            )
+        if root is not None:
+            warnings.warn("root does not apply to a folder, and is ignored.", stacklevel=2)
     return opened
 
 
-def open_held_out(source: Any, own_root: PathLike | None, **arguments: Any) -> Source:
-    """With the training data's options, of which some may not apply to it."""
-    if own_root is None:
-        return _open(source, {k: v for k, v in arguments.items() if v is not None})
-    return open_source(source, **{**arguments, "root": own_root})
+def open_held_out(
+    source: Any,
+    own_root: PathLike | None,
+    own_split: str | None,
+    is_split_again: bool = False,
+    **arguments: Any,
+) -> Source:
+    """With the training data's options. Of its split, only "all" carries over."""
+    arguments["root"] = own_root or arguments.get("root")
+    arguments["split"] = own_split or ("all" if arguments.get("split") == "all" else None)
+    if not is_split_again:
+        arguments["group_key"] = None
+    return _open(source, {name: value for name, value in arguments.items() if value is not None})
 
 
 def _open(source: Any, given: dict[str, Any]) -> Source:
@@ -84,7 +105,8 @@ def _open(source: Any, given: dict[str, Any]) -> Source:
     options = SourceOptions(**given)
     checked = {name: getattr(options, name) for name in given}
     if isinstance(source, Source):
-        for name in checked.keys() & _FIXED_WHEN_OPENED:
+        fixed = _FIXED_WHEN_OPENED - ({"split"} if options.split == "all" else set())
+        for name in checked.keys() & fixed:
             if any(getattr(part.options, name) != checked[name] for part in source.parts):
                 raise InputError(f"This source is open already; pass {name} where it was opened.")
     changes = {name: checked[name] for name in checked.keys() - _FIXED_WHEN_OPENED}
@@ -108,8 +130,13 @@ def _open_level(
     if isinstance(item, _A_PATH):
         return open_path(os.fspath(item), options)
     if _is_plain(item, Subset):
-        whole = yield item.dataset
-        return whole.take(_checked_indices(item.indices, len(whole)))
+        indices = np.arange(len(item))
+        while _is_plain(item, Subset):
+            indices, item = _checked_indices(item.indices, len(item.dataset))[indices], item.dataset
+        if isinstance(item, Source | ConcatDataset) or _parts_of(item) is not None:
+            return (yield item).take(indices)
+        # Only the samples that the user has chosen must be of one split.
+        return chosen_rows(Source([open_dataset(item, options)]).take(indices), "The Subset")
     sources = []
     if _is_plain(item, ConcatDataset):
         domains = [at for at, part in enumerate(item.datasets) if len(part)]
@@ -117,7 +144,7 @@ def _open_level(
             sources.append((yield item.datasets[at]))
         return join(sources, domains, "own numbers")
     if (items := _parts_of(item)) is None:
-        return Source([open_dataset(item, options)])
+        return chosen_rows(Source([open_dataset(item, options)]), f"The {type(item).__name__}")
     if all(isinstance(each, str) for each in items):
         items = listed_paths(items, options)
     for kind, run in itertools.groupby(items, lambda x: isinstance(x, str) and kind_of(x)):
@@ -186,18 +213,22 @@ def _is_a_source(item: Any) -> bool:
     if not isinstance(item, _A_LIST):
         is_a_sample = isinstance(item, Mapping | bytes | bytearray | memoryview)
         return isinstance(item, Source) or (is_map_style(item) and not is_a_sample)
-    if not item or not isinstance(item[0], _A_PATH | _A_LIST | Mapping):
-        return bool(item) and getattr(item[0], "ndim", 0) == 0 and _is_a_source(item[0])
+    if not item:
+        return False
+    is_a_pair = isinstance(item, tuple) and len(item) <= 2  # such as an image and its mask
+    if not is_a_pair and all(map(_is_an_image, item)):
+        raise InputError(
+            f"An inner list of {len(item):,} image(s) could be one sample or a part of a mixture. "
+            "For a part, give open_source of that list; for a sample, (image, target)."
+        )
     if isinstance(item[0], _A_LIST) or any(isinstance(x, Source | Dataset) for x in item):
         return True
     if isinstance(item[0], Mapping):
         return not isinstance(item, tuple) and all(isinstance(x, Mapping) for x in item)
-    if _is_a_source(item[0]):
-        return True
-    is_a_pair = isinstance(item, tuple) and len(item) == 2  # such as an image and its mask
-    if not is_a_pair and all(isinstance(x, _A_PATH) and names_a_file(os.fspath(x)) for x in item):
-        raise InputError(
-            f"An inner list of {len(item):,} image path(s) could be one sample or a part of a "
-            "mixture. For a part, give open_source of that list; for a sample, (image, target)."
-        )
-    return False
+    return not hasattr(item[0], "ndim") and _is_a_source(item[0])
+
+
+def _is_an_image(cell: Any) -> bool:
+    if isinstance(cell, _A_PATH):
+        return names_a_file(os.fspath(cell)) and kind_of(os.fspath(cell)) is Kind.IMAGE
+    return is_image(cell)

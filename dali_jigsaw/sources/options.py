@@ -14,6 +14,7 @@ from .._system.text import parse_nested
 from .._system.urls import redact
 from ..errors import InputError, whole_number
 from ..images.depth import ValueRange
+from .splits import split_named
 
 DEFAULT_SHARD_BYTES = 2**31
 
@@ -22,6 +23,12 @@ def _key(name: str, value: Any) -> str:
     if not isinstance(value, str) or not value:
         raise InputError(f"{name}={value!r} must be the name of a column, key or extension.")
     return value
+
+
+def split_name(name: str, value: Any) -> str:
+    if not isinstance(value, str) or not (split := value if value == "all" else split_named(value)):
+        raise InputError(f'{name}={value!r} must be "train", "val", "test" or "all".')
+    return split
 
 
 def _value_range(name: str, value: Any) -> ValueRange:
@@ -72,6 +79,20 @@ class SourceOptions(CheckedOptions):
         None, _key, Flag("the images' column, key or tar member extension", metavar="NAME")
     )
     label_key: str | None = option(None, _key, Flag("the same for the labels", metavar="NAME"))
+    split: str | None = option(
+        None,
+        split_name,
+        Flag("train, val or test, of data that holds several; or all", metavar="NAME"),
+    )
+    group_key: str | None = option(
+        None,
+        _key,
+        Flag(
+            "what a split keeps together, such as a patient: a column, or the word folder",
+            metavar="NAME",
+            fixed_on_resume=True,
+        ),
+    )
     value_range: ValueRange = option(
         None,
         _value_range,

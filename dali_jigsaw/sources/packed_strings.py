@@ -67,6 +67,14 @@ class PackedStrings:
     def __iter__(self) -> Iterator[str]:
         return map(self.__getitem__, range(len(self)))
 
+    def full(self) -> list[str]:
+        """As `list(self)`, and much quicker."""
+        names = os.fsdecode(self.packed.tobytes()).split("\0")[:-1]
+        if os.sep != "/" or is_url(self.root) or self.has_urls:
+            return [join(self.root, name) for name in names]
+        root = os.path.join(self.root, "")
+        return [name if name[:1] == "/" else root + name for name in names]
+
     def digest(self) -> str:
         """Of the names without the folders that they all share, so that data can be moved."""
         first = self.packed[: self.starts[1]].tobytes()

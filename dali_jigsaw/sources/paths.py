@@ -6,12 +6,19 @@ import contextlib
 import enum
 import itertools
 import os
-import warnings
 from collections.abc import Iterator
 
 from .._system.local_files import exists, is_file, is_folder
 from .._system.remote import Remote, require_support
-from .._system.urls import has_extension, is_url, redact, refuse_pipe, split_query, split_sources
+from .._system.urls import (
+    has_extension,
+    is_url,
+    redact,
+    refuse_pipe,
+    split_query,
+    split_sources,
+    with_slashes,
+)
 from ..errors import FatalReadError, InputError, UnreadableError, describe
 from ..images.formats import EXTENSIONS, readable_extensions
 from . import patterns
@@ -20,9 +27,11 @@ from .file_names import (
     LIST_EXTENSIONS,
     PARQUET_EXTENSIONS,
     SHARD_EXTENSIONS,
+    TENSOR_EXTENSIONS,
     names_a_file,
 )
-from .folder import folder_of_images, search, why_empty
+from .folder import UNSUPPORTED, folder_of_images, search, why_empty
+from .held_out import chosen_rows
 from .lists.finder import PathFinder
 from .lists.reading import read_list_file, read_start_checked
 from .options import SourceOptions
@@ -32,7 +41,7 @@ from .remote_folders import files_matching
 from .shards.parquet_store import ParquetStore, delta_table
 from .shards.store import ShardStore
 from .source import Part, Source, join
-from .splits import warn_of_missing_parts, warn_of_mixed_splits
+from .splits import chosen_paths
 from .store import ABSENT, ScanReport
 
 
@@ -97,7 +106,7 @@ def open_files(kind: Kind, paths: list[str], options: SourceOptions) -> Source:
         return _open_entries(list(map(finder.full, paths)), options)
     names = PackedStrings.pack(map(finder.place, paths) if options.root else paths, finder.root)
     finder.require_some("the list", names, options)
-    return Source([Part(file_store(names, None, options), options)])
+    return chosen_rows(Source([Part(file_store(names, options), options)]), "The list")
 
 
 def _finder(options: SourceOptions) -> PathFinder:
@@ -127,7 +136,8 @@ def _kind_of_literal(path: str) -> Kind:
 def _open_entries(entries: list[str], options: SourceOptions) -> Source:
     """One part of a mixture, from paths and patterns. Its files must be of one kind."""
     remote = Remote(options.storage_options)
-    found = [path for entry in entries for path in _expanded(entry, remote)]
+    links: list[str] = []
+    found = [path for entry in entries for path in _expanded(entry, remote, links)]
     runs = [(kind, list(run)) for kind, run in itertools.groupby(found, _kind_of_literal)]
     examples = {kind: run[0] for kind, run in runs if kind is not Kind.FOLDER}
     if len(examples) > 1:
@@ -138,31 +148,31 @@ def _open_entries(entries: list[str], options: SourceOptions) -> Source:
         if kind in (Kind.FOLDER, Kind.LIST):
             sources += [open_path(path, options) for path in paths]
         elif kind is Kind.IMAGE:
-            store = file_store(PackedStrings.pack(paths), None, options)
-            sources.append(Source([Part(store, options)]))
+            store = file_store(PackedStrings.pack(paths), options, links=links)
+            sources.append(chosen_rows(Source([Part(store, options)]), redact(entries[0])))
         else:
             is_found = any("*" in entry for entry in entries)  # and not chosen one by one
             sources.append(_open_named_shards(paths, options, is_found))
     return join(sources, [0] * len(sources), "by name")
 
 
-def _expanded(entry: str, remote: Remote) -> Iterator[str]:
+def _expanded(entry: str, remote: Remote, links: list[str]) -> Iterator[str]:
     """Absolute paths. A name that has no file stays, to be reported or skipped in its place."""
     if kind_of(entry) is not Kind.PATTERN:
         yield _absolute(entry)
         return
     for pattern in split_sources(entry):
         names = patterns.expand_braces(pattern)
-        paths = [path for name in names for path in _matches(name, remote)]
+        paths = [path for name in names for path in _matches(name, remote, links)]
         if not any(map(_may_exist, paths)):
             raise FileNotFoundError(
                 f"There is no folder or file {redact(pattern)}, and it matches no image or shard "
                 "as a pattern; check the path."
             )
-        yield from sorted(paths) if any(map(patterns.is_glob, names)) else paths
+        yield from sorted(paths, key=with_slashes) if any(map(patterns.is_glob, names)) else paths
 
 
-def _matches(name: str, remote: Remote) -> list[str]:
+def _matches(name: str, remote: Remote, links: list[str]) -> list[str]:
     path = _absolute(name)
     if not patterns.is_glob(name) or (not is_url(path) and exists(path)):
         return [path]
@@ -171,7 +181,8 @@ def _matches(name: str, remote: Remote) -> list[str]:
         folder = (fixed := patterns.fixed_folder(base)) + query
         matches = _list_remote(remote, folder, base[len(fixed) :])
     else:
-        matches = patterns.without_clutter(patterns.expand_glob(path), patterns.fixed_folder(path))
+        matches = patterns.expand_glob(path, links)
+        matches = patterns.without_clutter(matches, patterns.fixed_folder(path))
     # Rare formats too: those that Pillow lacks are then reported as bad samples.
     matches = [match for match in matches if has_extension(match, KNOWN_EXTENSIONS)]
     return matches or ([path] if has_extension(path, SHARD_EXTENSIONS) else [])
@@ -196,9 +207,10 @@ def _open_list(path: str, options: SourceOptions) -> Source:
             data = remote.read(path)
     else:
         data = read_start_checked(path)
-    names, table = read_list_file(path, data, options)
+    names, table, columns = read_list_file(path, data, options)
     if not has_extension(names[0], SHARD_EXTENSIONS):
-        return Source([Part(file_store(names, table, options), options)])
+        store = file_store(names, options, table, columns)
+        return chosen_rows(Source([Part(store, options)]), redact(path))
     readings = map(names.readings, range(len(names)))
     shards = [next(filter(remote.is_there, likelier), last) for *likelier, last in readings]
     return _open_entries(shards, options)
@@ -211,21 +223,19 @@ def _open_folder(folder: str, options: SourceOptions) -> Source:
         shards = [path for path in shards if os.path.basename(path) != "metadata.parquet"]
     if not listing.image_count and not shards:
         raise InputError(why_empty(listing))
-    use_images = listing.image_count >= len(shards)
-    if listing.image_count and shards:
-        warnings.warn(
-            f"{folder} holds {listing.image_count} image(s) and {len(shards)} shard(s), and only "
-            f"the {'images' if use_images else 'shards'} are used; give a pattern such as '*.tar' "
-            "or a list to choose.",
-            stacklevel=2,
-        )
-    if not use_images:
+    # A checkpoint beside images, or a preview beside shards, is no part of the data.
+    data_shards = [path for path in shards if not has_extension(path, TENSOR_EXTENSIONS)]
+    if len(shards) > listing.image_count:
         return _open_shards(shards, options, ScanReport([folder], listing.damage), is_found=True)
-    tops = sorted({name.partition("/")[0] for name in listing.images} - {""})
-    if len(tops) < 7:  # among many classes, "train" and "test tube" are just two more
-        warn_of_mixed_splits([os.path.join(folder, top, "") for top in tops])
-    report = ScanReport([folder], listing.damage, listing.unsupported)
-    return Source([Part(folder_of_images(listing), options, report)])
+    if len(data_shards) > 1 and options.split != "all":
+        raise InputError(
+            f"{folder} holds {listing.image_count:,} image(s) and {len(shards):,} shard(s), either "
+            "of which may be the data. Give a pattern such as '*.tar' for the shards, or a "
+            'subfolder for the images; split="all" (--split all) takes all the images.'
+        )
+    damage = listing.damage | dict.fromkeys(listing.unsupported, UNSUPPORTED)
+    report = ScanReport([folder], damage)
+    return Source([Part(folder_of_images(listing, options), options, report)])
 
 
 def _open_remote_folder(url: str, options: SourceOptions) -> Source:
@@ -252,11 +262,16 @@ def _open_named_shards(paths: list[str], options: SourceOptions, is_found: bool)
 def _open_shards(
     paths: list[str], options: SourceOptions, listing: ScanReport, is_found: bool
 ) -> Source:
+    place = listing.folders[0] if listing.folders else f"The data around {redact(paths[0])}"
+    is_parquet = has_extension(paths[0], PARQUET_EXTENSIONS)
+    chosen = chosen_paths(place, paths, options.split)
     if is_found:
-        warn_of_mixed_splits(paths)
-        warn_of_missing_parts(paths)
-    kind = ParquetStore if has_extension(paths[0], PARQUET_EXTENSIONS) else ShardStore
-    return Source([Part(kind(paths, options), options, listing)])
+        absent = dict.fromkeys(patterns.missing_parts(chosen), ABSENT)
+        listing = ScanReport(listing.folders, {**listing.damage, **absent})
+    store = ParquetStore(chosen, options) if is_parquet else ShardStore(chosen, options)
+    source = Source([Part(store, options, listing)])
+    is_to_choose = options.split is not None and chosen is paths  # else nothing is counted yet
+    return chosen_rows(source, place) if is_to_choose else source
 
 
 def _one_kind(shards: list[str], folder: str) -> list[str]:

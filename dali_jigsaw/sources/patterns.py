@@ -12,12 +12,13 @@ from pathlib import Path
 
 from .._system.local_files import exists
 from .._system.retries import retrying
-from .._system.urls import has_extension, redact, split_query
+from .._system.urls import has_extension, redact, split_query, with_slashes
 from ..errors import InputError, UnreadableError, describe
-from .file_names import PARQUET_EXTENSIONS, is_hidden
+from .file_names import CLUTTER, PARQUET_EXTENSIONS, is_hidden
 from .folder import list_entries
 
 _MOST_NAMES = 2 * 10**6
+_PART = re.compile(r"(.*\D)(\d{1,9})-of-(\d{1,9})(\D[^/]*)")
 
 
 def expand_braces(pattern: str) -> list[str]:
@@ -65,47 +66,63 @@ def is_glob(path: str) -> bool:
 
 def fixed_folder(pattern: str) -> str:
     """The folder before the first wildcard."""
-    parts = pattern.split("/")
+    parts = with_slashes(pattern).split("/")
     fixed = (at for at in range(len(parts)) if is_glob("/".join(parts[: at + 1])))
     return "/".join(parts[: next(fixed, len(parts) - 1)]) + "/"
 
 
 def without_clutter(paths: list[str], folder: str) -> list[str]:
     """What is hidden below `folder` is left out. The folder itself was named, and may be hidden."""
-    depth = redact(folder).rstrip("/").count("/") + 1
+    depth = with_slashes(redact(folder)).rstrip("/").count("/") + 1
 
     def is_clutter(path: str) -> bool:
-        parts = redact(path).split("/")[depth:]
+        parts = with_slashes(redact(path)).split("/")[depth:]
         if has_extension(path, PARQUET_EXTENSIONS):  # as pyarrow.dataset, Spark and Hive have it
             return any(part.startswith("_") or is_hidden(part) for part in parts)
-        return any(map(is_hidden, parts[-2:]))
+        return any(map(is_hidden, parts[-2:])) or any(part in CLUTTER for part in parts)
 
     return [path for path in paths if not is_clutter(path)]
 
 
-def expand_glob(pattern: str) -> list[str]:
-    """The sorted matches of an absolute pattern, in which ** is any depth of folders.
+def missing_parts(paths: list[str]) -> list[str]:
+    """The gaps among files that are named as the Hub names them: train-00001-of-00003.parquet."""
+    found: dict[tuple[str, str, str], set[int]] = {}
+    for part in filter(None, (_PART.fullmatch(redact(path)) for path in paths)):
+        found.setdefault((part[1], part[3], part[4]), set()).add(int(part[2]))
+    missing = []
+    for (start, total, end), numbers in found.items():
+        first = 1 if int(total) in numbers and 0 not in numbers else 0
+        gaps = (n for n in range(first, first + min(int(total), _MOST_NAMES)) if n not in numbers)
+        missing += [f"{start}{gap:0{len(total)}}-of-{total}{end}" for gap in gaps]
+    return missing
+
+
+def expand_glob(pattern: str, links: list[str]) -> list[str]:
+    """The matches of an absolute pattern, in which ** is any depth of folders. Those files and
+    folders on the way that are links are added to `links`.
 
     Python's own glob passes over a folder that it fails to list, in silence.
     """
+
+    def matches(path: str, parts: list[str]) -> Iterator[str]:
+        part, *rest = parts
+        if not glob.has_magic(part):
+            inner = os.path.join(path, part)
+            yield from matches(inner, rest) if rest else [inner] * exists(inner)
+            return
+        if part == "**" and rest:
+            yield from matches(path, rest)
+        for entry, is_folder in _listed(path):
+            if fnmatch.fnmatchcase(entry.name, part) and (part[0] == "." or entry.name[0] != "."):
+                if entry.is_symlink():
+                    links.append(entry.path)
+                if not rest:
+                    yield entry.path
+                if is_folder and (rest or part == "**"):
+                    yield from matches(entry.path, parts if part == "**" else rest)
+
     root, *parts = Path(pattern).parts
-    return sorted(_matches(root, parts))
-
-
-def _matches(path: str, parts: list[str]) -> Iterator[str]:
-    part, *rest = parts
-    if not glob.has_magic(part):
-        inner = os.path.join(path, part)
-        yield from _matches(inner, rest) if rest else [inner] * exists(inner)
-        return
-    if part == "**" and rest:
-        yield from _matches(path, rest)
-    for entry, is_folder in _listed(path):
-        if fnmatch.fnmatch(entry.name, part) and (part[0] == "." or entry.name[0] != "."):
-            if not rest:
-                yield entry.path
-            if is_folder and (rest or part == "**"):
-                yield from _matches(entry.path, parts if part == "**" else rest)
+    return sorted(matches(root, parts), key=with_slashes)
 
 
 def _listed(folder: str) -> list[tuple[os.DirEntry[str], bool]]:

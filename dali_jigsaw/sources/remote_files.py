@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,30 +13,35 @@ from .._system.remote import RefusedError, Remote
 from .._system.threads import ReadingPool
 from .._system.urls import is_url, redact
 from ..errors import UnreadableError
-from .columns import ColumnError
+from .columns import ColumnError, require_group_by_folder
 from .files import FileStore, file_key, middle_checksum, read_extent
 from .fingerprints import spread
 from .labels import ClassTable
 from .options import SourceOptions
 from .packed_strings import PackedStrings
+from .store import Role
 
 _REQUESTS_AT_ONCE = 16
 
 
 def file_store(
-    paths: PackedStrings, table: ClassTable | ColumnError | None, options: SourceOptions
+    paths: PackedStrings,
+    options: SourceOptions,
+    table: ClassTable | ColumnError | None = None,
+    columns: Mapping[Role, Sequence[str]] | None = None,
+    links: Collection[str] = (),
 ) -> FileStore:
-    if is_url(paths.root) or paths.has_urls:
-        return RemoteFileStore(paths, table, Remote(options.storage_options))
-    return FileStore(paths, table)
+    if "group" not in (columns or {}):
+        require_group_by_folder(options.group_key, "Image files")
+    if not (is_url(paths.root) or paths.has_urls):
+        return FileStore(paths, table, columns, links)
+    store = RemoteFileStore(paths, table, columns)
+    store.remote = Remote(options.storage_options)
+    return store
 
 
 class RemoteFileStore(FileStore):
-    def __init__(
-        self, paths: PackedStrings, table: ClassTable | ColumnError | None, remote: Remote
-    ) -> None:
-        super().__init__(paths, table)
-        self._remote = remote
+    remote: Remote
 
     def name(self, place: int) -> str:
         return redact(self.paths[place])
@@ -48,9 +53,9 @@ class RemoteFileStore(FileStore):
         for url in likelier:
             # S3 answers 403 for a missing key.
             with contextlib.suppress(FileNotFoundError, RefusedError):
-                return self._remote.read(url)
+                return self.remote.read(url)
         try:
-            return self._remote.read(path)
+            return self.remote.read(path)
         except RefusedError as error:  # the limit on bad samples catches expired credentials
             raise UnreadableError(f"the server answers {error.status}") from None
 
@@ -65,15 +70,12 @@ class RemoteFileStore(FileStore):
         files = self.locate(np.array(spread(len(self), 8)))
         return {"names": self._digest, "probes": list(map(_checksum, files))}
 
-    def cache_key(self) -> str:
-        return repr((self.paths[0], self.paths.digest(), self.fingerprint()))
-
     def sample_key(self, place: int) -> str | None:
         *likelier, url = self.paths.readings(place)
         if not is_url(url):
             return file_key(url)
-        url = next(filter(self._remote.is_there, likelier), url)
-        size, mark, _ = self._remote.stamp(url)
+        url = next(filter(self.remote.is_there, likelier), url)
+        size, mark, _ = self.remote.stamp(url)
         return ascii((url, size, mark)) if mark else None
 
     @functools.cached_property

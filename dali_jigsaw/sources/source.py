@@ -22,11 +22,11 @@ from . import subsets
 from .columns import ColumnError
 from .datasets import DatasetStore
 from .fingerprints import digest_of
-from .labels import ClassTable, Numbering, Targets, renumbered
+from .labels import ClassTable, Numbering, Targets, key_text, renumbered
 from .options import SourceOptions
 from .shards.layout import ShardLayout
 from .shards.store import ShardStore
-from .store import ScanReport, Store
+from .store import Role, ScanReport, Store
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,12 +89,16 @@ class Source:
         """Each sample's class, or -1 where it has none."""
         return Targets(self.class_table.targets.tolist())
 
-    def split(self, fraction: float, seed: int = 0) -> tuple[Source, Source]:
+    def split(
+        self, fraction: float, seed: int = 0, groups: Iterable[Any] | None = None
+    ) -> tuple[Source, Source]:
         """`(rest, part)`, of which `part` has this share of each class, and at least one sample.
 
-        It is the same on every machine, and a smaller part lies within a larger one.
+        It is the same on every machine, and a smaller part lies within a larger one. Copies of a
+        file stay on one side, and so does each group: by `groups`, which has a key for each sample,
+        or else by `group_key`. The share is then one of groups.
         """
-        rest, part = subsets.split(self.class_table_if_clear(), fraction, seed)
+        rest, part = subsets.split(self.class_table_if_clear(), self.groups(groups), fraction, seed)
         return self.take(rest), self.take(part)
 
     def with_classes(self, names: Iterable[str | int]) -> Source:
@@ -105,12 +109,23 @@ class Source:
         """Each class repeated up to the largest one's count. Each copy gets its own puzzles."""
         return self.take(subsets.balanced(self.class_table))
 
-    def share_of_each_class(self, fraction: float | None) -> Source:
-        """The part of a split with seed 0, where the rest is not wanted and so may be empty."""
-        if fraction is None or fraction == 1:
-            return self
-        targets = self.class_table_if_clear().targets
-        return self.take(np.flatnonzero(subsets.share_of_each_class(targets, fraction)))
+    def groups(self, keys: Iterable[Any] | None = None) -> np.ndarray:
+        """For each sample, the first index of those that a split keeps with it."""
+        if keys is not None:
+            keys = list(map(key_text, keys.tolist() if hasattr(keys, "tolist") else keys))
+            if len(keys) != len(self):
+                raise InputError(f"groups has {len(keys):,} keys for {len(self):,} samples.")
+        elif any(part.options.group_key for part in self.parts):
+            keys = self.column("group")
+        return subsets.linked_groups(self.column("file"), *([keys] if keys else []))
+
+    def column(self, role: Role) -> Sequence[Any]:
+        """Each sample's value, as `Store.column` describes it, or else ""."""
+        values: list[Any] = []
+        for part in self.parts:
+            own = part.store.column(role) if role != "group" or part.options.group_key else None
+            values += own or [""] * len(part.store)
+        return values if self._entries is None else [values[at] for at in self._entries.tolist()]
 
     def take(self, indices: np.ndarray) -> Source:
         """These samples, in this order. An index may come several times."""

@@ -1,67 +1,82 @@
-"""Notice held-out data that was swept up with the rest, and parts that are missing."""
+"""Find the splits that data holds, so that held-out samples are never swept up with the rest."""
 
 from __future__ import annotations
 
-import itertools
 import os
 import re
-import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
-from .._system.urls import redact
+from .._system.urls import with_slashes
+from ..errors import InputError
 
-SPLIT = re.compile(
+_SPLIT = re.compile(
     r"(?<![a-z])(?:(?P<train>train(?:ing)?)|(?P<val>val(?:id(?:ation)?)?)|(?P<test>test(?:ing)?))"
-    r"(?![a-z])",
-    re.IGNORECASE,
+    r"(?![a-z])"
 )
-_PART = re.compile(r"(.*\D)(\d{1,9})-of-(\d{1,9})(\D[^/]*)")
 
 
-def warn_of_mixed_splits(paths: Sequence[str]) -> None:
-    """`paths` are shards, or folders with a slash at their end."""
-    paths = [redact(path) for path in paths]
-    shared = len(os.path.dirname(os.path.commonprefix(paths)))  # noqa: RUF071 (they may be URLs)
-    firsts: dict[str | None, re.Match[str]] = {}
-    for path in paths:
-        if found := SPLIT.search(path, shared):
-            firsts.setdefault(found.lastgroup, found)
-    if len(firsts) < 2:
-        return
-    wanted = firsts.get("train") or firsts["val"]
-    start, rest = wanted.string[: wanted.end()], wanted.string[wanted.end() :]
-    choice = start + (rest.partition("/")[0] if "/" in rest else "*." + rest.partition(".")[2])
-    _warn("The data", [found[0] for found in firsts.values()], f"give '{choice}'")
+def split_named(value: str) -> str | None:
+    """Gives "train", "val" or "test" for any of their spellings."""
+    found = _SPLIT.fullmatch(value.strip().lower())
+    return found and found.lastgroup
 
 
-def are_splits(values: Iterable[object]) -> bool:
-    return all(SPLIT.fullmatch(str(value)) for value in values)
+def split_in(name: str) -> str | None:
+    """The same for a name that has such a word in it, as `train2017` and `TestImages` do."""
+    found = _SPLIT.search(re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower())
+    return found and found.lastgroup
 
 
-def warn_of_a_split_column(place: str, values: Iterable[object]) -> None:
-    if len(names := sorted({str(value) for value in values if SPLIT.match(str(value))})) > 1:
-        _warn(place, names, "save its rows as a table of their own")
+def splits_of_paths(paths: Collection[str], are_files: bool = False) -> dict[str, tuple[str, str]]:
+    """For each path under a split's folder or name: that folder or file, and its split.
+
+    The first level counts at which two different splits are at least half of the names. Files that
+    differ only in their digits count as one.
+    """
+    parts_of = {path: with_slashes(path).split("/") for path in paths}
+    for depth in range(1, 1 + max(map(len, parts_of.values()), default=0)):
+        roots = {p: "/".join(parts[:depth]) for p, parts in parts_of.items() if len(parts) >= depth}
+        splits = {root: split_in(root.rpartition("/")[2]) for root in set(roots.values())}
+        counted = {re.sub(r"\d+", "", root) if are_files else root: s for root, s in splits.items()}
+        named = [split for split in counted.values() if split]
+        if len(set(named)) > 1 and 2 * len(named) >= len(counted):
+            return {path: (root, split) for path, root in roots.items() if (split := splits[root])}
+    return {}
 
 
-def warn_of_missing_parts(paths: Sequence[str]) -> None:
-    """Among files that are named as the Hub names them: train-00001-of-00003.parquet."""
-    found: dict[tuple[str, str, str], set[int]] = {}
-    for part in filter(None, (_PART.fullmatch(redact(path)) for path in paths)):
-        found.setdefault((part[1], part[3], part[4]), set()).add(int(part[2]))
-    for (start, total, end), numbers in found.items():
-        if len(numbers) < int(total):
-            first = 1 if int(total) in numbers else 0
-            gap = next(number for number in itertools.count(first) if number not in numbers)
-            warnings.warn(
-                f"{start}{gap:0{len(total)}}-of-{total}{end} is missing, and only {len(numbers)} "
-                f"of the {int(total)} parts are loaded; is a download unfinished?",
-                stacklevel=2,
-            )
+def must_choose(place: str, found: Iterable[str], wanted: str | None, paths: Sequence[str]) -> bool:
+    """Whether only the `wanted` split is to be taken. Raises where that is unclear or impossible.
+
+    `found` are the values that tell the splits apart. `paths` may show that all is of one split.
+    """
+    values = sorted(set(found) - {""})
+    splits = set(map(split_named, values)) - {None}
+    if wanted == "all" or (wanted is None and (not splits or len(values) == 1)):
+        return False
+    listed = ", ".join(map(repr, values[:10]))
+    if wanted is None:
+        raise InputError(
+            f"{place} holds the splits {listed}. Choose one, as with open_source(..., "
+            f'split="train") or --split train; "all" loads them as one set.'
+        )
+    if wanted in splits:
+        return True
+    if not splits and all(wanted in map(split_in, re.split(r"[/\\]", path)) for path in paths):
+        return False
+    holds = f"the splits {listed}" if splits else "no splits"
+    raise InputError(f"split={wanted!r} was asked for, but {place} holds {holds}.")
 
 
-def _warn(place: str, splits: list[str], remedy: str) -> None:
-    warnings.warn(
-        f"{place} mixes the splits {' and '.join(map(repr, splits))}, and all are loaded as one "
-        f"set; to load one alone, {remedy}.",
-        stacklevel=3,
-    )
+def chosen_paths(place: str, paths: list[str], wanted: str | None) -> list[str]:
+    """Of shards, those of the wanted split, by their folders or their names."""
+    splits = {path: split for path, (_, split) in splits_of_paths(paths, are_files=True).items()}
+    if splits and must_choose(place, splits.values(), wanted, paths):
+        return [path for path in paths if splits.get(path) == wanted]
+    return paths
+
+
+def splits_by_folder(paths: Sequence[str]) -> list[str] | None:
+    """Each file's split or "", if the folders are splits."""
+    folders = list(map(os.path.dirname, paths))
+    splits = splits_of_paths(set(folders))
+    return [splits.get(folder, ("", ""))[1] for folder in folders] if splits else None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from ..images.sample import Sample
 from .labels import ClassTable
 from .packed_strings import PackedStrings
 
+Role = Literal["split", "group", "file"]
 ABSENT = "it does not exist"  # the damage of a shard that was asked for by name
 
 
@@ -37,8 +38,9 @@ class Store(Protocol):
     def fingerprint(self) -> dict[str, Any]:
         """What tells this data from other data, wherever it is mounted: see fingerprints.py."""
 
-    def cache_key(self) -> str | None:
-        """Equal for two stores on a host only if their samples are; None where that is unknown."""
+    def column(self, role: Role) -> Sequence[Any] | None:
+        """A value for each sample: its "split", or None if the store tells of none; its "group",
+        by `group_key`; or its "file", which is equal for copies, in any store."""
 
     def sample_key(self, place: int) -> str | None:
         """What tells this sample, as it is now, from any other in any run; None if unknown."""
@@ -64,14 +66,12 @@ class ScanReport:
 
     Attributes:
         folders: The folders that were searched, in which nothing may be written.
-        damage: Shards or folders from which samples are missing, and why.
-        unsupported: Images that were left out because Pillow lacks their format.
+        damage: Shards, folders or unreadable formats from which samples are missing, and why.
         lost_shards: How many of the `shards` gave no sample at all because of damage.
     """
 
     folders: Sequence[str] = ()
     damage: Mapping[str, str] = field(default_factory=dict)
-    unsupported: Sequence[str] = ()
     shards: int = 0
     lost_shards: int = 0
 
@@ -80,7 +80,6 @@ class ScanReport:
         return cls(
             [folder for report in reports for folder in report.folders],
             {name: cause for report in reports for name, cause in report.damage.items()},
-            [name for report in reports for name in report.unsupported],
             sum(report.shards for report in reports),
             sum(report.lost_shards for report in reports),
         )

@@ -5,27 +5,31 @@ from __future__ import annotations
 import difflib
 import numbers
 import warnings
-from collections.abc import Iterable, Set
+from collections.abc import Iterable, Sequence, Set
+from typing import Any
 
 import numpy as np
 
 from ..errors import InputError, whole_number
 from ..puzzle.philox import MAX_SEED, RandomStream, words
-from .labels import ClassTable
+from .labels import NO_LABEL, ClassTable
 
 _MOST_BALANCED_SAMPLES = 10**8  # each takes 8 bytes, and 8 more for its target
 
 
-def split(table: ClassTable, fraction: float, seed: int) -> tuple[np.ndarray, np.ndarray]:
+def split(
+    table: ClassTable, groups: np.ndarray, fraction: float, seed: int
+) -> tuple[np.ndarray, np.ndarray]:
     """The indices of the rest, and those of the part."""
     if not isinstance(fraction, numbers.Real) or not 0 < float(fraction) < 1:
         raise InputError(f"fraction={fraction!r} must lie between 0 and 1, or a side is empty.")
-    targets = table.targets
-    in_part = share_of_each_class(targets, float(fraction), whole_number("seed", seed, 0, MAX_SEED))
+    targets, seed = table.targets, whole_number("seed", seed, 0, MAX_SEED)
+    in_part = share_of_each_class(targets, groups, float(fraction), seed)
     if in_part.all():
         raise InputError(
             f"fraction={fraction!r} takes all {len(targets):,} samples, since it takes at least "
-            "one of each class, and so leaves the rest empty; lower it, or give more data."
+            "one sample or group of each class, and so leaves the rest empty; lower it, or give "
+            "more data."
         )
     if emptied := np.setdiff1d(targets[in_part], targets[~in_part]).tolist():
         first = "the unlabelled one" if emptied[0] < 0 else repr(table.names[emptied[0]])
@@ -37,14 +41,43 @@ def split(table: ClassTable, fraction: float, seed: int) -> tuple[np.ndarray, np
     return np.flatnonzero(~in_part), np.flatnonzero(in_part)
 
 
-def share_of_each_class(targets: np.ndarray, fraction: float, seed: int = 0) -> np.ndarray:
-    """A mask, with at least one sample of each class."""
-    high, low = words(seed, 0, RandomStream.SPLIT, np.arange(len(targets)), 2).T
-    shuffled = np.argsort(high << np.uint64(32) | low, kind="stable")
+def share_of_each_class(
+    targets: np.ndarray, groups: np.ndarray, fraction: float, seed: int = 0
+) -> np.ndarray:
+    """A mask of whole groups, with at least one of each class. `groups` has the first index of each
+    sample's group, and that sample gives the group its class."""
+    firsts = np.flatnonzero(groups == np.arange(len(groups)))
+    high, low = words(seed, 0, RandomStream.SPLIT, np.arange(len(firsts)), 2).T
+    shuffled = firsts[np.argsort(high << np.uint64(32) | low, kind="stable")]
     ranks, counts = _within_classes(targets[shuffled])
     in_part = np.zeros(len(targets), bool)
     in_part[shuffled] = ranks < np.maximum(1, np.floor(fraction * counts + 0.5))
-    return in_part
+    return in_part[groups]
+
+
+def linked_groups(*columns: Sequence[Any]) -> np.ndarray:
+    """Samples that share a value in any column are one group. Returns each one's first index."""
+    groups = np.arange(len(columns[0]))
+    links = [first for first in map(_first_of_the_same, columns) if (first != groups).any()]
+    while True:
+        least = groups.copy()
+        for first in links:
+            np.minimum.at(least, first, least.copy())
+            least = least[first]
+        if np.array_equal(least := least[least], groups):
+            return groups
+        groups = least
+
+
+def _first_of_the_same(values: Sequence[Any]) -> np.ndarray:
+    """For each value, where it first stands. An empty one is like no other."""
+    count = len(values)
+    firsts = dict(zip(reversed(values), reversed(range(count)), strict=True))
+    if len(firsts) == count:
+        return np.arange(count)
+    for empty in NO_LABEL:
+        firsts.pop(empty, None)
+    return np.fromiter(map(firsts.get, values, range(count)), np.int64, count)
 
 
 def checked_names(table: ClassTable, given: Iterable[str | int]) -> list[str]:
@@ -56,12 +89,13 @@ def checked_names(table: ClassTable, given: Iterable[str | int]) -> list[str]:
     if not names or len(set(names)) < len(names):
         raise InputError("with_classes takes one class name or more, and each only once.")
     known = table.occurring()
-    if unknown := sorted(set(names).difference(known)):
-        some = ", ".join(map(repr, difflib.get_close_matches(unknown[0], known) or known[:5]))
-        raise InputError(
-            f"No sample has the class {unknown[0]!r}; the data has {len(known):,} classes"
-            + (f", such as {some}." if some else ".")
-        )
+    if lacking := sorted(set(names).difference(known)):
+        some = ", ".join(map(repr, difflib.get_close_matches(lacking[0], known) or known[:5]))
+        found = f"No sample has the class {lacking[0]!r}; the data has {len(known):,} classes"
+        found += f", such as {some}." if some else "."
+        if len(lacking) == len(names):
+            raise InputError(found)
+        warnings.warn(f"{found} {len(lacking):,} such class(es) keep their numbers.", stacklevel=3)
     return names
 
 

@@ -24,7 +24,7 @@ from ..images.resize import crop_of_resized
 from ..puzzle import tiler
 from ..puzzle.colour import apply_jitter
 from ..puzzle.crops import CropBoxes, place_batch
-from ..puzzle.plan import Plan, Plans
+from ..puzzle.plan import Plan, Plans, with_grey_images
 from ..reading.fetcher import ReadRequest
 from ..reading.samples import ReadReport, Samples
 from ..reading.stage import BackendAccepts, ImageStage
@@ -58,6 +58,7 @@ class _TileMaker(Dataset[_Reply]):
     def __getitem__(self, request: ReadRequest) -> _Reply:
         plans = self._config.draw(request.job.epoch, request.job.indices)
         samples = self._stage.read(request, plans)
+        plans = with_grey_images(plans, samples.is_grey)
         reply = _Reply(plans, {}, {}, samples.report)
         for name, crop_boxes in place_batch(plans, samples.sizes, samples.is_cropped).items():
             tiles = reply.tiles[name] = _cut_tiles(samples, plans[name], crop_boxes)

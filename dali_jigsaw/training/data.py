@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
 from .._system.storage import refuse_inside, temporary_folder
@@ -16,7 +17,11 @@ from ..loader.flags import LoaderFlags
 from ..loader.loader import JigsawLoader
 from ..permutations import Permutations
 from ..pipeline.options import DecoderOptions
+from ..sources import subsets
+from ..sources.held_out import refuse_shared_files, share_of
 from ..sources.opening import open_held_out, open_source
+from ..sources.source import Source
+from ..sources.store import ScanReport
 from ..transfer.probe import Probe, labelled_parts
 from .distributed import DistContext
 from .settings import Settings
@@ -28,7 +33,11 @@ _ALSO_FOR_THE_PROBE = ("backend", "tiler", "num_workers", "on_error")
 
 @contextlib.contextmanager
 def open_loaders(
-    settings: Settings, permutations: Permutations, dist: DistContext, dtype: torch.dtype
+    settings: Settings,
+    permutations: Permutations,
+    dist: DistContext,
+    dtype: torch.dtype,
+    checkpoint: dict[str, Any] | None,
 ) -> Iterator[tuple[JigsawLoader, JigsawLoader | None]]:
     """The training loader, and the validation loader if there is data for one."""
     common: dict[str, Any] = {
@@ -40,20 +49,13 @@ def open_loaders(
         "device": dist.device,
         "dtype": dtype,
     }
-    how = settings.source_arguments()
     with contextlib.ExitStack() as stack:
         data: Any = settings.data
         held_out: Any = settings.val
         if data is None:
             scenes = stack.enter_context(temporary_folder(_write_scenes))
             data, held_out = scenes / "train", scenes / "val" if held_out is None else held_out
-        source = open_source(data, **how)
-        if settings.val_fraction:
-            source, held_out = source.split(settings.val_fraction)
-        elif held_out is not None:
-            held_out = open_held_out(held_out, settings.val_root, **how)
-        source = source.share_of_each_class(settings.fraction)
-        source = source.balanced() if settings.balance else source
+        source, held_out = _open_sources(settings, data, held_out, checkpoint)
         loader = stack.enter_context(JigsawLoader(source, batch_size=settings.batch_size, **common))
         val = None
         if held_out is not None:
@@ -70,8 +72,44 @@ def open_loaders(
         yield loader, val
 
 
+def keeps_groups_together(checkpoint: dict[str, Any] | None) -> bool:
+    """A run whose checkpoint lacks this was split sample by sample, and keeps those samples."""
+    return checkpoint is None or checkpoint.get("keeps_groups_together", False)
+
+
+def _open_sources(
+    settings: Settings, data: Any, val: Any, checkpoint: dict[str, Any] | None
+) -> tuple[Source, Source | None]:
+    how, is_grouped = settings.source_arguments(), keeps_groups_together(checkpoint)
+    source, held_out = open_source(data, **how), None
+    if not is_grouped:  # it began without what is missing, and its loader state checks the rest
+        parts = [
+            dataclasses.replace(p, listing=ScanReport(p.listing.folders)) for p in source.parts
+        ]
+        source = dataclasses.replace(source, parts=parts)
+    if settings.val_fraction and is_grouped:
+        source, held_out = source.split(settings.val_fraction)
+    elif settings.val_fraction:
+        table, alone = source.class_table_if_clear(), np.arange(len(source))
+        source, held_out = map(source.take, subsets.split(table, alone, settings.val_fraction, 0))
+        remedy = "Start a new run from its weights, with --init and another --out."
+        refuse_shared_files(source, held_out, remedy)
+    elif val is not None or settings.val_split:
+        given = data if val is None else val
+        held_out = open_held_out(given, settings.val_root, settings.val_split, **how)
+        if checkpoint is None:
+            remedy = "Give separate data, or hold a share out with --val-fraction."
+            refuse_shared_files(source, held_out, remedy)
+    source = share_of(source, settings.fraction, None if is_grouped else np.arange(len(source)))
+    return source.balanced() if settings.balance else source, held_out
+
+
 def open_probe(settings: Settings, device: torch.device, out: Path) -> contextlib.closing[Probe]:
-    source = open_held_out(settings.probe, settings.val_root, **settings.source_arguments())
+    """Its images may be the training data's, since pretraining has not seen their labels."""
+    how, split = settings.source_arguments(), None
+    if isinstance(settings.probe, str) and settings.probe == settings.data:
+        split = settings.split
+    source = open_held_out(settings.probe, settings.val_root, split, is_split_again=True, **how)
     refuse_inside(out, source.scan_report().folders)
     size = settings.probe_size or min(224, settings.puzzle.crop)
     options = {name: getattr(settings, name) for name in _ALSO_FOR_THE_PROBE}

@@ -21,7 +21,7 @@ from ..model.trunks import trunk_of
 from ..transfer.export import CHECKPOINT, export_of_model
 from ..transfer.features import OUTPUT
 from ..transfer.probe import Probe
-from .data import validate
+from .data import keeps_groups_together, validate
 from .distributed import DistContext
 from .meter import Meter
 from .run_folder import RunFolder
@@ -67,6 +67,7 @@ class Run:
         batches = (settings.epochs or 0) * len(self.loader)
         self.total = settings.steps or math.ceil(batches / settings.accumulate)
         self.meter = Meter(dist, checkpoint["meter"] if checkpoint else None, self.loader.repeats)
+        self._keeps_groups_together = keeps_groups_together(checkpoint)
         self._slow_lines = 0
         self._drawn = time.monotonic()
         self._bar = Progress(disable=True)
@@ -179,6 +180,7 @@ class Run:
                     "validated_step": self._validated,
                     "probed_step": self._probed,
                     "meter": meter,
+                    "keeps_groups_together": self._keeps_groups_together,
                 }
             )
             if last or time.monotonic() - self._drawn > _SECONDS_BETWEEN_PICTURES:
@@ -226,10 +228,12 @@ class Run:
 
 
 def _slow_loader_advice(loader: JigsawLoader, settings: Settings, wait: float) -> str:
+    is_linux = sys.platform == "linux"
     remedies = {
-        "--loader dali": loader.backend == "torch",
+        "--loader dali": loader.backend == "torch" and is_linux,
         "the native tiler (see `dali-jigsaw doctor`)": loader.tiler == "python",
-        "--cache memory or --cache disk": settings.cache is None,
+        "--cache memory": settings.cache is None and is_linux,
+        "--cache disk": settings.cache is None,
         f"--repeats {2 * loader.repeats} (more puzzles from each decoded image)": True,
         "--draft (if the JPEGs are large)": not settings.draft,
         "more --workers": True,

@@ -13,7 +13,7 @@ from typing import Any
 
 from .._system.local_files import exists
 from .._system.retries import retrying
-from .._system.storage import only_writer, write_atomically
+from .._system.storage import only_writer, replace, write_atomically
 from .._system.torch_files import DamagedFileError, read_torch_file, write_torch_file
 from ..errors import InputError, describe
 from ..transfer.export import CHECKPOINT
@@ -59,7 +59,7 @@ class RunFolder:
         with only_writer(self.path), contextlib.ExitStack() as stack:
             with self._explained():
                 if self._last_is_damaged and exists(self.path / CHECKPOINT):
-                    os.replace(self.path / CHECKPOINT, self.path / DAMAGED)
+                    replace(self.path / CHECKPOINT, self.path / DAMAGED)
                 lines = self._metrics_held_by(checkpoint) if checkpoint else []
                 with write_atomically(self.path / METRICS) as file:
                     file.writelines(json.dumps(line).encode() + b"\n" for line in lines)
@@ -78,8 +78,9 @@ class RunFolder:
         line = {"step": step, "epoch": epoch, **values}
         with self._explained(), open(self.path / METRICS, "a") as file:
             file.write(json.dumps(line) + "\n")
-            for name, value in values.items() if self._events else ():
-                self._events.add_scalar(name, value, step)
+            if self._events:
+                for name, value in values.items():
+                    self._events.add_scalar(name, value, step)
         if self._on_log:
             self._on_log(line)
 
@@ -95,7 +96,8 @@ class RunFolder:
             write_torch_file(self.path / CHECKPOINT, "checkpoint", checkpoint)
 
     def draw(self, labels: int) -> None:
-        with self._explained():
+        # On Windows a viewer may hold the picture open, and the next save draws it again.
+        with self._explained(), contextlib.suppress(PermissionError):
             draw_curves(self._metrics(), labels, self.path / CURVES)
 
     def _newest_sound_checkpoint(self) -> dict[str, Any]:
@@ -128,7 +130,7 @@ class RunFolder:
                 os.link(last, partial)
             except OSError:  # a file system without hard links
                 shutil.copyfile(last, partial)
-            os.replace(partial, self.path / PREVIOUS)
+            replace(partial, self.path / PREVIOUS)
         finally:
             partial.unlink(missing_ok=True)
 
@@ -167,7 +169,10 @@ class RunFolder:
                 if (self.path / CHECKPOINT).exists()
                 else "There is no checkpoint yet"
             )
+            remedy = "make room on the disk"
+            if isinstance(error, PermissionError):
+                remedy = "check its permissions, close any program that has its files open,"
             raise OSError(
-                f"Cannot write in {self.path}: {describe(error)}. {kept}; make room on the disk "
-                "and run again with --resume."
+                f"Cannot write in {self.path}: {describe(error)}. {kept}; {remedy} and run again "
+                "with --resume."
             ) from error

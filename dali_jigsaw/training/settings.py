@@ -27,7 +27,7 @@ from ..permutations import count_or_file, means_random
 from ..pipeline.options import DecoderOptions
 from ..puzzle import Puzzle
 from ..puzzle.philox import MAX_SEED
-from ..sources.options import SourceOptions
+from ..sources.options import SourceOptions, split_name
 from .data_paths import DATA_OR_SCENES, NO_PATH, has_a_path, is_saved_list, path_or_source
 
 SETTINGS_VERSION = 1  # of settings.json; one with no "format_version" is of version 1
@@ -81,6 +81,9 @@ class RunOptions:
         None,
         absolute_path,
         Flag("as --root, for --val and --probe (default: --root)", metavar="DIR"),
+    )
+    val_split: str | None = option(
+        None, split_name, Flag("hold out this split of --val, or else of DATA", metavar="NAME")
     )
     val_fraction: float | None = option(
         None,
@@ -187,8 +190,11 @@ class Settings(ModelOptions, DecoderOptions, LoaderFlags, SourceOptions, RunOpti
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.val is not None and self.val_fraction is not None:
-            raise InputError("--val and --val-fraction both choose the held-out images; give one.")
+        if self.val_fraction is not None and (self.val is not None or self.val_split):
+            other = "--val" if self.val is not None else "--val-split"
+            raise InputError(
+                f"{other} and --val-fraction both choose the held-out images; give one."
+            )
         if self.val_fraction == 1:
             raise InputError("--val-fraction 1 leaves nothing to train on; lower it.")
         for name in _DATA_KEYS:
@@ -214,6 +220,7 @@ class Settings(ModelOptions, DecoderOptions, LoaderFlags, SourceOptions, RunOpti
         """What was given, over the saved run's settings or else over the recipe's."""
         recipe = given.get("recipe", "demo" if given.get("data") is None else "default")
         one_of("recipe", recipe, RECIPES)
+        saved = saved and {"split": "all", **saved}  # a run with no such key loaded everything
         base = dict(saved or {**RECIPES[recipe], "recipe": recipe})
         if not saved and given.get("optimizer", base.get("optimizer")) != base.get("optimizer"):
             base.update(lr=None, weight_decay=None)  # the recipe's were for another optimiser

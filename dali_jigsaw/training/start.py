@@ -49,7 +49,7 @@ def open_run(
             settings = Settings.resolve(network | given)
         permutations = _permutations(settings, given, checkpoint)
         dtype = choose_precision(settings, dist.device)
-        loaders = stack.enter_context(open_loaders(settings, permutations, dist, dtype))
+        loaders = stack.enter_context(open_loaders(settings, permutations, dist, dtype, checkpoint))
         opened = [loader for loader in loaders if loader is not None]
         for loader in opened:
             refuse_inside(folder.path, loader.dataset.scan_report().folders)

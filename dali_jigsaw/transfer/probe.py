@@ -8,7 +8,6 @@ import statistics
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 import torch
 from torch import nn
 
@@ -16,6 +15,7 @@ from ..errors import InputError, one_of
 from ..loader.loader import JigsawLoader
 from ..model.trunks import count_features, make_trunk, trunk_of
 from ..puzzle import Normalization, View
+from ..sources.held_out import refuse_shared_files, share_of
 from ..sources.source import Source
 from .classifiers import linear_fit, nearest_neighbours
 from .export import normalization_of
@@ -60,7 +60,7 @@ class Probe:
         for name in layers:
             given = train[name], train_targets, val[name], self.counts["classes"]
             predicted = nearest_neighbours(*given, neighbours) if neighbours else linear_fit(*given)
-            accuracies[name] = (predicted == val_targets).double().mean().item()
+            accuracies[name] = int((predicted == val_targets).sum()) / len(val_targets)
         return accuracies
 
     def close(self) -> None:
@@ -90,9 +90,7 @@ def probe(
     if tile := export["arguments"].get("tile"):
         count_features(trunk, size, f"pass --size {tile}")
     train, held_out = labelled_parts(data, val)
-    images = Probe(
-        train.share_of_each_class(fraction), held_out, size, normalization_of(export), **options
-    )
+    images = Probe(share_of(train, fraction), held_out, size, normalization_of(export), **options)
     with contextlib.closing(images):
         pretrained, randoms = images.accuracies(trunk, layers, neighbours), []
         for number in range(_RANDOM_TRUNKS):
@@ -114,7 +112,7 @@ def probe(
 
 
 def labelled_parts(data: Source, val: Source | None) -> tuple[Source, Source]:
-    """(train, held out), with classes numbered alike. With no `val`, every fifth is held out."""
+    """(train, held out), with classes numbered alike. With no `val`, a fifth is held out."""
     classes = data.class_table.occurring()
     for source, least in ((data, 2), (val, 1)):
         if source is not None and (count := len(source.class_table.occurring())) < least:
@@ -129,8 +127,6 @@ def labelled_parts(data: Source, val: Source | None) -> tuple[Source, Source]:
                 f"The held-out class {unknown[0]!r} is not in the training data; "
                 "give both the same classes."
             )
+        refuse_shared_files(labelled, val, "Give separate data, or leave --val out to split DATA.")
         return labelled, val.renumbered(classes)
-    if len(labelled) < 5:
-        raise InputError(f"{len(labelled)} labelled images are too few to hold a fifth out.")
-    indices = np.arange(len(labelled))
-    return labelled.take(indices[indices % 5 != 4]), labelled.take(indices[4::5])
+    return labelled.split(0.2)

@@ -13,7 +13,7 @@ import pytest
 
 from dali_jigsaw.cli import main
 
-from ..support import NEEDS_CXX, NEEDS_DALI, ROOT, WAYS, python, wait_for
+from ..support import NEEDS_CXX, NEEDS_DALI, ROOT, WAYS, copy_of, python, wait_for
 from ..training.test_runs import arguments, assert_same_run, load, logged, start
 from .control import SLOW
 
@@ -83,7 +83,9 @@ sys.exit(main(sys.argv[3:]))
 @pytest.mark.slow
 def test_a_run_stops_while_a_read_is_stalled(faults, photos, tmp_path, loader, signals):
     def words(out):
-        return arguments(data, out, "--steps", 60, "--loader", loader, "--resume", "--val", photos)
+        return arguments(
+            data, out, "--steps", 60, "--loader", loader, "--resume", "--val", copy_of(photos)
+        )
 
     data, out = shutil.copytree(photos, tmp_path / "flaky"), tmp_path / "run"
     patience = 1 if len(signals) == 1 else 600  # so that only the second Ctrl-C ends the wait

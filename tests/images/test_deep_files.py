@@ -29,8 +29,8 @@ def tiff(values, by_band=False, **options):
 
 
 def pixels(sample, **options):
-    with Decoding(**options).open(sample, []) as image:
-        return np.asarray(image)
+    with Decoding(**options).open(sample) as image:
+        return np.asarray(image.convert("RGB"))
 
 
 @pytest.mark.parametrize("compression", [None, "zlib", "lzw"])

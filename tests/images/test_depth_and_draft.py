@@ -1,8 +1,7 @@
-"""`value_range` and `draft`, and the warnings for what 8-bit RGB loses."""
+"""`value_range` and `draft`, and what becomes of deep images without them."""
 
 import json
 import struct
-import warnings
 import zlib
 
 import numpy as np
@@ -13,7 +12,7 @@ from PIL import Image
 from dali_jigsaw import UnreadableError, open_source
 from dali_jigsaw.cli import main
 
-from ..support import TINY, assert_same, encode, picture, puzzles
+from ..support import TINY, assert_same, copy_of, encode, picture, puzzles
 from .test_odd_files import png_chunk
 
 COLOUR = np.asarray(picture(0))
@@ -58,10 +57,11 @@ def deep_files():
         n: (encode(Image.fromarray(v), "PNG" if "png" in n else "TIFF"), v) for n, v in grey.items()
     }
     colour, xray = COLOUR.astype(np.uint16) * 13, grey["xray.png"]
+    opaque = np.full_like(xray, 65535)
     return files | {
         "rgb.png": (png_16(colour), colour),
-        "rgba.png": (png_16(np.dstack([colour, xray])), colour),
-        "la.png": (png_16(np.dstack([xray, colour[..., 0]])), xray),
+        "rgba.png": (png_16(np.dstack([colour, opaque])), colour),
+        "la.png": (png_16(np.dstack([xray, opaque])), xray),
         "rgb.tif": (tiff(colour), colour),
         "rgb big-endian.tif": (tiff(colour, ">"), colour),
         "rgb deflated.tif": (tiff(colour, compress=True), colour),
@@ -123,38 +123,41 @@ def test_a_12_bit_pgm_has_its_own_values(make_loader):
     )
 
 
-def test_without_it_each_file_is_named(deep, make_loader, way):
-    for paths in np.array_split(sorted(deep.iterdir()), 2):
-        with pytest.warns(UserWarning, match="value_range") as caught:
-            puzzles(loader := make_loader(list(paths), **way)), puzzles(loader)
-        named = [
-            str(w.message).partition(": ")[0] for w in caught if "value_range" in str(w.message)
-        ]
-        assert sorted(named) == list(map(str, paths))
+@pytest.mark.filterwarnings("error")
+def test_without_it_a_file_that_would_lose_its_contrast_has_its_own_range(deep, make_loader, way):
+    loader = make_loader(deep, **way)
+    assert_same(
+        puzzles(loader), puzzles(make_loader(open_source(deep, value_range="image"))), loader
+    )
+    assert_within_a_level(puzzles(make_loader(deep)), puzzles(make_loader(stretched("image"))))
 
 
-def test_deep_images_that_lose_no_contrast_are_not_warned_of(make_loader):
-    dark, opaque = COLOUR // 8, np.dstack([COLOUR, np.full_like(FIELD, 255, np.uint8)])
-    sound = [png_16(COLOUR * np.uint16(257)), dark / 255, dark * np.uint16(257), opaque]
-    with warnings.catch_warnings():
-        warnings.simplefilter("error")
-        assert len(puzzles(make_loader([*sound, np.zeros((9, 9), np.uint16)]))) == 5
+def test_deep_images_that_lose_no_contrast_keep_their_pixels(make_loader):
+    dark, flat = COLOUR // 8, np.full((9, 9), 100, np.uint8)
+    deep = [
+        png_16(COLOUR * np.uint16(257)),
+        dark / 255,
+        dark * np.uint16(257),
+        flat * np.uint16(257),
+    ]
+    assert_same(puzzles(make_loader(deep)), puzzles(make_loader([COLOUR, dark, dark, flat])))
 
 
-def test_dropped_bands_are_pointed_out_and_many_are_refused(make_loader):
-    for array in (np.dstack([COLOUR, COLOUR[::-1, :, 0]]), COLOUR[..., :2]):
-        with pytest.warns(UserWarning, match=rf"list\[0\]: of its {array.shape[2]} bands"):
-            list(make_loader([array]))
-    with pytest.raises(UnreadableError, match=r"13 bands.*bands=.*--bands"):
-        list(make_loader([tiff(np.zeros((8, 8, 13)))]))
+def test_bands_that_would_be_dropped_must_be_chosen(make_loader):
+    four = np.dstack([COLOUR, COLOUR[::-1, :, 0]])
+    for sample, count in ((four, 4), (COLOUR[..., :2], 2), (tiff(np.zeros((8, 8, 13))), 13)):
+        with pytest.raises(UnreadableError, match=rf"{count} bands.*bands=.*--bands"):
+            list(make_loader([sample]))
 
 
-def test_check_reports_lost_contrast_and_pack_keeps_what_is_gained(deep, capsys, make_loader):
-    out = deep.parent / "pack"
+def test_check_sums_deep_images_up_and_pack_keeps_what_is_gained(deep, capsys, make_loader):
+    out, values = deep.parent / "pack", [values for _, values in deep_files().values()]
+    low, high = min(v.min() for v in values), max(v.max() for v in values)
     assert main(["check", str(deep)]) == 0
-    assert capsys.readouterr().out.count("value_range=(low, high)") == 11
-    assert main(["check", str(deep), "--value-range", "-900", "1100"]) == 0
-    assert "value_range" not in capsys.readouterr().out
+    (line,) = (line for line in capsys.readouterr().out.splitlines() if "stretched" in line)
+    assert line.startswith("11 deep") and line.endswith(f"--value-range {low} {high}")
+    assert main(["check", str(deep), *line.split()[-3:]]) == 0
+    assert "stretched" not in capsys.readouterr().out
     assert main(["pack", str(deep), str(out), "--value-range", "image"]) == 0
     assert_within_a_level(puzzles(make_loader(out)), puzzles(make_loader(stretched("image"))))
 
@@ -201,7 +204,7 @@ def test_the_flags_are_saved_with_a_run_and_reach_every_command(workplace):
     )
     (workplace / "val.txt").write_text("".join(f"{name} 1\n" for name in names))
     how = ["--root", "photos", "--draft", "--value-range", "0", "4095"]
-    held_out = ["--val", "val.txt", "--val-root", "photos/cat"]
+    held_out = ["--val", "val.txt", "--val-root", str(copy_of(workplace / "photos" / "cat"))]
     assert main(["train", "train.txt", *how, *held_out, *TINY, "--steps", "1", "--out", "run"]) == 0
     assert main(["train", "--resume", "--steps", "2", "--out", "run"]) == 0
     saved = json.loads((workplace / "run" / "settings.json").read_text())

@@ -69,9 +69,9 @@ def test_exif_orientation_is_applied_once_in_any_format(kind):
         assert np.array_equal(pixels(oriented(kind, value)), expected)
 
 
-def test_depth_is_scaled_alpha_is_dropped_and_bad_metadata_is_passed_over():
-    files, grey = odd_files(), np.asarray(IMAGE.convert("L").convert("RGB"))
-    expected = {"16 bits": grey, "floats": grey, "alpha": IMAGE, "bad checksum": IMAGE}
+def test_depth_is_scaled_and_bad_metadata_is_passed_over():
+    files, grey = odd_files(), np.asarray(IMAGE.convert("L"))
+    expected = {"16 bits": grey, "floats": grey, "bad checksum": IMAGE}
     expected |= dict.fromkeys(["short jfif", "damaged exif", "trailer"], pixels(encode(IMAGE)))
     for name, image in expected.items():
         assert np.array_equal(pixels(files[name]), image), name
@@ -102,7 +102,10 @@ def test_real_awkward_files(make_loader, way, real_data):
         )
         if image.mode == "I;16":
             image = Image.fromarray((np.asarray(image) / 257).round().astype(np.uint8))
-        plain.append(np.asarray(image.convert("RGBA").convert("RGB")))
+        on_white = Image.alpha_composite(
+            Image.new("RGBA", image.size, "white"), image.convert("RGBA")
+        )
+        plain.append(np.asarray(on_white.convert("L" if image.mode == "L" else "RGB")))
     expected = {i: puzzle for i, puzzle in puzzles(make_loader(plain)).items() if i in found}
     assert_same(found, expected, loader)
 

@@ -58,7 +58,7 @@ def cached(make_loader, tmp_path):
 
 @pytest.fixture
 def entries(tmp_path):
-    return lambda: sorted((tmp_path / "cache").glob("images-v1/??/*"))
+    return lambda: sorted((tmp_path / "cache").glob("images-v2/??/*"))
 
 
 @pytest.fixture
@@ -174,7 +174,7 @@ def test_a_folder_that_takes_no_more_costs_one_warning(
 ):
     def refusing(path, flags, *more, real=os.open, **keywords):
         if (
-            "images-v1" in str(path)
+            "images-v2" in str(path)
             and flags & os.O_CREAT
             and (number == errno.EROFS or "bytes" not in str(path))
         ):
@@ -196,7 +196,7 @@ def test_runs_that_fill_it_at_once_count_each_image_once(
         assert_same(puzzles(batches), expected, loader)
     room = sum(-(-path.stat().st_size // 4096) * 4096 for path in entries())
     # Two that write one image in the same instant may both count it.
-    wait_for(lambda: room <= int((tmp_path / "cache/images-v1/bytes").read_text()) < 2 * room)
+    wait_for(lambda: room <= int((tmp_path / "cache/images-v2/bytes").read_text()) < 2 * room)
     assert CacheFolder(tmp_path / "cache").count() == (23, room)
 
 

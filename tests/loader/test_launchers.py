@@ -13,7 +13,7 @@ import pytest
 from dali_jigsaw.cli import main
 from dali_jigsaw.loader import placement
 
-from ..support import NEEDS_DALI, ROOT, TINY, metrics, python
+from ..support import NEEDS_DALI, ROOT, TINY, copy_of, metrics, python
 from ..training.test_distributed import LOOPBACK, TORCHRUN, TWO
 
 LIGHTNING = """
@@ -145,7 +145,18 @@ def srun(tasks, words, **more):
 @pytest.mark.parametrize(("tasks", "steps"), [(1, 6), (2, 3)])
 @pytest.mark.slow
 def test_train_forms_its_job_from_slurms_variables(photos, tmp_path, tasks, steps):
-    words = ["train", photos, "--val", photos, "--out", tmp_path, "--epochs", 1, "--batch-size", 4]
+    words = [
+        "train",
+        photos,
+        "--val",
+        copy_of(photos),
+        "--out",
+        tmp_path,
+        "--epochs",
+        1,
+        "--batch-size",
+        4,
+    ]
     done = srun(tasks, [*words, "--slurm", "--loader", "torch", *TINY])
     assert [status for status, _ in done] == [0] * tasks, done
     assert f"{tasks} rank(s)" in done[0][1] and "SLURM tasks" not in done[0][1]

@@ -23,7 +23,9 @@ def test_it_makes_the_loaders_puzzles(make_loader, photos, device, tiler, epoch_
             jpegs, device="mixed" if device == "cuda" else "cpu", jpeg_fancy_upsampling=True
         )
         epoch = dali.fn.external_source(lambda: np.full(23, 4)) if epoch_as_node else 4
-        return dali_jigsaw.jigsaw(images, indices, epoch, seed=9, puzzle=puzzle, tiler=tiler)
+        channels = dali.fn.peek_image_shape(jpegs, image_type=dali.types.ANY_DATA)[2]
+        options = {"channels": channels, "puzzle": puzzle, "tiler": tiler}
+        return dali_jigsaw.jigsaw(images, indices, epoch, seed=9, **options)
 
     tiles, labels = (
         torch.from_numpy(np.array(out.as_cpu().as_tensor())) for out in pipeline().run()

@@ -25,7 +25,8 @@ int main() {
     if (engine == 2) {
       auto file = Read<uint8_t>(Read<int32_t>(1)[0]);
       const Header header = CheckJpeg(file.data(), file.size());
-      fwrite(&header, sizeof header, 1, stdout);
+      const int32_t fields[] = {header.height, header.width, header.orientation, header.grey};
+      fwrite(fields, sizeof fields, 1, stdout);
       continue;
     }
     Case batch;

@@ -85,18 +85,18 @@ def test_the_header_check_gives_only_the_size_and_orientation_that_pillow_sees(a
         changed[rng.integers(0, 250, 2)] = rng.choice([0, 1, 6, 255, rng.integers(256)], 2)
         files.append(changed.tobytes())
     data = b"".join(np.array([HEADER, len(file)], np.int32).tobytes() + file for file in files)
-    sizes = np.frombuffer(run(address, data), np.int32).reshape(-1, 3).tolist()
-    assert sizes[: len(ordinary)] == [[70, 90, 1]] * len(ordinary)
-    assert sizes[files.index(odd["camera"])] == [90, 70, 6]
-    for file, (height, width, turn) in zip(files, sizes, strict=True):
+    sizes = np.frombuffer(run(address, data), np.int32).reshape(-1, 4).tolist()
+    assert [size[:3] for size in sizes[: len(ordinary)]] == [[70, 90, 1]] * len(ordinary)
+    assert sizes[files.index(odd["camera"])] == [90, 70, 6, 0]
+    for file, (height, width, turn, is_grey) in zip(files, sizes, strict=True):
         if height:
             assert b"\xff\xd9" in file
             try:
                 image = Image.open(io.BytesIO(file))
             except (OSError, Image.DecompressionBombError):
                 continue  # DALI then fails on it too, and its batch is redone
-            assert (image.size, orientation(image), image.mode != "CMYK") == (
+            assert (image.size, orientation(image), image.mode) == (
                 (width, height) if turn < 5 else (height, width),
                 turn,
-                True,
+                "L" if is_grey else "RGB",
             )

@@ -2,7 +2,6 @@
 
 import csv
 import json
-import warnings
 
 import numpy as np
 import pytest
@@ -88,44 +87,52 @@ def test_large_ids_keep_their_values_and_their_names(opened):
     assert source.targets == ids and [source.classes[n] for n in ids] == list(map(str, ids))
 
 
-def test_a_column_of_splits_is_pointed_out_and_is_no_label(opened, request):
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        assert opened({"image": NAMES, "split": ["train", "train", "val", "val"]}).targets == NONE
-    said = [str(warning.message) for warning in caught]
-    # A dataset's items are not all looked at.
-    assert any("splits 'train' and 'val'" in text for text in said) != (
-        "dicts" in request.node.name
-    )
+def test_a_column_of_splits_must_be_chosen_from(opened):
+    columns = {"image": NAMES, "split": ["Train", "train", "validation", "dev"], "label": LABELS}
+    with pytest.raises(ValueError, match="splits 'Train', 'dev', 'train', 'validation'"):
+        opened(columns)
+    found = [opened(columns, split=split).targets for split in ("train", "val", "all")]
+    assert found == [LABELS[:2], LABELS[2:3], LABELS]
+    with pytest.raises(ValueError, match="split='test' was asked for"):
+        opened(columns, split="test")
+
+
+def test_a_column_keeps_groups_together_and_repeated_rows_stay_together(opened):
+    for columns, options in [
+        ({"image": NAMES, "patient": [7, 8, 8, 7]}, {"group_key": "patient"}),
+        ({"image": [NAMES[0], NAMES[1], f"./{NAMES[1]}", NAMES[0]], "box": LABELS}, {}),
+    ]:
+        source = opened(columns | {"label": [0, 0, 0, 0]}, **options)
+        assert source.groups().tolist() == [0, 1, 1, 0]
+        assert list(map(len, source.split(0.25))) == [2, 2]
+    with pytest.raises(ValueError, match="group_key='nobody' is no column"):
+        opened(columns, group_key="nobody").split(0.5)
 
 
 @pytest.mark.parametrize(
-    ("text", "options", "targets", "warning"),
+    ("text", "options", "targets"),
     [
-        ("{name} {label} {n}", {}, LABELS, None),
-        ("{name} {label} 0.5 -1", {}, LABELS, None),
-        ("{name},{label},{n}", {}, LABELS, None),
-        ("{name} {split}", {}, NONE, "mixes the splits"),
-        ("file,view,\n|{name},{label}", {"label_key": "view"}, LABELS, None),
-        ("file,view\n|{name},{label},,", {"label_key": "view"}, LABELS, None),
-        ("4\nHat Smile\n|{name}  -1  {label}", {"label_key": "Smile"}, LABELS, None),
-        ("Hat,Smile\n|{name},9,{label}", {"label_key": "Smile"}, LABELS, None),
-        ("file domain label\n|{name} 9 {label}", {}, LABELS, None),
-        ("id,url,label\n|00{n},http://127.0.0.1:9/{name},{label}", {}, LABELS, None),
+        ("{name} {label} {n}", {}, LABELS),
+        ("{name} {label} 0.5 -1", {}, LABELS),
+        ("{name},{label},{n}", {}, LABELS),
+        ("{name} {split}", {"split": "all"}, NONE),
+        ("file,view,\n|{name},{label}", {"label_key": "view"}, LABELS),
+        ("file,view\n|{name},{label},,", {"label_key": "view"}, LABELS),
+        ("4\nHat Smile\n|{name}  -1  {label}", {"label_key": "Smile"}, LABELS),
+        ("Hat,Smile\n|{name},9,{label}", {"label_key": "Smile"}, LABELS),
+        ("file domain label\n|{name} 9 {label}", {}, LABELS),
+        ("id,url,label\n|00{n},http://127.0.0.1:9/{name},{label}", {}, LABELS),
     ],
 )
-def test_text_lists(folder, text, options, targets, warning):
+def test_text_lists(folder, text, options, targets):
     header, _, line = text.rpartition("|")
     lines = [
         line.format(name=name, n=n, label=LABELS[n], split=["train", "test"][n % 2])
         for n, name in enumerate(NAMES)
     ]
     (folder / "list").write_text(header + "\n".join(lines))
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        source = open_source(folder / "list", root=folder, **options)
+    source = open_source(folder / "list", root=folder, **options)
     assert (source.name(3), source.targets) == (str(folder / NAMES[3]), targets)
-    assert [warning in str(each.message) for each in caught] == ([True] if warning else [])
 
 
 def test_annotations_give_the_categories_unless_an_image_has_several(folder):
@@ -135,8 +142,9 @@ def test_annotations_give_the_categories_unless_an_image_has_several(folder):
     assert open_source(folder / "a.json").targets == [2, -1, 3, 1]
     notes.append({"image_id": 10, "category_id": 9})
     (folder / "a.json").write_text(json.dumps({"images": images, "annotations": notes}))
-    with pytest.warns(UserWarning, match="several labels"):
-        assert open_source(folder / "a.json").classes == []
+    source = open_source(folder / "a.json")
+    with pytest.raises(ValueError, match="several labels"):
+        _ = source.classes
 
 
 @pytest.mark.parametrize("wrap", [list, np.array, torch.tensor])
@@ -162,11 +170,15 @@ def test_parquet_files_are_those_that_pyarrow_finds(files, tmp_path):
         open_source(tmp_path)
 
 
-def test_a_missing_part_is_named(files, tmp_path):
+def test_a_missing_part_is_an_error_or_a_skipped_shard(files, tmp_path, make_loader):
     for part in (0, 2):
         pq.write_table(pa.table({"image": files}), tmp_path / f"train-0{part}-of-03.parquet")
-    with pytest.warns(UserWarning, match=r"train-01-of-03\.parquet is missing"):
-        open_source(tmp_path)
+    for source in (tmp_path, f"{tmp_path}/*.parquet"):
+        with pytest.raises(FileNotFoundError, match=r"train-01-of-03\.parquet"):
+            make_loader(source)
+    with pytest.warns(UserWarning, match=r"Skipping.*train-01-of-03"):
+        assert len(order(make_loader(tmp_path, on_error="skip"))) == 46
+    assert len(order(make_loader(sorted(tmp_path.iterdir())))) == 46
 
 
 def test_failed_downloads_are_no_storage_fault(files, tmp_path, make_loader):

@@ -18,7 +18,7 @@ FORMS = {
     "CHW": lambda a: torch.from_numpy(a).permute(2, 0, 1),
     "floats": lambda a: torch.from_numpy(a).permute(2, 0, 1) / 255,
     "16 bits": lambda a: a.astype(np.uint16) * 257,
-    "alpha": lambda a: np.dstack([a, a[..., 0]]),
+    "opaque": lambda a: np.dstack([a, np.full_like(a[..., 0], 255)]),
     "mapping": lambda a: {"image": a, "label": 1},
 }
 

@@ -80,9 +80,13 @@ def test_links_work_and_loops_end(tmp_path):
     assert found == ["far/2.jpg", "real/1.jpg", "real/4.jpg"]
 
 
-def test_unreadable_formats_are_reported(tmp_path):
-    with pytest.warns(UserWarning, match=r"2 image\(s\).*\.heic.*a\.HEIC"):
-        assert len(open_source(fill(tmp_path, "a.HEIC", "b.heic", "c.jpg"))) == 1
+def test_unreadable_formats_are_bad_samples_unless_a_jpeg_lies_beside(tmp_path, make_loader):
+    fill(tmp_path, "a.HEIC", "c.cr2", "c.jpg")
+    with pytest.raises(OSError, match=r"a\.HEIC: Pillow cannot read this format"):
+        len(make_loader(tmp_path))
+    loader = make_loader(tmp_path, on_error="skip")
+    with pytest.warns(UserWarning, match="Skipping"):
+        assert (len(loader), list(loader.skipped)) == (1, [str(tmp_path / "a.HEIC")])
 
 
 def test_a_pipe_with_an_images_name_does_not_hang(tmp_path, make_loader, way):

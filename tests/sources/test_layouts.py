@@ -2,7 +2,6 @@
 
 import io
 import uuid
-import warnings
 
 import numpy as np
 import pytest
@@ -82,23 +81,6 @@ def test_a_list_of_folders_shares_classes_by_name(tmp_path, make_loader, way):
     assert loader.dataset.targets == [1, 1, 2, 2, 0, 0, 2, 2]
 
 
-@pytest.mark.parametrize(
-    ("files", "choice"),
-    [
-        ("set-train-0.tar set-validation-0.tar", r"set-train\*\.tar'"),
-        ("train/0.tar val/0.tar", "/train'"),
-        ("train/a/0.jpg test/a/0.jpg", "/train'"),
-    ],
-)
-def test_mixed_splits_are_pointed_out(tmp_path, files, choice):
-    for name in files.split():
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        write_tar(tmp_path / name, {"0.jpg": JPEG})
-    with pytest.warns(UserWarning, match=f"(?=.*'train')(?=.*'(val|test)).*{choice}") as caught:
-        assert len(open_source(tmp_path)) == 2
-    assert len(open_source(str(caught[0].message).split("'")[-2])) == 1
-
-
 @pytest.mark.filterwarnings("ignore:Skipping")
 def test_a_stray_checkpoint_leaves_the_full_shuffle_and_old_states_go_on(
     tmp_path, make_loader, way
@@ -133,10 +115,7 @@ def test_a_stray_checkpoint_leaves_the_full_shuffle_and_old_states_go_on(
 def test_only_meaningful_shard_names_are_classes(tmp_path, stems, are_classes):
     for stem in stems.split():
         write_tar(tmp_path / f"{stem}.tar", {"0.jpg": JPEG})
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        assert open_source(tmp_path).classes == (stems.split() if are_classes else [])
-    assert any("taken for classes" in str(warning.message) for warning in caught) == are_classes
+    assert open_source(tmp_path).classes == (stems.split() if are_classes else [])
 
 
 def test_members_may_be_chosen_by_their_extension(tmp_path):

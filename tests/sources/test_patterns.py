@@ -31,7 +31,7 @@ def test_a_pattern_matches_the_files_that_glob_does(tmp_path, pattern):
         (tmp_path / name).touch()
     (tmp_path / "link").symlink_to("x")
     found, expected = (
-        expand_glob(f"{tmp_path}/{pattern}"),
+        expand_glob(f"{tmp_path}/{pattern}", []),
         glob.glob(f"{tmp_path}/{pattern}", recursive=True),
     )
     assert found == sorted(path for path in expected if not path.endswith("/"))

@@ -1,6 +1,7 @@
 """Shards, Parquet and lists at URLs, from servers that the tests start on loopback."""
 
 import base64
+import shutil
 import sys
 import traceback
 
@@ -155,10 +156,12 @@ def test_credentials_are_used_and_never_shown_or_saved(
         server.secret = base64.b64encode(f"me:{SECRET}".encode()).decode()
     else:
         flags += ["--storage-options", f'{{"headers": {{"Authorization": "Bearer {SECRET}"}}}}']
-    assert main(["train", url, "--val", url, *flags, "--steps", "1", "--out", "run"]) == 0
+    shutil.copytree(server.folder, server.folder / "more")
+    val = url.replace("/shard-", "/more/shard-")
+    assert main(["train", url, "--val", val, *flags, "--steps", "1", "--out", "run"]) == 0
     assert main(["train", "--resume", "--steps", "2", "--out", "run"]) == 1
     assert (
-        main(["train", url, "--val", url, *flags, "--resume", "--steps", "2", "--out", "run"]) == 0
+        main(["train", url, "--val", val, *flags, "--resume", "--steps", "2", "--out", "run"]) == 0
     )
     assert main(["check", url.replace("0..5", "0..6"), *flags[len(TINY) + 2 :]]) == 1
     said = "".join(capsys.readouterr())

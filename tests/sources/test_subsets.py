@@ -94,7 +94,7 @@ def test_what_cannot_be_chosen_is_refused_up_front(animals, photos):
     for choose, message in [
         (lambda: source.split(0), "between 0 and 1"),
         (lambda: source.split(0.99), "leaves the rest empty"),
-        (lambda: source.with_classes(["cat", "dgo"]), "'dgo'.*such as 'dog'"),
+        (lambda: source.with_classes(["dgo"]), "'dgo'.*such as 'dog'"),
         (lambda: open_source(photos).balanced(), "no classes to balance"),
         (lambda: open_source(Subset(source, [0, 20])), "20"),
     ]:

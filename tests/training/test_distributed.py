@@ -11,7 +11,7 @@ import torch
 
 from dali_jigsaw.cli import main
 
-from ..support import ROOT, TINY, metrics, python
+from ..support import ROOT, TINY, copy_of, metrics, python
 
 TORCHRUN = "from torch.distributed.run import main; main()"
 TWO = [
@@ -109,7 +109,18 @@ def test_a_run_resumes_on_more_ranks_than_the_epoch_has_samples_left(photos, tmp
 
 
 def test_train_has_the_flag_that_the_advice_names(photos, tmp_path):
-    words = [photos, "--val", photos, "--out", tmp_path, "--batch-size", 5, "--epochs", 1, *TINY]
+    words = [
+        photos,
+        "--val",
+        copy_of(photos),
+        "--out",
+        tmp_path,
+        "--batch-size",
+        5,
+        "--epochs",
+        1,
+        *TINY,
+    ]
     assert main(list(map(str, ["train", *words, "--drop-last"]))) == 0
     assert (metrics(tmp_path)[-1]["step"], metrics(tmp_path)[-1]["val_samples"]) == (4, 23)
 

@@ -15,7 +15,7 @@ from dali_jigsaw import CFN, Puzzle, load_trunk, open_source, train
 from dali_jigsaw.cli import main
 from dali_jigsaw.training.step import Stepper
 
-from ..support import TINY, metrics, python, write_stripes
+from ..support import TINY, copy_of, metrics, python, write_stripes
 from .test_distributed import LOOPBACK, TORCHRUN, TWO
 from .test_runs import load
 
@@ -63,7 +63,7 @@ def test_data_with_no_path_must_be_given_again(photos, tmp_path, capsys):
     assert capsys.readouterr().err.count("data was given in Python") == 2
     with pytest.raises(ValueError, match="val was given in Python"):
         run(part, out, steps=2, resume=True)
-    run(part, out, steps=2, resume=True, val=photos)
+    run(part, out, steps=2, resume=True, val=copy_of(photos))
     assert load(out)["step"] == 2
 
 
@@ -104,7 +104,13 @@ def ctrl_c():
 @pytest.mark.usefixtures("ctrl_c")
 @pytest.mark.parametrize("batches", [1, 3, 5, 6, 7, 11])
 def test_a_stop_after_any_batch_resumes_exactly(photos, tmp_path, monkeypatch, batches):
-    more = {"epochs": 3, "accumulate": 2, "keep_every": 4, "val": photos, "checkpoint_every": 3}
+    more = {
+        "epochs": 3,
+        "accumulate": 2,
+        "keep_every": 4,
+        "val": copy_of(photos),
+        "checkpoint_every": 3,
+    }
     more |= {"probe": write_stripes(tmp_path / "stripes", 10), "resume": True}
     whole, step, taken = run(photos, tmp_path / "whole", **more), Stepper.step, []
 

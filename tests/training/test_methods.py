@@ -11,7 +11,7 @@ from torch import nn
 from dali_jigsaw import CFN, Puzzle, load_trunk
 from dali_jigsaw.cli import main
 
-from ..support import TINY, metrics, picture, write_photos
+from ..support import TINY, copy_of, metrics, picture, write_photos
 from .test_runs import assert_same_run, load
 
 AUGMENT = ["--scale", 0.5, 1, "--color-jitter", 0.4, 0.4, 0.4, 0.1, "--tile-grayscale", 0.1]
@@ -29,7 +29,7 @@ def train(data, out, steps, *more):
 
 
 def test_an_augmented_run_with_repeats_resumes_on_the_other_loader(photos, tmp_path):
-    flags = *TINY, *AUGMENT, "--repeats", 3, "--val", photos
+    flags = *TINY, *AUGMENT, "--repeats", 3, "--val", copy_of(photos)
     assert train(photos, tmp_path / "whole", 8, *flags, "--loader", "torch") == 0
     assert train(photos, tmp_path / "parts", 6, *flags) == train(photos, tmp_path / "parts", 8) == 0
     assert_same_run(tmp_path / "parts", tmp_path / "whole")

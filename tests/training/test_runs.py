@@ -17,11 +17,31 @@ from dali_jigsaw.cli import main
 from dali_jigsaw.training import step
 from dali_jigsaw.training.settings import Settings
 
-from ..support import NEEDS_DALI, ROOT, TINY, metrics, python, snapshot, wait_for, write_photos
+from ..support import (
+    NEEDS_DALI,
+    ROOT,
+    TINY,
+    copy_of,
+    metrics,
+    python,
+    snapshot,
+    wait_for,
+    write_photos,
+)
 
 
 def arguments(photos, out, *more):
-    common = ["--val", photos, "--batch-size", 5, "--log-every", 3, "--device", "cpu", *TINY]
+    common = [
+        "--val",
+        copy_of(photos),
+        "--batch-size",
+        5,
+        "--log-every",
+        3,
+        "--device",
+        "cpu",
+        *TINY,
+    ]
     return [str(word) for word in ("train", photos, "--out", out, *common, *more)]
 
 
@@ -271,7 +291,7 @@ def test_a_bad_held_out_file_loses_no_training(photos, tmp_path):
 def test_an_epoch_whose_last_batch_is_skipped_is_still_validated(photos, tmp_path):
     data = write_photos(tmp_path / "data", 2)
     (data / "bad.jpg").touch()
-    more = ["--val", photos, "--epochs", 8, "--batch-size", 1, "--on-error", "skip"]
+    more = ["--val", copy_of(photos), "--epochs", 8, "--batch-size", 1, "--on-error", "skip"]
     assert main(arguments(data, tmp_path / "run", *more)) == 0
     assert [m["epoch"] for m in metrics(tmp_path / "run") if "val_accuracy" in m] == list(range(8))
 

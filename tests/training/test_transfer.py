@@ -15,7 +15,7 @@ from dali_jigsaw.model.trunks import make_trunk
 from dali_jigsaw.transfer.classifiers import nearest_neighbours
 from dali_jigsaw.transfer.features import features_of, stages_of
 
-from ..support import TINY, picture, write_stripes
+from ..support import TINY, copy_of, picture, write_stripes
 
 
 def train(photos, out, *more):
@@ -95,9 +95,12 @@ def test_the_probe_scores_each_stage_and_its_seed_moves_only_the_random_trunks(
 ):
     listed = tmp_path / "list.txt"  # whose labels mean nothing, so that scores vary
     listed.write_text("".join(f"{photos}/{n:03d}.jpg {n % 3}\n" for n in range(23)))
+    (val := tmp_path / "val.txt").write_text(
+        listed.read_text().replace(str(photos), str(copy_of(photos)))
+    )
 
     def probe(*flags):
-        words = ["probe", run, listed, "--val", listed, "--size", 64, "--fraction", 0.5, *flags]
+        words = ["probe", run, listed, "--val", val, "--size", 64, "--fraction", 0.5, *flags]
         assert main([*map(str, words), "--json", str(tmp_path / "probe.json")]) == 0
         return json.loads((tmp_path / "probe.json").read_text())
 

@@ -11,13 +11,10 @@ from ..._system.text import encoding_of, numbered_lines
 from ..._system.urls import parent, redact, refuse_pipe
 from ...errors import InputError
 from ...images.formats import foreign_format
-from ..columns import ColumnError
-from ..labels import ClassTable
 from ..options import SourceOptions
-from ..packed_strings import PackedStrings
 from .finder import PathFinder
 from .structured import json_table, numpy_table
-from .table import read_table
+from .table import Listed, read_table
 from .text import Spaces, text_table
 
 _NUMPY = b"\x93NUMPY"
@@ -33,9 +30,7 @@ def read_start_checked(path: str) -> bytes:
         return b"".join(iter(lambda: file.read(2**24), b""))
 
 
-def read_list_file(
-    file: str, data: bytes, options: SourceOptions
-) -> tuple[PackedStrings, ClassTable | ColumnError | None]:
+def read_list_file(file: str, data: bytes, options: SourceOptions) -> Listed:
     place = redact(file)
     finder = PathFinder(options.root or parent(file), options.root is not None)
     limit = csv.field_size_limit(2**31 - 1)  # a global, which a column of run-length masks passes

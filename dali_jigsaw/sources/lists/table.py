@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import sys
 from array import array
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -15,10 +16,11 @@ from ...images.formats import text_in_place_of_an_image
 from .. import columns
 from ..columns import ColumnError
 from ..file_names import names_a_file
-from ..labels import ClassTable, label_text, read_labels
+from ..labels import ClassTable, key_text, label_text, read_labels
 from ..options import SourceOptions
 from ..packed_strings import PackedStrings
-from ..splits import are_splits, warn_of_a_split_column
+from ..splits import split_named
+from ..store import Role
 from .finder import PathFinder
 
 ROWS_LOOKED_AT = 20
@@ -36,10 +38,15 @@ class Table(NamedTuple):
     is_text: bool = False
 
 
-def read_table(
-    place: str, table: Table, finder: PathFinder, options: SourceOptions
-) -> tuple[PackedStrings, ClassTable | ColumnError | None]:
-    """Ambiguous labels come back as an error, to be raised for whoever asks for them."""
+class Listed(NamedTuple):
+    """Ambiguous labels come as an error, to be raised for whoever asks for them."""
+
+    paths: PackedStrings
+    table: ClassTable | ColumnError | None
+    columns: dict[Role, list[str]]
+
+
+def read_table(place: str, table: Table, finder: PathFinder, options: SourceOptions) -> Listed:
     headings, first_rows = table.headings, list(itertools.islice(table.rows, ROWS_LOOKED_AT))
     as_text: Callable[[Any], str] = str.strip if table.is_text else label_text
     head = [list(map(as_text, cells)) for _, _, cells in first_rows]
@@ -55,19 +62,25 @@ def read_table(
         doubt = error.with_traceback(None)
     is_beside = at_label is None and doubt is None
     if is_beside:
-        at_label = _column_beside(table, at_path, len(head[0]))
-    at_split = headings.index(split) if (split := columns.split_column(others)) else None
+        at_label = _column_beside(table, at_path, len(head[0]), options.group_key)
+    roles: dict[Role, str | None] = {
+        "split": columns.split_column(others),
+        "group": columns.group_column(place, headings, options.group_key),
+    }
+    values: dict[Role, list[str]] = {role: [] for role, name in roles.items() if name}
+    also_read = [(headings.index(name), values[role]) for role, name in roles.items() if name]
+    last = max([at_label or 0, *(at for at, _ in also_read)])
     labels: dict[str, int] = {}
-    codes, splits = array("i"), set[str]()
+    codes = array("i")
 
     def paths() -> Iterator[str]:
         for number, text, cells in itertools.chain(first_rows, table.rows):
             count = len(cells)
-            if headings and count != len(headings) and at_label is not None:
+            if headings and count != len(headings) and (at_label is not None or also_read):
                 where = f"{place}, line {number}: the row {redact(text)[:80]!r}"
-                _refuse_if_ragged(where, cells, headings, at_path, at_label)
-            if at_split is not None and at_split < count:
-                splits.add(as_text(cells[at_split]))
+                _refuse_if_ragged(where, cells, headings, at_path, last)
+            for at, column in also_read:
+                column.append(sys.intern(key_text(cells[at]).strip()) if at < count else "")
             label = as_text(cells[at_label]) if at_label is not None and at_label < count else ""
             codes.append(labels.setdefault(label, len(labels)))
             path = as_text(cells[at_path]) if at_path < count else ""
@@ -78,19 +91,18 @@ def read_table(
 
     names = PackedStrings.pack(paths(), finder.root)
     finder.require_some(place, names, options)
-    if is_beside and are_splits(filter(None, labels)):
-        splits.update(labels)
-        at_label = None
-    warn_of_a_split_column(place, splits)
+    texts, by_row = list(labels), np.frombuffer(codes, np.intc)
+    if is_beside and any(texts) and all(map(split_named, filter(None, texts))):
+        return Listed(names, None, {"split": [texts[code] for code in codes], **values})
     if at_label is None:
-        return names, doubt
-    if is_beside and _are_no_classes(list(labels), len(names), at_label < at_path, are_stems):
-        return names, None
+        return Listed(names, doubt, values)
+    if is_beside and _are_no_classes(texts, len(names), at_label < at_path, are_stems):
+        return Listed(names, None, values)
     try:
-        by_row = np.frombuffer(codes, np.intc)
-        return names, read_labels(list(labels), by_row, place, options.label_key is not None)
+        classes = read_labels(texts, by_row, place, options.label_key is not None)
     except ColumnError as error:
-        return names, error.with_traceback(None)
+        return Listed(names, error.with_traceback(None), values)
+    return Listed(names, classes, values)
 
 
 def _path_columns(
@@ -142,20 +154,21 @@ def _may_be_stems(heading: list[str], label_key: str | None) -> bool:
     )
 
 
-def _column_beside(table: Table, at_path: int, width: int) -> int | None:
+def _column_beside(table: Table, at_path: int, width: int, group_key: str | None) -> int | None:
     """Where a label may stand that no heading names."""
     if not table.headings:
         return 0 if (at_path, width) == (1, 2) else at_path + 1
     is_a_pair = table.is_text and len(table.headings) == 2 and at_path == 0
+    is_a_pair = is_a_pair and group_key not in table.headings
     return 1 if is_a_pair and not columns.is_text_or_size(table.headings[1]) else None
 
 
 def _refuse_if_ragged(
-    where: str, cells: Sequence[str], headings: list[str], at_path: int, at_label: int
+    where: str, cells: Sequence[str], headings: list[str], at_path: int, last_read: int
 ) -> None:
     """With a cell too many or too few, another column's value may stand in the label's place."""
     is_longer = any(map(str.strip, cells[len(headings) :]))
-    if is_longer or (at_path + 1 < at_label < len(cells) < len(headings)):
+    if is_longer or (at_path + 1 < last_read < len(cells) < len(headings)):
         raise InputError(
             f"{where} has {len(cells)} cells under {len(headings)} headings, so its label is "
             "unclear; mend it, or quote a cell that holds the separator."

@@ -80,7 +80,7 @@ def text_table(lines: Iterator[_Line], finder: PathFinder, options: SourceOption
     comments = [text[1:] for number, text in head if number < first[0] and text.startswith("#")]
     candidates += [text for text in comments if any(map(is_usual_heading, re.split(r"\W", text)))]
     lines_above = [_heading_cells(text, separator) for text in candidates]
-    keys = {options.image_key, options.label_key}
+    keys = {options.image_key, options.label_key, options.group_key}
     headings = _headings(lines_above, some_rows or [[]], at_path, keys, is_spaced)
     if headings and isinstance(separator, Spaces):
         separator = separator._replace(by_word=len(headings) > at_path + 2)

@@ -5,11 +5,10 @@ from __future__ import annotations
 import itertools
 import os
 import re
-import warnings
 from typing import Any
 
 from ..labels import ClassTable, joined_codes, read_labels
-from ..splits import SPLIT
+from ..splits import split_in
 from .index import ShardIndex
 
 _WORDNET = re.compile(r"n\d{8}(\D|$)")  # as in ImageNet
@@ -49,10 +48,4 @@ def _name_classes(stems: list[str]) -> bool:
         return True
     if len({re.sub(r"\d+", "", stem) for stem in stems}) == 1:
         return False
-    if all(_GENERATED.search(stem) or SPLIT.search(stem) for stem in stems):
-        return False
-    warnings.warn(
-        f"The shards have no labels, so their names, such as {stems[0]!r}, are taken for classes.",
-        stacklevel=2,
-    )
-    return True
+    return not all(_GENERATED.search(stem) or split_in(stem) for stem in stems)

@@ -15,11 +15,12 @@ from ..._system.urls import is_url, parent
 from ...errors import InputError, describe
 from ...images.sample import Sample
 from .. import arrow
-from ..columns import split_column
-from ..files import middle_checksum
+from ..columns import ColumnError, group_column, split_column
+from ..files import folders_of, middle_checksum
 from ..items import image_in_cell, path_in_cell
-from ..labels import label_codes
+from ..labels import key_text, label_codes
 from ..packed_strings import PackedStrings
+from ..store import Role
 from .file import ShardFile
 from .index import ShardIndex, make_index
 from .inflate import check_size
@@ -45,7 +46,7 @@ class ParquetFormat:
             groups = [footer.row_group(at) for at in range(footer.num_row_groups)]
             sizes = [sum(g.column(at).total_uncompressed_size for at in columns) for g in groups]
             split = split_column(table.schema_arrow.names)
-            splits = sorted(set(map(str, _cells(table, split))))[:20] if split else []
+            splits = sorted(set(map(key_text, _cells(table, split))))[:20] if split else []
             middle, content = _checksums(stored, file)
         return make_index(
             file,
@@ -145,6 +146,26 @@ def stored_labels(table: Any, file: ShardFile) -> dict[str, np.ndarray]:
     labels, codes = label_codes(_cells(table, name) if name else [""] * table.metadata.num_rows)
     declared = arrow.class_names(table.schema_arrow).get(name or "", [])
     return {"labels": np.array(labels, str), "codes": codes, "declared": np.array(declared, str)}
+
+
+def stored_column(table: Any, file: ShardFile, role: Role) -> list[Any]:
+    """Each row's split, group or file's path; "" where it has none."""
+    schema, options, image = table.schema_arrow, file.options, _image_column(table, file)
+    name = split_column(schema.names)
+    if role != "split":
+        name = group_column(file.name, schema.names, options.group_key) if role == "group" else None
+    values = [""] * table.metadata.num_rows
+    if name:
+        values = list(map(key_text, _cells(table, name)))
+    elif role != "split" and any(
+        may_name_files(table, file, g) for g in range(table.num_row_groups)
+    ):
+        values = [path_in_cell(x, options.root, parent(file.name)) for x in _cells(table, image)]
+    if role == "group" and not name:
+        if not all(values):
+            raise ColumnError(f"{file.name} names no folders; give group_key one of its columns.")
+        values = folders_of(values)
+    return values
 
 
 def _image_column(table: Any, file: ShardFile) -> str:

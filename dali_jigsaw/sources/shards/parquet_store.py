@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -12,15 +11,16 @@ from typing import Any
 import numpy as np
 
 from ..._system.local_files import is_folder
-from ..._system.urls import is_url, parent, redact
+from ..._system.urls import is_url, redact
 from ...errors import InputError
 from .. import arrow
-from ..columns import ColumnError
-from ..files import file_key, whole_checksums
+from ..columns import ColumnError, group_column, split_column
+from ..files import file_key, real_paths, whole_checksums
 from ..labels import ClassTable, joined_codes
 from ..options import SourceOptions
 from ..packed_strings import PackedStrings
-from ..splits import warn_of_a_split_column
+from ..splits import must_choose
+from ..store import Role
 from . import parquet
 from .file import ShardFile
 from .index import ShardFormat, ShardIndex
@@ -42,11 +42,9 @@ def delta_table(folder: object) -> InputError:
 class ParquetStore(ShardStore):
     def __init__(self, paths: Sequence[str], options: SourceOptions) -> None:
         arrow.require_pyarrow(redact(paths[0]))
-        super().__init__(paths, options)
         self._format = parquet.ParquetFormat()
         self._named_files: dict[int, PackedStrings | None] = {}  # by row group
-        if not is_url(paths[0]):
-            self._check_the_first_file()
+        super().__init__(paths, options)
 
     @functools.cached_property
     def class_table(self) -> ClassTable:
@@ -69,9 +67,19 @@ class ParquetStore(ShardStore):
     def fingerprint(self) -> dict[str, Any]:
         return super().fingerprint() | self._named_images()
 
-    def cache_key(self) -> str:
-        roots = {os.path.realpath(self._options.root or parent(name)) for name in self.names}
-        return repr((super().cache_key(), sorted(roots), self._named_images()))
+    def column(self, role: Role) -> Sequence[Any] | None:
+        values: list[Any] = []
+        for number in np.flatnonzero(np.diff(self._starts)).tolist():
+            file = self._file(number, self._stamps[number])
+            with self._format.opened(file) as (table, _):
+                own = parquet.stored_column(table, file, role)
+            if role == "file" and all(own):
+                own = real_paths(own)
+            elif role == "file":
+                shard = redact(self._real_paths[number])
+                own = [path or (shard, row) for row, path in enumerate(own)]
+            values += own
+        return values
 
     def sample_key(self, place: int) -> str | None:
         """A row that names a file is known by that file."""
@@ -94,17 +102,21 @@ class ParquetStore(ShardStore):
             return {}
         return {"image_probes": whole_checksums(self, int(self.bounds[self.bounds > 0][0]))}
 
-    def _check_the_first_file(self) -> None:
-        """So that an unclear column is an error at once."""
+    def _check_what_needs_no_counting(self) -> None:
         path, options = self._paths[0], self._options
+        if is_url(path):
+            return
         for folder in Path(path).parents:
             if is_folder(folder / "_delta_log"):
                 raise delta_table(folder)
-        opened = self._format.opened(self._file(0, np.zeros(3, np.int64)))
+        opened = self._format.opened(file := self._file(0, np.zeros(3, np.int64)))
         with contextlib.suppress(parquet.DamagedError), opened as (table, _):
             arrow.image_column(path, table.schema_arrow, options.image_key)
             if options.label_key:
                 arrow.label_column(path, table.schema_arrow, options.label_key)
+            group_column(path, table.schema_arrow.names, options.group_key)
+            if options.split is None and split_column(table.schema_arrow.names):
+                must_choose(path, parquet.stored_column(table, file, "split"), None, [])
 
     def _labels_in(self, number: int) -> Arrays:
         def read(file: ShardFile) -> Arrays:
@@ -122,7 +134,8 @@ class ParquetStore(ShardStore):
         return self._format
 
     def _check_keys(self, indexes: list[ShardIndex], keys: list[str]) -> None:
-        warn_of_a_split_column(self.names[0], keys)
+        if self._options.split is None:
+            must_choose(self.names[0], keys, None, [])
 
     @functools.cached_property
     def _packs(self) -> dict[str, dict[str, Any]]:

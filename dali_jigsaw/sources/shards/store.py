@@ -16,14 +16,14 @@ from ..._system.remote import Remote
 from ..._system.urls import has_extension, is_url, parent, redact
 from ...errors import FatalReadError, UnreadableError
 from ...images.sample import Sample
-from ..columns import ColumnError
+from ..columns import ColumnError, require_group_by_folder
 from ..file_names import TENSOR_EXTENSIONS
 from ..files import checksum, read_extent
 from ..fingerprints import spread
 from ..labels import ClassTable, renumbered
 from ..options import SourceOptions
 from ..packed_strings import PackedStrings
-from ..store import Extents, ScanReport
+from ..store import Extents, Role, ScanReport
 from .classes import tar_classes
 from .file import ShardFile, current_stamp
 from .index import LoadedShard, ShardFormat, ShardIndex
@@ -46,8 +46,7 @@ class ShardStore:
         self._paths, self.names = PackedStrings.pack(paths), PackedStrings.pack(map(redact, paths))
         self.is_remote = any(map(is_url, paths))
         self._latest: tuple[int, LoadedShard] | None = None
-        if not self.is_remote:
-            _ = self._packs  # an unfinished pack is refused now
+        self._check_what_needs_no_counting()
 
     def __len__(self) -> int:
         return int(self._starts[-1])
@@ -95,9 +94,22 @@ class ShardStore:
         ]
         return {"names": names.hexdigest()[:16], "probes": checksums}
 
-    def cache_key(self) -> str:
-        digests = [str(index.digest) for index in self._indexes]
-        return repr((self._real_paths, self._stamps.tolist(), digests, self._options.image_key))
+    def column(self, role: Role) -> Sequence[Any] | None:
+        """A tar's members are grouped by their folders, and those with none by their tar. In a
+        pack, the samples of one group count as copies of one file."""
+        if role == "split":
+            return None
+        values: list[Any] = []
+        groups_in = {folder: pack.get("groups", "").split() for folder, pack in self._packs.items()}
+        for name, path, index in zip(self.names, self._real_paths, self._indexes, strict=True):
+            if role == "group":
+                values += [member.rpartition("/")[0] or path for member in index.names.full()]
+            elif groups := groups_in.get(parent(name)):
+                numbers = (int(member.partition(".")[0]) for member in index.names.full())
+                values += [(redact(parent(path)), groups[number]) for number in numbers]
+            else:
+                values += zip(itertools.repeat(redact(path)), index.offsets.tolist())
+        return values
 
     def sample_key(self, place: int) -> str | None:
         file, row = self._file_and_row(place)
@@ -146,7 +158,12 @@ class ShardStore:
         damaged = {self.names[at]: index for at, index in enumerate(self._indexes) if index.damage}
         damage = missing | {name: str(index.damage) for name, index in damaged.items()}
         lost = len(missing) + sum(not index.groups.any() for index in damaged.values())
-        return ScanReport(listing.folders, damage, (), len(self.names) + len(missing), lost)
+        return ScanReport(listing.folders, damage, len(self.names) + len(missing), lost)
+
+    def _check_what_needs_no_counting(self) -> None:
+        require_group_by_folder(self._options.group_key, "Tars and tensor shards")
+        if not self.is_remote:
+            _ = self._packs  # of which an unfinished one is refused
 
     def _format_of(self, path: str) -> ShardFormat:
         return TensorFormat() if has_extension(path, TENSOR_EXTENSIONS) else TarFormat()

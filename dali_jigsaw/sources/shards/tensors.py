@@ -17,7 +17,7 @@ from ...errors import InputError, describe
 from ...images.arrays import channels_first, to_pixels
 from ...images.sample import Sample
 from ..columns import ColumnError, image_column, label_column
-from ..labels import label_text
+from ..labels import SEVERAL, label_text
 from ..options import SourceOptions
 from . import inflate
 from .file import ShardFile
@@ -88,7 +88,7 @@ def _unpack(
         labels = labels.flatten().tolist()
     if not isinstance(labels, list | tuple) or len(labels) != _count(items):
         labels = [None] * (_count(items) or 0)
-    texts = list(map(label_text, labels))
+    texts = ["" if text == SEVERAL else text for text in map(label_text, labels)]  # such as poses
     if isinstance(items, _Array):
         _check(items, items.ndim - 1, options)
         if isinstance(items, torch.Tensor):  # an array's rows are several times quicker to take
