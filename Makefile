@@ -3,7 +3,7 @@ PYTHON ?= python3
 DATA ?= $(DALI_JIGSAW_TEST_DATA)/photos/train
 BIN := .venv/bin
 
-.PHONY: demo test test-all lint bench test-gpu
+.PHONY: demo test test-all lint bench test-gpu test-windows
 
 demo: .venv/installed
 	$(BIN)/dali-jigsaw train
@@ -13,6 +13,10 @@ test: .venv/installed-dev
 
 test-all: .venv/installed-dev
 	$(BIN)/pytest -n 2 --dist loadgroup -m "not gpu"
+
+# Needs micromamba. It installs Wine if that is missing.
+test-windows: .venv/installed-dev
+	$(BIN)/pytest -o addopts= tests/windows
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
