@@ -74,6 +74,11 @@ class DeepFile:
             return levels
         opaque = self.top or (1 if stored.dtype.kind in "fb" else np.iinfo(stored.dtype).max)
         opacity = (stored[:, :, self.colours, None] / opaque).clip(0, 1)
+        if self.format == "TIFF" and 0 < opacity.max() < 0.5:  # tifffile calls any fourth one alpha
+            raise InputError(
+                "its last band is declared as alpha but is nowhere near opaque, so it may be a "
+                "measured one; choose three with open_source(..., bands=) or --bands"
+            )
         return on_white(levels, opacity, self.alpha == "premultiplied")
 
     def _to_8_bits(self, values: np.ndarray, conversion: Conversion, ranges: Ranges) -> np.ndarray:

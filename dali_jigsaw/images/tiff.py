@@ -35,9 +35,11 @@ def open_tiff(data: bytes) -> DeepFile | None:
     except (ValueError, IndexError, TypeError):
         return None
     page = series.keyframe
-    others = [axis for axis in series.axes if axis not in "YX"]
+    axes = [(a, n) for a, n in zip(series.axes, series.shape, strict=True) if n > 1 or a in "YX"]
+    names, shape = "".join(axis for axis, _ in axes), tuple(length for _, length in axes)
+    others = [axis for axis in names if axis not in "YX"]
     stack = (
-        f"it is a stack of shape {series.shape} (axes {series.axes}), and a sample is one image; "
+        f"it is a stack of shape {shape} (axes {names}), and a sample is one image; "
         "save each slice or frame as a file"
     )
     if len(others) > 1 or (others and others[0] not in _CHANNEL_AXES + _UNNAMED_AXES):
@@ -47,18 +49,18 @@ def open_tiff(data: bytes) -> DeepFile | None:
         return None
     if page.photometric > _RGB and not is_one_page:
         raise InputError(stack)
-    band_axis = series.axes.index(others[0]) if others else None
+    band_axis = names.index(others[0]) if others else None
     is_unnamed = bool(others) and others[0] in _UNNAMED_AXES
     if is_unnamed:  # as tifffile saves an array of [H, W, bands]
         with contextlib.suppress(InputError):
-            band_axis = 0 if channels_first(series.shape, by_default=True) else 2
-    height, width = (n for axis, n in enumerate(series.shape) if axis != band_axis)
+            band_axis = 0 if channels_first(shape, by_default=True) else 2
+    height, width = (n for axis, n in enumerate(shape) if axis != band_axis)
 
     def read() -> np.ndarray:
         if max(map(sum, zip(page.dataoffsets, page.databytecounts, strict=True))) > len(data):
             raise InputError("it is a truncated TIFF")
         with _quietly():
-            values = series.asarray(maxworkers=1)
+            values = series.asarray(maxworkers=1).reshape(shape)
         return values[:, :, None] if band_axis is None else np.moveaxis(values, band_axis, 2)
 
     alpha = _ALPHAS.get(tuple(page.extrasamples[:1]))
@@ -67,7 +69,7 @@ def open_tiff(data: bytes) -> DeepFile | None:
     return DeepFile(
         "TIFF",
         (width, height),
-        math.prod(series.shape) // max(1, height * width),
+        math.prod(shape) // max(1, height * width),
         series.dtype,
         read,
         colours,

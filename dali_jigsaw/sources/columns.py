@@ -17,7 +17,10 @@ _LABEL_HEADINGS = [
     for end in ("", "_id", "_idx", "_index", "_name")
     for word in (*_LABEL_WORDS, "category", "species", "synset", "wnid")
 ]
-_SPLIT_HEADINGS = ("split", "set", "subset", "partition")
+_SPLIT_HEADINGS = (
+    *("split", "set", "subset", "partition", "data_split", "split_name", "phase"),
+    *("data_set", "dataset", "mode", "fold"),
+)
 
 _QUALIFIED_LABEL = re.compile(r"_(label|class|category|species)(_id|_idx|_index|_name)?$")
 _NO_PHOTOGRAPH = re.compile(r"mask|seg|depth|annot|label|target|^gt|url")

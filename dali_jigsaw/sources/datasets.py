@@ -21,6 +21,7 @@ from .items import class_table_of, image_of, label_of, number_or_text, paths_in_
 from .labels import ClassTable, key_text
 from .options import SourceOptions
 from .packed_strings import PackedStrings
+from .splits import splits_by_folder
 from .store import Role
 from .user_calls import FIXED_SEEDS, call_in_a_fork, call_seeded, dataset_lock
 
@@ -86,11 +87,12 @@ class DatasetStore:
         items, key = self._dataset, self._options.group_key
         if role == "group" and key != "folder":
             return self._inspect(lambda: call_seeded(self._groups_of_items, FIXED_SEEDS)[0])
-        if role == "split":
-            has_dicts = isinstance(items, list) and isinstance(items[0], Mapping)
-            name = split_column(list(items[0])) if has_dicts else None
-            return [key_text(item.get(name)) for item in items] if name else None
+        has_dicts = isinstance(items, list) and isinstance(items[0], Mapping)
+        if role == "split" and has_dicts and (name := split_column(list(items[0]))):
+            return [key_text(item.get(name)) for item in items]
         paths = self._paths()
+        if role == "split":
+            return splits_by_folder(PackedStrings.pack(paths or []))
         if role == "file":
             return real_paths(paths) if paths else [(id(items), at) for at in range(len(self))]
         if paths is None:

@@ -65,9 +65,7 @@ class FileStore:
         if role in self._columns:
             return self._columns[role]
         if role == "split":
-            text = self.paths.packed.tobytes().lower()  # a quick look, since most lists have none
-            may_have_several = sum(word in text for word in (b"train", b"val", b"test")) > 1
-            return splits_by_folder(self.paths.full()) if may_have_several else None
+            return splits_by_folder(self.paths)
         if role == "group":
             return folders_of(self.paths.full())
         return real_paths(self.paths.full(), self._links)

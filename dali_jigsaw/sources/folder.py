@@ -29,10 +29,10 @@ UNSUPPORTED = (
     "pillow-heif before making the loader"
 )
 _A_FILE = re.compile(r"\.[a-z][a-z0-9]{0,3}$")
-_IMAGES = re.compile(r"(.*[-_ ])?(jpeg)?(images?|imgs?|rgb|photos?)(tr|[-_ ].*)?|leftimg8bit")
+_IMAGES = re.compile(r"(.*[-_ ]|jpeg|png)?(images?|imgs?|rgb|photos?)(tr|[-_ ].*)?|leftimg8bit")
 _MASKS = re.compile(
-    r"(.*[-_ ])?(masks?|labels?|annotations?|trimaps?|segs?|segmentations?|depth|gt|ground.?truth)"
-    r"(class|object|fine|coarse|tr|[-_ ].*)?"
+    r"(.*[-_ ])?(.*masks|mask|labels?|ann(otations?)?|trimaps?|seg(mentation)?s?|depth|gt|"
+    r"ground.?truth)(class(aug)?|object|fine|coarse|tr|[-_ ].*)?"
 )
 
 
@@ -133,6 +133,12 @@ def folder_of_images(listing: Listing, options: SourceOptions) -> FileStore:
     tops = dict(splits_of_paths(listing.images).values())
     if not must_choose(root, tops.values(), wanted, [root]):
         tops, wanted = {"": "all"}, "all"
+    chosen = sorted(top for top, split in tops.items() if split == wanted)
+    if len({os.path.dirname(top) for top in chosen}) < len(chosen):
+        raise InputError(
+            f"{root} has several folders for split={wanted!r}, of which some may hold masks: "
+            f"{', '.join(chosen[:10])}. Give the one that you mean, or a list of several."
+        )
     classes = _classes(listing.images, tops, wanted)
     folders = sorted(classes, key=lambda folder: (classes[folder], folder))
     if options.split != "all":
@@ -159,7 +165,10 @@ def _classes(folders: Iterable[str], tops: dict[str, str], split: str | None) ->
         parts = folder.split("/")
         if tops.get("/".join(parts[:depth])) == split:
             above = parts[depth - 2] if has_classes_above else ""
-            classes[folder] = parts[depth] if len(parts) > depth else above
+            below = parts[depth:]
+            if depth and below[:1] == [parts[depth - 1]]:  # train/train, as unzipping leaves it
+                below = below[1:]
+            classes[folder] = below[0] if below else above
     return classes
 
 
@@ -178,7 +187,7 @@ def _refuse_masks(root: str, folders: list[str]) -> None:
     for parent, names in siblings.items():
         masks = sorted(name for name in names if _MASKS.fullmatch(name.lower()))
         images = sorted(name for name in names - {*masks} if _IMAGES.fullmatch(name.lower()))
-        if masks and images:
+        if masks and images and 2 * len(masks + images) >= len(names):  # else they are classes
             place = os.path.join(root, parent)
             raise InputError(
                 f"{place} holds {masks[0]}/ beside {images[0]}/, so masks would be loaded as "

@@ -6,8 +6,10 @@ import numpy as np
 
 from ..errors import InputError
 from . import subsets
+from .labels import NO_LABEL
 from .source import Source
 from .splits import must_choose, split_named
+from .store import Role
 
 
 def chosen_rows(source: Source, place: str) -> Source:
@@ -32,10 +34,12 @@ def share_of(source: Source, fraction: float | None, groups: np.ndarray | None =
 
 
 def refuse_shared_files(fitted: Source, held_out: Source, remedy: str) -> None:
-    files = set(fitted.column("file"))
-    if shared := [at for at, file in enumerate(held_out.column("file")) if file in files]:
-        raise InputError(
-            f"{len(shared):,} of the {len(held_out):,} held-out samples are also among those that "
-            f"are trained on, such as {held_out.name(shared[0])}, so the score would be too high. "
-            f"{remedy}"
-        )
+    relations: dict[Role, str] = {"file": "are also among", "group": "share their group with"}
+    for role, relation in relations.items():
+        known = set(fitted.column(role)) - NO_LABEL
+        if shared := [at for at, value in enumerate(held_out.column(role)) if value in known]:
+            raise InputError(
+                f"{len(shared):,} of the {len(held_out):,} held-out samples {relation} those that "
+                f"are trained on, such as {held_out.name(shared[0])}, so the score would be too "
+                f"high. {remedy}"
+            )

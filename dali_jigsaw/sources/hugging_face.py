@@ -14,10 +14,12 @@ from ..images.sample import Sample
 from . import arrow
 from .columns import IMAGE_HEADINGS, ColumnError, group_column, split_column
 from .datasets import DatasetStore
-from .files import whole_checksums
-from .items import image_in_cell
+from .files import real_paths, whole_checksums
+from .items import image_in_cell, path_in_cell
 from .labels import ClassTable, key_text, label_codes
 from .options import SourceOptions
+from .packed_strings import PackedStrings
+from .splits import splits_by_folder
 from .store import Role, Store
 
 _PLACE = "the Dataset"
@@ -87,16 +89,30 @@ class _CalledStore(DatasetStore):
 
 def _stored_column(dataset: Any, role: Role, options: SourceOptions) -> Sequence[Any] | None:
     if role == "file":
-        return [(id(dataset), place) for place in range(len(dataset))]
+        paths = _paths_in(dataset, options)
+        return real_paths(paths) if paths else [(id(dataset), at) for at in range(len(dataset))]
     name = options.group_key if role == "group" else split_column(dataset.column_names)
     if name is None:
-        return None
+        return splits_by_folder(PackedStrings.pack(_paths_in(dataset, options)))
     names = arrow.class_names(dataset.features.arrow_schema).get(name)
     return [names[cell] if names else key_text(cell) for cell in _cells_of(dataset, name)]
 
 
-def _cells_of(dataset: Any, column: str) -> list[Any]:
-    return dataset.with_format("arrow").select_columns([column])[:].column(0).to_pylist()
+def _paths_in(dataset: Any, options: SourceOptions) -> list[str]:
+    """Each row's file. There are none where the table holds the images itself."""
+    try:
+        column = arrow.image_column(_PLACE, dataset.features.arrow_schema, options.image_key)
+    except ColumnError:  # its transform makes the images
+        return []
+    path_of = functools.partial(path_in_cell, root=options.root, folder=os.getcwd())
+    if not path_of(_cells_of(dataset, column, 1)[0]):
+        return []
+    paths = list(map(path_of, _cells_of(dataset, column)))
+    return paths if all(paths) else []
+
+
+def _cells_of(dataset: Any, column: str, count: int | None = None) -> list[Any]:
+    return dataset.with_format("arrow").select_columns([column])[:count].column(0).to_pylist()
 
 
 def _stored_classes(dataset: Any, key: str | None) -> ClassTable:

@@ -14,6 +14,7 @@ from torch.utils.data import ConcatDataset, Dataset, Subset
 
 from .._system.storage import PathLike
 from ..errors import InputError
+from .columns import ColumnError
 from .file_names import names_a_file
 from .files import FileStore
 from .held_out import chosen_rows
@@ -92,11 +93,17 @@ def open_held_out(
     **arguments: Any,
 ) -> Source:
     """With the training data's options. Of its split, only "all" carries over."""
+    if isinstance(source, Source) and not is_split_again:
+        arguments["group_key"] = None  # it keeps its own
     arguments["root"] = own_root or arguments.get("root")
     arguments["split"] = own_split or ("all" if arguments.get("split") == "all" else None)
-    if not is_split_again:
-        arguments["group_key"] = None
-    return _open(source, {name: value for name, value in arguments.items() if value is not None})
+    given = {name: value for name, value in arguments.items() if value is not None}
+    try:
+        return _open(source, given)
+    except ColumnError:
+        if is_split_again or given.pop("group_key", None) is None:
+            raise
+    return _open(source, given)  # data that is held out whole need not have the groups' column
 
 
 def _open(source: Any, given: dict[str, Any]) -> Source:

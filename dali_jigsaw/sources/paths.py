@@ -41,7 +41,7 @@ from .remote_folders import files_matching
 from .shards.parquet_store import ParquetStore, delta_table
 from .shards.store import ShardStore
 from .source import Part, Source, join
-from .splits import chosen_paths
+from .splits import chosen_paths, splits_of_paths
 from .store import ABSENT, ScanReport
 
 
@@ -268,8 +268,15 @@ def _open_shards(
     if is_found:
         absent = dict.fromkeys(patterns.missing_parts(chosen), ABSENT)
         listing = ScanReport(listing.folders, {**listing.damage, **absent})
-    store = ParquetStore(chosen, options) if is_parquet else ShardStore(chosen, options)
-    source = Source([Part(store, options, listing)])
+    kind = ParquetStore if is_parquet else ShardStore
+    splits = (
+        splits_of_paths(paths, are_files=True)
+        if options.split not in (None, "train", "all")
+        else {}
+    )
+    training = [path for path, (_, split) in splits.items() if split == "train"]
+    training_store = kind(training, options) if training else None
+    source = Source([Part(kind(chosen, options), options, listing, 0, training_store)])
     is_to_choose = options.split is not None and chosen is paths  # else nothing is counted yet
     return chosen_rows(source, place) if is_to_choose else source
 

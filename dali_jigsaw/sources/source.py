@@ -31,12 +31,24 @@ from .store import Role, ScanReport, Store
 
 @dataclass(frozen=True, eq=False)
 class Part:
-    """A store, how to read it, what its listing showed, and its samples' output "domains"."""
+    """A store, how to read it, what its listing showed, and its samples' output "domains".
+
+    `training_store` is the training split of the same shards, whose class numbers it keeps.
+    """
 
     store: Store
     options: SourceOptions
     listing: ScanReport = field(default_factory=ScanReport)
     domain: int = 0
+    training_store: Store | None = None
+
+    @property
+    def class_table(self) -> ClassTable:
+        table = self.store.class_table
+        if self.training_store is None or table.numbered or not table.names:
+            return table
+        names = self.training_store.class_table.names
+        return table.only(names) if set(table.names) < set(names) else table
 
 
 class Origin(NamedTuple):
@@ -169,7 +181,7 @@ class Source:
     @functools.cached_property
     def class_table(self) -> ClassTable:
         """Raises ColumnError if the labels are ambiguous."""
-        tables = {number: part.store.class_table for number, part in enumerate(self.parts)}
+        tables = {number: part.class_table for number, part in enumerate(self.parts)}
         for run, numbering in self.numberings:
             tables[run.start] = renumbered([tables.pop(n) for n in run if n in tables], numbering)
         (table,) = tables.values()
@@ -279,7 +291,7 @@ def join(sources: Sequence[Source], domains: Iterable[int], numbering: Numbering
     for source, domain in zip(sources, domains, strict=True):
         selections += [(_shifted(run, len(parts)), taken) for run, taken in source.selections]
         numberings += [(_shifted(run, len(parts)), how) for run, how in source.numberings]
-        parts += [Part(part.store, part.options, part.listing, domain) for part in source.parts]
+        parts += [dataclasses.replace(part, domain=domain) for part in source.parts]
     return Source(parts, selections, [*numberings, (range(len(parts)), numbering)])
 
 
@@ -290,7 +302,7 @@ def with_options(source: Source, changes: dict[str, Any]) -> Source:
         options, store = dataclasses.replace(part.options, **changes), part.store
         if isinstance(store, ShardStore):
             store = stores.setdefault(store, store.counted_with(options))
-        parts.append(Part(store, options, part.listing, part.domain))
+        parts.append(dataclasses.replace(part, store=store, options=options))
     is_subset = any(taken is not None for _, taken in source.selections)
     if is_subset and any(len(old) != len(new) for old, new in stores.items() if old is not new):
         raise InputError("That changes which samples there are; give it where they are opened.")

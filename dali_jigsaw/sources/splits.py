@@ -2,21 +2,24 @@
 
 from __future__ import annotations
 
-import os
 import re
 from collections.abc import Collection, Iterable, Sequence
+from typing import TYPE_CHECKING
 
 from .._system.urls import with_slashes
 from ..errors import InputError
 
+if TYPE_CHECKING:
+    from .packed_strings import PackedStrings
+
 _SPLIT = re.compile(
-    r"(?<![a-z])(?:(?P<train>train(?:ing)?)|(?P<val>val(?:id(?:ation)?)?)|(?P<test>test(?:ing)?))"
-    r"(?![a-z])"
+    r"(?<![a-z])(?:(?P<train>train(?:ing|val)?)|(?P<val>val(?:id(?:ation)?)?)"
+    r"|(?P<test>test(?:ing)?)|(?P<eval>eval)|(?P<dev>dev))(?:set)?(?:20\d\d)?(?![a-z])"
 )
 
 
 def split_named(value: str) -> str | None:
-    """Gives "train", "val" or "test" for any of their spellings."""
+    """Gives "train", "val", "test", "eval" or "dev" for any of their spellings."""
     found = _SPLIT.fullmatch(value.strip().lower())
     return found and found.lastgroup
 
@@ -75,8 +78,11 @@ def chosen_paths(place: str, paths: list[str], wanted: str | None) -> list[str]:
     return paths
 
 
-def splits_by_folder(paths: Sequence[str]) -> list[str] | None:
+def splits_by_folder(*runs: PackedStrings) -> list[str] | None:
     """Each file's split or "", if the folders are splits."""
-    folders = list(map(os.path.dirname, paths))
+    text = b"".join(run.packed.tobytes() for run in runs).lower()
+    if sum(word in text for word in (b"train", b"val", b"dev", b"test")) < 2:  # as in most data
+        return None
+    folders = [with_slashes(path).rpartition("/")[0] for run in runs for path in run.full()]
     splits = splits_of_paths(set(folders))
     return [splits.get(folder, ("", ""))[1] for folder in folders] if splits else None

@@ -72,9 +72,10 @@ def linked_groups(*columns: Sequence[Any]) -> np.ndarray:
 def _first_of_the_same(values: Sequence[Any]) -> np.ndarray:
     """For each value, where it first stands. An empty one is like no other."""
     count = len(values)
-    firsts = dict(zip(reversed(values), reversed(range(count)), strict=True))
-    if len(firsts) == count:
+    hashes = np.sort(np.fromiter(map(hash, values), np.int64, count))
+    if (hashes[1:] != hashes[:-1]).all():  # much quicker than the dict
         return np.arange(count)
+    firsts = dict(zip(reversed(values), reversed(range(count)), strict=True))
     for empty in NO_LABEL:
         firsts.pop(empty, None)
     return np.fromiter(map(firsts.get, values, range(count)), np.int64, count)

@@ -120,13 +120,13 @@ def labelled_parts(data: Source, val: Source | None) -> tuple[Source, Source]:
                 f"The data that holds {source.name(0)} has {count} classes; a probe needs two or "
                 "more, as subfolders or as labels in a list file."
             )
-    labelled = data.renumbered(classes)
-    if val is not None:
-        if unknown := sorted(set(val.class_table.occurring()) - set(classes)):
-            raise InputError(
-                f"The held-out class {unknown[0]!r} is not in the training data; "
-                "give both the same classes."
-            )
-        refuse_shared_files(labelled, val, "Give separate data, or leave --val out to split DATA.")
-        return labelled, val.renumbered(classes)
-    return labelled.split(0.2)
+    if val is None:
+        data, val = data.split(0.2)  # with any unlabelled samples, as --val-fraction splits it
+    elif unknown := sorted(set(val.class_table.occurring()) - set(classes)):
+        raise InputError(
+            f"The held-out class {unknown[0]!r} is not in the training data; "
+            "give both the same classes."
+        )
+    fitted, held_out = data.renumbered(classes), val.renumbered(classes)
+    refuse_shared_files(fitted, held_out, "Give separate data, or leave --val out to split DATA.")
+    return fitted, held_out

@@ -149,3 +149,13 @@ def test_a_no_data_tag_that_gdal_has_rounded_is_matched_in_silence(caplog):
     with caplog.at_level(logging.DEBUG):
         assert np.array_equal(pixels(file)[1:], COLOUR[1:, :, 0])
     assert caplog.records == []
+
+
+def test_a_tiffs_axis_of_one_is_no_stack_and_its_infrared_is_no_alpha(tmp_path):
+    tifffile, values = pytest.importorskip("tifffile"), np.asarray(picture(0))
+    tifffile.imwrite(tmp_path / "a.tif", values[None])
+    with Decoding().open((tmp_path / "a.tif").read_bytes()) as image:
+        assert np.array_equal(image, values)
+    tifffile.imwrite(tmp_path / "b.tif", values[..., [0, 1, 2, 0]].astype(np.uint16) * 16)
+    with pytest.raises(ValueError, match=r"nowhere near opaque.*--bands"):
+        Decoding().open((tmp_path / "b.tif").read_bytes()).__enter__()

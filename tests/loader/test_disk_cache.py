@@ -303,5 +303,5 @@ def test_a_run_killed_while_it_fills_the_cache_ends_as_an_uncached_one(tmp_path,
         os.killpg(process.pid, signal.SIGKILL)
     assert 0 < len(entries()) < 1500
     assert main(with_cache) == main(arguments(data, tmp_path / "plain", *words)) == 0
-    assert len(entries()) == 1500
+    assert len(entries()) == 2 * 1500  # with the held-out copies
     assert_same_run(out, tmp_path / "plain")

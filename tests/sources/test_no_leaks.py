@@ -182,6 +182,56 @@ def test_a_pack_keeps_the_groups_of_its_source(scans, tmp_path):
     assert [files[int(name[-13:-4])] for name in names(part)] == names(of_folder)
 
 
+def test_splits_are_found_in_the_paths_of_any_table_or_tar(tmp_path):
+    members = ["set/trainset/bee/0.jpg", "set/trainset/cat/0.jpg", "set/valid/cat/0.jpg"]
+    paths = [str(fill(tmp_path, name) / name) for name in members]
+    table = pytest.importorskip("datasets").Dataset.from_dict({"image": paths})
+    table.to_parquet(tmp_path / "a.parquet")
+    tar = write_tar(tmp_path / "a.tar.gz", dict.fromkeys(members, JPEG))
+    for data in (tar, table, tmp_path / "a.parquet", [(path, 0) for path in paths]):
+        with pytest.raises(ValueError, match="holds the splits 'train', 'val'"):
+            len(open_source(data))
+        assert [len(open_source(data, split=split)) for split in ("train", "val")] == [2, 1]
+    assert open_source(tar, split="val").targets == [1]
+
+
+def test_a_datasets_rows_that_name_one_file_stay_on_one_side(scans):
+    paths = names(open_source(scans)) * 2
+    rows = pytest.importorskip("datasets").Dataset.from_dict({"image": paths, "label": [0] * 80})
+    rest, part = ({paths[int(n[8:-1])] for n in names(s)} for s in open_source(rows).split(0.2))
+    assert (len(rest), len(part)) == (32, 8)
+
+
+def test_held_out_shards_keep_the_training_numbers(tmp_path):
+    write_tar(tmp_path / "train.tar", dict.fromkeys(["ant/0.jpg", "bee/0.jpg", "cat/0.jpg"], JPEG))
+    write_tar(tmp_path / "test.tar", dict.fromkeys(["bee/0.jpg", "cat/0.jpg"], JPEG))
+    assert open_source(tmp_path, split="test").targets == [1, 2]
+
+
+def test_a_split_is_one_folder_even_if_that_is_doubled(tmp_path):
+    fill(tmp_path / "a", "train/0.jpg", "train_masks/0.jpg", "test/0.jpg")
+    with pytest.raises(ValueError, match=r"several folders .*: train, train_masks"):
+        open_source(tmp_path / "a", split="train")
+    fill(tmp_path / "b", "train/train/sea/0.jpg", "train/train/sky/0.jpg", "test/test/sky/0.jpg")
+    assert open_source(tmp_path / "b", split="train").classes == ["sea", "sky"]
+
+
+def test_held_out_files_of_a_training_patient_are_refused(scans, tmp_path, capsys):
+    for name, slices in (("fit.csv", "012"), ("val.csv", "3")):
+        rows = [f"{path},{path.parent.name}" for path in scans.glob(f"*/*/[{slices}].jpg")]
+        (tmp_path / name).write_text("\n".join(["path,patient", *rows]))
+    more = "--group-key", "patient", "--out", tmp_path / "run", "--steps", 1, *TINY
+    assert run("train", tmp_path / "fit.csv", "--val", tmp_path / "val.csv", *more) == 1
+    assert "10 of the 10 held-out samples share their group" in capsys.readouterr().err
+
+
+def test_a_probe_holds_out_what_val_fraction_does(scans):
+    rows = [f"{path},{n % 2 if n % 5 else ''}" for n, path in enumerate(scans.rglob("*.jpg"))]
+    (scans / "list.csv").write_text("\n".join(["path,label", *rows]))
+    source = open_source(scans / "list.csv")
+    assert set(names(labelled_parts(source, None)[1])) < set(names(source.split(0.2)[1]))
+
+
 @QUICK
 @given(st.lists(st.tuples(st.integers(0, 11), st.sampled_from([*"abcdef", ""])), min_size=1))
 def test_groups_are_joined_by_shared_files_and_keys(rows):

@@ -127,7 +127,7 @@ def test_train_has_the_flag_that_the_advice_names(photos, tmp_path):
 
 @pytest.mark.slow
 def test_sigterm_during_a_long_validation_saves(photos, tmp_path):
-    (tmp_path / "long.txt").write_text(f"{photos}/000.jpg\n" * 500_000)
+    (tmp_path / "long.txt").write_text(f"{copy_of(photos)}/000.jpg\n" * 500_000)
     more = ["--val", tmp_path / "long.txt", "--val-every", 2, "--log-every", 2, "--batch-size", 2]
     words = two_ranks(photos, "--out", tmp_path / "run", *more)
     command = [sys.executable, "-c", TORCHRUN, *map(str, words)]

@@ -8,7 +8,8 @@ import re
 from typing import Any
 
 from ..labels import ClassTable, joined_codes, read_labels
-from ..splits import split_in
+from ..options import SourceOptions
+from ..splits import split_in, splits_of_paths
 from .index import ShardIndex
 
 _WORDNET = re.compile(r"n\d{8}(\D|$)")  # as in ImageNet
@@ -16,22 +17,25 @@ _GENERATED = re.compile(r"[-_]\d+$|^tmp|(^|[-_])(?=[a-f]*\d)[0-9a-f]{6,}([-_]|$)
 
 
 def tar_classes(
-    files: list[tuple[str, ShardIndex]], pack: dict[str, Any] | None, is_chosen: bool
+    files: list[tuple[str, ShardIndex]], pack: dict[str, Any] | None, options: SourceOptions
 ) -> ClassTable:
     """`files` are names with their indexes, all from one `pack` or from none."""
     labels, codes = joined_codes((index.label_names, index.label_codes) for _, index in files)
     if not pack and not any(labels):
-        return _classes_from_names(files)
-    table = read_labels(labels, codes, files[0][0], is_chosen)
+        return _classes_from_names(files, options.split)
+    table = read_labels(labels, codes, files[0][0], options.label_key is not None)
     if not pack:
         return table
     table = table.with_names(pack["classes"])
     return table._replace(numbered=pack.get("numbered_classes", table.numbered))
 
 
-def _classes_from_names(files: list[tuple[str, ShardIndex]]) -> ClassTable:
+def _classes_from_names(files: list[tuple[str, ShardIndex]], split: str | None) -> ClassTable:
     """From the members' folders, or else from the tars' own names."""
-    folders = [member.split("/")[:-1] for _, index in files for member in index.names]
+    paths = [member.rpartition("/")[0] for _, index in files for member in index.names]
+    if split != "all" and (tops := splits_of_paths(set(paths))):  # then those are the roots
+        paths = [path.removeprefix(tops.get(path, (path,))[0]).lstrip("/") for path in paths]
+    folders = [path.split("/") if path else [] for path in paths]
     levels = zip(*folders, strict=False)
     depth = len(list(itertools.takewhile(lambda level: len(set(level)) == 1, levels)))
     names = [parts[depth] if len(parts) > depth else "" for parts in folders]

@@ -20,6 +20,7 @@ from ..files import folders_of, middle_checksum
 from ..items import image_in_cell, path_in_cell
 from ..labels import key_text, label_codes
 from ..packed_strings import PackedStrings
+from ..splits import splits_by_folder
 from ..store import Role
 from .file import ShardFile
 from .index import ShardIndex, make_index
@@ -157,10 +158,10 @@ def stored_column(table: Any, file: ShardFile, role: Role) -> list[Any]:
     values = [""] * table.metadata.num_rows
     if name:
         values = list(map(key_text, _cells(table, name)))
-    elif role != "split" and any(
-        may_name_files(table, file, g) for g in range(table.num_row_groups)
-    ):
+    elif any(may_name_files(table, file, group) for group in range(table.num_row_groups)):
         values = [path_in_cell(x, options.root, parent(file.name)) for x in _cells(table, image)]
+        if role == "split":
+            values = splits_by_folder(PackedStrings.pack(values)) or [""] * len(values)
     if role == "group" and not name:
         if not all(values):
             raise ColumnError(f"{file.name} names no folders; give group_key one of its columns.")

@@ -14,7 +14,7 @@ from ..._system.local_files import is_folder
 from ..._system.urls import is_url, redact
 from ...errors import InputError
 from .. import arrow
-from ..columns import ColumnError, group_column, split_column
+from ..columns import ColumnError, group_column
 from ..files import file_key, real_paths, whole_checksums
 from ..labels import ClassTable, joined_codes
 from ..options import SourceOptions
@@ -115,7 +115,7 @@ class ParquetStore(ShardStore):
             if options.label_key:
                 arrow.label_column(path, table.schema_arrow, options.label_key)
             group_column(path, table.schema_arrow.names, options.group_key)
-            if options.split is None and split_column(table.schema_arrow.names):
+            if options.split is None:
                 must_choose(path, parquet.stored_column(table, file, "split"), None, [])
 
     def _labels_in(self, number: int) -> Arrays:

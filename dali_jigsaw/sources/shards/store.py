@@ -23,6 +23,7 @@ from ..fingerprints import spread
 from ..labels import ClassTable, renumbered
 from ..options import SourceOptions
 from ..packed_strings import PackedStrings
+from ..splits import must_choose, splits_by_folder
 from ..store import Extents, Role, ScanReport
 from .classes import tar_classes
 from .file import ShardFile, current_stamp
@@ -75,10 +76,10 @@ class ShardStore:
     @functools.cached_property
     def class_table(self) -> ClassTable:
         """Each pack numbers its classes in its own way, so they are joined by name."""
-        tables, is_chosen = [], self._options.label_key is not None
+        tables = []
         for pack, run in itertools.groupby(range(len(self.names)), self._pack_of):
             files = [(self.names[file], self._indexes[file]) for file in run]
-            tables.append(tar_classes(files, pack, is_chosen))
+            tables.append(tar_classes(files, pack, self._options))
         return renumbered(tables, "by name")
 
     def fingerprint(self) -> dict[str, Any]:
@@ -98,15 +99,17 @@ class ShardStore:
         """A tar's members are grouped by their folders, and those with none by their tar. In a
         pack, the samples of one group count as copies of one file."""
         if role == "split":
-            return None
+            return splits_by_folder(*(index.names for index in self._indexes))
         values: list[Any] = []
         groups_in = {folder: pack.get("groups", "").split() for folder, pack in self._packs.items()}
         for name, path, index in zip(self.names, self._real_paths, self._indexes, strict=True):
-            if role == "group":
+            if role == "group" and parent(name) not in groups_in:
                 values += [member.rpartition("/")[0] or path for member in index.names.full()]
             elif groups := groups_in.get(parent(name)):
                 numbers = (int(member.partition(".")[0]) for member in index.names.full())
                 values += [(redact(parent(path)), groups[number]) for number in numbers]
+            elif role == "group":
+                raise ColumnError(f"The pack of {name} has no groups; pack it with --group-key.")
             else:
                 values += zip(itertools.repeat(redact(path)), index.offsets.tolist())
         return values
@@ -243,6 +246,9 @@ class ShardStore:
 
     def _check_keys(self, indexes: list[ShardIndex], keys: list[str]) -> None:
         image_key, label_key = self._options.image_key, self._options.label_key
+        if self._options.split is None:
+            splits = splits_by_folder(*(index.names for index in indexes))
+            must_choose(self.names[0], splits or (), None, [])
         has_images = any(index.groups.any() for index in indexes)
         has_labels = any(any(index.label_names) for index in indexes)
         ends = f"its members end in {', '.join(keys[:20])}"
