@@ -11,19 +11,19 @@ from torch.nn import functional as F
 
 from dali_jigsaw import JigsawLoader, View, load_trunk, open_source
 
-NORMALIZE = "tile"  # as in pretraining; `dali-jigsaw export` says which
-TRAINING = View(224, resize="original", scale=(0.08, 1), flip=0.5, normalize=NORMALIZE)
-TESTING = View(224, resize=256, mode="center", normalize=NORMALIZE)
 
-
-def main(trunk: str, data: str, fraction: float = 0.1, epochs: int = 30) -> float:
+def main(export: str, data: str, fraction: float = 0.1, epochs: int = 30) -> float:
+    trunk = load_trunk(export)
+    normalize = trunk.normalization  # as in pretraining
+    training = View(224, resize="original", scale=(0.08, 1), flip=0.5, normalize=normalize)
+    testing = View(224, resize=256, mode="center", normalize=normalize)
     rest, held_out = open_source(data).split(0.2)
     _, few = rest.split(fraction)
     train, test = (
         JigsawLoader(part, batch_size=32, views={"image": view}, outputs=("image", "targets"))
-        for part, view in ((few, TRAINING), (held_out, TESTING))
+        for part, view in ((few, training), (held_out, testing))
     )
-    model = nn.Sequential(load_trunk(trunk), nn.Flatten(), nn.LazyLinear(len(few.classes)))
+    model = nn.Sequential(trunk, nn.Flatten(), nn.LazyLinear(len(few.classes)))
     model.to(train.device)(train.peek()[0])  # which gives the last layer its size
     optimizer = torch.optim.AdamW(model.train().parameters(), 3e-4)
     for _ in range(epochs):

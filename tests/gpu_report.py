@@ -93,11 +93,13 @@ def steps(device, scratch, out, cards, has_dali, data):
         Step("kernels", 60, [*PYTHON, "compare.kernel"], no_gpu),
         Step("doctor", 150, [*PYTHON, "dali_jigsaw", "doctor", "--device", device]),
         train("train", 60),
+        train("train, batch 64", 60, "--batch-size", 64),
         Step("tests", 150, tests, not find_spec("pytest") and "this Python lacks pytest"),
         sanitize("memcheck"),
         train("train, repeats 4", 60, "--repeats", 4),
         train("train, cache", 60, "--cache", "memory"),
         compare("decoder sweep", *sweep, obstacle=no_dali),
+        compare("Huffman sweep", "--hybrid-huffman-threshold", 0, 10**5, 10**6, obstacle=no_dali),
         train("train, compile", 120, "--cache", "memory", "--compile"),
         sanitize("racecheck"),
         train(

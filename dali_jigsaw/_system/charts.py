@@ -13,8 +13,10 @@ def new_figure(width: float, height: float) -> Any:
     """None where matplotlib is missing, which should cost a chart and not a run."""
     try:
         from matplotlib.figure import Figure  # here, since importing it takes a while
-    except ImportError:
-        warnings.warn("No chart is drawn, since matplotlib is not installed.", stacklevel=1)
+    except ImportError as error:
+        warnings.warn(
+            f"No chart is drawn, since matplotlib does not import ({error}).", stacklevel=1
+        )
         return None
     return Figure(figsize=(width, height), layout="constrained")
 

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import pickle
 import subprocess
 import sys
+import traceback
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
@@ -15,8 +17,11 @@ from ..errors import OperatorError, describe
 _Result = TypeVar("_Result")
 
 
-def call_in_a_child(seconds: float, function: Callable[..., _Result], *arguments: Any) -> _Result:
-    """Any failure is an OperatorError. Unlike multiprocessing, it imports no user's script."""
+def call_in_a_child(
+    seconds: float, function: Callable[..., _Result], *arguments: Any, log: Path | None = None
+) -> _Result:
+    """Any failure is an OperatorError, and all that the child printed is then kept in `log`.
+    Unlike multiprocessing, it imports no user's script."""
     path = [str(Path(__file__).resolve().parents[2]), os.environ.get("PYTHONPATH", "")]
     try:
         done = subprocess.run(
@@ -26,15 +31,21 @@ def call_in_a_child(seconds: float, function: Callable[..., _Result], *arguments
             capture_output=True,
             timeout=seconds,
         )
-    except subprocess.TimeoutExpired:
-        raise OperatorError(f"no answer in {seconds} s") from None
-    if done.returncode != 0:
-        last_words = done.stderr.decode(errors="replace").strip().rpartition("\n")[2][:300]
-        raise OperatorError(f"exit status {done.returncode}: {last_words}".rstrip(": "))
-    result, failure = pickle.loads(done.stdout)
-    if failure:
-        raise OperatorError(failure)
-    return result
+        output = done.stderr
+        if done.returncode == 0:
+            result, failure = pickle.loads(done.stdout)
+        else:
+            last_words = output.decode(errors="replace").strip().rpartition("\n")[2][:300]
+            failure = f"exit status {done.returncode}: {last_words}".rstrip(": ")
+    except subprocess.TimeoutExpired as error:
+        output, failure = error.stderr or b"", f"no answer in {seconds} s"
+    if not failure:
+        return result
+    if log:
+        with contextlib.suppress(OSError):
+            log.write_bytes(output)
+            failure += f"; its output is in {log}"
+    raise OperatorError(failure)
 
 
 def _serve() -> None:
@@ -45,10 +56,9 @@ def _serve() -> None:
             function, arguments = pickle.load(sys.stdin.buffer)
             outcome = function(*arguments), None
         except Exception as error:
-            outcome = (
-                None,
-                str(error) if isinstance(error, OperatorError) else describe(error)[:600],
-            )
+            traceback.print_exc()
+            cause = str(error) if isinstance(error, OperatorError) else describe(error)[:600]
+            outcome = None, cause
         pickle.dump(outcome, reply)
 
 

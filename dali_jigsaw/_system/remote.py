@@ -52,7 +52,8 @@ def require_support(url: str) -> None:
             f"run `pip install {_PACKAGES.get(extra)}`, which is the extra dali-jigsaw[{extra}]"
         )
         raise ImportError(
-            f"Reading {redact(url)} needs another package: {remedy if extra else describe(error)}."
+            f"Reading {redact(url)} needs a package that does not import "
+            f"({error.__cause__ or error}): {remedy if extra else describe(error)}."
         ) from None
     except ValueError:
         raise InputError(f"{redact(url)} cannot be read: fsspec knows no {scheme}://.") from None

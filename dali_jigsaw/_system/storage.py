@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import re
+import shutil
 import tempfile
 import time
 import uuid
@@ -12,9 +13,8 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import IO
 
-from filelock import FileLock, Timeout
-
 from ..errors import InputError, describe
+from .locks import locked
 from .retries import PAUSES
 
 PathLike = str | os.PathLike[str]
@@ -28,11 +28,18 @@ def cache_folder() -> Path:
 
 @contextlib.contextmanager
 def write_atomically(path: PathLike) -> Iterator[IO[bytes]]:
-    """Yield a file that replaces `path` once it is whole and on disk, or else never does."""
+    """Yield a file that replaces `path` once it is whole and on disk, or else never does.
+
+    It gets the permissions of the file that it replaces.
+    """
     path = Path(path)
-    partial = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
+    partial = partial_of(path)
     try:
         with open(partial, "wb") as file:
+            with contextlib.suppress(OSError):
+                shutil.copymode(path, partial)
+                if hasattr(os, "chown"):
+                    os.chown(partial, -1, path.stat().st_gid)
             yield file
             file.flush()
             os.fsync(file.fileno())
@@ -44,6 +51,10 @@ def write_atomically(path: PathLike) -> Iterator[IO[bytes]]:
     finally:
         with contextlib.suppress(OSError):
             partial.unlink()
+
+
+def partial_of(path: Path) -> Path:
+    return path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
 
 
 def replace(source: PathLike, target: PathLike) -> None:
@@ -84,16 +95,12 @@ def explaining_temporary_files() -> Iterator[None]:
 def only_writer(folder: Path) -> Iterator[None]:
     """Make the folder, keep other writers out, and clear the half files that a killed one left."""
     folder.mkdir(parents=True, exist_ok=True)
-    with contextlib.ExitStack() as stack:
-        try:
-            stack.enter_context(FileLock(folder / ".lock", timeout=0))
-        except Timeout:
+    with locked(folder / ".lock", 0) as is_ours:
+        if not is_ours:
             raise FileExistsError(
                 f"Another process is writing in {folder}; stop it, or choose another folder."
-            ) from None
-        except NotImplementedError:  # a file system without locks
-            pass
-        for partial in folder.glob(".*.partial"):
+            )
+        for partial in folder.glob(f".*.{'[0-9a-f]' * 8}.partial"):
             partial.unlink(missing_ok=True)
         yield
 

@@ -8,7 +8,6 @@ from __future__ import annotations
 import argparse
 from pathlib import Path
 
-from .._system.storage import refuse_inside
 from .._system.terminal import printable
 from ..puzzle import Puzzle
 from .flags import add_data_argument, add_source_flags, add_threads_flag, positive, source_arguments
@@ -32,10 +31,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     from ..preparation.check import check
     from ..sources.opening import open_source
+    from ..sources.read_only import refuse_outputs
 
     source = open_source(options.data, **source_arguments(options))
     if options.json:
-        refuse_inside(options.json, source.scan_report().folders)
+        refuse_outputs(source, options.json)
     report = check(source, options.workers, options.image_size)
     if options.json:
         write_json(options.json, report)

@@ -10,7 +10,7 @@ import argparse
 from pathlib import Path
 
 from .._system.options import arguments_for, flagged
-from .._system.storage import refuse_inside, write_atomically
+from .._system.storage import write_atomically
 from .._system.terminal import printable
 from ..comparison.against import load_function
 from ..comparison.chart import draw_chart
@@ -83,6 +83,7 @@ def run(options: argparse.Namespace) -> int:
         unequal_work,
     )
     from ..loader.options import check_views
+    from ..sources.read_only import refuse_outputs
 
     if not 0 < options.seconds < 3600:
         raise InputError(f"--seconds {options.seconds} must lie between 0 and 3600.")
@@ -102,7 +103,7 @@ def run(options: argparse.Namespace) -> int:
         "permutations": permutations_from_flag(given.get("permutations"), puzzle),
     }
     with data_or_scenes(options, 256, (500, 375)) as source:
-        refuse_inside(options.out, source.scan_report().folders)
+        refuse_outputs(source, *(options.out / f"compare.{end}" for end in ("md", "png", "json")))
         options.out.mkdir(parents=True, exist_ok=True)
         what = f"{len(source):,} {'images' if options.data else 'synthetic scenes'}"
         print(f"Comparing the loaders on {what}, at batch size {options.batch_size}.", flush=True)

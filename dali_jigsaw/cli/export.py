@@ -13,7 +13,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "checkpoint", type=Path, metavar="CHECKPOINT", help="last.pt, or its folder"
     )
     parser.add_argument(
-        "--out", type=Path, metavar="FILE", help="(default trunk.pt, beside the checkpoint)"
+        "--out", type=Path, metavar="FILE", help=".pt or .safetensors (default: trunk.pt beside it)"
     )
 
 
@@ -29,7 +29,7 @@ def run(options: argparse.Namespace) -> int:
     print(f"Load it with dali_jigsaw.load_trunk({str(out)!r})", end="")
     if content["backbone"] in RESNETS:
         print(
-            f', or load its "state_dict" in torchvision\'s {content["backbone"]} with strict=False',
+            f", or load its weights in torchvision's {content['backbone']} with strict=False",
             end="",
         )
     print(".")

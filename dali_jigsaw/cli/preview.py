@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from .._system.storage import refuse_inside, write_atomically
+from .._system.storage import write_atomically
 from .._system.terminal import printable
 from ..errors import InputError, whole_number
 from ..permutations import means_random, permutations_from_flag
@@ -58,8 +58,9 @@ def run(options: argparse.Namespace) -> int:
     from ..loader.drawing import draw_puzzles
     from ..loader.options import check_views
     from ..puzzle.plan import Planner
-    from ..reading.upscaling import sample_short_sides, warn_if_scaled_up
+    from ..reading.small_images import advise, sample_sizes
     from ..sources.fingerprints import spread
+    from ..sources.read_only import refuse_outputs
     from ..transfer.export import model_of, read_checkpoint
 
     kind = Image.registered_extensions().get(options.out.suffix.lower())
@@ -88,12 +89,12 @@ def run(options: argparse.Namespace) -> int:
     planner = Planner(puzzle, table, seed, check_views("views", options.views))
     epoch = whole_number("epoch", options.epoch, 0, MAX_EPOCH)
     with data_or_scenes(options, max(16, options.count), (528, 480)) as source:
-        refuse_inside(options.out, source.scan_report().folders)
+        refuse_outputs(source, options.out)
         indices = options.indices or spread(len(source), options.count)
         for index in indices:
             whole_number("index", index, 0, len(source) - 1)
         if options.data:
-            warn_if_scaled_up(sample_short_sides(source), puzzle.resize)
+            advise(sample_sizes(source), puzzle)
         sheet, lines = draw_puzzles(source, planner, epoch, indices, model)
     options.out.parent.mkdir(parents=True, exist_ok=True)
     with write_atomically(options.out) as file:

@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import argparse
-import os
 from pathlib import Path
 
 from .._system.options import positive_fraction
-from .._system.storage import refuse_inside
 from .._system.terminal import table
 from ..errors import whole_number
-from ..model.names import TIMM_PREFIX
+from ..model.names import backbone_name
 from .flags import add_data_argument, add_flags, add_source_flags, positive, source_arguments
 from .output import write_json
 
@@ -20,7 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "checkpoint",
         metavar="CHECKPOINT",
-        help="last.pt, its folder, an export, or timm:NAME for timm's published weights",
+        help="last.pt, its folder, an export, anyone's checkpoint, or timm:NAME",
     )
     add_data_argument(parser, "labelled images, such as a folder for each class")
     add("--val", metavar="DATA", help="held-out images (default: a fifth of each class)")
@@ -39,8 +37,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="NAME",
         help="an inner stage, such as conv3 or layer2, or all (default: the trunk's output)",
     )
-    add_flags(parser, ["val_root", "val_split", "device", "on_error"])
-    parser.set_defaults(val_root=None, val_split=None, device=None, on_error="raise")
+    add("--backbone", default="alexnet", metavar="NAME", help="of a checkpoint that is not ours")
+    add_flags(parser, ["weights_key", "val_root", "val_split", "device", "on_error"])
+    parser.set_defaults(weights_key=None, val_root=None, val_split=None, device=None)
+    parser.set_defaults(on_error="raise")
     add("--seed", type=int, default=0, metavar="N", help="for the random trunks (default 0)")
     add("--json", type=Path, metavar="FILE", help="also write the result here")
     add_source_flags(parser)
@@ -48,21 +48,22 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     from ..sources.opening import open_held_out, open_source
-    from ..transfer.export import read_trunk, timm_export
+    from ..sources.read_only import refuse_outputs
     from ..transfer.probe import probe
+    from ..transfer.weights import read_weights, where_found
 
     size, how = whole_number("size", options.size, 8, 2048), source_arguments(options)
-    if options.checkpoint.startswith(TIMM_PREFIX) and not os.path.exists(options.checkpoint):
-        trunk = timm_export(options.checkpoint, size)
-    else:
-        trunk = read_trunk(Path(options.checkpoint))
+    backbone_name("--backbone", options.backbone)
+    trunk = read_weights(options.checkpoint, options.backbone, size, options.weights_key)
+    if "found_under" in trunk:
+        print(where_found(trunk))
     data = open_source(options.data, **how)
     val = None
     if options.val or options.val_split:
         val = open_held_out(options.val or options.data, options.val_root, options.val_split, **how)
     for source in (data, val):
         if options.json and source is not None:
-            refuse_inside(options.json, source.scan_report().folders)
+            refuse_outputs(source, options.json)
     result = probe(
         trunk,
         data,

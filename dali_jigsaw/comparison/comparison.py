@@ -21,7 +21,13 @@ from ..pipeline.options import DecoderOptions
 from ..puzzle import View
 from ..puzzle.tiler import dtype_name
 from ..reading.cache import disk_folder
-from .contenders import first_epoch_contender, loader_contender, own_contender, usual_contender
+from .contenders import (
+    first_epoch_contender,
+    loader_contender,
+    own_contender,
+    sweep_contender,
+    usual_contender,
+)
 from .parity import measure_parity
 from .report import TORCH, USUAL, advice
 from .timing import Contender, race
@@ -112,18 +118,14 @@ def compare(
     if train:
         report["training"] = timed(loaders, train=True)
     if knobs and (best := next(iter(loaders))) != TORCH:
-        settings = [
-            dict(zip(knobs, values, strict=True)) for values in itertools.product(*knobs.values())
-        ]
-        report["knobs"] = timed(
-            {
-                " ".join(f"{k}={v}" for k, v in s.items()): {
-                    **loaders[best],
-                    "decoder": DecoderOptions(**s),
-                }
-                for s in settings
-            }
-        )
+        swept = {}
+        for values in itertools.product(*knobs.values()):
+            setting = dict(zip(knobs, values, strict=True))
+            name = " ".join(f"{knob}={value}" for knob, value in setting.items())
+            swept[name] = sweep_contender(
+                source, **loaders[best], decoder=DecoderOptions(**setting)
+            )
+        report["knobs"] = timed({}, others=swept)
     report["advice"] = advice(report, {name: _flags(choice) for name, choice in _LOADERS.items()})
     return report
 

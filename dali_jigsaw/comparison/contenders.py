@@ -40,6 +40,12 @@ def loader_contender(source: Any, *, train: bool = False, **options: Any) -> Con
     return Contender(make, prefetched=2 * workers, burst=workers, card=card)
 
 
+def sweep_contender(source: Any, **options: Any) -> Contender:
+    """Checking each of a sweep's settings would take longer than timing it."""
+    make = functools.partial(_unchecked, source, options)
+    return dataclasses.replace(loader_contender(source, **options), make=make)
+
+
 def first_epoch_contender(source: Any, scratch: Path, **options: Any) -> Contender:
     """Each epoch is a new loader's, with an empty cache. One on disk is kept in `scratch`."""
     if options["cache"] == "disk":
@@ -123,6 +129,13 @@ def _loading(source: Any, options: dict[str, Any]) -> Batches:
             for _ in range(len(loader)):  # fills the cache
                 next(batches)
         yield from batches
+
+
+def _unchecked(source: Any, options: dict[str, Any]) -> Batches:
+    from ..pipeline.tiler_choice import only_timed
+
+    only_timed.add(options["decoder"])
+    return _loading(source, options)
 
 
 def _training(source: Any, options: dict[str, Any]) -> Batches:

@@ -22,6 +22,10 @@ from ..pipeline import GET_DALI, why_no_dali
 from .parity import measure_parity
 
 _SECONDS = 600
+_ON_THE_HOST = (
+    ". nvJPEG would round otherwise, so JPEGs seem to be decoded on the host, which is slow: check "
+    "that nvidia-nvjpeg is installed and fits the driver"
+)
 _PATHS = (("torch", "auto"), ("dali", "native"), ("dali", "python"))
 
 
@@ -99,6 +103,8 @@ def _try_path(folder: str, backend: str, tiler: str, device: str) -> tuple[bool,
         parity = call_in_a_child(_SECONDS, measure)
     except OperatorError as error:
         return False, str(error)
+    if (device, tiler, parity.largest_gap) == ("cuda", "native", 0) and parity.holds:
+        return True, f"{parity}{_ON_THE_HOST}"
     return parity.holds, str(parity) + ("" if parity.holds else "; use a path that works")
 
 

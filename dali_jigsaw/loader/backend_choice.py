@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import functools
+import warnings
 from collections.abc import Callable
 
 import torch
 
 from ..backend import Backend, BackendConfig
-from ..errors import InputError
+from ..errors import InputError, OperatorError
 from ..pipeline import GET_DALI, why_no_dali
-from ..pipeline.options import DecoderOptions
+from ..pipeline.options import GraphChoice
 from ..torch_backend.backend import TorchBackend
 from .options import LoaderOptions
 
@@ -30,10 +31,24 @@ def choose_backend(asked: str, device: torch.device | None) -> str:
     return "torch" if obstacle or elsewhere else "dali"
 
 
-def backend_maker(options: LoaderOptions, tiler: str | None) -> Callable[[BackendConfig], Backend]:
-    """With no tiler it is the torch backend."""
-    if tiler is None:
+def graph_for(options: LoaderOptions, device: torch.device) -> GraphChoice | None:
+    """None where no graph works on this device, and the torch backend may take DALI's place."""
+    from ..pipeline.tiler_choice import choose_graph
+
+    try:
+        return choose_graph(options.tiler, device, options.decoder)
+    except OperatorError as error:
+        if (options.backend, options.tiler) != ("auto", "auto"):
+            raise
+        warnings.warn(f"{error} Using that backend, which is slower.", stacklevel=2)
+        return None
+
+
+def backend_maker(
+    options: LoaderOptions, graph: GraphChoice | None
+) -> Callable[[BackendConfig], Backend]:
+    if graph is None:
         return functools.partial(TorchBackend, context=options.multiprocessing_context)
     from ..pipeline.backend import DaliBackend
 
-    return functools.partial(DaliBackend, tiler=tiler, options=options.decoder or DecoderOptions())
+    return functools.partial(DaliBackend, tiler=graph.tiler, options=graph.options)

@@ -19,7 +19,7 @@ from ..backend import BackendConfig, Batch
 from ..errors import UnreadableError, whole_number
 from ..permutations import means_random, resolve_permutations
 from ..permutations.table import Permutations
-from ..pipeline.options import DecoderOptions
+from ..pipeline.options import DecoderOptions, GraphChoice
 from ..puzzle import Puzzle, View
 from ..puzzle.finish import Transform
 from ..puzzle.philox import MAX_EPOCH
@@ -33,7 +33,7 @@ from ..sources.source import Source
 from ..torch_backend.workers import forks_workers
 from . import placement, state
 from .agreement import check_ranks_agree, describe_for_ranks
-from .backend_choice import backend_maker, choose_backend
+from .backend_choice import backend_maker, choose_backend, graph_for
 from .bad_samples import BadSamples
 from .batches import BatchStream, close_with
 from .cursor import Cursor
@@ -194,12 +194,10 @@ class JigsawLoader:
 
     @property
     def tiler(self) -> str | None:
-        """The tiler in use, or None on the torch backend. Asking may compile the operator."""
-        if self.backend == "torch":
-            return None
-        from ..pipeline.tiler_choice import choose_tiler
-
-        return choose_tiler(self._options.tiler, self.device, self._options.decoder)
+        """The tiler in use, or None on the torch backend. Asking may compile the operator, and on
+        a GPU where DALI fails its self-check, turns backend="auto" to "torch"."""
+        graph = self._graph()
+        return None if graph is None else graph.tiler
 
     @property
     def num_workers(self) -> int:
@@ -390,10 +388,10 @@ class JigsawLoader:
         ):
             return stream
         self.close()
+        make_backend = backend_maker(self._options, self._graph())
         if self.backend == "dali" and self.dataset.is_random:
             self._warn_once(_RANDOM_ON_DALI)
         self._outputs.require_room(min(self.batch_size, len(self.dataset)), self.device)
-        make_backend = backend_maker(self._options, self.tiler)
         self._outputs.read_targets()
         config = BackendConfig(
             source=self.dataset,
@@ -408,6 +406,11 @@ class JigsawLoader:
         self._stream = BatchStream(config, self._schedule(), make_backend)
         self._close = close_with(self, self._stream)
         return self._stream
+
+    def _graph(self) -> GraphChoice | None:
+        graph = None if self.backend == "torch" else graph_for(self._options, self.device)
+        self.backend = "torch" if graph is None else "dali"
+        return graph
 
     def _open_cache(self, resize: int) -> Cache | None:
         source, budget = self.dataset, self._options.cache_bytes

@@ -94,10 +94,16 @@ class CFN(nn.Module):
         each = tiles.flatten(0, 1)
         if not (each.is_floating_point() and torch.is_autocast_enabled(each.device.type)):
             each = each.to(self.fc8.weight.dtype)
-        if isinstance(self.arguments["backbone"], str):  # a user's module may call `view`
-            each = each.contiguous(memory_format=torch.channels_last)
+        each = each.contiguous(memory_format=memory_format(self.arguments["backbone"], each.device))
         each = self.fc6(self.trunk(each).reshape(len(each), -1))
         return self.fc8(self.fc7(each.reshape(len(tiles), -1)))
+
+
+def memory_format(backbone: object, device: torch.device) -> torch.memory_format:
+    """channels_last is quicker. But a user's module may call `view`, and with it some of timm's
+    networks crash on a CPU."""
+    is_safe = isinstance(backbone, str) and not (is_timm(backbone) and device.type == "cpu")
+    return torch.channels_last if is_safe else torch.contiguous_format
 
 
 def _hidden_layer(inputs: int, outputs: int, paper: bool) -> nn.Sequential:

@@ -15,3 +15,11 @@ class SmallBatchNorm(nn.BatchNorm1d):
             mean, variance = self.running_mean, self.running_var
             return F.batch_norm(input, mean, variance, self.weight, self.bias, eps=self.eps)
         return super().forward(input)
+
+
+class Float32LocalResponseNorm(nn.LocalResponseNorm):
+    """In float16 the square of an activation above 255 overflows, which zeroes its neighbours."""
+
+    def forward(self, input: torch.Tensor) -> torch.Tensor:
+        wide = input.to(torch.promote_types(input.dtype, torch.float32))
+        return super().forward(wide).to(input.dtype)

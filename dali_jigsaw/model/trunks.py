@@ -11,6 +11,8 @@ from torch import nn
 from .._system.storage import PathLike
 from .._system.torch_files import read_torch_file
 from ..errors import InputError, describe, one_of, whole_number
+from ..puzzle.fields import NORMALIZATIONS, Normalization
+from .layers import Float32LocalResponseNorm
 from .names import RESNETS, VARIANTS
 from .timm_trunks import is_timm, timm_trunk
 
@@ -73,7 +75,7 @@ class AlexNetTrunk(nn.Module):
             if pool:
                 self.layers.add_module(f"pool{number}", nn.MaxPool2d(3, 2, ceil_mode=True))
             if paper and number <= 2:
-                self.layers.add_module(f"lrn{number}", nn.LocalResponseNorm(5, 1e-4, 0.75))
+                self.layers.add_module(f"lrn{number}", Float32LocalResponseNorm(5, 1e-4, 0.75))
             self.channels = channels
 
     def forward(self, images: torch.Tensor) -> torch.Tensor:
@@ -136,12 +138,23 @@ def make_trunk(backbone: str, arguments: dict[str, Any], stride: int = 4) -> nn.
     return AlexNetTrunk(stride, **arguments) if backbone == "alexnet" else resnet(backbone)[0]
 
 
-def load_trunk(path: PathLike, stride: int = 4) -> nn.Module:
-    """The trunk that `dali-jigsaw export` wrote, ready for whole images and in eval mode."""
+def load_trunk(path: PathLike, stride: int = 4) -> Any:
+    """The trunk that `dali-jigsaw export` wrote, ready for whole images and in eval mode.
+
+    Its `normalization` is what it expects of them, as a View's `normalize`.
+    """
     return trunk_of(read_torch_file(path, "export"), stride)
 
 
 def trunk_of(export: dict[str, Any], stride: int = 4) -> nn.Module:
-    trunk = make_trunk(export["backbone"], export["arguments"], stride)
+    trunk: Any = make_trunk(export["backbone"], export["arguments"], stride)
     trunk.load_state_dict(export["state_dict"])
+    trunk.normalization = normalization_of(export)
     return trunk.eval()
+
+
+def normalization_of(export: dict[str, Any]) -> Normalization:
+    described = export["normalization"]
+    if described["mode"] in NORMALIZATIONS:
+        return described["mode"]
+    return tuple(described["mean"]), tuple(described["std"])

@@ -15,8 +15,7 @@ import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from filelock import FileLock
-
+from .._system.locks import locked
 from .._system.retries import retrying
 from .._system.storage import cache_folder, write_atomically
 from ..errors import OperatorError, describe
@@ -45,7 +44,7 @@ def build_once(name: str, suffix: str, key: Sequence[str], make: Callable[[Path]
     file_name = f"{name.replace(' ', '_')}-{digest.hexdigest()[:20]}{suffix}"
     try:
         return _build_in(cache_folder() / "operators" / file_name, name, make)
-    except (OSError, NotImplementedError):  # an unwritable cache folder only costs time
+    except OSError:  # an unwritable cache folder only costs time
         try:
             return _build_in(_temporary_folder() / file_name, name, make)
         except OSError as error:
@@ -59,7 +58,7 @@ def _build_in(built: Path, name: str, make: Callable[[Path], bytes]) -> Path:
     if _is_whole(built):
         return built
     built.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(built.with_suffix(".lock")):
+    with locked(built.with_suffix(".lock"), 300):  # without the lock, the work is only done twice
         if _is_whole(built):  # another rank built it while this one waited
             return built
         why = "again, since the file is damaged" if built.exists() else "once"

@@ -8,8 +8,6 @@ import warnings
 from collections.abc import Iterator
 from concurrent.futures import Future
 
-import torch
-
 from .._system.threads import ReadingPool
 from ..backend import BackendConfig, Batch
 from ..schedule import Job
@@ -17,7 +15,7 @@ from . import native_graph
 from .adapter import Output, PipelineRunner
 from .budget import accepted_by_dali
 from .fallback_graph import FallbackGraph
-from .graph import Graph, for_card
+from .graph import Graph, for_card, take_device
 from .options import DecoderOptions
 from .resizer import JpegResizer
 
@@ -41,7 +39,7 @@ class DaliBackend:
             if tiler == "native"
             else FallbackGraph(*common, config.planner.repeats)
         )
-        self._resizer = JpegResizer(config.batch_size, config.workers)
+        self._resizer = JpegResizer(config.batch_size, config.workers, device)
         accepts = accepted_by_dali(config.batch_size, device, options.prefetch, config.workers)
         if tiler == "native":
             accepts = dataclasses.replace(accepts, resize_jpegs=self._resizer.resize)
@@ -49,7 +47,7 @@ class DaliBackend:
         with without_false_warnings():
             self.runner = PipelineRunner(config, self._graph, stage, options.prefetch)
         self._thread = ReadingPool(1, "pipeline")
-        self._thread.submit(_take_device, device).result()
+        self._thread.submit(take_device, device).result()
         self._coming: Future[Output] = Future()
         self._has_warned = False
 
@@ -95,8 +93,3 @@ def without_false_warnings() -> Iterator[None]:
 def _first_output(runner: PipelineRunner, jobs: Iterator[Job]) -> Output:
     runner.start(jobs)
     return runner.next()
-
-
-def _take_device(device: torch.device) -> None:
-    if device.type == "cuda":  # a new thread starts on card 0, and must make no context there
-        torch.cuda.set_device(device)

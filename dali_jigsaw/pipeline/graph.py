@@ -63,11 +63,18 @@ def decode_whole(jpegs: Node, device: torch.device, options: DecoderOptions) -> 
         jpeg_fancy_upsampling=bool(options.fancy_upsampling),
         affine=False,  # pinning threads to cores misfires in containers
         hw_decoder_load=float(options.hw_decoder_load),
+        hybrid_huffman_threshold=options.hybrid_huffman_threshold,
         preallocate_height_hint=options.preallocate[0],
         preallocate_width_hint=options.preallocate[1],
         device_memory_padding=options.device_memory_padding,
         host_memory_padding=options.host_memory_padding,
     )
+
+
+def take_device(device: torch.device) -> None:
+    """A new thread starts on card 0, where even DALI's CPU decoder would make a context."""
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
 
 
 def cause_of(error: Exception) -> str:

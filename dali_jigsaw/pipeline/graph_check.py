@@ -34,10 +34,10 @@ _FORMS = list(zip(("none", "tile", "imagenet", "none"), TILE_DTYPES.values(), st
 
 _ODD_SIZES = [(131, 150), (50, 41), (333, 500), (700, 523), (131, 131), (9, 300)]
 _USUAL_SIZES = [(375, 500), (500, 375), (333, 500), (480, 640), (500, 500)]
-_BATCH = 64  # from 13 JPEGs of mixed subsampling on, the hardware decoder takes another path
+_BATCH = 64  # from 13 JPEGs on, the hardware decoder has a path for mixed subsampling, and another
 
 # The files, by index: PNGs, which the native operator must match exactly, and then JPEGs.
-_PNGS, _ODD_JPEGS, _USUAL_JPEGS = np.split(np.arange(12 + _BATCH), [6, 12])
+_PNGS, _ODD_JPEGS, _MIXED, _ALIKE = np.split(np.arange(12 + 2 * _BATCH), [6, 12, 12 + _BATCH])
 _SMALL_BATCHES = [np.stack([_PNGS, _ODD_JPEGS], axis=1).ravel(), _PNGS, _ODD_JPEGS[:4]]
 
 _LEVELS_IN_A_NORMALISED_UNIT = 20  # at least, in these files
@@ -48,7 +48,8 @@ def compare_with_reference(device: torch.device, tiler: str, options: DecoderOpt
     planner = Planner(_PUZZLE, np.asarray(Permutations.generate(8)), 0, {"view": _VIEW}, repeats=2)
     # These come first, since the first batch fixes the hardware decoder's share. DALI's buffers are
     # used again in them, and no image keeps its place, so one that is left stale is a wrong one.
-    full = [np.roll(_USUAL_JPEGS, turn) for turn in range(min(options.prefetch, 4) + 3)]
+    turns = range(min(options.prefetch, 4) + 3)
+    full = [np.roll(jpegs, turn) for jpegs in (_MIXED, _ALIKE) for turn in turns]
     tolerance = DECODED_ON_A_GPU[options.fancy_upsampling]
     with temporary_folder(_write_files) as folder:
         source = open_source(folder)
@@ -93,14 +94,15 @@ def _write_files(folder: Path) -> None:
     random = np.random.default_rng(0)
     for number, size in enumerate(_ODD_SIZES):
         Image.fromarray(random.integers(0, 256, (*size, 3), np.uint8)).save(
-            folder / f"{number:02}.png"
+            folder / f"{number:03}.png"
         )
     sizes = [(height + 40, width + 40) for height, width in _ODD_SIZES]
-    sizes += itertools.islice(itertools.cycle(_USUAL_SIZES), _BATCH)
+    sizes += itertools.islice(itertools.cycle(_USUAL_SIZES), 2 * _BATCH)
     for number, (height, width) in enumerate(sizes):
         blobs = Image.fromarray(random.integers(0, 256, (12, 12, 3), np.uint8))
-        blobs = blobs.resize((width, height)).convert("L" if number % 32 == 4 else "RGB")
+        kind = 2 if len(_PNGS) + number in _ALIKE else number  # baseline 4:2:0, as in most sets
+        blobs = blobs.resize((width, height)).convert("L" if kind % 32 == 4 else "RGB")
         exif = Image.Exif()
         exif[0x112] = {1: 6, 2: 3, 3: 8}.get(number, 1)
-        options = {"quality": 95, "subsampling": number % 3, "progressive": number % 32 == 3}
-        blobs.save(folder / f"{len(_PNGS) + number:02}.jpg", "JPEG", exif=exif, **options)
+        options = {"quality": 95, "subsampling": kind % 3, "progressive": kind % 32 == 3}
+        blobs.save(folder / f"{len(_PNGS) + number:03}.jpg", "JPEG", exif=exif, **options)

@@ -23,7 +23,7 @@ from ..puzzle.philox import MAX_EPOCH, MAX_SEED
 from ..puzzle.plan import TILES, Planner, with_grey_images
 from ..puzzle.tiler import TILE_DTYPES, check_dtype, cut_batch
 from . import fallback_graph, native_graph
-from .tiler_choice import choose_tiler
+from .tiler_choice import choose_graph
 
 
 def jigsaw(
@@ -75,7 +75,7 @@ def jigsaw(
     if on_gpu:
         index = Pipeline.current().device_id
         device = torch.device("cuda", torch.cuda.current_device() if index is None else index)
-    native = choose_tiler(tiler, device) == "native"
+    native = choose_graph(tiler, device, None).tiler == "native"
     labels, plans, *box = fn.python_function(
         images.shape(device="cpu"),
         indices,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from .._system.options import (
     CheckedOptions,
@@ -34,6 +34,8 @@ class DecoderOptions(CheckedOptions):
         prefetch: How many batches DALI works on ahead of the caller.
         hw_decoder_load: The share of JPEGs given to the hardware decoder, on cards with one.
             Unless it is given, it is 0 on RTX 50 cards and their kin (sm_120).
+        hybrid_huffman_threshold: The CUDA decoder leaves Huffman decoding to the host for images of
+            up to this many pixels.
         preallocate: (height, width) of the largest image expected, so that the hardware decoder
             takes its memory at the start and not in the middle of a run.
         device_memory_padding, host_memory_padding: nvJPEG's buffers for each thread, in bytes.
@@ -46,6 +48,9 @@ class DecoderOptions(CheckedOptions):
         NotGiven(0.65),
         fraction,
         Flag("the hardware decoder's share of JPEGs (default 0.65; 0 on sm_120)", float),
+    )
+    hybrid_huffman_threshold: int = option(
+        1_000_000, int_in_range(0), Flag("pixels up to which the host does Huffman decoding", int)
     )
     preallocate: tuple[int, int] = option(
         (0, 0),
@@ -67,3 +72,8 @@ class DecoderOptions(CheckedOptions):
             metavar="on|off",
         ),
     )
+
+
+class GraphChoice(NamedTuple):
+    tiler: str
+    options: DecoderOptions

@@ -6,18 +6,20 @@ import threading
 from typing import Any
 
 import numpy as np
+import torch
 from nvidia.dali import Pipeline, fn, types
 
 from ..operator import layout
 from ..puzzle.crops import resized_sizes
 from ..reading.samples import Samples
-from .graph import cause_of, disown_pipeline, external_sources
+from .graph import cause_of, disown_pipeline, external_sources, take_device
 
 
 class JpegResizer:
     """Threads take turns with its pipeline, which is built at first use."""
 
-    def __init__(self, batch_size: int, threads: int) -> None:
+    def __init__(self, batch_size: int, threads: int, device: torch.device) -> None:
+        self._device = device
         self._batch_size, self._threads = batch_size, max(1, threads)
         self._lock = threading.Lock()
         self._pipeline: Any = None
@@ -29,6 +31,7 @@ class JpegResizer:
         table[..., layout.JPEG_BYTES] = samples.file_bytes[rows]
         sizes = resized_sizes(samples.sizes[rows], short_side)
         wanted = np.column_stack([sizes, samples.orientations[rows]]).astype(np.int32)[None]
+        take_device(self._device)
         with self._lock:
             pipeline, self._pipeline = self._pipeline or self._build(), None
             try:

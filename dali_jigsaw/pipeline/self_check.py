@@ -11,18 +11,23 @@ import hashlib
 from pathlib import Path
 
 import torch
-from filelock import FileLock
 from nvidia import dali
 
 from .. import __version__
 from .._system.child import call_in_a_child
+from .._system.locks import locked
 from .._system.storage import cache_folder
 from ..errors import OperatorError, describe
 from ..operator import driver, libraries
+from .graph import cause_of
 from .graph_check import compare_with_reference
 from .options import DecoderOptions
 
 _SECONDS = 300
+
+
+class SelfCheckError(OperatorError):
+    """The graph could be built, so other settings of the decoder may pass."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,9 +48,9 @@ def require_pass(trial: Trial, card: str, kernels: str = "") -> None:
     if passed.exists():
         return
     with contextlib.ExitStack() as stack:
-        with contextlib.suppress(OSError, NotImplementedError):
+        with contextlib.suppress(OSError):
             marker.parent.mkdir(parents=True, exist_ok=True)
-            stack.enter_context(FileLock(marker.with_suffix(".lock")))
+            stack.enter_context(locked(marker.with_suffix(".lock"), _SECONDS))
         if passed.exists():  # another rank ran it while this one waited
             return
         try:
@@ -53,9 +58,9 @@ def require_pass(trial: Trial, card: str, kernels: str = "") -> None:
             if trial.device.type == "cuda" and driver.is_exclusive(trial.device.index):
                 _try_here(trial, marker.with_suffix(".failed"))
             else:
-                call_in_a_child(_SECONDS, _try, trial)
+                call_in_a_child(_SECONDS, _try, trial, log=marker.with_suffix(".log"))
         except OperatorError as error:
-            raise OperatorError(
+            raise SelfCheckError(
                 f"it failed its self-check on {card} ({error}). `dali-jigsaw doctor` shows the "
                 "versions in use"
             ) from None
@@ -72,7 +77,8 @@ def _try_here(trial: Trial, failed: Path) -> None:
     try:
         _try(trial)
     except Exception as error:
-        raise OperatorError(describe(error)[:400]) from error
+        cause = str(error) if isinstance(error, OperatorError) else describe(error)
+        raise OperatorError(cause[:400]) from error
     except KeyboardInterrupt:
         failed.unlink(missing_ok=True)
         raise
@@ -83,4 +89,7 @@ def _try_here(trial: Trial, failed: Path) -> None:
 def _try(trial: Trial) -> None:
     if trial.library:
         libraries.load(trial.library)
-    compare_with_reference(trial.device, "native" if trial.library else "python", trial.options)
+    try:
+        compare_with_reference(trial.device, "native" if trial.library else "python", trial.options)
+    except RuntimeError as error:
+        raise OperatorError(cause_of(error)) from error

@@ -1,54 +1,55 @@
-"""Make the native operator ready for a device, or fall back to the python tiler."""
+"""Find a graph that works on a device: the native operator's if it can, or the python tiler's."""
 
 from __future__ import annotations
 
+import dataclasses
 import warnings
 
 import torch
 
+from .._system.options import NotGiven
 from ..errors import OperatorError
 from ..operator import kernels, libraries, nvrtc
 from .graph import for_card
-from .options import DecoderOptions
-from .self_check import Trial, require_pass
+from .options import DecoderOptions, GraphChoice
+from .self_check import SelfCheckError, Trial, require_pass
 
-# Why a tiler cannot be used, or None where it can. So a process tries, and warns, only once.
-_faults: dict[tuple[str, torch.device, DecoderOptions], str | None] = {}
-_warned: set[torch.device] = set()
-
-
-def choose_tiler(asked: str, device: torch.device, options: DecoderOptions | None = None) -> str:
-    """On a GPU, the tiler that it returns has passed the self-check with these options."""
-    options = for_card(options or DecoderOptions(), device)
-    problem = ""
-    if asked != "python":
-        if not (fault := _fault("native", device, options, try_again=asked == "native")):
-            return "native"
-        problem = f"The native jigsaw operator is not available on {device}: {fault}. "
-        if asked == "native":
-            raise OperatorError(f'{problem}Or pass tiler="python", which needs no compiler.')
-    if fault := _fault("python", device, options, try_again=True):
-        raise OperatorError(
-            f"{problem}The python tiler is not available on {device}: {fault}. "
-            'Pass backend="torch".'
-        )
-    if problem and device not in _warned:
-        _warned.add(device)
-        warnings.warn(f"{problem}Using the python tiler, which is slower.", stacklevel=2)
-    return "python"
+# By what was asked for. So a process tries, and warns, only once.
+_chosen: dict[tuple[str, torch.device, str], GraphChoice] = {}
+only_timed: set[DecoderOptions] = set()  # settings whose pixels nobody uses, and so go unchecked
 
 
-def _fault(
-    tiler: str, device: torch.device, options: DecoderOptions, try_again: bool
-) -> str | None:
-    key = tiler, device, options
-    if key not in _faults or (_faults[key] and try_again):
-        try:
-            _prepare(tiler, device, options)
-            _faults[key] = None
-        except OperatorError as error:
-            _faults[key] = str(error)
-    return _faults[key]
+def choose_graph(asked: str, device: torch.device, options: DecoderOptions | None) -> GraphChoice:
+    """On a GPU, what it returns has passed the self-check."""
+    options = options or DecoderOptions()
+    is_load_ours = isinstance(options.hw_decoder_load, NotGiven)
+    key = asked, device, repr((options, is_load_ours))
+    if key not in _chosen:
+        _chosen[key] = _first_that_works(asked, device, for_card(options, device))
+    return _chosen[key]
+
+
+def _first_that_works(asked: str, device: torch.device, options: DecoderOptions) -> GraphChoice:
+    settings, problems = [options], dict[str, str]()
+    if isinstance(options.hw_decoder_load, NotGiven):
+        settings.append(dataclasses.replace(options, hw_decoder_load=0))
+    for tiler in ("native", "python") if asked == "auto" else (asked,):
+        what = "native jigsaw operator" if tiler == "native" else "python tiler"
+        for tried in settings:
+            try:
+                _prepare(tiler, device, tried)
+            except OperatorError as error:
+                problems.setdefault(tiler, f"The {what} is not available on {device}: {error}. ")
+                if isinstance(error, SelfCheckError):
+                    continue
+                break
+            if problems:
+                how = "" if tried is options else " with hw_decoder_load=0"
+                found = "".join(problems.values())
+                warnings.warn(f"{found}Using the {what}{how}, which is slower.", stacklevel=2)
+            return GraphChoice(tiler, tried)
+    remedy = 'Or pass tiler="python", which needs no compiler.' if asked == "native" else ""
+    raise OperatorError("".join(problems.values()) + (remedy or 'backend="torch" needs no DALI.'))
 
 
 def _prepare(tiler: str, device: torch.device, options: DecoderOptions) -> None:
@@ -56,7 +57,10 @@ def _prepare(tiler: str, device: torch.device, options: DecoderOptions) -> None:
     if device.type == "cuda":
         major, minor = torch.cuda.get_device_capability(device)
         module = nvrtc.build_kernels(10 * major + minor).name if library else ""
-        require_pass(Trial(device, options, library), torch.cuda.get_device_name(device), module)
+        if options not in only_timed:
+            require_pass(
+                Trial(device, options, library), torch.cuda.get_device_name(device), module
+            )
         if library:
             kernels.kernel(device, torch.float32)  # so that a module that will not load fails here
     if library:

@@ -25,8 +25,9 @@ class Tolerance(NamedTuple):
 
 
 EXACT, RESIZED_BY_DALI = Tolerance(0, 0, 0), Tolerance(48, 1, 0.5)
-# By `fancy_upsampling`. These are limits that we set, not measured. A wrong image is about 60 off.
-DECODED_ON_A_GPU = {True: Tolerance(96, 4, 1.5), False: Tolerance(255, 16, 16)}
+# By `fancy_upsampling`. These are limits that we set, not measured. A sound decoder that repeats
+# chroma and has a fast IDCT is up to 5 off in a puzzle, and a wrong image about 60.
+DECODED_ON_A_GPU = {True: Tolerance(128, 10, 5), False: Tolerance(255, 16, 16)}
 
 
 def gaps_between(found: torch.Tensor, expected: torch.Tensor) -> np.ndarray:

@@ -14,8 +14,9 @@ from ..images.decode import open_header
 from ..images.decoding import Decoding
 from ..images.depth import DeepRange
 from ..images.sample import Sample
+from ..puzzle import Puzzle
+from ..reading.small_images import Size, advise
 from ..reading.sweep import sweep
-from ..reading.upscaling import warn_if_scaled_up
 from ..sources.options import SourceOptions
 from ..sources.source import Source
 
@@ -35,18 +36,20 @@ def check(source: Source, threads: int, resize: int) -> dict[str, Any]:
     grey_in_colour = 0
     formats: Counter[str] = Counter()
     sizes = np.zeros((len(source), 2), np.int64)
+    is_jpeg = np.zeros(len(source), bool)
     results = sweep(source, range(len(source)), _inspect, threads)
     for index, result in Progress(results, "Checking", len(source), unit="image", leave=False):
         if isinstance(result, Exception):
             bad[source.name(index)] = describe(result)
         else:
             formats[result.kind] += 1
-            sizes[index] = result.size
+            sizes[index], is_jpeg[index] = result.size, result.kind.startswith(("JPEG ", "MPO "))
             deep += result.ranges
             grey_in_colour += result.is_grey_in_colour
     targets = source.class_table_if_clear().targets
     good = np.flatnonzero(sizes[:, 0])
-    warn_if_scaled_up(sizes[good].min(axis=1).tolist(), resize)
+    short_sides = sizes[good].min(axis=1).tolist()
+    advise(list(map(Size, short_sides, is_jpeg[good])), Puzzle.for_size(max(3, resize)))
     by_area = good[np.argsort(sizes[good].prod(axis=1), kind="stable")].tolist()
     picks = zip(("smallest", "median", "largest"), (0, len(good) // 2, -1), strict=True)
     return {

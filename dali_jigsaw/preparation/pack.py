@@ -17,7 +17,8 @@ import numpy as np
 from PIL import Image
 
 from .._system.progress import Progress
-from .._system.storage import only_writer, refuse_inside, write_atomically
+from .._system.storage import only_writer, write_atomically
+from .._system.threads import ReadingPool
 from ..errors import InputError, UnreadableError, describe
 from ..images.decode import is_deep, open_header
 from ..images.decoding import Decoding
@@ -25,92 +26,133 @@ from ..images.formats import EXTENSIONS
 from ..images.resize import is_strip, resize_whole
 from ..images.sample import Sample
 from ..reading.sweep import sweep
-from ..sources.fingerprints import from_version_1, same_data
+from ..sources.fingerprints import digest_of, from_version_1, same_data
+from ..sources.labels import ClassTable
 from ..sources.options import DEFAULT_SHARD_BYTES, SourceOptions
-from ..sources.shards.manifest import index_record, read_manifest, write_manifest
+from ..sources.read_only import refuse_outputs
+from ..sources.shards.manifest import NAME as MANIFEST
+from ..sources.shards.manifest import (
+    index_record,
+    read_manifest,
+    recorded_index,
+    scan_tar,
+    write_manifest,
+)
 from ..sources.source import Source
+from ..sources.store import key_if_readable
 from .options import PackOptions
 
+_SHARD = "shard-{:06d}.tar"
 _Encoded = tuple[str, bytes]  # extension, content
 
 
 def pack(
     source: Source, out: Path, options: PackOptions, on_error: str, threads: int
 ) -> tuple[int, int]:
-    """Write the shards that `out` lacks. Returns how many that was, and how many it has in all.
+    """Write the shards that `out` lacks, or whose files or labels have changed. Returns how many
+    that was, and how many it has in all.
 
     Samples keep their order, and so their indices and their puzzles, unless some are skipped.
     """
-    refuse_inside(out, source.scan_report().folders)
+    refuse_outputs(source, out / MANIFEST, out / _SHARD.format(0))
     for shard, cause in source.scan_report().damage.items():
         _report(shard, cause, on_error)
     if len(source) == 0:
         raise InputError("The source holds no images, so there is nothing to pack.")
-    table = source.class_table_if_clear()
-    classes = table.names if isinstance(table.names, list) else []  # too many, and only numbers
+    if not read_manifest(out) and any(not path.name.startswith(".") for path in out.glob("*")):
+        raise FileExistsError(f"{out} is not empty and holds no pack; choose an empty folder.")
+    table, size = source.class_table_if_clear(), options.shard_size
+    described = _describe(source, table, options)
+    starts = enumerate(range(0, len(source), size))
+    runs = {_SHARD.format(number): range(len(source))[at : at + size] for number, at in starts}
+    digests = _digests(source, runs)
+    encode = functools.partial(_encode, options=options)
+    with only_writer(out):
+        earlier = _continued_pack(out, described)
+        sizes, indexes = earlier.get("shards", {}), earlier.get("indexes", {})
+
+        def is_current(name: str) -> bool:
+            path, run = out / name, runs[name]
+            if not path.exists() or sizes.get(name) not in (None, path.stat().st_size):
+                return False
+            if earlier.get("digests", {}).get(name, digests[name]) != digests[name]:
+                return False
+            packed = _packed_targets(path, earlier)
+            if any(table.targets[index] != target for index, target in packed.items()):
+                return False
+            retried = sweep(source, sorted(set(run) - set(packed)), encode, threads)
+            return all(isinstance(result, Exception) for _, result in retried)
+
+        missing = {name: run for name, run in runs.items() if not is_current(name)}
+        sizes, indexes = ({n: d[n] for n in d if n not in missing} for d in (sizes, indexes))
+        # An outdated shard stays marked until it is replaced, in case this run is cut short.
+        so_far = digests | {name: "outdated" for name in missing if (out / name).exists()}
+        described |= {"shards": sizes, "indexes": indexes}
+        write_manifest(out, {**described, "digests": so_far, "complete": not missing})
+        indices = [index for run in missing.values() for index in run]
+        with contextlib.closing(sweep(source, indices, encode, threads)) as results:
+            progress = iter(Progress(results, "Packing", len(indices), unit="image"))
+            for name, run in missing.items():
+                own = itertools.islice(progress, len(run))
+                _write_shard(out / name, source, table.targets, own, on_error)
+            next(progress, None)  # lets the bar finish
+        sizes = {name: (out / name).stat().st_size for name in runs}
+        for name in runs:
+            # A larger shard could not be read from a URL without raising max_shard_bytes.
+            if name not in indexes and sizes[name] <= DEFAULT_SHARD_BYTES:
+                indexes[name] = index_record(out / name)
+        write_manifest(out, {**described, "shards": sizes, "digests": digests, "complete": True})
+    return len(missing), len(runs)
+
+
+def _describe(source: Source, table: ClassTable, options: PackOptions) -> dict[str, Any]:
     described: dict[str, Any] = {
         "source": {"samples": len(source), **source.fingerprint()},
         "options": asdict(options) | source.pixel_options,
         "source_version": 2,
-        "classes": classes,
+        "classes": table.names if isinstance(table.names, list) else [],  # too many, only numbers
         "numbered_classes": table.numbered,
     }
     if ((groups := source.groups()) != np.arange(len(source))).any():
         described["groups"] = " ".join(map(str, groups.tolist()))  # one line, however many
-    earlier = read_manifest(out)
-    if earlier and "source_version" not in earlier:
+    return described
+
+
+def _continued_pack(out: Path, described: dict[str, Any]) -> dict[str, Any]:
+    """The manifest that is there, which must be of the same data and options."""
+    if (earlier := read_manifest(out)) is None:
+        return {}
+    if "source_version" not in earlier:
         earlier["source"] = from_version_1(earlier["source"], described["source"])
-    if (
-        earlier is None
-        and out.is_dir()
-        and any(not path.name.startswith(".") for path in out.iterdir())
-    ):
-        raise FileExistsError(f"{out} is not empty and holds no pack; choose an empty folder.")
-    if earlier and not (
-        same_data(earlier["source"], described["source"]) and earlier["classes"] == classes
-    ):
+    if not same_data(earlier["source"], described["source"]):
         raise FileExistsError(
             f"{out} holds a pack of other data, or files have since been added or removed; delete "
             "it, or choose another folder."
         )
-    if earlier and earlier["options"] != described["options"]:
+    if earlier["options"] != described["options"]:
         raise FileExistsError(
             f"{out} holds a pack with other options ({earlier['options']}); repeat those to "
             "continue it, or choose another folder."
         )
+    return earlier
 
-    runs = [
-        range(len(source))[at : at + options.shard_size]
-        for at in range(0, len(source), options.shard_size)
-    ]
-    shards = {out / f"shard-{number:06d}.tar": run for number, run in enumerate(runs)}
-    with only_writer(out):
-        sizes = earlier["shards"] if earlier else {}
-        missing = {
-            path: run
-            for path, run in shards.items()
-            if not path.exists() or sizes.get(path.name) not in (None, path.stat().st_size)
-        }
-        indexes = earlier.get("indexes", {}) if earlier else {}
-        indexes = {name: record for name, record in indexes.items() if out / name not in missing}
-        described |= {"shards": sizes, "indexes": indexes}
-        write_manifest(out, {**described, "complete": not missing})
-        indices = [index for run in missing.values() for index in run]
-        encode = functools.partial(_encode, options=options)
-        with contextlib.closing(sweep(source, indices, encode, threads)) as results:
-            progress = iter(Progress(results, "Packing", len(indices), unit="image"))
-            for path, run in missing.items():
-                _write_shard(
-                    path, source, table.targets, itertools.islice(progress, len(run)), on_error
-                )
-            next(progress, None)  # lets the bar finish
-        sizes = {path.name: path.stat().st_size for path in shards}
-        for path in shards:
-            # A larger shard could not be read from a URL without raising max_shard_bytes.
-            if path.name not in indexes and sizes[path.name] <= DEFAULT_SHARD_BYTES:
-                indexes[path.name] = index_record(path)
-        write_manifest(out, {**described, "shards": sizes, "complete": True})
-    return len(missing), len(shards)
+
+def _digests(source: Source, runs: dict[str, range]) -> dict[str, str]:
+    """For each shard, what changes with any of its files."""
+
+    def digest(run: range) -> str:
+        keys = [key_if_readable(part.store, place) for part, place in map(source.origin, run)]
+        return digest_of(keys)
+
+    with ReadingPool(16, "keys") as pool:
+        return dict(zip(runs, pool.map(digest, runs.values()), strict=True))
+
+
+def _packed_targets(shard: Path, manifest: dict[str, Any]) -> dict[int, int]:
+    """By the index in the source, for each sample that the shard holds."""
+    index = recorded_index(manifest, shard.name) or scan_tar(shard)
+    targets = [int(label or -1) for label in index.label_names[index.label_codes]]
+    return {int(name.partition(".")[0]): t for name, t in zip(index.names, targets, strict=True)}
 
 
 def _write_shard(

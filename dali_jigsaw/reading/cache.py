@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
+import functools
 import uuid
 import warnings
 from typing import Protocol
@@ -10,7 +10,6 @@ from typing import Protocol
 import numpy as np
 
 from .._system.machine import free_memory
-from .._system.retries import retrying
 from .._system.storage import PathLike, refuse_inside
 from .._system.threads import ReadingPool
 from ..errors import InputError
@@ -19,7 +18,7 @@ from ..sources.files import FileStore
 from ..sources.fingerprints import spread
 from ..sources.shards.store import ShardStore
 from ..sources.source import Source
-from ..sources.store import Store
+from ..sources.store import Store, key_if_readable
 from .cache_folder import CacheFolder
 from .memory_cache import SUPPORTED, MemoryCache
 from .samples import Samples
@@ -90,13 +89,8 @@ def open_memory_cache(
 def _key_of(store: Store) -> str | None:
     """Equal for two stores on a host only if their samples are. None for a dataset, since nothing
     short of all its samples shows two to be the same."""
-
-    def sample_key(place: int) -> str:
-        with contextlib.suppress(OSError, ValueError):  # it is reported when an epoch reaches it
-            return retrying(store.sample_key, place) or store.name(place)
-        return ""
-
     if not isinstance(store, FileStore | ShardStore):
         return None
     with ReadingPool(16, "keys") as pool:
-        return repr((store.fingerprint(), list(pool.map(sample_key, spread(len(store), 256)))))
+        keys = pool.map(functools.partial(key_if_readable, store), spread(len(store), 256))
+        return repr((store.fingerprint(), list(keys)))

@@ -14,8 +14,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
-from filelock import FileLock
 
+from .._system.locks import locked
 from .._system.storage import PathLike, cache_folder, refuse_inside
 from .cache_entry import VERSION
 
@@ -100,7 +100,9 @@ class CacheFolder:
     @contextlib.contextmanager
     def _locked(self) -> Iterator[None]:
         self.images.mkdir(parents=True, exist_ok=True)
-        with FileLock(self.images / "bytes.lock").acquire(timeout=120, poll_interval=0.001):
+        with locked(
+            self.images / "bytes.lock", 10
+        ):  # without the lock, the total may be a little off
             yield
 
 

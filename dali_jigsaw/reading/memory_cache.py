@@ -17,6 +17,7 @@ from typing import Any
 
 import numpy as np
 
+from .._system.locks import take_lock
 from .._system.machine import free_memory
 from .._system.storage import explaining_temporary_files
 from ..errors import InputError, describe
@@ -152,7 +153,7 @@ class MemoryCache:
         if self._pid != os.getpid():  # a forked worker shares its parent's lock until it reopens
             self._attach(os.open(f"/proc/self/fd/{self._file}", os.O_RDWR))
         with self._threads:
-            fcntl.flock(self._file, fcntl.LOCK_EX)
+            fcntl.flock(self._file, fcntl.LOCK_EX)  # which memory always has
             try:
                 yield
             finally:
@@ -164,7 +165,7 @@ class MemoryCache:
         path = Path(tempfile.gettempdir(), self._name)
         while True:
             with open(os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600), "r+") as file:
-                fcntl.flock(file, fcntl.LOCK_EX)
+                take_lock(file.fileno(), 60)  # without it, two processes may each make a cache
                 if os.fstat(file.fileno()).st_nlink == 0:  # removed while we waited
                     continue
                 if os.fstat(file.fileno()).st_uid != os.getuid():

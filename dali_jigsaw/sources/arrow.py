@@ -18,10 +18,10 @@ _NO_IMAGES = re.compile(r"md5|sha\d|hash|embedding|^(uu)?id$|^(label|class)$", r
 def require_pyarrow(place: str) -> None:
     try:
         import pyarrow.parquet  # noqa: F401
-    except ImportError:
+    except ImportError as error:
         raise ImportError(
-            f"Reading {place} needs another package: run `pip install pyarrow`, which is the extra "
-            "dali-jigsaw[parquet]."
+            f"Reading {place} needs pyarrow, which does not import ({error}); run `pip install -U "
+            "pyarrow`, which is the extra dali-jigsaw[parquet]."
         ) from None
 
 

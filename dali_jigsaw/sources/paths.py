@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import enum
 import itertools
 import os
@@ -96,7 +97,9 @@ def open_path(given: str, options: SourceOptions) -> Source:
         kind = Kind.LIST  # by itself, a list file may have any name
     if kind is Kind.FOLDER:
         return _open_remote_folder(path, options)
-    return _open_list(path, options) if kind is Kind.LIST else _open_entries([path], options)
+    if kind is Kind.LIST:
+        return _with_inputs(_open_list(path, options), [path])
+    return _open_entries([path], options)
 
 
 def open_files(kind: Kind, paths: list[str], options: SourceOptions) -> Source:
@@ -153,7 +156,14 @@ def _open_entries(entries: list[str], options: SourceOptions) -> Source:
         else:
             is_found = any("*" in entry for entry in entries)  # and not chosen one by one
             sources.append(_open_named_shards(paths, options, is_found))
-    return join(sources, [0] * len(sources), "by name")
+    named = [_absolute(name) for entry in entries for name in split_sources(entry)]
+    return _with_inputs(join(sources, [0] * len(sources), "by name"), named)
+
+
+def _with_inputs(source: Source, inputs: list[str]) -> Source:
+    first, *others = source.parts
+    listing = dataclasses.replace(first.listing, inputs=[*first.listing.inputs, *inputs])
+    return dataclasses.replace(source, parts=[dataclasses.replace(first, listing=listing), *others])
 
 
 def _expanded(entry: str, remote: Remote, links: list[str]) -> Iterator[str]:

@@ -84,6 +84,18 @@ def without_clutter(paths: list[str], folder: str) -> list[str]:
     return [path for path in paths if not is_clutter(path)]
 
 
+def would_match(pattern: str, real: Path) -> bool:
+    """Whether an absolute pattern would take in a file at this real path."""
+    from fsspec.utils import glob_translate
+
+    for name in expand_braces(with_slashes(pattern)):
+        folder = fixed_folder(name)
+        home, wanted = Path(folder).resolve(), glob_translate(name[len(folder) :])
+        if real.is_relative_to(home) and re.match(wanted, real.relative_to(home).as_posix()):
+            return True
+    return False
+
+
 def missing_parts(paths: list[str]) -> list[str]:
     """The gaps among files that are named as the Hub names them: train-00001-of-00003.parquet."""
     found: dict[tuple[str, str, str], set[int]] = {}

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
 import numpy as np
 
+from .._system.retries import retrying
 from ..images.sample import Sample
 from .labels import ClassTable
 from .packed_strings import PackedStrings
@@ -46,6 +48,13 @@ class Store(Protocol):
         """What tells this sample, as it is now, from any other in any run; None if unknown."""
 
 
+def key_if_readable(store: Store, place: int) -> str:
+    """A sample that cannot be read is reported when it is wanted."""
+    with contextlib.suppress(OSError, ValueError):
+        return retrying(store.sample_key, place) or store.name(place)
+    return ""
+
+
 @dataclass(frozen=True)
 class Extents:
     """Where a batch's bytes lie: in which of `files`, from where, and how many (-1 for all).
@@ -67,6 +76,7 @@ class ScanReport:
     Attributes:
         folders: The folders that were searched, in which nothing may be written.
         damage: Shards, folders or unreadable formats from which samples are missing, and why.
+        inputs: The list files, patterns and shards that were named, which no output may be.
         lost_shards: How many of the `shards` gave no sample at all because of damage.
     """
 
@@ -74,6 +84,7 @@ class ScanReport:
     damage: Mapping[str, str] = field(default_factory=dict)
     shards: int = 0
     lost_shards: int = 0
+    inputs: Sequence[str] = ()
 
     @classmethod
     def joined(cls, reports: Sequence[ScanReport]) -> ScanReport:
@@ -82,4 +93,5 @@ class ScanReport:
             {name: cause for report in reports for name, cause in report.damage.items()},
             sum(report.shards for report in reports),
             sum(report.lost_shards for report in reports),
+            [path for report in reports for path in report.inputs],
         )

@@ -1,4 +1,4 @@
-"""Draw a run's loss and accuracies."""
+"""Draw a run's losses and accuracies."""
 
 from __future__ import annotations
 
@@ -14,22 +14,25 @@ def draw_curves(metrics: list[dict[str, Any]], labels: int, path: Path) -> None:
     panels = [
         panel
         for panel in (
-            ("loss", "Training loss", 1, math.log(labels)),
-            ("val_accuracy", "Held-out accuracy (%)", 100, 100 / labels),
+            ("loss", "Loss", 1, math.log(labels)),
+            ("accuracy", "Puzzles solved (%)", 100, 100 / labels),
             ("knn_accuracy", "Nearest-neighbour accuracy (%)", 100, None),
         )
-        if panel[0] in logged
+        if logged & {panel[0], f"val_{panel[0]}"}
     ]
     if (figure := new_figure(5 * len(panels), 3.4)) is None:
         return
-    for number, (key, title, scale, chance) in enumerate(panels, 1):
-        axes = figure.add_subplot(1, len(panels), number)
-        lines = [line for line in metrics if key in line]
-        steps, values = [line["step"] for line in lines], [line[key] * scale for line in lines]
-        axes.plot(steps, values, marker="." if len(lines) < 60 else None)
-        level, name = (values[0], f"at step {steps[0]}") if chance is None else (chance, "chance")
-        axes.axhline(level, color="grey", linestyle=":", label=name)
-        axes.set(title=title, xlabel="step", xlim=(0, None), ylim=(0, None))
+    for number, (name, title, scale, chance) in enumerate(panels, 1):
+        axes, shown = figure.add_subplot(1, len(panels), number), list[float]()
+        for key, label in ((name, chance and "training"), (f"val_{name}", "held out")):
+            if points := {line["step"]: line[key] * scale for line in metrics if key in line}:
+                marker = "." if len(points) < 60 else None
+                axes.plot(list(points), list(points.values()), marker=marker, label=label)
+                shown += points.values()
+        level, label = (shown[0], "at the start") if chance is None else (chance, "chance")
+        axes.axhline(level, color="grey", linestyle=":", label=label)
+        top = 1.05 * max(value for value in (level, *shown) if math.isfinite(value)) or 1
+        axes.set(title=title, xlabel="step", xlim=(0, None), ylim=(0, top))
         axes.spines[["top", "right"]].set_visible(False)
         axes.legend(frameon=False)
     save_figure(figure, path)

@@ -10,8 +10,9 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.nn import functional as F
 
-from .._system.storage import refuse_inside, temporary_folder
+from .._system.storage import temporary_folder
 from ..images.synthetic import write_scenes
 from ..loader.flags import LoaderFlags
 from ..loader.loader import JigsawLoader
@@ -20,6 +21,7 @@ from ..pipeline.options import DecoderOptions
 from ..sources import subsets
 from ..sources.held_out import refuse_shared_files, share_of
 from ..sources.opening import open_held_out, open_source
+from ..sources.read_only import refuse_outputs
 from ..sources.source import Source
 from ..sources.store import ScanReport
 from ..transfer.probe import Probe, labelled_parts
@@ -32,14 +34,26 @@ _ALSO_FOR_THE_PROBE = ("backend", "tiler", "num_workers", "on_error")
 
 
 @contextlib.contextmanager
-def open_loaders(
+def open_sources(
+    settings: Settings, checkpoint: dict[str, Any] | None
+) -> Iterator[tuple[Source, Source | None]]:
+    """The training data, and any that is held out."""
+    if settings.data is not None:
+        yield _open_sources(settings, settings.data, settings.val, checkpoint)
+        return
+    with temporary_folder(_write_scenes) as scenes:
+        val = scenes / "val" if settings.val is None else settings.val
+        yield _open_sources(settings, scenes / "train", val, checkpoint)
+
+
+def make_loaders(
     settings: Settings,
+    source: Source,
+    held_out: Source | None,
     permutations: Permutations,
     dist: DistContext,
     dtype: torch.dtype,
-    checkpoint: dict[str, Any] | None,
-) -> Iterator[tuple[JigsawLoader, JigsawLoader | None]]:
-    """The training loader, and the validation loader if there is data for one."""
+) -> tuple[JigsawLoader, JigsawLoader | None]:
     common: dict[str, Any] = {
         **settings.options_of(LoaderFlags),
         "decoder": DecoderOptions(**settings.options_of(DecoderOptions)),
@@ -49,27 +63,20 @@ def open_loaders(
         "device": dist.device,
         "dtype": dtype,
     }
-    with contextlib.ExitStack() as stack:
-        data: Any = settings.data
-        held_out: Any = settings.val
-        if data is None:
-            scenes = stack.enter_context(temporary_folder(_write_scenes))
-            data, held_out = scenes / "train", scenes / "val" if held_out is None else held_out
-        source, held_out = _open_sources(settings, data, held_out, checkpoint)
-        loader = stack.enter_context(JigsawLoader(source, batch_size=settings.batch_size, **common))
-        val = None
-        if held_out is not None:
-            shuffled = dataclasses.replace(settings.puzzle, unshuffled=0)  # chance is then 1 in N
-            val = JigsawLoader(
-                held_out,
-                batch_size=max(2, settings.batch_size),  # with 1, uneven ranks cannot be dealt
-                fixed=True,
-                shuffle=False,
-                world_size=1 if len(held_out) < dist.world_size else None,
-                **{**common, "drop_last": False, "repeats": 1, "puzzle": shuffled},
-            )
-            len(stack.enter_context(val))  # so that a damaged shard stops the run now, not later
-        yield loader, val
+    loader = JigsawLoader(source, batch_size=settings.batch_size, **common)
+    if held_out is None:
+        return loader, None
+    shuffled = dataclasses.replace(settings.puzzle, unshuffled=0)  # chance is then 1 in N
+    val = JigsawLoader(
+        held_out,
+        batch_size=max(2, settings.batch_size),  # with 1, uneven ranks cannot be dealt
+        fixed=True,
+        shuffle=False,
+        world_size=1 if len(held_out) < dist.world_size else None,
+        **{**common, "drop_last": False, "repeats": 1, "puzzle": shuffled},
+    )
+    len(val)  # so that a damaged shard stops the run now, not later
+    return loader, val
 
 
 def keeps_groups_together(checkpoint: dict[str, Any] | None) -> bool:
@@ -104,13 +111,15 @@ def _open_sources(
     return source.balanced() if settings.balance else source, held_out
 
 
-def open_probe(settings: Settings, device: torch.device, out: Path) -> contextlib.closing[Probe]:
+def open_probe(
+    settings: Settings, device: torch.device, outputs: list[Path]
+) -> contextlib.closing[Probe]:
     """Its images may be the training data's, since pretraining has not seen their labels."""
     how, split = settings.source_arguments(), None
     if isinstance(settings.probe, str) and settings.probe == settings.data:
         split = settings.split
     source = open_held_out(settings.probe, settings.val_root, split, is_split_again=True, **how)
-    refuse_inside(out, source.scan_report().folders)
+    refuse_outputs(source, *outputs)
     size = settings.probe_size or min(224, settings.puzzle.crop)
     options = {name: getattr(settings, name) for name in _ALSO_FOR_THE_PROBE}
     parts = labelled_parts(source, None)
@@ -123,20 +132,24 @@ def open_probe(settings: Settings, device: torch.device, out: Path) -> contextli
 def validate(
     stepper: Stepper, loader: JigsawLoader, dist: DistContext, stop: StopRequest
 ) -> dict[str, float]:
-    """Accuracy on fixed puzzles, counting each sample once over all ranks."""
+    """Loss and accuracy on fixed puzzles, counting each sample once over all ranks."""
     dist.broadcast_buffers(stepper.model)
-    correct, seen = torch.zeros((), dtype=torch.int64, device=dist.device), 0
+    correct = torch.zeros((), dtype=torch.int64, device=dist.device)
+    loss, seen = torch.zeros((), device=dist.device), 0
     repeated, counts = loader.repeated, dist.is_main or loader.world_size > 1
     stepper.model.eval()
     for (tiles, labels), *_ in in_step(loader, stop, dist):
         if counts and loader.repeated == repeated:  # not a substitute for unreadable samples
             with stepper.autocast():
-                correct += (stepper.model(tiles).argmax(1) == labels).sum()
+                scores = stepper.model(tiles)
+                loss += F.cross_entropy(scores, labels, reduction="sum")
+            correct += (scores.argmax(1) == labels).sum()
             seen += len(labels)
         repeated = loader.repeated
     stepper.model.train()
-    right, total = dist.all_reduce_sum(correct.item(), seen)
-    return {"val_accuracy": right / max(1, total), "val_samples": int(total)}
+    right, summed, total = dist.all_reduce_sum(correct.item(), loss.item(), seen)
+    means = {"val_accuracy": right / max(1, total), "val_loss": summed / max(1, total)}
+    return {**means, "val_samples": int(total)}
 
 
 def _write_scenes(folder: Path) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import os
+import socket
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -13,7 +14,7 @@ import torch
 import torch.distributed as dist
 
 from .._system import slurm
-from ..errors import describe
+from ..errors import InputError, describe
 from ..loader.placement import in_group, parse_device, resolve_device
 
 _Value = TypeVar("_Value")
@@ -32,8 +33,22 @@ class DistContext:
         device, group = resolve_device(parse_device(name)), None
         if device.type == "cuda":
             torch.cuda.set_device(device)
-            group = dist.new_group(backend="nccl") if self.owns_group else None
+            if self.owns_group:
+                self._require_a_card_each(device)
+                group = dist.new_group(backend="nccl")
         return dataclasses.replace(self, device=device, device_group=group)
+
+    def _require_a_card_each(self, device: torch.device) -> None:
+        """By the card's UUID, since under SLURM each task may see its own card as number 0."""
+        cards: list[Any] = [None] * self.world_size
+        own = socket.gethostname(), str(torch.cuda.get_device_properties(device).uuid)
+        dist.all_gather_object(cards, own, group=self.host_group)
+        for rank, card in enumerate(cards):
+            if (first := cards.index(card)) != rank:
+                raise InputError(
+                    f"Ranks {first} and {rank} would share one GPU of {card[0]}, which NCCL "
+                    "refuses. Start at most one rank for each GPU, and give --device no number."
+                )
 
     @property
     def is_main(self) -> bool:

@@ -18,7 +18,8 @@ _KEYS_OF_ARGUMENTS = {field.name: key for key, field in FLAGS.items()}  # as num
 def checked_settings(where: object, given: Any) -> dict[str, Any]:
     """None means the default, as a missing key does."""
     puzzle = given.get("puzzle") or {} if isinstance(given, Mapping) else None
-    puzzle = dataclasses.asdict(puzzle) if isinstance(puzzle, Puzzle) else puzzle
+    if isinstance(puzzle, Puzzle):  # in which no scale is the default, and so is no choice
+        puzzle = {name: value for name, value in vars(puzzle).items() if name != "scale" or value}
     if not isinstance(puzzle, Mapping):
         raise InputError(f"{where} must have settings by name, and so must its puzzle.")
     values = {**given, "puzzle": dict(puzzle)}

@@ -27,9 +27,9 @@ class TrainKeywords(TypedDict, total=False):
     accumulate: int
     seed: int
     permutations: int | PathLike | None
-    log_every: int
+    log_every: int | None
     val_every: int | None
-    checkpoint_every: int
+    checkpoint_every: int | None
     keep_every: int | None
     probe: Any
     probe_every: int | None
@@ -58,10 +58,12 @@ class TrainKeywords(TypedDict, total=False):
     repeats: int
     prefetch: int
     hw_decoder_load: float | None
+    hybrid_huffman_threshold: int
     preallocate: Sequence[int]
     fancy_upsampling: bool
     backbone: str
     init: PathLike | None
+    weights_key: str | None
     variant: Literal["default", "paper"]
     width: float
     optimizer: Literal["adamw", "sgd"]

@@ -101,14 +101,15 @@ def run_training(
 
 def _run_to_the_end(run: Run, stop: StopRequest) -> None:
     settings, loader, meter, stepper = run.settings, run.loader, run.meter, run.stepper
+    # Each line waits for a GPU to finish all that is queued.
+    log_every = settings.log_every or (20 if run.dist.device.type == "cpu" else 200)
     while stepper.is_mid_step or not run.finished:
         # Due here at step 0, after an epoch whose last batch was skipped, or after a stop.
         if not stepper.is_mid_step:
             _evaluate_if_due(run, stop)
         epoch = loader.epoch
-        for (tiles, labels), all_rows, has_single_row in in_step(
-            meter.timed(loader), stop, run.dist
-        ):
+        batches = in_step(meter.timed(loader), stop, run.dist, run.is_save_due)
+        for (tiles, labels), all_rows, has_single_row, is_save_due in batches:
             if not stepper.is_mid_step:
                 first_epoch = epoch  # a step of several batches may end in a later one
             if has_single_row:  # only then does a step read batch norm's running statistics
@@ -121,10 +122,11 @@ def _run_to_the_end(run: Run, stop: StopRequest) -> None:
                 run.keep_trunk()
             if run.finished:
                 break
-            if run.step % settings.log_every == 0:
+            if run.step % log_every == 0:
                 run.log()
             _evaluate_if_due(run, stop)
-            if settings.checkpoint_every and run.step % settings.checkpoint_every == 0:
+            every = settings.checkpoint_every
+            if is_save_due or (every and run.step % every == 0):
                 run.save()
         if not stepper.is_mid_step:
             run.note_position()

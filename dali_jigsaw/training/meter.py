@@ -1,8 +1,9 @@
-"""Loss, speed and time spent waiting for data, from one logged line to the next."""
+"""Loss, accuracy, speed and time spent waiting for data, from one logged line to the next."""
 
 from __future__ import annotations
 
 import contextlib
+import math
 import time
 from collections import deque
 from collections.abc import Iterable, Iterator
@@ -16,11 +17,12 @@ from .distributed import DistContext
 class Meter:
     def __init__(self, dist: DistContext, saved: dict[str, Any] | None, repeats: int = 1) -> None:
         self._dist, self._repeats = dist, repeats
-        self._loss = torch.zeros((), device=dist.device)
-        self._steps = 0
-        if saved:  # the steps since the last line, so that a resumed run logs the same loss
-            self._loss += saved["loss"]
-            self._steps = saved["steps"]
+        # Of the steps since the last line, so that a resumed run logs the same.
+        saved = saved or {"loss": 0, "accuracy": 0, "steps": 0}
+        unknown = math.nan if saved["steps"] else 0  # some checkpoints have no accuracy
+        sums = [saved["loss"], saved.get("accuracy", unknown)]
+        self._sums = torch.tensor(sums, dtype=torch.float32, device=dist.device)
+        self._steps = saved["steps"]
         self._restart_clock()
 
     @property
@@ -43,20 +45,12 @@ class Meter:
             self._waits.append((before, self._mark()))
             yield batch
 
-    def add(self, loss: torch.Tensor | None, puzzles: int) -> None:
-        """For each batch. Only one that ends a step has a loss."""
-        if loss is not None:
-            self._loss += loss
+    def add(self, result: torch.Tensor | None, puzzles: int) -> None:
+        """For each batch. Only one that ends a step has a result: the loss and the accuracy."""
+        if result is not None:
+            self._sums += result
             self._steps += 1
         self._puzzles += puzzles
-
-    def mean_loss(self) -> float:
-        """Over all ranks. This waits for the device."""
-        return (
-            self._dist.all_reduce_sum(self._loss.item())[0]
-            / self._dist.world_size
-            / max(1, self._steps)
-        )
 
     def collect_wait(self) -> float:
         """Seconds of waiting since the last call, as far as the device has got."""
@@ -74,17 +68,20 @@ class Meter:
 
     def read(self) -> dict[str, float]:
         """A line for metrics.jsonl. The next one starts here."""
-        loss = self.mean_loss()
+        sums = self.state_dict()
+        means = {name: sums[name] / max(1, self._steps) for name in ("loss", "accuracy")}
+        if math.isnan(means["accuracy"]):
+            del means["accuracy"]
         seconds = max(time.perf_counter() - self._since, 1e-9)
         waited = self.collect_wait()
         puzzles, share = self._dist.all_reduce_sum(
             self._puzzles, min(1.0, waited / seconds) / self._dist.world_size
         )
-        self._loss.zero_()
+        self._sums.zero_()
         self._steps = 0
         self._restart_clock()
         return {
-            "loss": loss,
+            **means,
             "images_per_s": round(puzzles / self._repeats / seconds, 1),
             "puzzles_per_s": round(puzzles / seconds, 1),
             "data_wait": round(share, 4),
@@ -92,17 +89,17 @@ class Meter:
 
     @contextlib.contextmanager
     def paused(self) -> Iterator[None]:
-        """Leave validating and saving out of the speed."""
-        self._loss.item()  # the queued steps are not part of the pause
+        """Leave validating and probing out of the speed."""
+        self._sums.tolist()  # the queued steps are not part of the pause
         start = time.perf_counter()
         yield
         self._since += time.perf_counter() - start
 
     def state_dict(self) -> dict[str, Any]:
-        return {
-            "loss": self._dist.all_reduce_sum(self._loss.item())[0] / self._dist.world_size,
-            "steps": self._steps,
-        }
+        """The sums, averaged over all ranks. This waits for the device."""
+        sums = self._dist.all_reduce_sum(*self._sums.tolist())
+        loss, accuracy = (total / self._dist.world_size for total in sums)
+        return {"loss": loss, "accuracy": accuracy, "steps": self._steps}
 
     def _restart_clock(self) -> None:
         self._puzzles, self._since = 0, time.perf_counter()

@@ -30,7 +30,7 @@ from .step import Stepper
 from .stopping import Stopped, StopRequest
 
 _SLOW_LOADER = 0.2  # the share of time spent waiting at which the user is told
-_SECONDS_BETWEEN_PICTURES = 120
+_SECONDS_BETWEEN_PICTURES, _SECONDS_BETWEEN_CHECKPOINTS = 120, 600
 _NEIGHBOURS = 20
 _PROGRESS = (
     "loss {loss:.3f}, {images_per_s:,.0f} images/s, {puzzles_per_s:,.0f} puzzles/s, "
@@ -64,12 +64,18 @@ class Run:
             self.epoch = checkpoint.get("step_epoch", of_last_batch)
         self._saved = self._progress
         self._loader_state = self.loader.state_dict()  # now, since it reads from the storage
+        self._steps_an_epoch = len(self.loader) / settings.accumulate
         batches = (settings.epochs or 0) * len(self.loader)
         self.total = settings.steps or math.ceil(batches / settings.accumulate)
+        if checkpoint and settings.schedule == "cosine" and settings.steps is None:
+            # With another batch size, the cosine is as far along as the epochs are.
+            offset, before = checkpoint.get("schedule", (0, self._steps_an_epoch))
+            done = round((self.step + offset) * self._steps_an_epoch / before)
+            self.stepper.schedule_offset = done - self.step
         self.meter = Meter(dist, checkpoint["meter"] if checkpoint else None, self.loader.repeats)
         self._keeps_groups_together = keeps_groups_together(checkpoint)
         self._slow_lines = 0
-        self._drawn = time.monotonic()
+        self._drawn = self._saved_at = time.monotonic()
         self._bar = Progress(disable=True)
 
     @property
@@ -82,6 +88,15 @@ class Run:
     def is_unsaved(self) -> bool:
         return self._saved != self._progress
 
+    def is_save_due(self) -> bool:
+        """By this rank's clock, unless checkpoints go by steps."""
+        waited = time.monotonic() - self._saved_at
+        return self.settings.checkpoint_every is None and waited > _SECONDS_BETWEEN_CHECKPOINTS
+
+    @property
+    def _last_step(self) -> int:
+        return self.total - self.stepper.schedule_offset
+
     @property
     def _progress(self) -> tuple[int, int, int]:
         return self.step, self._validated, self._probed
@@ -90,7 +105,7 @@ class Run:
     def showing_progress(self) -> Iterator[None]:
         hidden = None if self.dist.is_main else True
         with Progress(
-            total=self.total, initial=self.step, unit="step", disable=hidden
+            total=self._last_step, initial=self.step, unit="step", disable=hidden
         ) as self._bar:
             yield
 
@@ -111,14 +126,14 @@ class Run:
     def log(self) -> None:
         if not self.meter.has_steps:
             return
-        line = self.meter.read()
+        line = self.meter.read() | {"lr": self.stepper.learning_rate(self.step - 1, self.total)}
         self._require_finite(math.isfinite(line["loss"]), "loss is")
         if self.dist.is_main:
             self._folder.log(self.step, self.epoch, **line)
         text = _PROGRESS.format(**line)
         self._bar.set_postfix_str(text, refresh=False)
         if self._bar.disable:
-            self.say(f"step {self.step}/{self.total}: {text}")
+            self.say(f"step {self.step}/{self._last_step}: {text}")
         # Twice in a row, since the first line includes the loader's start.
         if self._slow_lines < 2:
             self._slow_lines = self._slow_lines + 1 if line["data_wait"] > _SLOW_LOADER else 0
@@ -154,38 +169,38 @@ class Run:
         self.say(f"step {self.step}: nearest-neighbour accuracy {accuracy:.1%}")
 
     def keep_trunk(self) -> None:
-        with self.meter.paused():
-            self._require_finite(self.stepper.is_finite(), "weights are")
-            if self.dist.is_main:
-                self._folder.keep(self._export())
+        self._require_finite(self.stepper.is_finite(), "weights are")
+        if self.dist.is_main:
+            self._folder.keep(self._export())
 
     def save(self, last: bool = False) -> None:
         self.stepper.drop_partial_step()
-        with self.meter.paused():
-            self._require_finite(math.isfinite(self.meter.mean_loss()), "loss is")
-            self._require_finite(self.stepper.is_finite(), "weights are")
-            meter, self._saved = self.meter.state_dict(), self._progress
-            if not self.dist.is_main:
-                return
-            self._folder.save(
-                {
-                    **self.stepper.state_dict(),
-                    "model_arguments": self.model.arguments,
-                    "puzzle": self.settings.puzzle.as_dict(),
-                    "permutations": torch.from_numpy(np.asarray(self.loader.permutations)),
-                    "settings": self.settings.as_dict(),
-                    "loader": self._loader_state,
-                    "step": self.step,
-                    "step_epoch": self.epoch,
-                    "validated_step": self._validated,
-                    "probed_step": self._probed,
-                    "meter": meter,
-                    "keeps_groups_together": self._keeps_groups_together,
-                }
-            )
-            if last or time.monotonic() - self._drawn > _SECONDS_BETWEEN_PICTURES:
-                self._folder.draw(len(self.loader.permutations))
-                self._drawn = time.monotonic()
+        meter = self.meter.state_dict()
+        self._require_finite(math.isfinite(meter["loss"]), "loss is")
+        self._require_finite(self.stepper.is_finite(), "weights are")
+        self._saved, self._saved_at = self._progress, time.monotonic()
+        if not self.dist.is_main:
+            return
+        self._folder.save(
+            {
+                **self.stepper.state_dict(),
+                "model_arguments": self.model.arguments,
+                "puzzle": self.settings.puzzle.as_dict(),
+                "permutations": torch.from_numpy(np.asarray(self.loader.permutations)),
+                "settings": self.settings.as_dict(),
+                "loader": self._loader_state,
+                "step": self.step,
+                "step_epoch": self.epoch,
+                "validated_step": self._validated,
+                "probed_step": self._probed,
+                "meter": meter,
+                "schedule": (self.stepper.schedule_offset, self._steps_an_epoch),
+                "keeps_groups_together": self._keeps_groups_together,
+            }
+        )
+        if last or time.monotonic() - self._drawn > _SECONDS_BETWEEN_PICTURES:
+            self._folder.draw(len(self.loader.permutations))
+            self._drawn = time.monotonic()
 
     def _export(self) -> dict[str, Any]:
         return export_of_model(self.model, self.settings.puzzle.normalize, self.step)
@@ -195,9 +210,8 @@ class Run:
         assert self._probe is not None
         try:
             with stop.interruptible():
-                return self._probe.accuracies(trunk_of(self._export()), [OUTPUT], _NEIGHBOURS)[
-                    OUTPUT
-                ]
+                trunk = trunk_of(self._export())
+                return self._probe.accuracies(trunk, [OUTPUT], _NEIGHBOURS)[OUTPUT]
         except Stopped:
             return None
 

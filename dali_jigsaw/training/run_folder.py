@@ -13,15 +13,17 @@ from typing import Any
 
 from .._system.local_files import exists
 from .._system.retries import retrying
-from .._system.storage import only_writer, replace, write_atomically
+from .._system.storage import only_writer, partial_of, replace, write_atomically
 from .._system.torch_files import DamagedFileError, read_torch_file, write_torch_file
 from ..errors import InputError, describe
+from ..sources.files import stamp_of
 from ..transfer.export import CHECKPOINT
 from .curves import draw_curves
 from .settings import SETTINGS_VERSION
 
 METRICS, SETTINGS, CURVES = "metrics.jsonl", "settings.json", "curves.png"
 PREVIOUS, DAMAGED = "previous.pt", "last.pt.damaged"
+_ONE_IN_EACH_LINE = {"images_per_s", "val_samples", "knn_accuracy"}
 
 OnLog = Callable[[dict[str, Any]], object]
 
@@ -37,17 +39,24 @@ class RunFolder:
         self.path, self._on_log = path, on_log
         self._events: Any = None
         self._last_is_damaged = False
+        self._stamps_when_read: list[object] = []
+
+    @property
+    def outputs(self) -> list[Path]:
+        names = CHECKPOINT, PREVIOUS, "trunk-0.pt", METRICS, SETTINGS, CURVES
+        return [self.path / name for name in names]
 
     def read_checkpoint(self, resume: bool) -> dict[str, Any] | None:
-        metrics = self.path / METRICS
+        self._stamps_when_read, metrics = self._stamps(), self.path / METRICS
         has_checkpoint = any(exists(self.path / name) for name in (CHECKPOINT, PREVIOUS))
+        if foreign := self._foreign_files(has_checkpoint):
+            raise FileExistsError(
+                f"{foreign[0]} belongs to no run of ours, and would be overwritten; move it, or "
+                "use another --out."
+            )
         if not resume and (has_checkpoint or (metrics.exists() and metrics.stat().st_size)):
             raise FileExistsError(
                 f"{self.path} already holds a run; pass --resume to continue it, or another --out."
-            )
-        if (self.path / SETTINGS).exists() and not (has_checkpoint or metrics.exists()):
-            raise FileExistsError(
-                f"{self.path / SETTINGS} belongs to no run of ours; use another --out."
             )
         return self._newest_sound_checkpoint() if has_checkpoint else None
 
@@ -57,13 +66,20 @@ class RunFolder:
     ) -> Iterator[None]:
         """Take the folder, and drop the metrics of steps that the checkpoint does not hold."""
         with only_writer(self.path), contextlib.ExitStack() as stack:
+            if self._stamps() != self._stamps_when_read:  # opening the data can take minutes
+                raise FileExistsError(
+                    f"Another job has written in {self.path} since this one started. Run again "
+                    "with --resume to continue from there, or use another --out."
+                )
             with self._explained():
                 if self._last_is_damaged and exists(self.path / CHECKPOINT):
                     replace(self.path / CHECKPOINT, self.path / DAMAGED)
+                    self._link(PREVIOUS, CHECKPOINT)  # whose permissions later ones inherit
                 lines = self._metrics_held_by(checkpoint) if checkpoint else []
                 with write_atomically(self.path / METRICS) as file:
                     file.writelines(json.dumps(line).encode() + b"\n" for line in lines)
                 saved = {"format_version": SETTINGS_VERSION, **settings}
+                saved["puzzle"] = {**settings["puzzle"], "scale": settings["puzzle"].get("scale")}
                 with write_atomically(self.path / SETTINGS) as file:
                     file.write(json.dumps(saved, indent=1).encode())
             with contextlib.suppress(ImportError):
@@ -92,13 +108,32 @@ class RunFolder:
         with self._explained():
             with open(self.path / METRICS, "ab") as file:
                 os.fsync(file.fileno())
-            self._keep_as_previous()
+            if exists(self.path / CHECKPOINT):
+                self._link(CHECKPOINT, PREVIOUS)
             write_torch_file(self.path / CHECKPOINT, "checkpoint", checkpoint)
 
     def draw(self, labels: int) -> None:
         # On Windows a viewer may hold the picture open, and the next save draws it again.
         with self._explained(), contextlib.suppress(PermissionError):
             draw_curves(self._metrics(), labels, self.path / CURVES)
+
+    def _stamps(self) -> list[object]:
+        paths = self.path / CHECKPOINT, self.path / METRICS, self.path / SETTINGS
+        return [exists(path) and retrying(stamp_of, str(path)) for path in paths]
+
+    def _foreign_files(self, has_checkpoint: bool) -> list[Path]:
+        """Those with the names that a run writes. Its first act is to write these two files."""
+        metrics, settings, has_settings = self.path / METRICS, self.path / SETTINGS, False
+        with contextlib.suppress(FileNotFoundError, NotADirectoryError, ValueError, AttributeError):
+            has_settings = {"recipe", "puzzle"} <= json.loads(retrying(settings.read_bytes)).keys()
+        foreign = [settings] if exists(settings) and not has_settings else []
+        if not all("step" in line and line.keys() & _ONE_IN_EACH_LINE for line in self._metrics()):
+            foreign.append(metrics)
+        if not (has_checkpoint or (has_settings and exists(metrics))):
+            names = METRICS, SETTINGS, CURVES, "trunk-*.pt", "tensorboard/*"
+            found = (path for name in names for path in self.path.glob(name))
+            foreign += [path for path in found if path.stat().st_size]
+        return foreign
 
     def _newest_sound_checkpoint(self) -> dict[str, Any]:
         last, previous = self.path / CHECKPOINT, self.path / PREVIOUS
@@ -120,17 +155,15 @@ class RunFolder:
         )
         return checkpoint
 
-    def _keep_as_previous(self) -> None:
-        """By a link or a copy, so that there is a last.pt at every moment."""
-        last, partial = self.path / CHECKPOINT, self.path / f".{PREVIOUS}.partial"
-        if not exists(last):
-            return
+    def _link(self, source: str, target: str) -> None:
+        """By a link or a copy, so that both files are there at every moment."""
+        partial = partial_of(self.path / target)
         try:
             try:
-                os.link(last, partial)
+                os.link(self.path / source, partial)
             except OSError:  # a file system without hard links
-                shutil.copyfile(last, partial)
-            replace(partial, self.path / PREVIOUS)
+                shutil.copy(self.path / source, partial)
+            replace(partial, self.path / target)
         finally:
             partial.unlink(missing_ok=True)
 
@@ -154,9 +187,8 @@ class RunFolder:
         for text in (
             retrying(path.read_bytes).replace(b"\0", b"\n").splitlines() if exists(path) else ()
         ):
-            with contextlib.suppress(ValueError, TypeError, KeyError):
-                line = json.loads(text)
-                lines.append({**line, "step": int(line["step"])})
+            with contextlib.suppress(ValueError, TypeError):
+                lines.append({**json.loads(text)})
         return lines
 
     @contextlib.contextmanager

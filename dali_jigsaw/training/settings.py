@@ -41,6 +41,7 @@ RECIPES: dict[str, dict[str, Any]] = {
         "lr": 0.01,
         "weight_decay": 5e-4,
         "warmup": 0,
+        "schedule": "step",
         "batch_size": 256,
         "steps": 350_000,
         "permutations": "1000",
@@ -110,12 +111,18 @@ class RunOptions:
     permutations: str | None = option(
         None, _count_or_path, Flag("a count or a file (default 100)", metavar="N|FILE")
     )
-    log_every: int = option(20, int_in_range(1), Flag("steps between lines of metrics.jsonl", int))
+    log_every: int | None = option(
+        None,
+        int_in_range(1),
+        Flag("steps between lines of metrics.jsonl (default 20, or 200 on a GPU)", int),
+    )
     val_every: int | None = option(
         None, int_in_range(1), Flag("steps between validations (default: each epoch)", int)
     )
-    checkpoint_every: int = option(
-        1000, int_in_range(0), Flag("steps between checkpoints; 0 for only at the end", int)
+    checkpoint_every: int | None = option(
+        None,
+        int_in_range(0),
+        Flag("steps between checkpoints; 0 for only at the end (default: ten minutes)", int),
     )
     keep_every: int | None = option(
         None, int_in_range(1), Flag("steps between exports of the trunk, as trunk-STEP.pt", int)
@@ -146,8 +153,14 @@ class ModelOptions:
         None,
         _file_or_timm,
         Flag(
-            "start the trunk from an export, a checkpoint or timm's published weights",
+            "start the trunk from an export, anyone's checkpoint, or timm's published weights",
             metavar="FILE|timm:NAME",
+        ),
+    )
+    weights_key: str | None = option(
+        None,
+        flag=Flag(
+            "where the trunk lies in a file that has several, such as teacher", metavar="KEY"
         ),
     )
     variant: str = option(
@@ -166,9 +179,10 @@ class ModelOptions:
     )
     warmup: int = option(20, int_in_range(0), _Fixed("steps over which the rate rises", int))
     schedule: str = option(
-        "step",
+        "cosine",
         flag=_Fixed(
-            "step is a tenth every --decay-every steps", choices=("step", "cosine", "constant")
+            "cosine falls to 0 at the run's end, and step tenfold every --decay-every steps",
+            choices=("step", "cosine", "constant"),
         ),
     )
     decay_every: int = option(100_000, int_in_range(1), _Fixed("for the step schedule", int))

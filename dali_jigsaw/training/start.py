@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,23 +11,29 @@ from typing import Any
 
 import torch
 
-from .._system.storage import refuse_inside
 from ..errors import InputError
 from ..model.cfn import CFN
 from ..model.timm_trunks import is_timm
 from ..permutations import Permutations, permutations_from_flag
 from ..puzzle.tiler import dtype_name
-from ..reading.upscaling import sample_short_sides, warn_if_scaled_up
-from ..transfer.export import expects, read_trunk, timm_export
-from .data import open_loaders, open_probe
+from ..reading.small_images import (
+    BLOCK_GRID,
+    SCALE,
+    SCALE_FLAG,
+    sample_sizes,
+    shows_block_grid,
+    warn_if_scaled_up,
+)
+from ..sources.read_only import refuse_outputs
+from ..transfer.export import expects
+from ..transfer.weights import fitting_weights, read_weights, where_found
+from .data import make_loaders, open_probe, open_sources
 from .data_paths import data_name
 from .distributed import DistContext
 from .run import Run
 from .run_folder import OnLog, RunFolder, default_folder
 from .settings import RECIPES, Settings
 from .step import choose_precision, seed_generators
-
-_NAMES_SHOWN = 8
 
 
 @contextlib.contextmanager
@@ -43,21 +50,33 @@ def open_run(
         stack.enter_context(torch.random.fork_rng(devices, device_type=dist.device.type))
         stack.enter_context(torch.enable_grad())
         init = None if checkpoint else _read_init(settings, dist)
+        if init and "found_under" in init:
+            dist.say(where_found(init))
         if init:
             asked = RECIPES[given.get("recipe", "default")] | given
             network = {key: value for key, value in _network_of(init).items() if key not in asked}
             settings = Settings.resolve(network | given)
         permutations = _permutations(settings, given, checkpoint)
         dtype = choose_precision(settings, dist.device)
-        loaders = stack.enter_context(open_loaders(settings, permutations, dist, dtype, checkpoint))
-        opened = [loader for loader in loaders if loader is not None]
-        for loader in opened:
-            refuse_inside(folder.path, loader.dataset.scan_report().folders)
-        loader, has_data = loaders[0], settings.data is not None
+        sources = stack.enter_context(open_sources(settings, checkpoint))
+        loaders = make_loaders(settings, *sources, permutations, dist, dtype)
+        has_data = settings.data is not None
+        for source in sources:
+            if source is not None:
+                refuse_outputs(source, *folder.outputs)
+        sizes = dist.broadcast_from_main(lambda: sample_sizes(loaders[0].dataset))
+        is_free = has_data and not checkpoint and "scale" not in given.get("puzzle", {})
+        if is_free and shows_block_grid(sizes, settings.puzzle):
+            dist.say(f"Using {SCALE_FLAG}, since {BLOCK_GRID}. --no-scale turns it off.")
+            scaled = dataclasses.replace(settings.puzzle, scale=SCALE)
+            settings = dataclasses.replace(settings, puzzle=scaled)
+            loaders = make_loaders(settings, *sources, permutations, dist, dtype)
+        opened = [stack.enter_context(loader) for loader in loaders if loader is not None]
+        loader, tiler = loaders[0], loaders[0].tiler  # asking may settle the backend
         dist.say(
-            f"Backend {loader.backend}, tiler {loader.tiler or 'reference'}, device "
-            f"{loader.device}, {dtype_name(dtype)}, {dist.world_size} rank(s) with "
-            f"{loader.num_workers} worker(s) each."
+            f"Backend {loader.backend}, tiler {tiler or 'reference'}, device {loader.device}, "
+            f"{dtype_name(dtype)}, {dist.world_size} rank(s) with {loader.num_workers} worker(s) "
+            "each."
         )
         what = f"images from {data_name(settings.data)}" if has_data else "synthetic scenes"
         dist.say(
@@ -75,11 +94,11 @@ def open_run(
         if settings.probe is None and settings.probe_every:
             warnings.warn("--probe-every is ignored without --probe.", stacklevel=1)
         if dist.is_main and settings.probe is not None:
-            probe = stack.enter_context(open_probe(settings, dist.device, folder.path))
+            probe = stack.enter_context(open_probe(settings, dist.device, folder.outputs))
         run = Run(settings, dist, folder, model, loaders, probe, checkpoint)
         if dist.is_main:
             if has_data:
-                warn_if_scaled_up(sample_short_sides(loader.dataset), settings.puzzle.resize)
+                warn_if_scaled_up(sizes, settings.puzzle)
             stack.enter_context(folder.writing(settings.as_dict(), checkpoint))
         del checkpoint, init
         with run.showing_progress():
@@ -118,9 +137,8 @@ def _read_init(settings: Settings, dist: DistContext) -> dict[str, Any] | None:
                 stacklevel=1,
             )
         return None
-    return dist.broadcast_from_main(
-        lambda: timm_export(name, settings.puzzle.tile) if is_timm(name) else read_trunk(Path(name))
-    )
+    arguments = name, settings.backbone, settings.puzzle.tile, settings.weights_key
+    return dist.broadcast_from_main(lambda: read_weights(*arguments))
 
 
 def _network_of(export: dict[str, Any]) -> dict[str, Any]:
@@ -132,22 +150,17 @@ def _network_of(export: dict[str, Any]) -> dict[str, Any]:
 
 
 def _load_init(model: CFN, export: dict[str, Any], settings: Settings) -> None:
-    ours, theirs = model.trunk.state_dict(), export["state_dict"]
-    fitting = {
-        name: value
-        for name, value in theirs.items()
-        if name in ours and value.shape == ours[name].shape
-    }
-    if misfits := [name for name in {**ours, **theirs} if name not in fitting]:
+    fitting, misfits = fitting_weights(model.trunk, export)
+    if misfits:
         found = (
-            f"{len(misfits)} tensor(s) do not fit between --init {settings.init} "
-            f"({export['backbone']}) and this {settings.backbone} trunk: "
-            + ", ".join(misfits[:_NAMES_SHOWN] + ["…"] * (len(misfits) > _NAMES_SHOWN))
+            f"Between --init {settings.init} ({export['backbone']}) and this {settings.backbone} "
+            f"trunk, {misfits}"
         )
+        ours = model.trunk.state_dict()
         if 2 * sum(map(torch.numel, fitting.values())) < sum(map(torch.numel, ours.values())):
             raise InputError(
-                f"{found}. Most of the trunk would stay random; leave out --backbone, --variant "
-                "and --width, which --init then sets."
+                f"{found}. Most of the trunk would stay random. For a file of ours, leave out "
+                "--backbone, --variant and --width, which --init then sets; otherwise check them."
             )
         warnings.warn(f"{found}. The trunk keeps its fresh weights for those.", stacklevel=1)
     if not expects(export, settings.puzzle.normalize):

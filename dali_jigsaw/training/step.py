@@ -15,6 +15,7 @@ from torch import nn
 from torch.nn import functional as F
 from torch.nn.parallel import DistributedDataParallel
 
+from ..model.cfn import memory_format
 from ..model.timm_trunks import is_timm
 from ..puzzle.tiler import DTYPES
 from .distributed import DistContext
@@ -70,7 +71,9 @@ class Stepper:
     ) -> None:
         self._settings, self._dist = settings, dist
         device = dist.device
-        self.model = model.to(device).to(memory_format=torch.channels_last)
+        layout = memory_format(settings.backbone, device)
+        self.model = model.to(device).to(memory_format=layout)
+        self.schedule_offset = 0  # how many steps further the schedule is than the run
         self.dtype = dtype
         self.optimizer = _make_optimizer(self.model, settings, device.type in ("cpu", "cuda"))
         self.scaler = torch.amp.GradScaler(device.type, enabled=self.dtype == torch.float16)
@@ -84,7 +87,7 @@ class Stepper:
             # newer releases of torch, and the attribute is the same.
             self._forward.broadcast_buffers = False
             self._no_sync = self._forward.no_sync
-        self._losses: list[torch.Tensor] = []  # these three are of the step under way
+        self._results: list[torch.Tensor] = []  # these three are of the step under way
         self._buffers: list[torch.Tensor] = []
         self._rows = 0
         self._queued: deque[torch.cuda.Event] = deque()
@@ -98,12 +101,12 @@ class Stepper:
     @property
     def is_mid_step(self) -> bool:
         """Whether gradients have been accumulated that the optimiser has not yet taken."""
-        return bool(self._losses)
+        return bool(self._results)
 
     def step(
         self, tiles: torch.Tensor, labels: torch.Tensor, step: int, total: int, all_rows: int = 0
     ) -> torch.Tensor | None:
-        """Take one batch. If that ends the step, return the step's loss, still on the device.
+        """Take one batch. If that ends the step, return its loss and accuracy, on the device.
 
         `all_rows` counts the batches of all ranks. Each batch is weighed as a part of a full step,
         and a step that turns out shorter is scaled up at its end.
@@ -113,30 +116,36 @@ class Stepper:
         full_rows = settings.accumulate * settings.batch_size * settings.repeats
         if not self.is_mid_step:
             self._begin_step(step, total)
-        is_last = len(self._losses) + 1 == settings.accumulate
+        is_last = len(self._results) + 1 == settings.accumulate
         with contextlib.nullcontext() if is_last else self._no_sync():
             with self.autocast():
-                loss = F.cross_entropy(self._forward(tiles), labels)
+                scores = self._forward(tiles)
+                loss = F.cross_entropy(scores, labels)
+            accuracy = (scores.argmax(1) == labels).float().mean()
             if accumulates:
-                loss = loss * (len(labels) / full_rows)
+                loss, accuracy = (mean * (len(labels) / full_rows) for mean in (loss, accuracy))
             self.scaler.scale(loss).backward()
-        self._losses.append(loss.detach())
+        self._results.append(torch.stack([loss.detach(), accuracy]))
         self._rows += all_rows or len(labels)
-        mean_loss = None
+        result = None
         if is_last:
-            mean_loss = self._end_step(
+            result = self._end_step(
                 full_rows * self._dist.world_size / self._rows if accumulates else 1
             )
         if self._dist.device.type == "cuda":
             self._stay_near_the_device()
-        return mean_loss
+        return result
+
+    def learning_rate(self, step: int, total: int) -> float:
+        factor = rate_factor(self._settings, step + self.schedule_offset, total)
+        return self.optimizer.defaults["lr"] * factor
 
     def drop_partial_step(self) -> None:
         """Put batch norm's statistics back to where the last whole step left them."""
         if self.is_mid_step:
             for buffer, before in zip(self.model.buffers(), self._buffers, strict=True):
                 buffer.copy_(before)
-            self._losses = []
+            self._results = []
 
     def _begin_step(self, step: int, total: int) -> None:
         settings = self._settings
@@ -145,22 +154,22 @@ class Stepper:
             digest = hashlib.sha256(f"{settings.seed} {self._dist.rank} {step}".encode()).digest()
             seed_generators(int.from_bytes(digest[:8], "little"), self._dist.device)
         for group in self.optimizer.param_groups:
-            group["lr"] = self.optimizer.defaults["lr"] * rate_factor(settings, step, total)
+            group["lr"] = self.learning_rate(step, total)
         self.optimizer.zero_grad()
         self._rows = 0
         if settings.accumulate > 1:
             self._buffers = [buffer.clone() for buffer in self.model.buffers()]
 
     def _end_step(self, scale: float) -> torch.Tensor:
-        loss, self._losses = functools.reduce(torch.add, self._losses), []
+        result, self._results = functools.reduce(torch.add, self._results), []
         if scale != 1:
-            loss = loss * scale
+            result = result * scale
             for parameter in self.model.parameters():
                 if parameter.grad is not None:
                     parameter.grad.mul_(scale)
         self.scaler.step(self.optimizer)
         self.scaler.update()
-        return loss
+        return result
 
     def _stay_near_the_device(self) -> None:
         done = torch.cuda.Event(blocking=True)  # which sleeps, and so leaves the core to the loader
@@ -176,7 +185,6 @@ class Stepper:
     def state_dict(self) -> dict[str, Any]:
         """All on the CPU, so that the file opens anywhere."""
         optimizer = self.optimizer.state_dict()
-        # These keep their strides, which a fused optimiser needs to be those of the parameters.
         optimizer["state"] = {
             number: {name: value.cpu() for name, value in state.items()}
             for number, state in optimizer["state"].items()
@@ -192,6 +200,10 @@ class Stepper:
         # The groups hold this device's options, such as `fused`, and not the saving one's.
         groups = self.optimizer.state_dict()["param_groups"]
         self.optimizer.load_state_dict({**state["optimizer"], "param_groups": groups})
+        # A fused optimiser needs its state to have the parameters' strides, which go by the device.
+        for parameter, moments in self.optimizer.state.items():
+            for name in (name for name in moments if moments[name].ndim):
+                moments[name] = torch.empty_like(parameter).copy_(moments[name])
         if state["scaler"]:
             self.scaler.load_state_dict(state["scaler"])
 

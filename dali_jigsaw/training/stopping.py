@@ -6,8 +6,8 @@ import contextlib
 import signal
 import threading
 import time
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple
 
 import torch
 
@@ -69,11 +69,22 @@ def stop_on_signals(insist: bool) -> Iterator[StopRequest]:
             signal.signal(number, handler)
 
 
+class AgreedBatch(NamedTuple):
+    """This rank's batch, and what is so over all ranks."""
+
+    batch: _Batch
+    rows: int
+    has_single_row: bool
+    is_save_due: bool
+
+
 def in_step(
-    batches: Iterable[_Batch], stop: StopRequest, dist: DistContext
-) -> Iterator[tuple[_Batch, int, bool]]:
-    """Yield each batch once every rank has its own, with how many rows those have in all, and
-    whether any is a single row. Otherwise all raise together, and so can save.
+    batches: Iterable[_Batch],
+    stop: StopRequest,
+    dist: DistContext,
+    is_save_due: Callable[[], bool] = lambda: False,
+) -> Iterator[AgreedBatch]:
+    """Yield each batch once every rank has its own. Otherwise all raise together, and so can save.
 
     The ranks agree after waiting for the batch and not before, since one whose read has stalled
     would leave the others in the middle of a step. Agreeing waits for no GPU.
@@ -92,8 +103,8 @@ def in_step(
             if not stop.number:  # else the signal has killed a worker that was still starting
                 raise
         rows = len(batch[0]) if batch else 0
-        stops, faults, ended, single, all_rows = dist.all_reduce_sum(
-            stop.number, fault is not None, rows == 0, rows == 1, rows
+        stops, faults, ended, single, all_rows, due = dist.all_reduce_sum(
+            stop.number, fault is not None, rows == 0, rows == 1, rows, is_save_due()
         )
         if stops:
             raise Stopped
@@ -101,4 +112,4 @@ def in_step(
             raise fault or UnreadableError("Another rank could not read its samples.")
         if ended or batch is None:
             return
-        yield batch, int(all_rows), single > 0
+        yield AgreedBatch(batch, int(all_rows), single > 0, due > 0)

@@ -7,7 +7,7 @@ from typing import Any
 
 from .._system.torch_files import read_torch_file, write_torch_file
 from ..model.cfn import CFN
-from ..model.timm_trunks import is_timm, timm_trunk
+from ..model.timm_trunks import is_timm
 from ..model.trunks import AlexNetTrunk
 from ..puzzle.fields import IMAGENET_MEAN, IMAGENET_STD, Normalization
 
@@ -50,26 +50,19 @@ def export_of_model(model: CFN, normalize: Normalization, step: int) -> dict[str
     return {
         "backbone": backbone,
         "arguments": arguments,
-        "normalization": _described(normalize),
+        "normalization": described(normalize),
         "step": step,
         "state_dict": {k: v.cpu().contiguous() for k, v in model.trunk.state_dict().items()},
     }
 
 
-def normalization_of(export: dict[str, Any]) -> Normalization:
-    described = export["normalization"]
-    if described["mode"] in NORMALIZATION:
-        return described["mode"]
-    return tuple(described["mean"]), tuple(described["std"])
-
-
 def expects(export: dict[str, Any], normalize: Normalization) -> bool:
     """Whether that is its normalisation, be it by name or by value."""
-    theirs, ours = export["normalization"], _described(normalize)
+    theirs, ours = export["normalization"], described(normalize)
     return all(theirs.get(key) == ours.get(key) for key in ("formula", "mean", "std"))
 
 
-def _described(how: Normalization) -> dict[str, Any]:
+def described(how: Normalization) -> dict[str, Any]:
     if isinstance(how, str):
         return NORMALIZATION[how]
     return {
@@ -83,24 +76,6 @@ def _described(how: Normalization) -> dict[str, Any]:
 def read_checkpoint(path: Path) -> dict[str, Any]:
     """From a file, or from a run's folder."""
     return read_torch_file(checkpoint_file(path), "checkpoint")
-
-
-def read_trunk(path: Path) -> dict[str, Any]:
-    """An export, from an export, a checkpoint or a run's folder."""
-    content = read_torch_file(checkpoint_file(path), "checkpoint", "export")
-    return export_of(content) if "model" in content else content
-
-
-def timm_export(backbone: str, size: int) -> dict[str, Any]:
-    """A trunk with published weights, as an export has it, to compare ours with."""
-    trunk = timm_trunk(backbone, size, pretrained=True)
-    published = trunk.pretrained_cfg
-    return {
-        "backbone": backbone,
-        "arguments": {"tile": size},
-        "normalization": _described((published["mean"], published["std"])),
-        "state_dict": trunk.state_dict(),
-    }
 
 
 def checkpoint_file(path: Path) -> Path:

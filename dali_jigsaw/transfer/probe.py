@@ -13,13 +13,13 @@ from torch import nn
 
 from ..errors import InputError, one_of
 from ..loader.loader import JigsawLoader
-from ..model.trunks import count_features, make_trunk, trunk_of
+from ..model.trunks import count_features, make_trunk, normalization_of, trunk_of
 from ..puzzle import Normalization, View
 from ..sources.held_out import refuse_shared_files, share_of
 from ..sources.source import Source
 from .classifiers import linear_fit, nearest_neighbours
-from .export import normalization_of
 from .features import OUTPUT, calibrate, features_of, stages_of
+from .weights import fitting_weights
 
 _BATCH = 32
 _RANDOM_TRUNKS = 3
@@ -42,12 +42,18 @@ class Probe:
         self.counts: dict[str, Any] = {"classes": len(train.classes)}
 
     def accuracies(
-        self, trunk: nn.Module, layers: Sequence[str], neighbours: int | None
+        self,
+        trunk: nn.Module,
+        layers: Sequence[str],
+        neighbours: int | None,
+        calibrates: bool = True,
     ) -> dict[str, float]:
         """For each layer, by nearest neighbours or else by a linear fit. This moves the trunk to
-        the device, and replaces its batch norm statistics."""
+        the device, and if it `calibrates`, replaces its batch norm statistics."""
         count_features(trunk, self._size, "choose another --size, or in train --probe-size")
-        calibrate(trunk.to(self._train.device), self._train)
+        trunk.to(self._train.device)
+        if calibrates:
+            calibrate(trunk, self._train)
         (train, train_targets), (val, val_targets) = (
             features_of(trunk, layers, loader) for loader in (self._train, self._held_out)
         )
@@ -84,7 +90,14 @@ def probe(
 
     `seed` decides the random ones alone. The result repeats the last layer's scores at its top.
     """
-    trunk = trunk_of(export)
+    weights, misfits = fitting_weights(make_trunk(export["backbone"], export["arguments"]), export)
+    if misfits:
+        raise InputError(
+            f"These are not the weights of a {export['backbone']}, since {misfits}. Check "
+            "--backbone, and for a ViT --size."
+        )
+    trunk = trunk_of(export | {"state_dict": weights})
+    saw_tiles = "step" in export or export["backbone"] == "alexnet"  # others' statistics are sound
     one_of("--layer", layer, [*stages_of(trunk), "all"])
     layers = list(stages_of(trunk)) if layer == "all" else [layer]
     if tile := export["arguments"].get("tile"):
@@ -92,7 +105,7 @@ def probe(
     train, held_out = labelled_parts(data, val)
     images = Probe(share_of(train, fraction), held_out, size, normalization_of(export), **options)
     with contextlib.closing(images):
-        pretrained, randoms = images.accuracies(trunk, layers, neighbours), []
+        pretrained, randoms = images.accuracies(trunk, layers, neighbours, saw_tiles), []
         for number in range(_RANDOM_TRUNKS):
             torch.manual_seed(seed + number)
             trunk = make_trunk(export["backbone"], export["arguments"])

@@ -16,6 +16,7 @@ import dali_jigsaw
 from dali_jigsaw import DecoderOptions, Permutations, View
 from dali_jigsaw.loader import placement
 from dali_jigsaw.operator import kernels
+from dali_jigsaw.pipeline.options import GraphChoice
 from dali_jigsaw.puzzle import finish
 from dali_jigsaw.puzzle.finish import Cut
 from dali_jigsaw.puzzle.plan import Planner
@@ -175,7 +176,9 @@ def test_in_a_users_pipeline_torch_works_on_dalis_stream_and_nothing_waits(
 ):
     """The function that DALI would call on a GPU is called here, on tensors without values."""
     given, define_step = [], dali.fn.dl_tensor_python_function
-    monkeypatch.setattr(operator, "choose_tiler", lambda asked, device: asked)
+    monkeypatch.setattr(
+        operator, "choose_graph", lambda asked, *_: GraphChoice(asked, DecoderOptions())
+    )
     monkeypatch.setattr(torch.cuda, "current_device", lambda: 0)
     monkeypatch.setattr(
         dali.fn,

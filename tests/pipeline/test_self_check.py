@@ -1,9 +1,14 @@
 """The check runs the same graph on either device, so the CPU stands in for a GPU."""
 
 import dataclasses
+import functools
 import io
 import itertools
+import re
 import subprocess
+import threading
+from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -18,6 +23,7 @@ from dali_jigsaw.operator import driver, layout, libraries, nvrtc
 from dali_jigsaw.pipeline import graph_check, native_graph, self_check, tiler_choice
 from dali_jigsaw.pipeline.self_check import Trial
 
+from ..support import assert_same, puzzles
 from .test_read_routes import failing_decoder
 
 CPU, CARD = torch.device("cpu"), torch.device("cuda", 77)
@@ -36,7 +42,7 @@ def library(tmp_path, monkeypatch):
 def test_a_pass_is_remembered_for_the_same_kernels_and_options_alone(library, monkeypatch):
     trial, tried = Trial(CPU, OPTIONS, library), []
     self_check.require_pass(trial, "a card", "kernels")
-    monkeypatch.setattr(self_check, "call_in_a_child", lambda *given: tried.append(given[-1]))
+    monkeypatch.setattr(self_check, "call_in_a_child", lambda *given, log: tried.append(given[-1]))
     self_check.require_pass(trial, "a card", "kernels")
     assert tried == []
     other = Trial(CPU, DecoderOptions(hw_decoder_load=1), library)
@@ -131,6 +137,86 @@ def test_the_decoder_gets_the_users_options_and_a_batch_like_a_real_one(library,
     graph_check.compare_with_reference(CPU, "native", options)
     assert seen == {options}
     assert all(batches[0].count(subsampling) >= 13 for subsampling in (0, 1, 2))
+    assert [2] * 64 in batches
+
+
+def test_a_sound_decoder_that_repeats_chroma_passes(library, monkeypatch):
+    def repeat_chroma(pixels):
+        luma, *chroma = Image.fromarray(pixels).convert("YCbCr").split()
+        coarse = (plane.reduce(2).resize(luma.size, Image.Resampling.NEAREST) for plane in chroma)
+        return np.array(Image.merge("YCbCr", [luma, *coarse]).convert("RGB"))
+
+    after_decoding(monkeypatch, lambda images: list(map(repeat_chroma, images)))
+    graph_check.compare_with_reference(CPU, "native", OPTIONS)
+
+
+def test_a_failure_gives_dalis_cause_and_a_file_with_all_the_output(library):
+    with pytest.raises(OperatorError, match="its output is in") as caught:
+        self_check.require_pass(Trial(torch.device("meta"), OPTIONS, library), "a card")
+    assert "Traceback" in Path(re.search(r"is in (\S+\.log)", str(caught.value))[1]).read_text()
+    dalis = "Critical error in pipeline:\n" + "  File x\n" * 200 + "encountered:\nnvJPEG error 6"
+    fails = mock.patch.object(self_check, "compare_with_reference", side_effect=RuntimeError(dalis))
+    with fails, pytest.raises(OperatorError, match=r"^nvJPEG error 6$"):
+        self_check._try(Trial(CPU, OPTIONS, None))
+
+
+@pytest.fixture
+def failing(monkeypatch):
+    """Makes the self-check fail for the decoder's settings that `fails` picks."""
+
+    def prepare(tiler, device, options, fails, real=tiler_choice._prepare):
+        if fails(options):
+            raise self_check.SelfCheckError("it skips images")
+        real(tiler, device, options)
+
+    monkeypatch.setattr(tiler_choice, "_chosen", {})
+    return lambda fails: monkeypatch.setattr(
+        tiler_choice, "_prepare", functools.partial(prepare, fails=fails)
+    )
+
+
+def test_auto_tries_without_the_hardware_decoder_unless_its_share_was_given(failing):
+    failing(lambda options: options.hw_decoder_load > 0)
+    with pytest.warns(UserWarning, match="skips images.*operator with hw_decoder_load=0"):
+        chosen = tiler_choice.choose_graph("auto", CPU, None)
+    assert chosen == ("native", DecoderOptions(hw_decoder_load=0))
+    with pytest.raises(OperatorError, match="skips images"):
+        tiler_choice.choose_graph("auto", CPU, DecoderOptions(hw_decoder_load=0.65))
+
+
+def test_auto_then_takes_the_torch_backend_and_dali_by_name_does_not(failing, make_loader):
+    failing(lambda options: True)
+    loader = make_loader(backend="auto")
+    with pytest.warns(UserWarning, match="skips images.*Using that backend"):
+        assert_same(puzzles(loader), puzzles(make_loader()))
+    assert (loader.backend, loader.tiler) == ("torch", None)
+    with pytest.raises(OperatorError, match="skips images"):
+        make_loader(backend="dali").peek()
+
+
+def test_the_thread_that_fills_a_cache_takes_the_ranks_card_first(make_loader, monkeypatch):
+    from dali_jigsaw.pipeline import resizer
+
+    events, build = [], resizer.JpegResizer._build
+    monkeypatch.setattr(resizer, "take_device", lambda _: events.append(threading.get_ident()))
+    monkeypatch.setattr(
+        resizer.JpegResizer,
+        "_build",
+        lambda self: events.append(threading.get_ident() in events) or build(self),
+    )
+    make_loader(backend="dali", tiler="native", cache="memory").peek()
+    assert any(event is True for event in events) and False not in events
+
+
+def test_a_sweep_does_not_check_each_setting(photos, monkeypatch):
+    from dali_jigsaw.comparison.contenders import sweep_contender
+
+    monkeypatch.setattr(tiler_choice, "only_timed", set())
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: (9, 0))
+    monkeypatch.setattr(tiler_choice, "require_pass", None)
+    options = DecoderOptions(hybrid_huffman_threshold=5)
+    sweep_contender(photos, backend="dali", device="cpu", decoder=options).make()
+    assert tiler_choice.choose_graph("python", CARD, options) == ("python", options)
 
 
 @pytest.fixture
@@ -166,14 +252,16 @@ def test_a_crash_makes_auto_fall_back_and_native_raise(tmp_path, monkeypatch):
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: (9, 0))
     monkeypatch.setattr(torch.cuda, "get_device_name", lambda device: "a card")
     with pytest.raises(OperatorError, match=r'python tiler is not .*self-check.*backend="torch"'):
-        tiler_choice.choose_tiler("python", CARD)  # there is no such card, so its decoder fails
+        tiler_choice.choose_graph(
+            "python", CARD, None
+        )  # there is no such card, so its decoder fails
     child = self_check.call_in_a_child
     monkeypatch.setattr(
         self_check,
         "call_in_a_child",
-        lambda seconds, call, trial: child(seconds, call, dataclasses.replace(trial, device=CPU)),
+        lambda most, call, trial, log: child(most, call, dataclasses.replace(trial, device=CPU)),
     )
     with pytest.warns(UserWarning, match=r"self-check on a card \(exit status -6.*python"):
-        assert tiler_choice.choose_tiler("auto", CARD) == "python"
+        assert tiler_choice.choose_graph("auto", CARD, None).tiler == "python"
     with pytest.raises(OperatorError, match="self-check"):
-        tiler_choice.choose_tiler("native", CARD)
+        tiler_choice.choose_graph("native", CARD, None)

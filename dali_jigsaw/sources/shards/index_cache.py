@@ -9,8 +9,8 @@ from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
-from filelock import FileLock
 
+from ..._system.locks import locked
 from ..._system.storage import cache_folder, write_atomically
 from ..._system.urls import is_url
 
@@ -27,10 +27,10 @@ def cached_or_made(
     if (arrays := _load(entry, stamp)) is not None:
         return arrays
     with contextlib.ExitStack() as stack:
-        with contextlib.suppress(OSError, NotImplementedError):
+        with contextlib.suppress(OSError):
             entry.parent.mkdir(parents=True, exist_ok=True)
             if is_url(path):  # ranks that start together then share one download
-                stack.enter_context(FileLock(entry.with_suffix(".lock")))
+                stack.enter_context(locked(entry.with_suffix(".lock"), 600))
         if (arrays := _load(entry, stamp)) is None:
             arrays = {**make(), "stamp": stamp}
             with contextlib.suppress(OSError), write_atomically(entry) as file:

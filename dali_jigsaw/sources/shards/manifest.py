@@ -70,11 +70,15 @@ def missing_from_pack(manifest: dict[str, Any], folder: str, shards: set[str]) -
     return dict.fromkeys(sorted(expected - shards), "it is missing from the pack")
 
 
-def index_record(tar: Path) -> dict[str, Any]:
-    """For "indexes", which spares a loader from downloading each shard just to count it."""
+def scan_tar(tar: Path) -> ShardIndex:
     stored = np.asarray(np.memmap(tar, np.uint8, "r"))
     stamp = np.array([len(stored), 0, 0])
-    index = TarFormat().scan(ShardFile(tar.name, stamp, SourceOptions(), Remote(None), stored))
+    return TarFormat().scan(ShardFile(tar.name, stamp, SourceOptions(), Remote(None), stored))
+
+
+def index_record(tar: Path) -> dict[str, Any]:
+    """For "indexes", which spares a loader from downloading each shard just to count it."""
+    index = scan_tar(tar)
     np.savez_compressed(file := io.BytesIO(), **index.arrays())  # type: ignore[arg-type]
     arrays = base64.b64encode(file.getvalue()).decode()
     return {"samples": len(index.offsets), "version": _RECORD_VERSION, "arrays": arrays}

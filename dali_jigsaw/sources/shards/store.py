@@ -161,7 +161,8 @@ class ShardStore:
         damaged = {self.names[at]: index for at, index in enumerate(self._indexes) if index.damage}
         damage = missing | {name: str(index.damage) for name, index in damaged.items()}
         lost = len(missing) + sum(not index.groups.any() for index in damaged.values())
-        return ScanReport(listing.folders, damage, len(self.names) + len(missing), lost)
+        shards = len(self.names) + len(missing)
+        return ScanReport(listing.folders, damage, shards, lost, listing.inputs)
 
     def _check_what_needs_no_counting(self) -> None:
         require_group_by_folder(self._options.group_key, "Tars and tensor shards")
