@@ -11,7 +11,7 @@ import torch
 from dali_jigsaw import JigsawLoader
 from dali_jigsaw._system.machine import describe_hardware
 
-from . import caches, experiment, host, limits, loaders, methods, shards, sources, step
+from . import caches, experiment, host, limits, loaders, methods, routes, shards, sources, step
 from .before import against_commit
 from .bench import Bench
 from .report import fill
@@ -21,6 +21,8 @@ SECTIONS = {
     "headline": loaders.headline,
     "caches": caches.caches,
     "host": host.host,
+    "routes": routes.routes,
+    "host_by_route": routes.host_by_route,
     "methods": methods.methods,
     "repeats": methods.repeats,
     "experiment": experiment.experiment,

@@ -24,6 +24,7 @@ from dali_jigsaw.preparation.pack import pack
 
 from .bench import OURS, THREADS, Bench, ours, rate
 from .report import markdown
+from .shards import write_shards
 
 _LINES = 1_280_000
 _LISTS = {"list.txt": "n01440764/{} {}\n", "list.csv": "n01440764/{},{}\n"}
@@ -43,6 +44,7 @@ def against_commit(bench: Bench, commit: str) -> str:
         "tars": (tars, {}),
         "a folder and tars, mixed": ([bench.data, tars], {}),
         "32-pixel PNGs in a tar": (small, tiny),
+        "compressed tensor shards": (write_shards(bench), {}),
     }
     for name, (data, options) in cases.items():
         makers = {str(at): partial(_batches, at, data, options) for at in checkouts}

@@ -48,7 +48,7 @@ class OneShardOpen(Dataset[torch.Tensor]):
 
 
 def compressed(bench: Bench) -> str:
-    folder = _write_shards(bench)
+    folder = write_shards(bench)
     paths = sorted(folder.iterdir())
     # A turn must cover whole windows, or it would time only what was inflated during the pause.
     window = 4 * _EACH // BATCH
@@ -111,7 +111,7 @@ def packs(bench: Bench) -> str:
     return markdown(["", "size, MB", "DALI, images/s", "torch, images/s"], rows)
 
 
-def _write_shards(bench: Bench) -> Path:
+def write_shards(bench: Bench) -> Path:
     folder = bench.scratch / "compressed"
     folder.mkdir()
     small = [ImageOps.fit(Image.open(path).convert("RGB"), (_SIDE, _SIDE)) for path in bench.paths]

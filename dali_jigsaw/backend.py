@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 import torch
@@ -22,7 +22,7 @@ from .sources.source import Source
 @dataclass(frozen=True)
 class BackendConfig:
     """`cuts` go by the planner's names. `batch_size` counts images. `resize` is the
-    short side that all cuts share, if they do."""
+    short side that all cuts share, if they do. `context` is how worker processes start."""
 
     source: Source
     resize: int | None
@@ -32,6 +32,7 @@ class BackendConfig:
     device: torch.device
     workers: int
     cache: Cache | None = None
+    context: Any = None
 
     def draw(self, epoch: int | np.ndarray, indices: np.ndarray) -> Plans:
         return {name: self.planner.draw(epoch, indices, name) for name in self.cuts}

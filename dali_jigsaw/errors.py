@@ -40,6 +40,10 @@ class FatalReadError(UnreadableError):
     """Reading cannot go on, and no sample is to blame, so skipping is no answer."""
 
 
+class WorkerError(RuntimeError):
+    """A worker process could not start, or has died."""
+
+
 class OperatorError(RuntimeError):
     """The native operator cannot be built, or fails its check."""
 

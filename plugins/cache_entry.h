@@ -1,9 +1,7 @@
-// Checks a file of the cache on disk. dali_jigsaw/reading/cache_entry.py writes it, and has its format.
+// A file of the cache on disk. dali_jigsaw/reading/cache_entry.py has its format.
 #pragma once
 
 #include <string.h>
-
-#include <string_view>
 
 #include "jpeg_header.h"
 
@@ -16,8 +14,8 @@ struct Sums {
 
 struct EntryHeader {
   Sums sums;
-  char name[32];
-  uint32_t height, width, grey, unused;
+  int64_t tag;
+  uint32_t height, width, grey, unused[7];
 };
 
 // Fletcher's two sums of a multiple of eight 32-bit words. Each lane takes every eighth.
@@ -37,17 +35,27 @@ static Sums SumWords(const uint8_t *data, int64_t count) {
   return {first[0] + first[1] + first[2] + first[3], second[0] + second[1] + second[2] + second[3]};
 }
 
-// The image's size, or zeros unless the file is whole and belongs at this path.
-inline Header CheckEntry(const uint8_t *data, int64_t size, std::string_view path) {
+// The same for pixels of any length, as if they were padded with zeros to a multiple of 64 bytes.
+inline Sums SumPixels(const uint8_t *data, int64_t size) {
+  const int64_t whole = size / 64 * 64;
+  const Sums most = SumWords(data, whole / 4);
+  if (whole == size) return most;
+  uint8_t rest[64] = {};
+  memcpy(rest, data + whole, size - whole);
+  const Sums last = SumWords(rest, 16);
+  return {most.first + last.first, most.second + 16 * most.first + last.second};
+}
+
+// Its tag, and the image's size only if the file is whole.
+inline Header CheckEntry(const uint8_t *data, int64_t size) {
   EntryHeader header;
   if (size < static_cast<int64_t>(sizeof header)) return {};
   memcpy(&header, data, sizeof header);
   const uint64_t words = (uint64_t{3} * header.height * header.width + 63) / 64 * 16;
-  const bool is_whole = path.ends_with({header.name, sizeof header.name}) &&
-                        static_cast<uint64_t>(size) == sizeof header + 4 * words &&
+  const bool is_whole = static_cast<uint64_t>(size) == sizeof header + 4 * words &&
                         SumWords(data + sizeof header, words) == header.sums;
-  if (!is_whole) return {};
-  return {static_cast<int>(header.height), static_cast<int>(header.width), 1, header.grey != 0};
+  if (!is_whole) return {.tag = header.tag};
+  return {static_cast<int>(header.height), static_cast<int>(header.width), 1, header.grey != 0, header.tag};
 }
 
 }  // namespace jigsaw

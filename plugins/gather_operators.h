@@ -3,10 +3,11 @@
 #pragma once
 
 #include "operator_base.h"
+#include "png_header.h"
 
 namespace jigsaw {
 
-// The image table has a row of int64 for each image, the JPEGs first. Whoever feeds it keeps the
+// The image table has a row of int64 for each image, the JPEGs and PNGs first. Whoever feeds it keeps the
 // memory at its addresses alive until the batch is out. dali_jigsaw/operator/layout.py writes it.
 enum ImageField {
   kAddress,
@@ -18,8 +19,8 @@ enum ImageField {
   kImageFields,
 };
 
-// image table -> a sample for each JPEG: its bytes, and where its region starts and ends.
-// With no JPEG these are empty batches, for which DALI skips the decoder.
+// image table -> a sample for each file: its bytes, and where its region starts and ends.
+// With no file these are empty batches, for which DALI skips the decoder.
 class GatherJpegs : public RaggedOperator<dali::CPUBackend> {
  public:
   using RaggedOperator::RaggedOperator;
@@ -28,7 +29,7 @@ class GatherJpegs : public RaggedOperator<dali::CPUBackend> {
     ReadTable(ws.Input<dali::CPUBackend>(0), kImageFields, table_);
     std::vector<dali::TensorShape<>> lengths;
     for (size_t at = 0; at < table_.size() && table_[at + kJpegBytes] > 0; at += kImageFields)
-      lengths.push_back({table_[at + kJpegBytes]});
+      lengths.push_back({Copy(&table_[at], nullptr)});
     const auto pairs = dali::uniform_list_shape(lengths.size(), dali::TensorShape<>{2});
     outputs = {{lengths.empty() ? pairs : dali::TensorListShape<>(lengths), DALI_UINT8},
                {pairs, DALI_INT32},
@@ -40,14 +41,17 @@ class GatherJpegs : public RaggedOperator<dali::CPUBackend> {
     auto &jpegs = ws.Output<dali::CPUBackend>(0);
     InParallel(ws, jpegs.num_samples(), 8, [&](size_t image, int) {
       const int64_t *row = &table_[image * kImageFields];
-      memcpy(jpegs.raw_mutable_tensor(image), reinterpret_cast<const void *>(row[kAddress]),
-             row[kJpegBytes]);
+      Copy(row, jpegs.mutable_tensor<uint8_t>(image));
       std::copy_n(row + kTop, 2, ws.Output<dali::CPUBackend>(1).mutable_tensor<int32_t>(image));
       std::copy_n(row + kBottom, 2, ws.Output<dali::CPUBackend>(2).mutable_tensor<int32_t>(image));
     });
   }
 
  private:
+  static int64_t Copy(const int64_t *row, uint8_t *out) {
+    return CopyForDecoder(reinterpret_cast<const uint8_t *>(row[kAddress]), row[kJpegBytes], out);
+  }
+
   std::vector<int64_t> table_;
 };
 

@@ -17,6 +17,7 @@ struct Header {
   int height = 0, width = 0;  // once upright; both 0 for "no"
   int orientation = 0;        // EXIF's, from 1 to 8
   bool grey = false;          // whether it is stored with one channel
+  int64_t tag = 0;            // of the disk cache's entry: which sample it holds
 };
 
 // What an EXIF block's first directory says: 1 to 8, 0 for nothing, or -1 where it is in doubt.

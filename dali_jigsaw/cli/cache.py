@@ -47,6 +47,9 @@ def run(options: argparse.Namespace) -> int:
         _fill(options)
     count, size = folder.count()
     print(printable(f"{folder.root} holds {count:,} images in {size:,} bytes."))
+    count, size = folder.count_older()
+    if count:
+        print(f"An older version left {count:,} more in {size:,} bytes, which --clear removes.")
     return 0
 
 

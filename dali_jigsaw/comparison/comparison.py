@@ -68,7 +68,7 @@ def compare(
         "cache": options.get("cache"),
         "reading": sample_loader.dataset.pixel_options,
         "workers": sample_loader.num_workers,
-        "dali_threads": options.get("num_workers", default_workers("dali")),
+        "dali_threads": options.get("num_workers", default_workers(are_processes=False)),
         "rounds": rounds,
         "seconds": seconds,
         "versions": _versions(),

@@ -18,6 +18,7 @@ from ..loader.loader import JigsawLoader
 from ..loader.placement import default_workers, parse_device, resolve_device
 from ..model.cfn import CFN
 from ..pipeline.options import DecoderOptions
+from ..sources.source import Source
 from ..training.distributed import DistContext
 from ..training.meter import Meter
 from ..training.settings import Settings
@@ -32,12 +33,13 @@ def loader_contender(source: Any, *, train: bool = False, **options: Any) -> Con
     card = resolve_device(parse_device(options.get("device"))).index
     if train:  # a step is slow, so the queue is kept full and draining it would show nothing
         return Contender(make, prefetched=0, card=card)
-    if options["backend"] == "dali":
-        return Contender(
-            make, prefetched=options.get("decoder", DecoderOptions()).prefetch + 4, card=card
-        )
-    workers = max(1, options.get("num_workers") or default_workers("torch"))
-    return Contender(make, prefetched=2 * workers, burst=workers, card=card)
+    workers = max(1, options.get("num_workers") or default_workers(are_processes=True))
+    if options["backend"] == "torch":
+        return Contender(make, prefetched=2 * workers, burst=workers, card=card)
+    prefetched = options.get("decoder", DecoderOptions()).prefetch + 4
+    if isinstance(source, Source) and source.runs_user_code:
+        return Contender(make, prefetched + 2 * workers, burst=workers, card=card)
+    return Contender(make, prefetched, card=card)
 
 
 def sweep_contender(source: Any, **options: Any) -> Contender:

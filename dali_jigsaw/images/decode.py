@@ -108,7 +108,7 @@ def orientation(image: Image.Image) -> int:
         return 1
 
 
-def plain_jpeg_header(data: bytes) -> tuple[int, int, int, bool] | None:
+def plain_jpeg_header(data: bytes) -> tuple[int, ...] | None:
     """What plugins/jpeg_header.h finds, for machines with no compiler."""
     if data.startswith(b"\xff\xd8") and data.endswith(b"\xff\xd9") and _is_tidy(data):
         with contextlib.suppress(Exception):
@@ -116,7 +116,7 @@ def plain_jpeg_header(data: bytes) -> tuple[int, int, int, bool] | None:
             if image.mode in ("L", "RGB"):
                 turn = orientation(image)
                 height, width = image.size if turn >= 5 else image.size[::-1]
-                return height, width, turn, image.mode == "L"
+                return height, width, turn, image.mode == "L", 0
     return None
 
 

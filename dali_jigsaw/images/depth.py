@@ -78,9 +78,9 @@ def as_rgb(levels: np.ndarray) -> np.ndarray:
 
 def stack_bands(values: np.ndarray, count: int) -> np.ndarray:
     """`count` bands, repeating those of `values` if it has fewer."""
-    pixels = np.empty((*values.shape[:2], count), values.dtype)
+    pixels = np.empty((*values.shape[:-1], count), values.dtype)
     for band in range(count):  # several times quicker than one copy whose inner axis is 3 long
-        pixels[:, :, band] = values[:, :, band % values.shape[2]]
+        pixels[..., band] = values[..., band % values.shape[-1]]
     return pixels
 
 

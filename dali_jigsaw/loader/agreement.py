@@ -21,7 +21,7 @@ _SECONDS_FOR_OTHER_RANKS = 10.0
 def describe_for_ranks(source: Source, schedule: Schedule) -> dict[str, Any]:
     dealing = schedule.dealing
     # A dataset's samples may be slow to make, or random, so only its length is compared.
-    data = {} if source.datasets else source.fingerprint()
+    data = {} if source.runs_user_code else source.fingerprint()
     return {
         "data": {"samples": len(source), **data},
         "settings": {

@@ -44,11 +44,9 @@ def graph_for(options: LoaderOptions, device: torch.device) -> GraphChoice | Non
         return None
 
 
-def backend_maker(
-    options: LoaderOptions, graph: GraphChoice | None
-) -> Callable[[BackendConfig], Backend]:
+def backend_maker(graph: GraphChoice | None) -> Callable[[BackendConfig], Backend]:
     if graph is None:
-        return functools.partial(TorchBackend, context=options.multiprocessing_context)
+        return TorchBackend
     from ..pipeline.backend import DaliBackend
 
     return functools.partial(DaliBackend, tiler=graph.tiler, options=graph.options)

@@ -19,7 +19,7 @@ _FAULT = (
     "That is too many to skip and looks like a storage fault; check the storage, or raise "
     "max_bad_share."
 )
-_IN_CODE = "That comes from the dataset's own __getitem__, so fix it there."
+_IN_CODE = "That comes from your own __getitem__ or mapped function, so fix it there."
 _HOW_TO_SKIP = (
     'pass on_error="skip" (--on-error skip) to leave such samples out; `dali-jigsaw check` lists '
     "them all."

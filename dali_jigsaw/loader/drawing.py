@@ -12,12 +12,14 @@ from .._system.devices import send
 from ..errors import FatalReadError, UnreadableError, describe
 from ..images.decoding import Decoding
 from ..images.resize import MAX_ASPECT, is_strip, stacked_crops
+from ..images.sample import Sample
 from ..puzzle import Puzzle, tiler
 from ..puzzle.colour import apply_jitter
 from ..puzzle.crops import place_crops
 from ..puzzle.finish import Transform, apply_transform
 from ..puzzle.plan import TILES, Plan, Planner, Plans, with_grey_images
 from ..sources.source import Source
+from ..sources.user_calls import call_seeded, seeds_for
 
 _SIDE, _GAP, _CAPTION = 256, 16, 24
 _INK, _MARK, _RIGHT, _WRONG = "#222222", "#ffd400", "#1a7f37", "#cf222e"
@@ -57,6 +59,10 @@ def draw_puzzles(
     return sheet, [f"{source.name(i)}: {text}" for i, text in zip(indices, captions, strict=True)]
 
 
+def _as_in_a_batch(source: Source, seed: int, epoch: int, index: int) -> Sample:
+    return call_seeded(lambda: source.read(index), seeds_for(seed, epoch, index))[0]
+
+
 def is_readable(source: Source, index: int) -> bool:
     try:
         with Decoding.of(source.origin(index)[0].options).open(source.read(index)):
@@ -81,7 +87,7 @@ def _row(
     try:
         options = source.origin(index)[0].options
         decoding = Decoding.of(options, planner.shared_resize(plans))
-        with decoding.open(source.read(index)) as image:
+        with decoding.open(_as_in_a_batch(source, planner.seed, epoch, index)) as image:
             plans = dict(with_grey_images(plans, np.array([image.mode == "L"])))
             crops = {name: np.array(stacked_crops(image, [plan])) for name, plan in plans.items()}
             photograph = _photograph(image, plans)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import itertools
+import multiprocessing
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from multiprocessing.context import BaseContext
@@ -26,11 +27,11 @@ from ..puzzle.philox import MAX_EPOCH
 from ..puzzle.plan import Planner
 from ..reading.cache import Cache, disk_folder, open_memory_cache
 from ..reading.disk_cache import DiskCache
+from ..reading.worker_process import forks_workers
 from ..schedule import GlobalSchedule, Schedule, WindowedSchedule
 from ..schedule.dealing import Dealing
 from ..sources.opening import open_source
 from ..sources.source import Source
-from ..torch_backend.workers import forks_workers
 from . import placement, state
 from .agreement import check_ranks_agree, describe_for_ranks
 from .backend_choice import backend_maker, choose_backend, graph_for
@@ -44,11 +45,6 @@ from .outputs import Outputs
 _NO_GOOD_BATCH = (
     "No batch of this epoch has a readable sample; `dali-jigsaw check` lists the bad ones. With "
     "drop_last, the readable ones may all be in the batch that is dropped."
-)
-_RANDOM_ON_DALI = (
-    "The dataset is random: one index gives different images. The DALI backend cannot replay its "
-    'draws, so a seed or a resumed run will not give the same ones. Pass backend="torch", or leave '
-    "augmentation to the Puzzle."
 )
 _RANDOM_WITH_A_CACHE = (
     'The dataset is random, so cache="memory" does not keep its images: every epoch would get the '
@@ -71,7 +67,8 @@ class JigsawLoader:
         seed: The same on every rank. `torch.manual_seed` has no effect.
         fixed: Replay one epoch at every `iter`, whatever `set_epoch` says: for validation.
         device: By default this rank's GPU if there is one, else the CPU.
-        num_workers: DALI threads or DataLoader workers; by default this rank's share of the cores.
+        num_workers: DALI threads, and worker processes for the torch backend or for your own
+            code; by default this rank's share of the cores.
         rank, world_size: By default from torch.distributed, or else from the launcher.
         tiler: What cuts the tiles on DALI: "native" (our C++ and CUDA operator), "python" (torch
             operations), or "auto" for native where it can be built.
@@ -81,7 +78,7 @@ class JigsawLoader:
         max_bad_share: With "skip", stop once more of an epoch than this is bad. By default a
             tenth, but a small data set may lose up to 100 samples or half of itself.
         return_indices: Add "indices" to the end of `outputs`.
-        multiprocessing_context: For the torch backend, as in DataLoader.
+        multiprocessing_context: How worker processes start, as in DataLoader.
         shard_window: How many are mixed at a time, of shards that are read whole: compressed or
             remote ones, and Parquet's row groups.
         max_shard_bytes: Such a shard is refused if it takes more memory than this.
@@ -144,7 +141,7 @@ class JigsawLoader:
         self._rank_and_device = placement.RankAndDevice(options.rank, options.world_size, device)
         self.backend = choose_backend(options.backend, device)
         self.dataset = open_source(source, max_shard_bytes=options.max_shard_bytes)
-        if self.backend == "torch" and forks_workers(self.num_workers, multiprocessing_context):
+        if forks_workers(self.num_workers, self._context):
             for dataset in self.dataset.datasets:
                 dataset.will_be_forked = True
         if options.cache == "disk":
@@ -202,7 +199,8 @@ class JigsawLoader:
     @property
     def num_workers(self) -> int:
         given = self._options.num_workers
-        return placement.default_workers(self.backend) if given is None else given
+        has_processes = self.backend == "torch" or self.dataset.runs_user_code
+        return placement.default_workers(has_processes) if given is None else given
 
     @property
     def skipped(self) -> dict[str, str]:
@@ -363,6 +361,13 @@ class JigsawLoader:
         bounds, order = source.shards.grouped(self.shuffle)
         return WindowedSchedule(*common, bounds, self._options.shard_window, order)
 
+    @property
+    def _context(self) -> Any:
+        """On DALI workers are forked unless the user chose, so a dataset need not be picklable."""
+        given = self._options.multiprocessing_context
+        is_free = given is None and multiprocessing.get_start_method(allow_none=True) is None
+        return "fork" if is_free and self.backend == "dali" else given
+
     @functools.cached_property
     def _fingerprint(self) -> dict[str, Any]:
         return self.dataset.fingerprint()
@@ -388,9 +393,7 @@ class JigsawLoader:
         ):
             return stream
         self.close()
-        make_backend = backend_maker(self._options, self._graph())
-        if self.backend == "dali" and self.dataset.is_random:
-            self._warn_once(_RANDOM_ON_DALI)
+        make_backend = backend_maker(self._graph())
         self._outputs.require_room(min(self.batch_size, len(self.dataset)), self.device)
         self._outputs.read_targets()
         config = BackendConfig(
@@ -402,6 +405,7 @@ class JigsawLoader:
             device=self.device,
             workers=self.num_workers,
             cache=self._open_cache(self._resize) if self._resize else None,
+            context=self._context,
         )
         self._stream = BatchStream(config, self._schedule(), make_backend)
         self._close = close_with(self, self._stream)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import multiprocessing
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -60,6 +61,17 @@ def _transforms(name: str, value: Any) -> dict[str, Transform]:
         raise TypeError(
             f"{name}={value!r} must be a function of (tiles, random), or a dict of those by output."
         )
+    for function in by_name.values():
+        try:
+            inspect.signature(getattr(function, "forward", function)).bind("tiles", "random")
+        except TypeError:
+            raise TypeError(
+                f"{name}={function!r} must take (tiles, random), and gets a whole batch. For a "
+                "function of one image, such as torchvision's, give the loader "
+                "open_source(data).map(function)."
+            ) from None
+        except ValueError:  # it has no signature
+            pass
     return by_name
 
 

@@ -17,9 +17,15 @@ from ..puzzle.plan import TILES, Planner
 from ..puzzle.repeats import Repeats
 from ..puzzle.tiler import check_dtype, normalize
 from ..sources.source import Source
+from ..sources.user_calls import generator_states
 from .options import OUTPUTS, LoaderOptions
 
 _MOST_TILES = 2**21  # planning takes about 300 bytes for each, however small they are
+_GLOBAL_DRAWS = (
+    "The transform draws from a global generator, so it will not replay, and one draw may serve "
+    "the whole batch. Take its numbers from random(n), or for a function of one image, such as "
+    "torchvision's, use open_source(data).map(function)."
+)
 
 
 class Outputs:
@@ -46,6 +52,7 @@ class Outputs:
         if not self.cuts:  # images are still decoded, so that the same bad ones are left out
             self.cuts[TILES] = Cut(planner.puzzle, "none", torch.uint8)
         self._targets: np.ndarray | None = None
+        self._has_warned_of_draws = False
         for name in self.transforms:
             one_of("transform's key", name, [TILES, *planner.views])
             if name not in self._asked_cuts:
@@ -124,11 +131,21 @@ class Outputs:
     def _finished(self, name: str, batch: Batch) -> torch.Tensor:
         tiles, plan, job = batch.tiles[name], batch.plans[name], batch.job
         if name in self.transforms:
+            before = self._generator_states(tiles.device)
             tiles = apply_transform(
                 self.transforms[name], tiles, self._planner, name, job.epoch, job.indices
             )
+            if before != self._generator_states(tiles.device):
+                self._has_warned_of_draws = True
+                warnings.warn(_GLOBAL_DRAWS, stacklevel=2)
             tiles = normalize(tiles, plan.definition.normalize, self._dtype)
         return tiles if name == TILES else tiles[:, 0]
+
+    def _generator_states(self, device: torch.device) -> object:
+        if self._has_warned_of_draws:
+            return None
+        of_the_card = torch.cuda.get_rng_state(device).tolist() if device.type == "cuda" else None
+        return generator_states(), of_the_card
 
     def _for_the_backend(self, name: str) -> Cut:
         definition = self._planner.definition(name)

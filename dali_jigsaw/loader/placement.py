@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import multiprocessing
 import os
 import warnings
 from typing import Any
@@ -15,7 +16,7 @@ from .._system.machine import number_from_environment, usable_cores
 from ..errors import InputError
 from ..operator import driver
 
-_MOST_DEFAULT_WORKERS = {"dali": 32, "torch": 16}  # each torch worker holds two batches
+_MOST_THREADS, _MOST_PROCESSES = 32, 16  # by default; each process holds two batches
 
 
 class RankAndDevice:
@@ -141,11 +142,13 @@ def resolve_device(device: torch.device | None) -> torch.device:
     return torch.device("cuda", chosen or local_rank % count)
 
 
-def default_workers(backend: str) -> int:
+def default_workers(are_processes: bool) -> int:
+    if are_processes and multiprocessing.current_process().daemon:  # which can have no children
+        return 0
     share = usable_cores() // ranks_on_this_host()
     if "LOCAL_WORLD_SIZE" not in os.environ and (cores := slurm.cores_of_this_task()):
         share = min(usable_cores(), cores)
-    return min(max(1, share), _MOST_DEFAULT_WORKERS[backend])
+    return min(max(1, share), _MOST_PROCESSES if are_processes else _MOST_THREADS)
 
 
 def _group_identity() -> tuple[int, ...] | None:

@@ -18,7 +18,7 @@ import torch
 from nvidia.dali.plugin.pytorch import DALIGenericIterator
 
 from ..backend import BackendConfig
-from ..errors import FatalReadError
+from ..errors import FatalReadError, WorkerError
 from ..reading.stage import ImageStage
 from ..schedule import Job
 from .graph import Graph, cause_of, disown_pipeline
@@ -60,11 +60,8 @@ class PipelineRunner:
                 traceback.clear_frames(error.__traceback__)  # they would keep the pipeline alive
                 wanted, was_stale = list(self._in_flight)[self._stale :], self._stale > 0
                 self._drop_pipeline()  # DALI loses a prefetch slot on each error
-                if (
-                    failures == 2
-                    or not isinstance(error, RuntimeError)
-                    or not (wanted or was_stale)
-                ):
+                is_dalis = isinstance(error, RuntimeError) and not isinstance(error, WorkerError)
+                if failures == 2 or not is_dalis or not (wanted or was_stale):
                     raise
                 self.first_failure = self.first_failure or cause_of(error)
                 if not was_stale:
@@ -81,9 +78,11 @@ class PipelineRunner:
 
     def interrupt(self) -> None:
         """From any thread: make `next` raise, also where it waits for a read that has stalled."""
-        self._prefetcher.close()
+        self._prefetcher.interrupt()
 
     def disown(self) -> Any:
+        if self._prefetcher.user_code:
+            self._prefetcher.user_code.disown()
         return disown_pipeline(self._pipeline())
 
     def close(self) -> None:

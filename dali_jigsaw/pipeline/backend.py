@@ -22,7 +22,8 @@ from .resizer import JpegResizer
 
 class DaliBackend:
     """A thread of its own drives the pipeline, one batch ahead, since DALI's iterator takes about a
-    millisecond a batch that the training thread needs for launching its step."""
+    millisecond a batch that the training thread needs for launching its step. Only where the
+    user's code has no workers is all driven from the caller's thread, whose generators it seeds."""
 
     def __init__(
         self,
@@ -42,22 +43,26 @@ class DaliBackend:
         self._resizer = JpegResizer(config.batch_size, config.workers, device)
         accepts = accepted_by_dali(config.batch_size, device, options.prefetch, config.workers)
         if tiler == "native":
-            accepts = dataclasses.replace(accepts, resize_jpegs=self._resizer.resize)
+            accepts = dataclasses.replace(accepts, pngs=True, resize_jpegs=self._resizer.resize)
         stage = config.image_stage(accepts)
         with without_false_warnings():
             self.runner = PipelineRunner(config, self._graph, stage, options.prefetch)
         self._thread = ReadingPool(1, "pipeline")
         self._thread.submit(take_device, device).result()
         self._coming: Future[Output] = Future()
+        self._is_inline = config.source.runs_user_code and config.workers == 0
         self._has_warned = False
 
     def start(self, jobs: Iterator[Job]) -> None:
+        if self._is_inline:
+            return self.runner.start(jobs)
         self._coming.cancel()
         self._coming = self._thread.submit(_first_output, self.runner, jobs)
 
     def next(self) -> Batch:
-        prepared, outputs = self._coming.result()
-        self._coming = self._thread.submit(self.runner.next)
+        prepared, outputs = self.runner.next() if self._is_inline else self._coming.result()
+        if not self._is_inline:
+            self._coming = self._thread.submit(self.runner.next)
         if self.runner.first_failure and not self._has_warned:
             self._has_warned = True
             warnings.warn(

@@ -6,10 +6,10 @@ import torch
 
 from .._system.machine import free_memory
 from ..reading.stage import BackendAccepts
-from .prefetcher import AHEAD
 
+AHEAD = 3  # batches being read
 _LEAST_PIXELS, _PIXELS_A_SAMPLE = 2**27, 2**19
-_MOST_UNRESIZED_PIXELS = 2**18  # of an image that is decoded already; Pillow resizes larger ones
+MOST_UNRESIZED_PIXELS = 2**18  # of an image that is decoded already; Pillow resizes larger ones
 _SHARE = 4  # the loader takes up to a quarter of what is free, and leaves the rest to the model
 
 
@@ -25,6 +25,4 @@ def accepted_by_dali(
         on_host = free_memory() // _SHARE // (2 * prefetch + AHEAD)
         pixels = max(_LEAST_PIXELS, on_card)
         file_bytes = max(file_bytes, min(on_card // 2, on_host))
-    return BackendAccepts(
-        pixels, _MOST_UNRESIZED_PIXELS, file_bytes, max(1, threads), seeds_datasets=False
-    )
+    return BackendAccepts(pixels, MOST_UNRESIZED_PIXELS, file_bytes, max(1, threads))

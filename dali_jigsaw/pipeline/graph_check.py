@@ -36,9 +36,10 @@ _ODD_SIZES = [(131, 150), (50, 41), (333, 500), (700, 523), (131, 131), (9, 300)
 _USUAL_SIZES = [(375, 500), (500, 375), (333, 500), (480, 640), (500, 500)]
 _BATCH = 64  # from 13 JPEGs on, the hardware decoder has a path for mixed subsampling, and another
 
-# The files, by index: PNGs, which the native operator must match exactly, and then JPEGs.
-_PNGS, _ODD_JPEGS, _MIXED, _ALIKE = np.split(np.arange(12 + 2 * _BATCH), [6, 12, 12 + _BATCH])
-_SMALL_BATCHES = [np.stack([_PNGS, _ODD_JPEGS], axis=1).ravel(), _PNGS, _ODD_JPEGS[:4]]
+# The files, by index. PNGs for DALI's decoder and BMPs for Pillow's come first, and the native
+# operator must match those exactly. Then come JPEGs.
+_LOSSLESS, _ODD_JPEGS, _MIXED, _ALIKE = np.split(np.arange(12 + 2 * _BATCH), [6, 12, 12 + _BATCH])
+_SMALL_BATCHES = [np.stack([_LOSSLESS, _ODD_JPEGS], axis=1).ravel(), _LOSSLESS, _ODD_JPEGS[:4]]
 
 _LEVELS_IN_A_NORMALISED_UNIT = 20  # at least, in these files
 
@@ -71,7 +72,7 @@ def compare_with_reference(device: torch.device, tiler: str, options: DecoderOpt
                 for job in jobs:
                     found = backend.next()
                     if cause := backend.runner.first_failure:  # Pillow has covered for the graph
-                        raise OperatorError(f"DALI failed on sound JPEGs: {cause}")
+                        raise OperatorError(f"DALI failed on sound files: {cause}")
                     _compare(found, reference_batch(on_cpu, job), levels, tolerance, tiler)
 
 
@@ -79,13 +80,15 @@ def _compare(
     found: Batch, expected: Batch, levels: float, tolerance: Tolerance, tiler: str
 ) -> None:
     for name, tiles in found.tiles.items():
-        is_png = found.plans[name].repeats.for_each_row(np.isin(found.job.indices, _PNGS))
+        is_lossless = found.plans[name].repeats.for_each_row(np.isin(found.job.indices, _LOSSLESS))
         gaps = gaps_between(tiles, expected.tiles[name]) * levels
         wrong = tolerance.exceeded_by(gaps) | (
-            is_png & (tiler == "native") & EXACT.exceeded_by(gaps)
+            is_lossless & (tiler == "native") & EXACT.exceeded_by(gaps)
         )
         if found.report.failures or wrong.any():
-            advice = "" if is_png[wrong].any() else "; they are JPEGs, so try hw_decoder_load=0"
+            advice = (
+                "" if is_lossless[wrong].any() else "; they are JPEGs, so try hw_decoder_load=0"
+            )
             rows = f"{wrong.sum()} of {len(wrong)} rows of {tiles.dtype}"
             raise OperatorError(f"{rows} are not the reference's{advice}")
 
@@ -93,16 +96,15 @@ def _compare(
 def _write_files(folder: Path) -> None:
     random = np.random.default_rng(0)
     for number, size in enumerate(_ODD_SIZES):
-        Image.fromarray(random.integers(0, 256, (*size, 3), np.uint8)).save(
-            folder / f"{number:03}.png"
-        )
+        noise = Image.fromarray(random.integers(0, 256, (*size, 3), np.uint8))
+        noise.save(folder / f"{number:03}.{'png' if number % 2 else 'bmp'}")
     sizes = [(height + 40, width + 40) for height, width in _ODD_SIZES]
     sizes += itertools.islice(itertools.cycle(_USUAL_SIZES), 2 * _BATCH)
     for number, (height, width) in enumerate(sizes):
         blobs = Image.fromarray(random.integers(0, 256, (12, 12, 3), np.uint8))
-        kind = 2 if len(_PNGS) + number in _ALIKE else number  # baseline 4:2:0, as in most sets
+        kind = 2 if len(_LOSSLESS) + number in _ALIKE else number  # baseline 4:2:0, as in most sets
         blobs = blobs.resize((width, height)).convert("L" if kind % 32 == 4 else "RGB")
         exif = Image.Exif()
         exif[0x112] = {1: 6, 2: 3, 3: 8}.get(number, 1)
         options = {"quality": 95, "subsampling": kind % 3, "progressive": kind % 32 == 3}
-        blobs.save(folder / f"{len(_PNGS) + number:03}.jpg", "JPEG", exif=exif, **options)
+        blobs.save(folder / f"{len(_LOSSLESS) + number:03}.jpg", "JPEG", exif=exif, **options)

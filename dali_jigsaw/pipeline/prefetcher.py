@@ -18,9 +18,10 @@ from ..reading.fetcher import ReadRequest
 from ..reading.samples import Samples
 from ..reading.stage import ImageStage
 from ..schedule import Job
+from .budget import AHEAD
 from .graph import Graph
+from .user_code import UserCode
 
-AHEAD = 3  # batches being read
 _PLANNED_AT_ONCE = 9 * 1024  # tiles, to spread NumPy's cost for a call
 
 
@@ -40,11 +41,15 @@ class Prefetcher:
         self._reading = ReadingPool(AHEAD, "prefetch")
         self._jobs: Iterator[tuple[Job, Plans]] = iter(())
         self._coming: deque[Future[Prepared]] = deque()
+        self.user_code = UserCode(config, stage) if config.source.runs_user_code else None
 
     def start(self, jobs: Iterator[Job]) -> None:
         for future in self._coming:
             future.cancel()
-        self._jobs = _with_plans(self._config, jobs)
+        if self.user_code:
+            self.user_code.start(jobs)
+        else:
+            self._jobs = _with_plans(self._config, jobs)
         self._coming = deque(self._submit() for _ in range(AHEAD))
 
     def next(self) -> Prepared:
@@ -57,13 +62,22 @@ class Prefetcher:
         plans = with_grey_images(plans, samples.is_grey)
         return Prepared(request, plans, samples, self._graph.inputs(plans, samples))
 
-    def close(self) -> None:
+    def interrupt(self) -> None:
+        if self.user_code:
+            self.user_code.interrupt()
         self._reading.shutdown(wait=False, cancel_futures=True)
         self._stage.close()
         self._reading.shutdown()
+
+    def close(self) -> None:
+        self.interrupt()
         self._coming.clear()
+        if self.user_code:
+            self.user_code.close()
 
     def _submit(self) -> Future[Prepared]:
+        if self.user_code:
+            return self._reading.submit(self.prepare, *self.user_code.next_request())
         job, plans = next(self._jobs)
         return self._reading.submit(self.prepare, self._stage.request(job), plans)
 

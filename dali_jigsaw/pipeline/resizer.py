@@ -1,4 +1,4 @@
-"""Decode and resize whole JPEGs for a cache: always on the CPU, whose bits are Pillow's."""
+"""Decode and resize whole files for a cache: always on the CPU, whose bits are Pillow's."""
 
 from __future__ import annotations
 
@@ -39,9 +39,7 @@ class JpegResizer:
             except RuntimeError as error:  # a pipeline that has failed is not used again
                 raise RuntimeError(cause_of(error)) from None
             self._pipeline = pipeline
-        for at, row in enumerate(rows.tolist()):
-            samples.put_pixels(row, np.asarray(images[at]))
-        samples.pixel_memory.append(images)
+        samples.put_images(rows, images, images.data_ptr(), sizes)  # the batch is contiguous
 
     def close(self) -> None:
         with self._lock:

@@ -18,13 +18,13 @@ from PIL import Image
 
 from .._system.progress import Progress
 from .._system.storage import only_writer, write_atomically
-from .._system.threads import ReadingPool
 from ..errors import InputError, UnreadableError, describe
 from ..images.decode import is_deep, open_header
 from ..images.decoding import Decoding
 from ..images.formats import EXTENSIONS
 from ..images.resize import is_strip, resize_whole
 from ..images.sample import Sample
+from ..reading.bulk import PythonBulkReader
 from ..reading.sweep import sweep
 from ..sources.fingerprints import digest_of, from_version_1, same_data
 from ..sources.labels import ClassTable
@@ -39,7 +39,6 @@ from ..sources.shards.manifest import (
     write_manifest,
 )
 from ..sources.source import Source
-from ..sources.store import key_if_readable
 from .options import PackOptions
 
 _SHARD = "shard-{:06d}.tar"
@@ -139,13 +138,13 @@ def _continued_pack(out: Path, described: dict[str, Any]) -> dict[str, Any]:
 
 def _digests(source: Source, runs: dict[str, range]) -> dict[str, str]:
     """For each shard, what changes with any of its files."""
+    with contextlib.closing(PythonBulkReader(0, None)) as files:
 
-    def digest(run: range) -> str:
-        keys = [key_if_readable(part.store, place) for part, place in map(source.origin, run)]
-        return digest_of(keys)
+        def digest(run: range) -> str:
+            origins = source.origins(np.array(run))
+            return digest_of([p.store.identify(at, files.stat).digest() for p, _, at in origins])
 
-    with ReadingPool(16, "keys") as pool:
-        return dict(zip(runs, pool.map(digest, runs.values()), strict=True))
+        return {name: digest(run) for name, run in runs.items()}
 
 
 def _packed_targets(shard: Path, manifest: dict[str, Any]) -> dict[int, int]:

@@ -57,7 +57,9 @@ def apply_transform(
     result = transform(given, _random(planner, name, epoch, indices, tiles.device))
     if not isinstance(result, torch.Tensor) or _described(result) != expected:
         in_floats = isinstance(result, torch.Tensor) and result.is_floating_point()
-        advice = " End it with .round().clamp(0, 255).to(torch.uint8)." if in_floats else ""
+        advice = " End it with .round().clamp(0, 255).to(torch.uint8)."
+        if not in_floats:
+            advice = " A torchvision transform goes in open_source(data).map(transform)."
         raise InputError(
             f"The transform returned {_described(result)}, but must return what it gets: "
             f"{expected}.{advice}"

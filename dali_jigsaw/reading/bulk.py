@@ -1,9 +1,11 @@
-"""Read a batch of files at once, and find the JPEGs among them that DALI may decode."""
+"""Read or look at a batch of files at once, and find those that DALI may decode."""
 
 from __future__ import annotations
 
 import contextlib
 import ctypes
+import enum
+import errno
 import functools
 import mmap
 import os
@@ -19,15 +21,23 @@ from .._system.threads import ReadingPool
 from ..errors import OperatorError, describe
 from ..operator import toolchain
 from ..operator.build import CXX_FLAGS, LIBRARY, build_library
-from ..sources.files import read_extent
+from ..sources.files import read_extent, stamp_of
 from ..sources.packed_strings import PackedStrings
-from ..sources.store import Extents
+from ..sources.store import Extents, Identities
+from . import cache_entry
 from .samples import Samples
 
 _MOST_THREADS = 32  # files in flight for a batch, once reads prove slow
 
-# Of a JPEG that DALI may decode: its upright height and width, its orientation, and if it is grey.
-ReadHeader = Callable[[bytes], tuple[int, int, int, bool] | None]
+ReadHeader = Callable[[bytes], tuple[int, ...] | None]  # as `Samples.put_headers` takes it
+
+
+class Check(enum.IntEnum):
+    """Which files' headers the native reader knows."""
+
+    JPEG = 0
+    PNG_TOO = 1
+    CACHE_ENTRY = 2
 
 
 @functools.cache
@@ -47,29 +57,26 @@ def native_library() -> ctypes.CDLL | None:
         )
         return None
     pointer, number = ctypes.c_void_p, ctypes.c_int64
-    library.jigsaw_check.argtypes = [pointer, pointer, number, pointer]
+    library.jigsaw_check.argtypes = [pointer, pointer, number, number, pointer]
     library.jigsaw_read.argtypes = [pointer] * 3 + [number, pointer, *[number] * 3, pointer]
-    library.jigsaw_sum.argtypes = [pointer, number, pointer]
-    library.jigsaw_check.restype = library.jigsaw_read.restype = library.jigsaw_sum.restype = None
+    library.jigsaw_stat.argtypes = [pointer] * 3 + [number] * 3 + [pointer] * 2
+    library.jigsaw_write.argtypes = [pointer] * 3 + [number] * 2 + [pointer]
     return library
 
 
 class NativeBulkReader:
-    """One call a batch, outside the GIL, into memory that is used again.
+    """One call a batch, outside the GIL, into memory that is used again."""
 
-    It finds the sizes of JPEGs, or with `of_cache_entries` those of the disk cache's whole files.
-    """
-
-    def __init__(self, library: ctypes.CDLL, capacity: int, of_cache_entries: bool = False) -> None:
-        self._library, self.capacity, self._of_cache_entries = library, capacity, of_cache_entries
+    def __init__(self, library: ctypes.CDLL, capacity: int, check: Check) -> None:
+        self._library, self.capacity, self._check = library, capacity, check
         self._threads = thread_count()
         self._spare: list[mmap.mmap] = []
 
     def check_headers(self, samples: Samples, rows: np.ndarray) -> None:
         addresses, lengths = samples.addresses[rows], samples.file_bytes[rows]
-        headers = np.zeros((len(rows), 4), np.int64)
+        headers = np.zeros((len(rows), 5), np.int64)
         self._library.jigsaw_check(
-            addresses.ctypes.data, lengths.ctypes.data, len(rows), headers.ctypes.data
+            addresses.ctypes.data, lengths.ctypes.data, len(rows), self._check, headers.ctypes.data
         )
         samples.put_headers(rows, headers)
 
@@ -79,7 +86,9 @@ class NativeBulkReader:
             memory = self._spare.pop()
         except IndexError:
             memory = mmap.mmap(-1, self.capacity, flags=mmap.MAP_PRIVATE)
-            if self._of_cache_entries:  # which are large, and leave little else to wait for
+            if (
+                self._check is Check.CACHE_ENTRY
+            ):  # which are large, and leave little else to wait for
                 with contextlib.suppress(OSError):
                     memory.madvise(mmap.MADV_HUGEPAGE)
         arena = np.frombuffer(memoryview(memory), np.uint8)
@@ -102,13 +111,36 @@ class NativeBulkReader:
         samples.put_headers(rows, results[:, 2:])
         samples.file_memory.append(arena)
 
+    def stat(self, files: PackedStrings, numbers: np.ndarray) -> Identities:
+        root, starts = os.fsencode(os.path.join(files.root, "")), files.starts[numbers]
+        versions = np.zeros((len(numbers), 4), np.int64)
+        for width in (256, 4096):  # of a real path; one that does not fit has a size of -1
+            homes = np.zeros(len(numbers), f"S{width}")
+            with stalls.watching(files.root):
+                self._library.jigsaw_stat(
+                    *(root, files.packed.ctypes.data, starts.ctypes.data, len(numbers)),
+                    *(self._threads, width, homes.ctypes.data, versions.ctypes.data),
+                )
+            if (versions[:, 0] >= 0).all():
+                break
+        return Identities(homes, np.zeros(len(numbers), np.int64), versions)
+
+    def write_entries(self, files: PackedStrings, images: np.ndarray) -> np.ndarray:
+        """Each row of `images` is as `cache_entry.write` takes it. Returns each one's errno."""
+        table, errors = np.column_stack([files.starts[:-1], images]), np.zeros(len(files), np.int64)
+        self._library.jigsaw_write(
+            *(os.fsencode(os.path.join(files.root, "")), files.packed.ctypes.data),
+            *(table.ctypes.data, len(files), self._threads, errors.ctypes.data),
+        )
+        return errors
+
     def close(self) -> None:
         self._spare.clear()
 
     def _call(
         self, files: PackedStrings, numbers: np.ndarray, requests: np.ndarray, arena: np.ndarray
     ) -> np.ndarray:
-        results = np.zeros((len(requests), 6), np.int64)
+        results = np.zeros((len(requests), 7), np.int64)
         with stalls.watching(lambda: [files[number] for number in numbers[results[:, 1] < 0]]):
             self._library.jigsaw_read(
                 os.fsencode(os.path.join(files.root, "")),
@@ -118,7 +150,7 @@ class NativeBulkReader:
                 arena.ctypes.data,
                 len(arena),
                 self._threads,
-                self._of_cache_entries,
+                self._check,
                 results.ctypes.data,
             )
         return results
@@ -155,6 +187,30 @@ class PythonBulkReader:
         chosen = smallest_within(lengths, self.capacity) & (lengths > 0)
         self._pool.for_each(read_one, np.flatnonzero(chosen).tolist())
         self.check_headers(samples, rows)
+
+    def stat(self, files: PackedStrings, numbers: np.ndarray) -> Identities:
+        homes, versions = [b""] * len(numbers), np.zeros((len(numbers), 4), np.int64)
+
+        def stat_one(at: int) -> None:
+            path = files[numbers[at]]
+            with contextlib.suppress(OSError, ValueError), stalls.watching(path):
+                versions[at] = *stamp_of(path), os.stat(path).st_ino % 2**63
+                homes[at] = os.fsencode(os.path.realpath(path))
+
+        self._pool.for_each(stat_one, range(len(numbers)))
+        return Identities(np.array(homes, bytes), np.zeros(len(numbers), np.int64), versions)
+
+    def write_entries(self, files: PackedStrings, images: np.ndarray) -> np.ndarray:
+        errors = np.zeros(len(files), np.int64)
+
+        def write_one(at: int) -> None:
+            try:
+                cache_entry.write(files[at], *images[at].tolist())
+            except OSError as error:
+                errors[at] = error.errno or errno.EIO
+
+        self._pool.for_each(write_one, range(len(files)))
+        return errors
 
     def close(self) -> None:
         self._pool.shutdown(cancel_futures=True)

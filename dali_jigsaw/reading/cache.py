@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import functools
+import contextlib
 import uuid
 import warnings
 from typing import Protocol
@@ -11,14 +11,15 @@ import numpy as np
 
 from .._system.machine import free_memory
 from .._system.storage import PathLike, refuse_inside
-from .._system.threads import ReadingPool
 from ..errors import InputError
 from ..images.decoding import Decoding
 from ..sources.files import FileStore
 from ..sources.fingerprints import spread
+from ..sources.part import Part
 from ..sources.shards.store import ShardStore
 from ..sources.source import Source
-from ..sources.store import Store, key_if_readable
+from ..sources.store import Store
+from .bulk import PythonBulkReader
 from .cache_folder import CacheFolder
 from .memory_cache import SUPPORTED, MemoryCache
 from .samples import Samples
@@ -28,18 +29,15 @@ class Cache(Protocol):
     """Resized images by sample index. Threads share it, and workers get a pickled or forked one."""
 
     @property
-    def full(self) -> bool: ...
-
-    @property
     def warning(self) -> str | Warning | None:
         """Why some images are not kept, where the user should know."""
 
-    def read(self, indices: np.ndarray, samples: Samples) -> None:
-        """Give the batch's rows their pixels, where it holds them."""
+    def read(self, indices: np.ndarray, samples: Samples) -> np.ndarray:
+        """Give the batch's rows their pixels, where it holds them. Returns which it would keep."""
 
     def holds(self, indices: np.ndarray) -> np.ndarray: ...
 
-    def put(self, indices: np.ndarray, samples: Samples, rows: list[int]) -> None:
+    def put(self, indices: np.ndarray, samples: Samples, rows: np.ndarray) -> None:
         """Keep the pixels of these of the batch's rows."""
 
     def close(self) -> None: ...
@@ -47,7 +45,7 @@ class Cache(Protocol):
 
 def disk_folder(source: Source, cache_dir: PathLike | None) -> CacheFolder:
     """Where this source may be cached on disk. Nothing is read or written."""
-    if source.datasets:
+    if source.datasets or source.runs_user_code:
         raise InputError(
             f'cache="disk" cannot tell whether the samples of {source!r} are those of an earlier '
             'run, since your own code makes them; use cache="memory", or give the files themselves.'
@@ -63,19 +61,20 @@ def open_memory_cache(
     if not SUPPORTED:
         warnings.warn('cache="memory" needs Linux, so every epoch will decode.', stacklevel=2)
         return None
+    _ = source.is_random  # now, so that no reading thread calls the user's code to find out
     # By store, so that subsets share one cache, and copies of a sample one entry.
-    stores = dict.fromkeys((part.store, Decoding.of(part.options, resize)) for part in source.parts)
-    keys, free = [_key_of(store) for store, _ in stores], free_memory()
+    stores = {_home_of(part, resize): part for part in source.parts}
+    keys, free = list(map(_key_of, stores.values())), free_memory()
     if None in keys:
         keys, free = [uuid.uuid4().hex], free // ranks_on_this_host
-    starts = np.cumsum([0, *(len(store) for store, _ in stores)]).tolist()
-    key = repr((keys, [decoding for _, decoding in stores]))
+    starts = np.cumsum([0, *(len(part.store) for part in stores.values())]).tolist()
+    key = repr((keys, [decoding for _, decoding, _ in stores]))
     cache = MemoryCache(key, starts[-1], free // 2 if budget is None else budget)
     if not source.is_one_store:
         start_of = dict(zip(stores, starts, strict=False))
         cache.entries = np.empty(len(source), np.int64)
         for part, rows, places in source.origins(np.arange(len(source))):
-            cache.entries[rows] = start_of[part.store, Decoding.of(part.options, resize)] + places
+            cache.entries[rows] = start_of[_home_of(part, resize)] + places
     expected = len(source) * 4 * resize**2  # RGB at 4:3
     if budget is not None and min(budget, expected) - cache.used > free:
         warnings.warn(
@@ -86,11 +85,16 @@ def open_memory_cache(
     return cache
 
 
-def _key_of(store: Store) -> str | None:
-    """Equal for two stores on a host only if their samples are. None for a dataset, since nothing
-    short of all its samples shows two to be the same."""
-    if not isinstance(store, FileStore | ShardStore):
+def _home_of(part: Part, resize: int) -> tuple[Store, Decoding, int]:
+    return part.store, Decoding.of(part.options, resize), id(part.maps) if part.maps else 0
+
+
+def _key_of(part: Part) -> str | None:
+    """Equal for two parts on a host only if their samples are. None for a dataset or a mapped
+    function, since nothing short of all its samples shows two to be the same."""
+    store = part.store
+    if part.maps or not isinstance(store, FileStore | ShardStore):
         return None
-    with ReadingPool(16, "keys") as pool:
-        keys = pool.map(functools.partial(key_if_readable, store), spread(len(store), 256))
-        return repr((store.fingerprint(), list(keys)))
+    with contextlib.closing(PythonBulkReader(0, None)) as files:
+        some = store.identify(np.array(spread(len(store), 256), np.int64), files.stat)
+    return repr((store.fingerprint(), some.digest()))

@@ -1,55 +1,75 @@
-"""One image in the cache on disk. plugins/cache_entry.h reads the same format.
+"""One image in the cache on disk. plugins/cache_entry.h reads and writes the same format.
 
 bytes 0   Fletcher's two 64-bit sums of the pixels, as 32-bit words
-      16  the file's own name: 32 hexadecimal digits
-      48  height, width, and 1 if the sample is stored grey, as uint32
+      16  the tag: a 64-bit hash of where the sample is, and of its size, times and inode or ETag
+      24  height, width, and 1 if the sample is stored grey, as uint32
       64  8-bit RGB, row by row, padded with zeros to a multiple of 64 bytes
 
-Numbers are little-endian. An image's file always has the same bytes, so writers need no lock.
+Numbers are little-endian. Writers need no lock, since a mixture of two fails its checksum.
 """
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
+import hashlib
+import os
 import struct
+from typing import Any
 
 import numpy as np
 
+from ..sources.store import Identities
+
 VERSION = 2  # raise it also when a sample would get other pixels
-_HEADER = struct.Struct("<16s32s3I4x")
+_HEADER = struct.Struct("<16sq3I28x")
 HEADER_BYTES = _HEADER.size
+_FLAGS = os.O_WRONLY | os.O_CREAT | getattr(os, "O_NOFOLLOW", 0) | getattr(os, "O_BINARY", 0)
 
 
-def entry_bytes(height: int, width: int) -> int:
+def entry_bytes(height: Any, width: Any) -> Any:
     return HEADER_BYTES + -(-3 * height * width // 64) * 64
 
 
-def encode(
-    name: str, pixels: np.ndarray, is_grey: bool, library: ctypes.CDLL | None
-) -> tuple[bytes, memoryview]:
-    """The file's two parts. The native file reader, if given, makes the sums sooner."""
-    body = pixels.ravel()
-    if len(body) % 64:
-        body = np.pad(body, (0, -len(body) % 64))
-    return _HEADER.pack(_sums(body, library), name.encode(), *pixels.shape[:2], is_grey), body.data
+def names_and_tags(samples: Identities, decoding: object) -> np.ndarray:
+    """[n, 3] uint64: each entry's 128-bit name and its tag, or zeros where there is no identity.
+
+    It is a multilinear hash, which NumPy computes for a whole batch: each 32 bits are the top half
+    of a sum of the 32-bit words, each times its own fixed random number.
+    """
+    count, width = len(samples.homes), -(-samples.homes.itemsize // 4)
+    numbers = np.column_stack([samples.versions, np.ones(count, np.int64), samples.rows])
+    homes = samples.homes.astype(f"S{4 * width}").view("<u4").reshape(count, width)
+    words = np.hstack([numbers.view("<u4"), homes]).astype(np.uint64)
+    random = hashlib.shake_128(repr(decoding).encode()).digest(6 * 8 * words.shape[1])
+    factors = np.frombuffer(random, "<u8").reshape(-1, 6).copy()
+    factors[:8, :4] = 0  # the name leaves the version out, so a changed file overwrites its entry
+    hashes = np.ascontiguousarray(words @ factors >> np.uint64(32), "<u4").view("<u8")
+    return np.where(homes[:, :1] != 0, hashes | np.uint64(1 << 62), np.uint64(0))
 
 
-def decode(name: str, content: bytes) -> tuple[np.ndarray, bool] | None:
-    """The pixels and `is_grey`. None unless the file is whole, and is the one of this name."""
-    if len(content) <= HEADER_BYTES:
+def write(path: str, address: int, height: int, width: int, is_grey: int, tag: int) -> None:
+    """Over any file that is there, whole or not."""
+    body = ctypes.string_at(address, 3 * height * width)
+    body += bytes(-len(body) % 64)
+    with contextlib.suppress(FileExistsError):
+        os.mkdir(os.path.dirname(path), 0o700)
+    with open(os.open(path, _FLAGS, 0o600), "wb") as file:
+        file.writelines([_HEADER.pack(_sums(body), tag, height, width, is_grey), body])
+        file.truncate()
+
+
+def check(content: bytes) -> tuple[int, ...] | None:
+    """As `Samples.put_headers` takes it. Only a whole entry has a size."""
+    if len(content) < HEADER_BYTES:
         return None
-    sums, own_name, height, width, is_grey = _HEADER.unpack_from(content)
-    body = np.frombuffer(content, np.uint8, offset=HEADER_BYTES)
-    is_right_one = own_name == name.encode() and len(content) == entry_bytes(height, width)
-    if not is_right_one or sums != _sums(body):
-        return None
-    return body[: 3 * height * width].reshape(height, width, 3), bool(is_grey)
+    sums, tag, height, width, is_grey = _HEADER.unpack_from(content)
+    body = memoryview(content)[HEADER_BYTES:]
+    is_whole = len(content) == entry_bytes(height, width) and sums == _sums(body)
+    return (height, width, 1, is_grey, tag) if is_whole else (0, 0, 1, 0, tag)
 
 
-def _sums(body: np.ndarray, library: ctypes.CDLL | None = None) -> bytes:
-    sums, words = np.empty(2, "<u8"), body.view("<u4")
-    if library:
-        library.jigsaw_sum(words.ctypes.data, len(words), sums.ctypes.data)
-    else:
-        sums[:] = words.sum(dtype=np.uint64), words @ np.arange(len(words), 0, -1, dtype=np.uint64)
-    return sums.tobytes()
+def _sums(body: bytes | memoryview) -> bytes:
+    words = np.frombuffer(body, "<u4")
+    weights = np.arange(len(words), 0, -1, dtype=np.uint64)
+    return np.array([words.sum(dtype=np.uint64), words @ weights], "<u8").tobytes()

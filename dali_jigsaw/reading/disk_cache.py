@@ -1,29 +1,34 @@
-"""`cache="disk"`: resized images that outlive the run, found by what each sample is."""
+"""`cache="disk"`: resized images that outlive the run, found by where each sample is."""
 
 from __future__ import annotations
 
 import contextlib
-import hashlib
 import mmap
 import os
+import shlex
 from typing import Any
 
 import numpy as np
 
 from .._system import stalls
 from .._system.machine import free_memory
-from .._system.threads import ReadingPool
+from .._system.urls import is_url
 from ..errors import describe
 from ..images.decoding import Decoding
 from ..images.resize import MAX_ASPECT
-from ..sources.files import read_extent
 from ..sources.packed_strings import PackedStrings
 from ..sources.source import Source
 from ..sources.store import Extents
 from . import cache_entry
-from .bulk import NativeBulkReader, native_library, thread_count
-from .cache_folder import CacheFolder, path_of, room_for
+from .bulk import BulkReader, Check, NativeBulkReader, PythonBulkReader, native_library
+from .cache_folder import CacheFolder, room_for
 from .samples import Samples
+
+_NO_MARK = (
+    'cache="disk" does not keep images whose server gives neither an ETag nor a date, since it '
+    'could not tell when they change; use cache="memory".'
+)
+_AT_ITS_LIMIT = "has reached cache_bytes, or half of the free inodes"
 
 
 class CacheFullWarning(UserWarning):
@@ -33,7 +38,7 @@ class CacheFullWarning(UserWarning):
 class DiskCache:
     """A sample is identified at its first use in a run, and an entry is checked at every read.
 
-    With a `native_batch` size, C++ reads a batch's entries in one call.
+    With a `native_batch` size, C++ identifies, reads and writes a batch in one call each.
     """
 
     def __init__(
@@ -46,117 +51,117 @@ class DiskCache:
     ) -> None:
         self._arguments = source, resize, folder, budget
         self._source, self._resize, self._folder, self._budget = self._arguments
-        # Zeros until a sample is identified. Forked workers share them.
-        self._keys = np.ndarray((len(source), 2), np.uint64, mmap.mmap(-1, 16 * len(source)))
-        self._pools: dict[int, ReadingPool] = {}  # by process, since no thread survives a fork
-        self._library, self._native = native_library() if native_batch else None, None
-        if self._library:
-            most = native_batch * cache_entry.entry_bytes(resize, MAX_ASPECT * resize)
-            self._native = NativeBulkReader(self._library, min(most, free_memory()), True)
-        self.full = False
+        # Each one's name and tag, or zeros until it is identified. Forked workers share them.
+        self._keys = np.ndarray((len(source), 3), np.uint64, mmap.mmap(-1, 24 * len(source)))
+        self._native_batch = native_batch
+        self._readers: dict[int, BulkReader] = {}  # by process, since no thread survives a fork
+        self._is_full, self._is_usable, self._is_writable = False, True, True
         self.warning: str | Warning | None = None
+        try:
+            folder.make_private()
+        except OSError as error:
+            self._is_usable = False
+            self._stop_filling(f"cannot be used ({describe(error)})", "Give another cache_dir")
 
-    def read(self, indices: np.ndarray, samples: Samples) -> None:
-        rows = np.flatnonzero(self._identify(indices))
-        if self._native is None:
-
-            def read_one(row: int) -> None:
-                name = self._name(indices[row])
-                with contextlib.suppress(OSError, ValueError):
-                    if found := cache_entry.decode(name, read_extent(self._path(name), 0, -1)):
-                        samples.put_pixels(row, found[0])
-                        samples.is_grey[row] = found[1]
-
-            self._pool.for_each(read_one, rows.tolist())
-        elif len(rows):
-            files, numbers = Samples(len(rows)), np.arange(len(rows))
-            whole_files = np.zeros_like(rows), np.full_like(rows, -1)
-            extents = Extents(self._paths(indices[rows]), numbers, *whole_files)
-            self._native.read(extents, files, numbers)
-            is_whole = files.sizes[:, 0] > 0
-            samples.addresses[rows[is_whole]] = files.addresses[is_whole] + cache_entry.HEADER_BYTES
-            samples.sizes[rows], samples.is_grey[rows] = files.sizes, files.is_grey
-            samples.pixel_memory += files.file_memory
+    def read(self, indices: np.ndarray, samples: Samples) -> np.ndarray:
+        rows = np.flatnonzero(to_keep := self._identify(indices))
+        entries, is_current = self._read_entries(indices[rows], -1)
+        is_hit = is_current & (entries.sizes[:, 0] > 0)
+        hits = rows[is_hit]
+        samples.addresses[hits] = entries.addresses[is_hit] + cache_entry.HEADER_BYTES
+        samples.sizes[hits], samples.is_grey[hits] = entries.sizes[is_hit], entries.is_grey[is_hit]
+        samples.pixel_memory += entries.file_memory
+        to_keep[hits] = False
+        if self._is_full and to_keep.any():  # a torn or outdated entry is still mended
+            to_keep[to_keep] = self._stat(indices[to_keep])[0]
+        return to_keep & self._is_writable
 
     def holds(self, indices: np.ndarray) -> np.ndarray:
+        """By the entries' headers alone."""
         held = self._identify(indices)
-        held[held] = [os.path.exists(self._path(self._name(index))) for index in indices[held]]
+        held[held] = self._read_entries(indices[held], cache_entry.HEADER_BYTES)[1]
         return held
 
-    def put(self, indices: np.ndarray, samples: Samples, rows: list[int]) -> None:
-        named = [(self._name(indices[row]), row) for row in rows if self._keys[indices[row]].all()]
-        sizes = [cache_entry.entry_bytes(*samples.sizes[row].tolist()) for _, row in named]
-        if not named:
+    def put(self, indices: np.ndarray, samples: Samples, rows: np.ndarray) -> None:
+        if len(rows) == 0:
             return
-        unused = 0  # of the room that was set aside
+        rows = rows[np.unique(self._keys[indices[rows], 0], return_index=True)[1]]  # no copies
+        indices, sizes = indices[rows], samples.sizes[rows]
+        tags = self._keys[indices, 2].view(np.int64)
+        images = np.column_stack([samples.addresses[rows], sizes, samples.is_grey[rows], tags])
+        errors = np.zeros(len(rows), np.int64)
+
+        def write(fits: np.ndarray) -> np.ndarray:
+            errors[fits] = self._reader.write_entries(self._paths(indices[fits]), images[fits])
+            return fits & (errors == 0)
+
         try:
             with stalls.watching(str(self._folder.images)):
-                count = self._folder.reserve(sizes, self._budget)
-                unused = sum(map(room_for, sizes[:count]))
-                for (name, row), size in zip(named[:count], sizes, strict=False):
-                    pixels, is_grey = samples.view(row), bool(samples.is_grey[row])
-                    entry = cache_entry.encode(name, pixels, is_grey, self._library)
-                    unused += self._folder.write(name, entry) - room_for(size)
-            if count < len(named):
-                self._stop_filling("has reached cache_bytes", "Raise cache_bytes")
-        except (OSError, NotImplementedError) as error:  # the latter where there are no locks
+                exists, before = self._stat(indices)
+                growth = room_for(cache_entry.entry_bytes(*sizes.T)) - room_for(before)
+                if not self._folder.add(np.column_stack([growth, ~exists]), self._budget, write):
+                    self._stop_filling(_AT_ITS_LIMIT, "Raise cache_bytes")
+            if errors.any():
+                raise OSError(int(errors.max()), os.strerror(errors.max()))
+        except OSError as error:
+            self._is_writable = False
             self._stop_filling(f"cannot be written ({describe(error)})", "Give another cache_dir")
-        if unused:
-            with contextlib.suppress(OSError):
-                self._folder.release(unused)
 
     def close(self) -> None:
-        self._pool.shutdown()
-        if self._native:
-            self._native.close()
+        self._reader.close()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return DiskCache, self._arguments
 
     @property
-    def _pool(self) -> ReadingPool:
-        if os.getpid() not in self._pools:
-            self._pools.setdefault(os.getpid(), ReadingPool(thread_count(), "cache"))
-        return self._pools[os.getpid()]
+    def _reader(self) -> BulkReader:
+        if os.getpid() not in self._readers:
+            reader: BulkReader = PythonBulkReader(2**62, cache_entry.check)
+            if self._native_batch and (library := native_library()):
+                largest = cache_entry.entry_bytes(self._resize, MAX_ASPECT * self._resize)
+                capacity = min(self._native_batch * largest, free_memory())
+                reader = NativeBulkReader(library, max(2**20, capacity), Check.CACHE_ENTRY)
+            self._readers.setdefault(os.getpid(), reader)
+        return self._readers[os.getpid()]
 
     def _identify(self, indices: np.ndarray) -> np.ndarray:
         """Which of these samples have a key. The key is computed before the file is read, so a file
         that changes meanwhile is not cached under it."""
-
-        def identify(index: int) -> None:
-            with contextlib.suppress(OSError, ValueError):  # reading it will report the fault
-                part, place = self._source.origin(index)
-                if (key := part.store.sample_key(place)) is None:
-                    self.warning = self.warning or (
-                        'cache="disk" does not keep images whose server gives neither an ETag nor '
-                        'a date, since it could not tell when they change; use cache="memory".'
-                    )
-                    return
-                text = f"{Decoding.of(part.options, self._resize)} {key}".encode()
-                self._keys[index] = np.frombuffer(hashlib.sha256(text).digest(), np.uint64, 2)
-
-        if len(unknown := indices[~self._keys[indices].all(axis=1)]):
-            self._pool.for_each(identify, unknown.tolist())
+        unknown = indices[~self._keys[indices].all(axis=1)]
+        for part, rows, places in self._source.origins(unknown) if self._is_usable else ():
+            if len(rows):
+                with contextlib.suppress(OSError, ValueError):  # reading will report the fault
+                    found = part.store.identify(places, self._reader.stat)
+                    decoding = Decoding.of(part.options, self._resize)
+                    self._keys[unknown[rows]] = keys = cache_entry.names_and_tags(found, decoding)
+                    if not keys.any() and is_url(part.store.name(places[0])):
+                        self.warning = self.warning or _NO_MARK
         return self._keys[indices].all(axis=1)
 
-    def _name(self, index: int) -> str:
-        return self._keys[index].tobytes().hex()
+    def _read_entries(self, indices: np.ndarray, length: int) -> tuple[Samples, np.ndarray]:
+        """Their first bytes, or with -1 all; and which are of the samples as they are now."""
+        entries, numbers = Samples(len(indices)), np.arange(len(indices))
+        if len(indices):
+            ranges = np.zeros_like(numbers), np.full_like(numbers, length)
+            self._reader.read(Extents(self._paths(indices), numbers, *ranges), entries, numbers)
+        return entries, entries.tags == self._keys[indices, 2].view(np.int64)
 
-    def _path(self, name: str) -> str:
-        return os.path.join(self._folder.images, path_of(name))
+    def _stat(self, indices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Which have an entry of any kind, and its size."""
+        found = self._reader.stat(self._paths(indices), np.arange(len(indices)))
+        return found.homes != b"", found.versions[:, 0]
 
     def _paths(self, indices: np.ndarray) -> PackedStrings:
-        """As `_path` makes them, with no Python for each."""
-        names = np.frombuffer(self._keys[indices].tobytes().hex().encode(), np.uint8).reshape(
-            -1, 32
-        )
+        digits = self._keys[indices, :2].tobytes().hex().encode()
+        names = np.frombuffer(digits, np.uint8).reshape(-1, 32)
         slashes, ends = (np.full((len(names), 1), byte, np.uint8) for byte in b"/\0")
         paths = np.hstack([names[:, :2], slashes, names, ends])
         return PackedStrings(paths.ravel(), str(self._folder.images))
 
     def _stop_filling(self, why: str, remedy: str) -> None:
-        self.full = True
+        self._is_full, root = True, str(self._folder.root)
+        clear = f"dali-jigsaw cache --clear --cache-dir {shlex.quote(root)}"
         self.warning = CacheFullWarning(
-            f"The cache in {self._folder.root} {why}, so the images that it lacks are decoded each "
-            f"time. {remedy}, or empty it with `dali-jigsaw cache --clear`."
+            f"The cache in {root} {why}, so the images that it lacks are decoded each time. "
+            f"{remedy}, or empty it with `{clear}`."
         )

@@ -71,19 +71,20 @@ class MemoryCache:
     def used(self) -> int:
         return int(self._words[_USED])
 
-    def read(self, indices: np.ndarray, samples: Samples) -> None:
+    def read(self, indices: np.ndarray, samples: Samples) -> np.ndarray:
         with self._locked():
             rows, words = self._table[self._rows(indices)], self._words
         samples.addresses = np.where(rows[:, 0], rows[:, 0] + words.ctypes.data, 0)
         samples.sizes, samples.is_grey = rows[:, 1:3], rows[:, 3] != 0
         samples.pixel_memory.append(words)
+        return (rows[:, 0] == 0) & (not self.full)
 
     def holds(self, indices: np.ndarray) -> np.ndarray:
         with self._locked():
             return self._table[self._rows(indices), 0] != 0
 
-    def put(self, indices: np.ndarray, samples: Samples, rows: list[int]) -> None:
-        for row in rows:
+    def put(self, indices: np.ndarray, samples: Samples, rows: np.ndarray) -> None:
+        for row in rows.tolist():
             self._put(self._rows(indices[row]), samples.view(row), samples.is_grey[row])
 
     def _rows(self, indices: Any) -> Any:

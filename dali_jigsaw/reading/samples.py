@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 
 from ..errors import Fault, ItemError, describe
 
@@ -41,27 +43,33 @@ class ReadReport:
 class Samples:
     """A batch, each row of which is an encoded file or uint8 RGB pixels.
 
-    The fetch stage fills it with files. The image stage then replaces with pixels all but the JPEGs
+    The fetch stage fills it with files. The image stage then replaces with pixels all but the files
     that the backend decodes.
 
     Attributes:
         addresses: 0 for a row that has neither yet.
         file_bytes: A file's length, and 0 for pixels.
-        sizes: (height, width), once upright. Of files, only JPEGs that DALI may decode have one.
-        orientations: Such a JPEG's EXIF orientation. Pixels are upright already.
+        sizes: (height, width), once upright. Of files, only those that DALI may decode have one.
+        orientations: Such a file's EXIF orientation. Pixels are upright already.
         is_grey: Whether the sample is stored with one channel.
+        drew: Whether the user's code drew from a global generator to make it.
+        tags: Of the disk cache's entries, which sample each holds.
         is_cropped: Whether the pixels are the plans' crops, stacked, and not the whole image.
         file_memory, pixel_memory: Whatever owns the addresses.
     """
 
     def __init__(self, count: int) -> None:
-        self.addresses, self.file_bytes = np.zeros((2, count), np.int64)
+        self.addresses, self.file_bytes, self.tags = np.zeros((3, count), np.int64)
         self.sizes = np.zeros((count, 2), np.int64)
         self.orientations = np.ones(count, np.int64)
-        self.is_cropped, self.is_grey = np.zeros((2, count), bool)
+        self.is_cropped, self.is_grey, self.drew = np.zeros((3, count), bool)
         self.report = ReadReport()
         self.file_memory: list[object] = []
         self.pixel_memory: list[object] = []
+
+    @property
+    def has_pixels(self) -> np.ndarray:
+        return (self.addresses != 0) & (self.file_bytes == 0)
 
     def put_file(self, row: int, data: bytes) -> None:
         self.file_memory.append(data)
@@ -69,20 +77,59 @@ class Samples:
         self.file_bytes[row] = len(data)
 
     def put_headers(self, rows: Any, headers: np.ndarray) -> None:
-        """Each is a height, a width, an orientation, and whether the image is grey."""
+        """Each is a height, a width, an orientation, whether the image is grey, and a tag."""
         self.sizes[rows], self.orientations[rows] = headers[..., :2], headers[..., 2]
-        self.is_grey[rows] = headers[..., 3]
+        self.is_grey[rows], self.tags[rows] = headers[..., 3], headers[..., 4]
 
     def put_pixels(self, row: int, pixels: np.ndarray, is_cropped: bool = False) -> None:
         self.pixel_memory.append(pixels := np.ascontiguousarray(pixels))
         self.addresses[row], self.sizes[row] = pixels.ctypes.data, pixels.shape[:2]
         self.file_bytes[row], self.orientations[row], self.is_cropped[row] = 0, 1, is_cropped
 
+    def put_images(self, rows: np.ndarray, owner: object, address: int, sizes: np.ndarray) -> None:
+        """RGB images that lie one after another from `address` on."""
+        lengths = 3 * sizes.prod(axis=1)
+        self.addresses[rows], self.sizes[rows] = address + np.cumsum(lengths) - lengths, sizes
+        self.file_bytes[rows], self.orientations[rows] = 0, 1
+        self.pixel_memory.append(owner)
+
     def view(self, row: int) -> np.ndarray:
         """A file's bytes, or pixels as [H, W, 3]. The view keeps their memory alive."""
         shape = (self.file_bytes[row],) if self.file_bytes[row] else (*self.sizes[row], 3)
         owners = self.file_memory if self.file_bytes[row] else self.pixel_memory
         return np.asarray(_Borrowed(owners, int(self.addresses[row]), tuple(map(int, shape))))
+
+
+class Block(NamedTuple):
+    """Some rows of a batch in one piece of memory, as they leave a worker."""
+
+    rows: np.ndarray
+    columns: dict[
+        str, np.ndarray
+    ]  # those of Samples, with addresses counted from the block's start
+    memory: torch.Tensor
+    report: ReadReport
+
+    @classmethod
+    def of(
+        cls, samples: Samples, rows: np.ndarray, share: Callable[[torch.Tensor], torch.Tensor]
+    ) -> Block:
+        views = [samples.view(row).ravel() for row in rows.tolist()]
+        ends = np.cumsum([0, *map(len, views)], dtype=np.int64)
+        memory = share(torch.empty(max(1, int(ends[-1])), dtype=torch.uint8))
+        if views:
+            np.concatenate(views, out=memory.numpy()[: ends[-1]])
+        names = "file_bytes", "sizes", "is_grey", "is_cropped", "drew"
+        columns = {name: getattr(samples, name)[rows] for name in names}
+        return cls(rows, {**columns, "addresses": ends[:-1]}, memory, samples.report)
+
+    def put_into(self, samples: Samples) -> None:
+        for name, values in self.columns.items():
+            getattr(samples, name)[self.rows] = values
+        samples.addresses[self.rows] += self.memory.data_ptr()
+        samples.report = replace(self.report, failures=dict(self.report.failures))
+        samples.file_memory.append(self.memory)
+        samples.pixel_memory.append(self.memory)
 
 
 class _Borrowed:

@@ -20,7 +20,14 @@ from ..images.sample import Sample
 from ..puzzle.plan import Plans
 from ..schedule import Job
 from ..sources.source import Source
-from .bulk import BulkReader, NativeBulkReader, PythonBulkReader, native_library, smallest_within
+from .bulk import (
+    BulkReader,
+    Check,
+    NativeBulkReader,
+    PythonBulkReader,
+    native_library,
+    smallest_within,
+)
 from .cache import Cache
 from .fetcher import Fetcher, ReadRequest
 from .samples import Failure, Samples
@@ -31,21 +38,22 @@ class BackendAccepts:
     """What a backend takes besides images that are resized already. By default, nothing.
 
     Attributes:
-        jpeg_pixels: It decodes this many pixels of JPEGs in a batch, and gets the smallest ones.
+        jpeg_pixels: It decodes this many pixels of files in a batch, and gets the smallest ones.
         unresized_pixels: It resizes an image of up to this many pixels itself.
         file_bytes: How much of a batch's files is read at once.
         threads: For Pillow's work. With 0 that is done on the calling thread.
-        seeds_datasets: Whether a user's dataset has the global generators to itself, so that they
-            can be seeded for each sample.
+        pngs: Whether it decodes 8-bit PNGs as well as JPEGs.
+        any_file: Whether files are left as they are, for another stage to look at.
         resize_jpegs: A quicker way than Pillow's to the same pixels, for filling a cache. It takes
-            a batch, the rows of its JPEGs and their short side, and may raise RuntimeError.
+            a batch, the rows of its files and their short side, and may raise RuntimeError.
     """
 
     jpeg_pixels: int = 0
     unresized_pixels: int = 0
     file_bytes: int = 2**26
     threads: int = 0
-    seeds_datasets: bool = True
+    pngs: bool = False
+    any_file: bool = False
     resize_jpegs: Callable[[Samples, np.ndarray, int], None] | None = None
 
 
@@ -66,7 +74,7 @@ class ImageStage:
     ) -> None:
         self._arguments = source, resize, cache, accepts, shard_threads, seed
         self._source, self._resize, self._cache, self._accepts = source, resize, cache, accepts
-        self._fetcher = Fetcher(source, shard_threads, seed if accepts.seeds_datasets else None)
+        self._fetcher = Fetcher(source, shard_threads, seed)
         self._pillow = ReadingPool(accepts.threads, "pillow")
         self._bulk = _bulk_reader(accepts)
         self.refused: set[int] = set()  # JPEGs that looked fine, but that the backend failed on
@@ -76,59 +84,33 @@ class ImageStage:
         return self._fetcher.request(job, self._cache.holds if self._cache else None)
 
     def detach(self, request: ReadRequest) -> ReadRequest:
-        """The request, in a form that can be sent to a copy of this stage in another process."""
+        """The request, in a form that can be sent to a stage in a worker process."""
         indices = request.job.indices
+        is_theirs = self._made_by_user(indices) if self._accepts.jpeg_pixels else indices >= 0
         if self._cache and request.shards:
-            return self._fetcher.detach(request, np.flatnonzero(~self._cache.holds(indices)))
-        return self._fetcher.detach(request, np.arange(len(indices)))
+            is_theirs &= ~self._cache.holds(indices)
+        return self._fetcher.detach(request, np.flatnonzero(is_theirs))
+
+    def left_to_the_loader(self, request: ReadRequest) -> ReadRequest:
+        """Without its shards, if the workers do all the reading."""
+        return request if self._accepts.jpeg_pixels else ReadRequest(request.job)
 
     def read(self, request: ReadRequest, plans: Plans, pillow_only: bool = False) -> Samples:
-        samples = Samples(len(request.job.indices))
-        if self._cache:
-            self._cache.read(request.job.indices, samples)
-        missing = np.flatnonzero(samples.addresses == 0)
-        if len(missing) == 0:
-            return samples
-        report, indices = samples.report, request.job.indices
-        # Caching a random dataset would freeze its first draw.
-        report.random = bool(self._cache and self._source.is_random)
-        filling = bool(self._cache and not self._cache.full and not report.random)
-        retrying(self._fetcher.fetch_files, request, samples, missing, self._bulk)
-        for_backend = self._for_the_backend(samples.sizes[missing], indices[missing])
-        for_backend &= not pillow_only
-        if filling and for_backend.any():
-            for_backend &= self._resize_jpegs(samples, missing[for_backend])
-        to_cache = missing[for_backend].tolist()
-
-        def decode(row: int) -> None:
-            sample: Sample
-            if samples.addresses[row]:
-                sample, drew = samples.view(row).data, False
-            else:
-                sample, drew = self._fetcher.fetch(request, row)
-            report.random |= drew
-            keep = filling and not drew
-            decoding = Decoding.of(self._source.origin(indices[row])[0].options, self._resize)
-            pixels, is_cropped, samples.is_grey[row] = self._pixels(
-                sample, decoding, plans, row, keep
-            )
-            if keep and not is_cropped:
-                to_cache.append(row)
-            samples.put_pixels(row, pixels, is_cropped)
-
-        map_rows: Any = self._pillow.map if self._accepts.threads else map
-        for row, error in retry_each(decode, missing[~for_backend].tolist(), map_rows).items():
-            report.failures[row] = Failure.of(error)
-            black = np.zeros((1, 1, 3), np.uint8)
-            samples.put_pixels(row, *self._pixels(black, Decoding(), plans, row, False)[:2])
-            if isinstance(error, FatalReadError):
-                report.fatal = str(error)
-        if self._cache and filling:
-            self._cache.put(indices, samples, to_cache)
-            report.warning = self._cache.warning or report.warning
-        if not samples.file_bytes.any():
-            samples.file_memory = []
+        samples, to_keep = self._read_cache(request.job.indices)
+        if request.made:
+            request.made.put_into(samples)
+            self._bulk.check_headers(samples, np.flatnonzero(samples.file_bytes))
+        if len(rows := np.flatnonzero(~samples.has_pixels)):
+            self._fill(request, plans, samples, rows, to_keep & ~samples.drew, pillow_only)
         return samples
+
+    def run_user_code(self, request: ReadRequest, plans: Plans) -> tuple[Samples, np.ndarray]:
+        """The batch with those rows alone that the user's code makes and the cache lacks."""
+        samples, to_keep = self._read_cache(request.job.indices)
+        rows = np.flatnonzero(self._made_by_user(request.job.indices) & ~samples.has_pixels)
+        if len(rows):
+            self._fill(request, plans, samples, rows, to_keep, pillow_only=True)
+        return samples, rows
 
     def close(self) -> None:
         self._pillow.shutdown(wait=False)
@@ -139,6 +121,70 @@ class ImageStage:
     def __reduce__(self) -> tuple[Any, ...]:
         return ImageStage, self._arguments
 
+    def _made_by_user(self, indices: np.ndarray) -> np.ndarray:
+        mask = np.zeros(len(indices), bool)
+        for part, rows, _ in self._source.origins(indices):
+            mask[rows] = part.runs_user_code
+        return mask
+
+    def _read_cache(self, indices: np.ndarray) -> tuple[Samples, np.ndarray]:
+        """The batch with what the cache holds, and which other rows it would keep."""
+        samples = Samples(len(indices))
+        if not self._cache:
+            return samples, np.zeros(len(indices), bool)
+        to_keep = self._cache.read(indices, samples)
+        # Caching a random dataset would freeze its first draw.
+        samples.report.random = not samples.has_pixels.all() and self._source.is_random
+        return samples, to_keep & (not samples.report.random)
+
+    def _fill(
+        self,
+        request: ReadRequest,
+        plans: Plans,
+        samples: Samples,
+        rows: np.ndarray,
+        to_keep: np.ndarray,
+        pillow_only: bool,
+    ) -> None:
+        """Give these rows pixels, or files that the backend decodes."""
+        report, indices, accepts = samples.report, request.job.indices, self._accepts
+        most_pixels = 0 if to_keep[rows].any() else accepts.unresized_pixels
+        unread = rows[samples.addresses[rows] == 0]
+        retrying(self._fetcher.fetch_files, request, samples, unread, self._bulk, most_pixels)
+        rows = rows[~samples.has_pixels[rows]]
+        for_backend = self._for_the_backend(samples.sizes[rows], indices[rows]) & (not pillow_only)
+        if (resized := for_backend & to_keep[rows]).any():
+            for_backend[resized] = self._resize_jpegs(samples, rows[resized])
+
+        def decode(row: int) -> None:
+            sample: Sample
+            if samples.addresses[row]:
+                sample = samples.view(row).data
+            else:
+                sample, samples.drew[row] = self._fetcher.fetch(request, row)
+            if accepts.any_file and isinstance(sample, bytes) and sample:
+                return samples.put_file(row, sample)
+            decoding = Decoding.of(self._source.origin(indices[row])[0].options, self._resize)
+            pixels, is_cropped, samples.is_grey[row] = self._pixels(
+                sample, decoding, plans, row, to_keep[row] and not samples.drew[row]
+            )
+            samples.put_pixels(row, pixels, is_cropped)
+
+        map_rows: Any = self._pillow.map if accepts.threads else map
+        for row, error in retry_each(decode, rows[~for_backend].tolist(), map_rows).items():
+            report.failures[row], to_keep[row] = Failure.of(error), False
+            black = np.zeros((1, 1, 3), np.uint8)
+            samples.put_pixels(row, *self._pixels(black, Decoding(), plans, row, False)[:2])
+            if isinstance(error, FatalReadError):
+                report.fatal = str(error)
+        report.random |= bool(samples.drew.any())
+        if self._cache:
+            to_keep &= samples.has_pixels & ~samples.is_cropped & ~samples.drew
+            self._cache.put(indices, samples, rows[to_keep[rows]])
+            report.warning = self._cache.warning or report.warning
+        if not samples.file_bytes.any():
+            samples.file_memory = []
+
     def _resize_jpegs(self, samples: Samples, rows: np.ndarray) -> bool:
         """Whether the backend did it. If not, Pillow will, and names any file that is bad."""
         if not (self._accepts.resize_jpegs and self._resize):
@@ -146,9 +192,7 @@ class ImageStage:
         try:
             self._accepts.resize_jpegs(samples, rows, self._resize)
         except RuntimeError as error:
-            cause = re.sub(
-                r" ?#\d+", "", str(error)
-            )  # without the sample's number, it is said once
+            cause = re.sub(r" ?#\d+", "", str(error))  # so that it is said once
             samples.report.warning = (
                 f"DALI failed on a batch for the cache ({cause}), so Pillow decoded it. Each such "
                 "failure costs time."
@@ -183,7 +227,8 @@ class ImageStage:
 
         if isinstance(sample, np.ndarray) and stays_unresized(sample.shape):
             levels = array_levels(sample, decoding)
-            return as_rgb(levels), False, levels.shape[2] == 1
+            # A copy, since a dataset may fill the same array for its next item.
+            return as_rgb(levels).copy(), False, levels.shape[2] == 1
         with decoding.open(sample) as image:
             is_grey = image.mode == "L"
             if stays_unresized(image.size):
@@ -199,5 +244,7 @@ def _bulk_reader(accepts: BackendAccepts) -> BulkReader:
     if not accepts.jpeg_pixels:
         return PythonBulkReader(accepts.file_bytes, read_header=None)
     if library := native_library():
-        return NativeBulkReader(library, accepts.file_bytes)
+        return NativeBulkReader(
+            library, accepts.file_bytes, Check.PNG_TOO if accepts.pngs else Check.JPEG
+        )
     return PythonBulkReader(accepts.file_bytes, plain_jpeg_header)

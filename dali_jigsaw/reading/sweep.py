@@ -25,7 +25,8 @@ def sweep(
     threads: int,
 ) -> Generator[tuple[int, _Result | Exception], None, None]:
     """Yield (index, what `visit` returned or what went wrong). It gets a sample and its options."""
-    fetcher, pool = Fetcher(source, threads), ReadingPool(threads, "sweep")
+    visitors = 1 if source.runs_user_code else threads  # which is written for one caller
+    fetcher, pool = Fetcher(source, threads), ReadingPool(visitors, "sweep")
     pending: deque[tuple[int, Future[_Result | Exception]]] = deque()
 
     def attempt(request: ReadRequest) -> _Result | Exception:

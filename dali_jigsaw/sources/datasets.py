@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import functools
-import traceback
-import zlib
+import os
+import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
+import torch
+from PIL import Image
 
 from .._system import stalls
 from .._system.retries import retrying
-from ..errors import FatalReadError, ItemError, describe
+from ..errors import FatalReadError
 from ..images.sample import Sample
 from .columns import ColumnError, group_column, split_column
 from .files import folders_of, real_paths
@@ -22,19 +24,25 @@ from .labels import ClassTable, key_text
 from .options import SourceOptions
 from .packed_strings import PackedStrings
 from .splits import splits_by_folder
-from .store import Role
-from .user_calls import FIXED_SEEDS, call_in_a_fork, call_seeded, dataset_lock
+from .store import Identities, ImageArray, Role, StatFiles
+from .user_calls import FIXED_SEEDS, blaming, call_in_a_fork, call_seeded, checksums_unless_random
 
-_MISTAKES_IN_CODE = (TypeError, AttributeError, NameError, LookupError, AssertionError)
+_PLAIN_DATA = (list, tuple, np.ndarray, np.memmap, torch.Tensor)
+_loading: dict[int, threading.Lock] = {}  # by process, since a fork may copy a held lock
 
 _Value = TypeVar("_Value")
 
 
 class DatasetStore:
-    """A subclass says what a known kind of dataset lists about its samples."""
+    """A subclass says what a known kind of dataset lists about its samples.
 
-    def __init__(self, dataset: Any, options: SourceOptions) -> None:
+    `array` has all its images, where indexing the dataset does nothing but take one of those.
+    """
+
+    def __init__(self, dataset: Any, options: SourceOptions, array: Any = None) -> None:
         self._dataset, self._options, self._size = dataset, options, len(dataset)
+        self._array = array
+        self.is_code = array is None and type(dataset) not in _PLAIN_DATA
         self.will_be_forked = False  # if so, this process must not open the dataset's files
 
     def __len__(self) -> int:
@@ -44,25 +52,19 @@ class DatasetStore:
         return f"{type(self._dataset).__name__}[{place}]"
 
     def read(self, place: int) -> Sample:
-        with stalls.pausing(), dataset_lock(), stalls.watching(self.name(place)):
-            try:
-                item = self._dataset[place]
-            except _MISTAKES_IN_CODE as error:
-                line = traceback.extract_tb(error.__traceback__)[-1]
-                raise ItemError(
-                    f"the dataset raised {describe(error)}, at {line.filename}:{line.lineno}"
-                ) from error
-            return image_of(item, self._options)
+        with stalls.watching(self.name(place)):
+            sample = image_of(blaming("the dataset", lambda: self._dataset[place]), self._options)
+            if self.is_code or not isinstance(sample, Image.Image):
+                return sample
+            # A list's image may still have to be loaded from its file, and threads share it.
+            with _loading.setdefault(os.getpid(), threading.Lock()):
+                return sample.copy()
 
-    def locate(self, places: np.ndarray) -> Iterable[bytes | None]:
-        if not (self._probes and self._probes[1]):
-            return
-        for place in places.tolist():
-            try:
-                sample = self.read(place)
-            except Exception:  # `read` meets it again, where it is retried and reported
-                sample = b""
-            yield sample if isinstance(sample, bytes) else None
+    def locate(self, places: np.ndarray) -> ImageArray | Iterable[bytes | None]:
+        if self._array is not None:
+            return ImageArray(self._array, places)
+        files = map(self._file_if_any, places.tolist())
+        return files if self._file_if_any(int(places[0])) else ()
 
     @functools.cached_property
     def class_table(self) -> ClassTable:
@@ -78,9 +80,11 @@ class DatasetStore:
         return table if is_changed else table.with_names(_declared_names(self._dataset))
 
     def fingerprint(self) -> dict[str, Any]:
-        checksums = self._probes[0] if self._probes else []
         paths = self._paths()
-        return {"members": paths and PackedStrings.pack(paths).digest(), "probes": checksums}
+        return {
+            "members": paths and PackedStrings.pack(paths).digest(),
+            "probes": self._probes or [],
+        }
 
     def column(self, role: Role) -> Sequence[Any] | None:
         """A list's items are at hand. Those of any other dataset are called only for groups."""
@@ -99,13 +103,21 @@ class DatasetStore:
             raise ColumnError('group_key="folder" needs paths; give `groups` to `split` instead.')
         return folders_of(paths)
 
-    def sample_key(self, place: int) -> None:
-        """Nothing shows that the user's code gives what it gave in an earlier run."""
+    def identify(self, places: np.ndarray, stat_files: StatFiles) -> Identities:
+        """Nothing shows that a dataset gives what it gave in an earlier run."""
+        return Identities.of([None] * len(places))
 
     @property
     def is_random(self) -> bool:
         """Whether an index may give other pixels next time. Asking reads a few samples."""
         return self._probes is None
+
+    def _file_if_any(self, place: int) -> bytes | None:
+        try:
+            sample = self.read(place)
+        except Exception:  # `read` meets it again, where it is retried and reported
+            return None
+        return sample if isinstance(sample, bytes) else None
 
     def _paths(self) -> list[str] | None:
         """Each sample's file, if all are known without calling anything."""
@@ -133,7 +145,8 @@ class DatasetStore:
     def _items_agree_with(self, listed: ClassTable) -> bool:
         """Of a few items. They are called in a fork, since a loader may yet fork its workers."""
         places = spread(self._size, 8)
-        labels = call_in_a_fork(functools.partial(self._labels_of_items, places))
+        call = functools.partial(self._labels_of_items, places)
+        labels = call_in_a_fork(call) if self.is_code else call()
         if all(label == -1 for label in labels):
             return not listed.were_text  # which may be the names of masks
         kind = type(self._dataset)
@@ -163,39 +176,20 @@ class DatasetStore:
         return call_seeded(call_each, FIXED_SEEDS)[0]
 
     def _inspect(self, call: Callable[[], _Value]) -> _Value:
-        """A dataset may open its file at first use. Workers forked after that would share the
-        file's offset, and read each other's samples."""
-        return call_in_a_fork(call) if self.will_be_forked else call()
+        """A dataset may open a connection at first use, which forked workers must not share."""
+        return call_in_a_fork(call) if self.will_be_forked and self.is_code else call()
 
     @functools.cached_property
-    def _probes(self) -> tuple[list[int], bool] | None:
-        """A few samples' checksums, and whether they are files that are still encoded.
-
-        None if one draws from a global generator, or changes by itself.
-        """
-        places = spread(self._size, 8)
-        first, second = self._inspect(lambda: [list(map(self._probe, places)) for _ in range(2)])
-        checksums, drew, encoded = zip(*first, strict=True)
-        return (list(checksums), any(encoded)) if first == second and not any(drew) else None
-
-    def _probe(self, place: int) -> tuple[int, bool, bool]:
-        try:
-            sample, drew = retrying(call_seeded, lambda: self.read(place), FIXED_SEEDS)
-            content = sample if isinstance(sample, bytes) else sample.tobytes()
-            return zlib.crc32(content), drew, isinstance(sample, bytes)
-        except FatalReadError:
-            raise
-        except Exception:  # it is reported when an epoch reaches it
-            return 0, False, False
+    def _probes(self) -> list[int] | None:
+        return self._inspect(lambda: checksums_unless_random(self.read, spread(self._size, 8)))
 
 
 def listed_classes(targets: list[Any], dataset: Any) -> ClassTable:
     """Its `target_transform` is applied. Its class names hold only if that changes nothing."""
     labels = plain = list(map(number_or_text, targets))
     if (transform := getattr(dataset, "target_transform", None)) is not None:
-        labels = call_seeded(lambda: [number_or_text(transform(t)) for t in targets], FIXED_SEEDS)[
-            0
-        ]
+        changed, _ = call_seeded(lambda: list(map(transform, targets)), FIXED_SEEDS)
+        labels = list(map(number_or_text, changed))
     table = class_table_of(labels, is_chosen=False)
     return table.with_names(_declared_names(dataset)) if labels == plain else table
 

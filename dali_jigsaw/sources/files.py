@@ -21,7 +21,7 @@ from .fingerprints import spread
 from .labels import ClassTable
 from .packed_strings import PackedStrings
 from .splits import splits_by_folder
-from .store import Extents, Role, Store
+from .store import Extents, Identities, Role, StatFiles, Store
 
 _Value = TypeVar("_Value")
 
@@ -70,8 +70,8 @@ class FileStore:
             return folders_of(self.paths.full())
         return real_paths(self.paths.full(), self._links)
 
-    def sample_key(self, place: int) -> str | None:
-        return file_key(self.paths[place])
+    def identify(self, places: np.ndarray, stat_files: StatFiles) -> Identities:
+        return stat_files(self.paths, places)
 
 
 def real_paths(paths: list[str], links: Collection[str] = ()) -> list[str]:
@@ -128,12 +128,6 @@ def stamp_of(file: str | int) -> tuple[int, ...]:
     status = os.stat(file)
     changed = 0 if os.name == "nt" else status.st_ctime_ns  # there, stat and fstat give two times
     return status.st_size, status.st_mtime_ns, changed
-
-
-def file_key(path: str) -> str:
-    """The same by whichever links the file is reached."""
-    with stalls.watching(path):
-        return ascii((os.path.realpath(path), stamp_of(path)))
 
 
 def read_extent(path: str, offset: int, length: int, stamp: Sequence[int] | None = None) -> bytes:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import hashlib
 import os
@@ -20,7 +21,7 @@ from .labels import ClassTable, key_text, label_codes
 from .options import SourceOptions
 from .packed_strings import PackedStrings
 from .splits import splits_by_folder
-from .store import Role, Store
+from .store import Identities, Role, StatFiles, Store
 
 _PLACE = "the Dataset"
 
@@ -70,10 +71,14 @@ class _ArrowStore:
     def column(self, role: Role) -> Sequence[Any] | None:
         return _stored_column(self._dataset, role, self._options)
 
-    def sample_key(self, place: int) -> str:
-        """By its content, which is at hand."""
-        file: Any = self.read(place)
-        return hashlib.sha256(file).hexdigest()
+    def identify(self, places: np.ndarray, stat_files: StatFiles) -> Identities:
+        """By their content, which is at hand."""
+        keys: list[Any] = [None] * len(places)
+        for at, place in enumerate(places.tolist()):
+            with contextlib.suppress(OSError, ValueError):  # reading it will report the fault
+                file: Any = self.read(place)
+                keys[at] = hashlib.sha256(file).hexdigest(), None
+        return Identities.of(keys)
 
     def _cells(self, places: list[int]) -> list[Any]:
         return self._images[places].column(0).to_pylist()

@@ -92,8 +92,7 @@ def is_file_cell(cell: Any) -> bool:
 
 
 def image_in_cell(cell: Any, root: str | None, folder: str) -> Sample:
-    """Always a copy, since a dataset may use its object again. With no `root`, paths start at
-    `folder`."""
+    """With no `root`, paths start at `folder`."""
     if is_file_cell(cell):
         cell = cell["bytes"] or cell.get("path")
     if cell is None:
@@ -101,7 +100,7 @@ def image_in_cell(cell: Any, root: str | None, folder: str) -> Sample:
     if isinstance(cell, np.ndarray | torch.Tensor):
         return to_pixels(cell)
     if isinstance(cell, Image.Image):
-        return cell.copy()
+        return cell
     if isinstance(cell, bytes | bytearray | memoryview):
         return bytes(cell)
     if not isinstance(cell, str | os.PathLike):

@@ -5,7 +5,9 @@ from __future__ import annotations
 import os
 from typing import Any
 
-from torch.utils.data import IterableDataset
+import numpy as np
+import torch
+from torch.utils.data import IterableDataset, TensorDataset
 
 from ..errors import InputError
 from ..images.formats import readable_extensions
@@ -14,12 +16,13 @@ from .hugging_face import hugging_face_store
 from .labels import ClassTable
 from .options import SourceOptions
 from .packed_strings import PackedStrings
+from .part import Part
 from .remote_files import file_store
-from .source import Part
 from .splits import splits_of_paths
 from .store import ScanReport
 
 _TORCHVISION = "torchvision.datasets.folder"
+_OF_ARRAYS = {f"torchvision.datasets.{name}" for name in ("cifar", "mnist", "stl10", "svhn")}
 
 
 def open_dataset(dataset: Any, options: SourceOptions) -> Part:
@@ -42,7 +45,7 @@ def open_dataset(dataset: Any, options: SourceOptions) -> Part:
     if "datasets.arrow_dataset.Dataset" in kinds:
         return Part(hugging_face_store(dataset, options), options)
     if f"{_TORCHVISION}.DatasetFolder" not in kinds:
-        return Part(DatasetStore(dataset, options), options)
+        return Part(DatasetStore(dataset, options, _array_in(dataset)), options)
     listing = ScanReport([os.fspath(dataset.root)])
     if options.split != "all" and (splits := splits_of_paths(dataset.classes)):
         raise InputError(
@@ -57,6 +60,16 @@ def open_dataset(dataset: Any, options: SourceOptions) -> Part:
 
 def is_map_style(value: Any) -> bool:
     return hasattr(value, "__len__") and hasattr(value, "__getitem__")
+
+
+def _array_in(dataset: Any) -> Any:
+    """Its images, if it is an array or one of the datasets that only index an array."""
+    if type(dataset) in (np.ndarray, np.memmap, torch.Tensor):
+        return dataset if dataset.dtype != object else None
+    if type(dataset) is TensorDataset:
+        return dataset.tensors[0]
+    homes = {_module_of(type(dataset).__getitem__), _module_of(type(dataset).__len__)}
+    return dataset.data if homes <= _OF_ARRAYS and dataset.transform is None else None
 
 
 def _gives_its_files(folder: Any, is_image_folder: bool) -> bool:

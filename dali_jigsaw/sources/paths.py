@@ -37,11 +37,12 @@ from .lists.finder import PathFinder
 from .lists.reading import read_list_file, read_start_checked
 from .options import SourceOptions
 from .packed_strings import PackedStrings
+from .part import Part
 from .remote_files import file_store
 from .remote_folders import files_matching
 from .shards.parquet_store import ParquetStore, delta_table
 from .shards.store import ShardStore
-from .source import Part, Source, join
+from .source import Source, join
 from .splits import chosen_paths, splits_of_paths
 from .store import ABSENT, ScanReport
 

@@ -14,12 +14,12 @@ from .._system.threads import ReadingPool
 from .._system.urls import is_url, redact
 from ..errors import UnreadableError
 from .columns import ColumnError, require_group_by_folder
-from .files import FileStore, file_key, middle_checksum, read_extent
+from .files import FileStore, middle_checksum, read_extent
 from .fingerprints import spread
 from .labels import ClassTable
 from .options import SourceOptions
 from .packed_strings import PackedStrings
-from .store import Role
+from .store import Identities, Role, StatFiles
 
 _REQUESTS_AT_ONCE = 16
 
@@ -70,13 +70,20 @@ class RemoteFileStore(FileStore):
         files = self.locate(np.array(spread(len(self), 8)))
         return {"names": self._digest, "probes": list(map(_checksum, files))}
 
-    def sample_key(self, place: int) -> str | None:
+    def identify(self, places: np.ndarray, stat_files: StatFiles) -> Identities:
+        is_local = np.array([not is_url(self.paths[place]) for place in places], bool)
+        with ReadingPool(_REQUESTS_AT_ONCE, "identify") as pool:
+            found = Identities.of(list(pool.map(self._url_and_mark, places.tolist())))
+        return found.replaced(is_local, stat_files(self.paths, places[is_local]))
+
+    def _url_and_mark(self, place: int) -> tuple[str, object] | None:
         *likelier, url = self.paths.readings(place)
-        if not is_url(url):
-            return file_key(url)
-        url = next(filter(self.remote.is_there, likelier), url)
-        size, mark, _ = self.remote.stamp(url)
-        return ascii((url, size, mark)) if mark else None
+        with contextlib.suppress(OSError, ValueError):  # reading it will report the fault
+            if is_url(url):
+                url = next(filter(self.remote.is_there, likelier), url)
+                size, mark, _ = self.remote.stamp(url)
+                return (url, (size, mark)) if mark else None
+        return None
 
     @functools.cached_property
     def _digest(self) -> str:

@@ -11,7 +11,7 @@ import dataclasses
 import functools
 import warnings
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,32 +23,10 @@ from .columns import ColumnError
 from .datasets import DatasetStore
 from .fingerprints import digest_of
 from .labels import ClassTable, Numbering, Targets, key_text, renumbered
-from .options import SourceOptions
+from .part import ImageFunction, Part
 from .shards.layout import ShardLayout
 from .shards.store import ShardStore
 from .store import Role, ScanReport, Store
-
-
-@dataclass(frozen=True, eq=False)
-class Part:
-    """A store, how to read it, what its listing showed, and its samples' output "domains".
-
-    `training_store` is the training split of the same shards, whose class numbers it keeps.
-    """
-
-    store: Store
-    options: SourceOptions
-    listing: ScanReport = field(default_factory=ScanReport)
-    domain: int = 0
-    training_store: Store | None = None
-
-    @property
-    def class_table(self) -> ClassTable:
-        table = self.store.class_table
-        if self.training_store is None or table.numbered or not table.names:
-            return table
-        names = self.training_store.class_table.names
-        return table.only(names) if set(table.names) < set(names) else table
 
 
 class Origin(NamedTuple):
@@ -121,6 +99,13 @@ class Source:
         """Each class repeated up to the largest one's count. Each copy gets its own puzzles."""
         return self.take(subsets.balanced(self.class_table))
 
+    def map(self, function: ImageFunction) -> Source:
+        """Each image passes through `function` before it is resized: from a PIL image to a PIL
+        image, an array or a tensor. It runs in workers, and its random draws replay."""
+        if not callable(function):
+            raise TypeError(f"map takes a function of a PIL image, and not {function!r}.")
+        return dataclasses.replace(self, parts=[part.with_map(function) for part in self.parts])
+
     def groups(self, keys: Iterable[Any] | None = None) -> np.ndarray:
         """For each sample, the first index of those that a split keeps with it."""
         if keys is not None:
@@ -152,7 +137,7 @@ class Source:
 
     def read(self, index: int) -> Sample:
         part, place = self.origin(index)
-        return part.store.read(place)
+        return part.read(place)
 
     def origin(self, index: int) -> tuple[Part, int]:
         index = range(len(self))[index]
@@ -210,13 +195,16 @@ class Source:
 
     @property
     def datasets(self) -> list[DatasetStore]:
-        """The stores that call the user's own code."""
         return [part.store for part in self.parts if isinstance(part.store, DatasetStore)]
+
+    @property
+    def runs_user_code(self) -> bool:
+        return any(part.runs_user_code for part in self.parts)
 
     @property
     def is_random(self) -> bool:
         """Whether an index may give other pixels next time. Asking reads a few samples."""
-        return any(dataset.is_random for dataset in self.datasets)
+        return any(part.is_random for part in self.parts)
 
     def fingerprint(self) -> dict[str, Any]:
         if self.is_one_store:
@@ -300,7 +288,7 @@ def with_options(source: Source, changes: dict[str, Any]) -> Source:
     parts, stores = [], dict[Store, Store]()
     for part in source.parts:
         options, store = dataclasses.replace(part.options, **changes), part.store
-        if isinstance(store, ShardStore):
+        if isinstance(store, ShardStore) and not part.maps:
             store = stores.setdefault(store, store.counted_with(options))
         parts.append(dataclasses.replace(part, store=store, options=options))
     is_subset = any(taken is not None for _, taken in source.selections)

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Iterable, Mapping, Sequence
+import hashlib
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
 
-from .._system.retries import retrying
 from ..images.sample import Sample
+from .fingerprints import digest_of
 from .labels import ClassTable
 from .packed_strings import PackedStrings
 
@@ -29,9 +30,9 @@ class Store(Protocol):
     def read(self, place: int) -> Sample:
         """One sample, not yet decoded. This raises what is wrong with it."""
 
-    def locate(self, places: np.ndarray) -> Extents | Iterable[bytes | None]:
-        """The quick way to a batch's files: where they lie on disk, or else their bytes. Those
-        that are None, or that are left off the end, are left to `read`."""
+    def locate(self, places: np.ndarray) -> Extents | ImageArray | Iterable[bytes | None]:
+        """The quick way to a batch: where its files lie on disk, the array that has its pixels, or
+        its files' bytes. Those that are None, or that are left off the end, are left to `read`."""
 
     @property
     def class_table(self) -> ClassTable:
@@ -44,15 +45,48 @@ class Store(Protocol):
         """A value for each sample: its "split", or None if the store tells of none; its "group",
         by `group_key`; or its "file", which is equal for copies, in any store."""
 
-    def sample_key(self, place: int) -> str | None:
-        """What tells this sample, as it is now, from any other in any run; None if unknown."""
+    def identify(self, places: np.ndarray, stat_files: StatFiles) -> Identities:
+        """What tells these samples, as they are now, from any others in any run."""
 
 
-def key_if_readable(store: Store, place: int) -> str:
-    """A sample that cannot be read is reported when it is wanted."""
-    with contextlib.suppress(OSError, ValueError):
-        return retrying(store.sample_key, place) or store.name(place)
-    return ""
+class ImageArray(NamedTuple):
+    images: Any
+    places: np.ndarray
+
+
+@dataclass(frozen=True)
+class Identities:
+    """Of some samples.
+
+    Attributes:
+        homes: Where each is, as bytes. It is empty where the sample cannot be identified.
+        rows: Its place there, where a home holds several.
+        versions: [n, 4] int64, which change when the sample does.
+    """
+
+    homes: np.ndarray
+    rows: np.ndarray
+    versions: np.ndarray
+
+    @classmethod
+    def of(cls, keys: Sequence[tuple[str, object] | None]) -> Identities:
+        """From each one's home, and anything whose text changes when the sample does."""
+        homes = np.array([os.fsencode(key[0]) if key else b"" for key in keys], bytes)
+        digests = b"".join(hashlib.sha256(ascii(key).encode()).digest() for key in keys)
+        versions = np.frombuffer(digests, "<i8").reshape(-1, 4).copy()
+        return cls(homes, np.zeros(len(keys), np.int64), versions)
+
+    def replaced(self, at: np.ndarray, others: Identities) -> Identities:
+        homes = self.homes.astype(np.promote_types(self.homes.dtype, others.homes.dtype))
+        homes[at], self.rows[at], self.versions[at] = others.homes, others.rows, others.versions
+        return Identities(homes, self.rows, self.versions)
+
+    def digest(self) -> str:
+        return digest_of(self.homes.tolist(), self.rows, self.versions)
+
+
+# Identifies some of these local files by their real paths, sizes, times and inodes.
+StatFiles = Callable[[PackedStrings, np.ndarray], Identities]
 
 
 @dataclass(frozen=True)

@@ -1,50 +1,81 @@
-"""Call a user's dataset: one call at a time, with seeded generators, or in a forked process."""
+"""Call a user's code: with seeded generators, or in a forked process."""
 
 from __future__ import annotations
 
 import multiprocessing
-import os
 import random
 import sys
-import threading
-from collections.abc import Callable
+import traceback
+import zlib
+from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
 import numpy as np
 import torch
 from torch.utils.data import DataLoader
 
+from .._system.forks import read_only_files, reopen
+from .._system.retries import retrying
+from ..errors import FatalReadError, ItemError, describe
+from ..images.sample import Sample
+from ..puzzle.philox import RandomStream, words
+
 FIXED_SEEDS = np.zeros(6)  # for calls that only look at a dataset
 
 _Result = TypeVar("_Result")
-_locks: dict[int, threading.RLock] = {}  # by process, since a fork may copy a held lock
+_MISTAKES_IN_CODE = (TypeError, AttributeError, NameError, LookupError, AssertionError)
 
 
-def dataset_lock() -> threading.RLock:
-    """A dataset is written for one caller in each process, and a loader has threads.
+def blaming(what: str, call: Callable[[], _Result]) -> _Result:
+    """So that a mistake in the user's code is not taken for a damaged file."""
+    try:
+        return call()
+    except _MISTAKES_IN_CODE as error:
+        line = traceback.extract_tb(error.__traceback__)[-1]
+        raise ItemError(
+            f"{what} raised {describe(error)}, at {line.filename}:{line.lineno}"
+        ) from error
 
-    One lock serves all datasets, since two of them may wrap the same object or share a file.
-    """
-    return _locks.setdefault(os.getpid(), threading.RLock())
+
+def checksums_unless_random(
+    read: Callable[[int], Sample], places: Iterable[int]
+) -> list[int] | None:
+    """Of a few samples. None if one draws from a global generator, or changes by itself."""
+
+    def probe(place: int) -> tuple[int, bool]:
+        try:
+            sample, drew = retrying(call_seeded, lambda: read(place), FIXED_SEEDS)
+            return zlib.crc32(sample if isinstance(sample, bytes) else sample.tobytes()), drew
+        except FatalReadError:
+            raise
+        except Exception:  # it is reported when an epoch reaches it
+            return 0, False
+
+    first, second = (list(map(probe, places)) for _ in range(2))
+    is_steady = first == second and not any(drew for _, drew in first)
+    return [checksum for checksum, _ in first] if is_steady else None
 
 
-def call_seeded(call: Callable[[], _Result], words: np.ndarray) -> tuple[_Result, bool]:
+def seeds_for(seed: int, epoch: int, index: int) -> np.ndarray:
+    return words(seed, epoch, RandomStream.DATASET, [index], 6)
+
+
+def call_seeded(call: Callable[[], _Result], six_words: np.ndarray) -> tuple[_Result, bool]:
     """Seed Python's, NumPy's and torch's global generators from six 32-bit words, and put them
     back afterwards. Returns the result, and whether the call drew from them."""
-    with dataset_lock():
-        saved = _states()
-        try:
-            seeds = words.astype(np.uint32).reshape(3, 2)
-            random.seed(int.from_bytes(seeds[0].tobytes(), "little"))
-            np.random.seed(seeds[1])
-            # Not torch.manual_seed, which also seeds every GPU's.
-            torch.default_generator.manual_seed(int.from_bytes(seeds[2].tobytes(), "little"))
-            seeded = _comparable(_states())
-            return call(), _comparable(_states()) != seeded
-        finally:
-            random.setstate(saved[0])
-            np.random.set_state(saved[1])
-            torch.set_rng_state(saved[2])
+    saved = _states()
+    try:
+        seeds = six_words.astype(np.uint32).reshape(3, 2)
+        random.seed(int.from_bytes(seeds[0].tobytes(), "little"))
+        np.random.seed(seeds[1])
+        # Not torch.manual_seed, which also seeds every GPU's.
+        torch.default_generator.manual_seed(int.from_bytes(seeds[2].tobytes(), "little"))
+        seeded = generator_states()
+        return call(), generator_states() != seeded
+    finally:
+        random.setstate(saved[0])
+        np.random.set_state(saved[1])
+        torch.set_rng_state(saved[2])
 
 
 def call_in_a_fork(call: Callable[[], _Result]) -> _Result:
@@ -52,12 +83,14 @@ def call_in_a_fork(call: Callable[[], _Result]) -> _Result:
     if sys.platform != "linux" or multiprocessing.current_process().daemon:  # it cannot fork
         return call()
     calls: Any = [call]
+    inherited = read_only_files()
     (result,) = DataLoader(
         calls,
         batch_size=None,
         collate_fn=_call,
         num_workers=1,
         multiprocessing_context="fork",
+        worker_init_fn=lambda _: reopen(inherited),
         generator=torch.Generator(),  # or it would draw from the global one
     )
     return result
@@ -71,6 +104,7 @@ def _states() -> tuple[Any, ...]:
     return random.getstate(), np.random.get_state(), torch.get_rng_state()
 
 
-def _comparable(states: tuple[Any, ...]) -> tuple[Any, ...]:
-    python, (_, key, *rest), tensor = states
+def generator_states() -> tuple[Any, ...]:
+    """Of the global generators, in a form that can be compared."""
+    python, (_, key, *rest), tensor = _states()
     return python, key.tobytes(), rest, tensor.numpy().tobytes()

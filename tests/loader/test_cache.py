@@ -85,7 +85,7 @@ def test_an_entry_is_never_replaced():
     cache = MemoryCache(f"test {os.getpid()}", 2, 1000)
     for value in (1, 2):
         (given := Samples(1)).put_pixels(0, np.full((2, 3, 3), value, np.uint8))
-        cache.put(np.array([1]), given, [0])
+        cache.put(np.array([1]), given, np.array([0]))
     cache.read(np.arange(2), samples := Samples(2))
     assert (samples.addresses[0], cache.used) == (0, 18)
     assert np.array_equal(samples.view(1), np.ones((2, 3, 3)))

@@ -12,6 +12,7 @@ from PIL import Image, ImageOps
 
 from dali_jigsaw import open_source
 from dali_jigsaw.cli import main
+from dali_jigsaw.reading.bulk import PythonBulkReader
 from dali_jigsaw.reading.cache_folder import CacheFolder
 from dali_jigsaw.reading.fetcher import Fetcher
 
@@ -58,7 +59,7 @@ def cached(make_loader, tmp_path):
 
 @pytest.fixture
 def entries(tmp_path):
-    return lambda: sorted((tmp_path / "cache").glob("images-v2/??/*"))
+    return lambda: sorted((tmp_path / "cache").glob("images-v2-*/??/*"))
 
 
 @pytest.fixture
@@ -97,11 +98,11 @@ def test_an_entry_is_the_documented_bytes_of_pillows_upright_image(
     found = set()
     for path in entries():
         content, first, second = path.read_bytes(), 0, 0
-        *sums, name, height, width = struct.unpack_from("<2Q32s2I", content)
+        *sums, _, height, width = struct.unpack_from("<3Q2I", content)
         for (word,) in struct.iter_unpack("<I", content[64:]):
             first += word
             second += first
-        assert (sums, name.decode()) == ([first, second], path.name)
+        assert sums == [first, second]
         found.add(((height, width), content[64:][: 3 * height * width]))
     assert found == expected
 
@@ -135,7 +136,7 @@ DAMAGE = [
     lambda content, other: content[:4096] + bytes(len(content) - 4096),
     lambda content, other: content[:999] + bytes([content[999] ^ 1]) + content[1000:],
     lambda content, other: content[:64] + content[128:192] + content[64:128] + content[192:],
-    lambda content, other: content[:48] + b"\xff" * 8 + content[56:],
+    lambda content, other: content[:24] + b"\xff" * 8 + content[32:],
     lambda content, other: other,
 ]
 
@@ -160,7 +161,10 @@ def test_damaged_entries_are_decoded_again_and_mended(
 def test_the_budget_holds_over_runs_with_one_warning(cached, make_loader, way, tmp_path):
     for _ in range(2):
         loader, reference = cached(cache_bytes=90_000, **way), make_loader()
-        with pytest.warns(UserWarning, match="reached cache_bytes.*--clear") as caught, loader:
+        with (
+            pytest.warns(UserWarning, match="reached cache_bytes.*--clear --cache-dir /") as caught,
+            loader,
+        ):
             for _ in range(2):
                 assert_same(puzzles(loader), puzzles(reference), loader)
         assert len(caught) == 1
@@ -176,7 +180,7 @@ def test_a_folder_that_takes_no_more_costs_one_warning(
         if (
             "images-v2" in str(path)
             and flags & os.O_CREAT
-            and (number == errno.EROFS or "bytes" not in str(path))
+            and (number == errno.EROFS or "total" not in str(path))
         ):
             raise OSError(number, os.strerror(number))
         return real(path, flags, *more, **keywords)
@@ -195,8 +199,9 @@ def test_runs_that_fill_it_at_once_count_each_image_once(
     for loader, batches in zip(loaders, zip(*zip(*loaders, strict=True), strict=True), strict=True):
         assert_same(puzzles(batches), expected, loader)
     room = sum(-(-path.stat().st_size // 4096) * 4096 for path in entries())
+    (total,) = tmp_path.glob("cache/*/total")
     # Two that write one image in the same instant may both count it.
-    wait_for(lambda: room <= int((tmp_path / "cache/images-v2/bytes").read_text()) < 2 * room)
+    wait_for(lambda: room <= int(total.read_text().split()[0]) < 2 * room)
     assert CacheFolder(tmp_path / "cache").count() == (23, room)
 
 
@@ -212,8 +217,8 @@ def test_a_second_run_downloads_no_image(
         with cached(f"{server.url}/{name}", **way) as loader:
             list(loader)
         source = open_source(f"{server.url}/{name}")
-        for place in range(len(source)):
-            source.parts[0].store.sample_key(place)  # reads a Parquet file's footer
+        stat = PythonBulkReader(0, None).stat
+        source.parts[0].store.identify(np.arange(23), stat)  # reads a Parquet file's footer
         server.sent.clear()
         loader = cached(source, **way)
         assert_same(puzzles(loader), puzzles(make_loader()), loader)
@@ -278,6 +283,7 @@ def test_the_command_fills_reports_and_clears_only_what_is_ours(
     for path in (*others, old):
         path.parent.mkdir(parents=True, exist_ok=True)
         path.touch()
+    assert "older version left 1 more" in run()[1]
     assert "Removed 24 images" in run("--clear")[1]
     assert all(path.exists() for path in others) and entries() == others[:1]
 

@@ -1,7 +1,6 @@
 """Datasets that draw random numbers of their own, and datasets that look alike."""
 
 import random
-import warnings
 from functools import partial
 
 import numpy as np
@@ -10,7 +9,7 @@ import torch
 
 from dali_jigsaw import Puzzle
 
-from ..support import NEEDS_DALI, puzzles
+from ..support import puzzles
 
 
 def from_python():
@@ -52,13 +51,14 @@ def global_states():
 
 
 @pytest.mark.parametrize("generator", GENERATORS)
-def test_draws_depend_on_seed_epoch_and_index_alone(make_loader, generator):
+def test_draws_depend_on_seed_epoch_and_index_alone(make_loader, way, generator):
     dataset, before = Drawing(GENERATORS[generator]), global_states()
     loader = make_loader(dataset, **COLOUR)
     runs = [draws(loader), draws(loader), draws(make_loader(dataset, seed=1, **COLOUR))]
     assert len({draw for run in runs for draw in run.values()}) == 3 * 12
-    assert draws(make_loader(dataset, num_workers=2, batch_size=2, **COLOUR)) == runs[0]
-    ranks = [make_loader(dataset, num_workers=1, rank=r, world_size=2, **COLOUR) for r in (0, 1)]
+    assert draws(make_loader(dataset, batch_size=2, **way, **COLOUR)) == runs[0]
+    inline = {**way, **COLOUR, "num_workers": 0, "world_size": 2}
+    ranks = [make_loader(dataset, rank=rank, **inline) for rank in (0, 1)]
     assert draws(ranks[0]) | draws(ranks[1]) == runs[0]
     assert (loader.dataset.targets, loader.state_dict()["epoch"]) == ([0] * 12, 2)
     assert global_states() == before
@@ -74,26 +74,11 @@ def test_the_cache_does_not_freeze_a_random_dataset(make_loader, way, generator)
     assert all(len({epoch[index] for epoch in epochs}) > 1 for index in range(12))
 
 
-def test_nor_the_one_random_sample_of_a_plain_one(make_loader):
-    loader = make_loader(Drawing(GENERATORS["numpy"], only=[2]), cache="memory", **COLOUR)
+def test_nor_the_one_random_sample_of_a_plain_one(make_loader, way):
+    loader = make_loader(Drawing(GENERATORS["numpy"], only=[2]), cache="memory", **COLOUR, **way)
     with pytest.warns(UserWarning, match="does not keep its images"):
         first, second = draws(loader), draws(loader)
     assert [index for index in first if first[index] != second[index]] == [2]
-
-
-@NEEDS_DALI
-@pytest.mark.parametrize(
-    ("draw", "said"),
-    [(lambda: 7, 0), (lambda: 7 + (random.random() < 1e-9), 1), (GENERATORS["torch"], 1)],
-)
-def test_the_dali_backend_says_once_that_it_cannot_replay_one(make_loader, draw, said):
-    loader = make_loader(Drawing(draw), backend="dali", **COLOUR)
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        for _ in range(2):
-            assert len(draws(loader)) == 12
-            loader.close()
-    assert sum("cannot replay" in str(warning.message) for warning in caught) == said
 
 
 def test_datasets_that_look_alike_never_share_a_cache(make_loader):

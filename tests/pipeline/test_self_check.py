@@ -110,7 +110,7 @@ def leave_one_image_stale(monkeypatch):
         (spoil_flip, "not the reference's"),
         (spoil_decoder, "not the reference's"),
         (spoil_resampling, "not the reference's"),
-        (break_decoder, "DALI failed on sound JPEGs"),
+        (break_decoder, "DALI failed on sound files"),
         (skip_one_image_of_a_large_batch, "^2 of 128 rows .* try hw_decoder_load=0"),
         (leave_one_image_stale, "^2 of 128 rows .* try hw_decoder_load=0"),
     ],
@@ -142,6 +142,8 @@ def test_the_decoder_gets_the_users_options_and_a_batch_like_a_real_one(library,
 
 def test_a_sound_decoder_that_repeats_chroma_passes(library, monkeypatch):
     def repeat_chroma(pixels):
+        if pixels.shape[:2] in graph_check._ODD_SIZES[1::2]:  # the PNGs
+            return pixels
         luma, *chroma = Image.fromarray(pixels).convert("YCbCr").split()
         coarse = (plane.reduce(2).resize(luma.size, Image.Resampling.NEAREST) for plane in chroma)
         return np.array(Image.merge("YCbCr", [luma, *coarse]).convert("RGB"))

@@ -13,6 +13,7 @@ import numpy as np
 
 from ...images.sample import Sample
 from ..packed_strings import PackedStrings
+from ..store import ImageArray
 from .file import ShardFile
 
 
@@ -28,7 +29,7 @@ class LoadedShard(Protocol):
 
     def read(self, place: int) -> Sample: ...
 
-    def locate(self, places: np.ndarray) -> tuple[Any, Any]:
+    def locate(self, places: np.ndarray) -> tuple[Any, Any] | ImageArray:
         """The address and the length of each sample's file; the address is 0 where it has none."""
 
 

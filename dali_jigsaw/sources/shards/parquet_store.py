@@ -15,12 +15,12 @@ from ..._system.urls import is_url, redact
 from ...errors import InputError
 from .. import arrow
 from ..columns import ColumnError, group_column
-from ..files import file_key, real_paths, whole_checksums
+from ..files import real_paths, whole_checksums
 from ..labels import ClassTable, joined_codes
 from ..options import SourceOptions
 from ..packed_strings import PackedStrings
 from ..splits import must_choose
-from ..store import Role
+from ..store import Identities, Role, StatFiles
 from . import parquet
 from .file import ShardFile
 from .index import ShardFormat, ShardIndex
@@ -81,19 +81,25 @@ class ParquetStore(ShardStore):
             values += own
         return values
 
-    def sample_key(self, place: int) -> str | None:
+    def identify(self, places: np.ndarray, stat_files: StatFiles) -> Identities:
         """A row that names a file is known by that file."""
-        if (shard := int(self.shards_of(place))) not in self._named_files:
+        found, shards = super().identify(places, stat_files), self.shards_of(places)
+        for shard in np.unique(shards).tolist():
+            if (paths := self._files_named_in(shard)) is not None:
+                rows = np.flatnonzero(shards == shard)
+                numbers = places[rows] - self.bounds[shard]
+                is_named = np.diff(paths.starts)[numbers] > 1
+                found = found.replaced(rows[is_named], stat_files(paths, numbers[is_named]))
+        return found
+
+    def _files_named_in(self, shard: int) -> PackedStrings | None:
+        if shard not in self._named_files:
             number, group = self._file_and_group(shard)
-            with self._format.opened(file := self._file(number, self._stamps[number])) as (
-                table,
-                _,
-            ):
+            file = self._file(number, self._stamps[number])
+            with self._format.opened(file) as (table, _):
                 rows: Any = parquet.may_name_files(table, file, group) and self.load_shard(shard)
             self._named_files[shard] = rows.paths() if rows else None
-        paths = self._named_files[shard]
-        path = paths[place - self.bounds[shard]] if paths else ""
-        return file_key(path) if path else super().sample_key(place)
+        return self._named_files[shard]
 
     def _named_images(self) -> dict[str, list[int]]:
         """Where rows are so small that they may be paths, the table says nothing of the images."""

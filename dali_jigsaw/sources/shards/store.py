@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import hashlib
 import itertools
@@ -24,7 +25,7 @@ from ..labels import ClassTable, renumbered
 from ..options import SourceOptions
 from ..packed_strings import PackedStrings
 from ..splits import must_choose, splits_by_folder
-from ..store import Extents, Role, ScanReport
+from ..store import Extents, Identities, Role, ScanReport, StatFiles
 from .classes import tar_classes
 from .file import ShardFile, current_stamp
 from .index import LoadedShard, ShardFormat, ShardIndex
@@ -114,14 +115,9 @@ class ShardStore:
                 values += zip(itertools.repeat(redact(path)), index.offsets.tolist())
         return values
 
-    def sample_key(self, place: int) -> str | None:
-        file, row = self._file_and_row(place)
-        stamp, digest = self._stamps[file].tolist(), str(self._indexes[file].digest)
-        if is_url(self._paths[file]) and not stamp[1]:  # so a kept index may be stale
-            recorded = (self._pack_of(file) or {}).get("indexes", ())
-            if os.path.basename(self.names[file]) not in recorded:
-                return None
-        return ascii((self._real_paths[file], stamp, digest, self._options.image_key, row))
+    def identify(self, places: np.ndarray, stat_files: StatFiles) -> Identities:
+        files, own = self._starts.searchsorted(places, "right") - 1, self._identities
+        return Identities(own.homes[files], places - self._starts[files], own.versions[files])
 
     @functools.cached_property
     def bounds(self) -> np.ndarray:
@@ -287,6 +283,25 @@ class ShardStore:
     @functools.cached_property
     def _stamps(self) -> np.ndarray:
         return np.stack([index.stamp for index in self._indexes])
+
+    @functools.cached_property
+    def _identities(self) -> Identities:
+        """Of the files. A URL with no ETag or date has none, unless a pack has its index."""
+
+        def key(file: int) -> tuple[str, object] | None:
+            path, stamp, inode = self._real_paths[file], self._stamps[file].tolist(), 0
+            recorded = (self._pack_of(file) or {}).get("indexes", ())
+            if is_url(path) and not stamp[1] and os.path.basename(self.names[file]) not in recorded:
+                return None
+            with contextlib.suppress(OSError):
+                inode = 0 if is_url(path) else os.stat(path).st_ino
+            return f"{path} {self._options.image_key}", (
+                stamp,
+                inode,
+                str(self._indexes[file].digest),
+            )
+
+        return Identities.of(list(map(key, range(len(self._paths)))))
 
     @functools.cached_property
     def _extents(self) -> np.ndarray:

@@ -19,6 +19,7 @@ from ...images.sample import Sample
 from ..columns import ColumnError, image_column, label_column
 from ..labels import SEVERAL, label_text
 from ..options import SourceOptions
+from ..store import ImageArray
 from . import inflate
 from .file import ShardFile
 from .index import Member, ShardIndex, make_index
@@ -60,9 +61,8 @@ class _LoadedTensors:
     def read(self, place: int) -> Sample:
         return to_pixels(self.images[place - self.first])
 
-    def locate(self, places: np.ndarray) -> tuple[Any, Any]:
-        """Its samples are no files."""
-        return 0, 0
+    def locate(self, places: np.ndarray) -> ImageArray:
+        return ImageArray(self.images, places - self.first)
 
 
 def _unpack(

@@ -1,4 +1,4 @@
-"""How the torch backend's worker processes start and end."""
+"""How a worker process starts and ends."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ from typing import Any
 
 import psutil
 
+from .._system.forks import OpenFiles, reopen
 from .._system.machine import set_allocator
 
 _IMPORTED_IN = os.getpid()
@@ -37,7 +38,8 @@ def usable_context(context: Any) -> Any:
     return "spawn" if is_forked and _start_method(context) == "forkserver" else context
 
 
-def start_worker(stop_signal: Connection, worker: int) -> None:
+def start_worker(stop_signal: Connection, inherited: OpenFiles, worker: int) -> None:
+    reopen(inherited)
     set_allocator(reuse_large_blocks=False)  # a forked worker inherits its parent's choice
     _follow_the_parent(stop_signal)
     sys.excepthook = _report_unless_hung_up

@@ -1,0 +1,166 @@
+"""Worker processes that each do a batch's work, in a torch DataLoader. Both backends use them."""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import functools
+import multiprocessing
+import traceback
+import warnings
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import CancelledError
+from typing import Any, Generic, TypeVar
+
+import torch
+from torch.utils.data import DataLoader, Dataset, get_worker_info
+
+from .._system.forks import read_only_files
+from .._system.storage import temporary_folder
+from ..errors import WorkerError, describe
+from ..schedule import Job
+from .fetcher import ReadRequest
+from .stage import ImageStage
+from .worker_process import forks_workers, start_worker, usable_context
+
+_POLL = 0.2  # seconds, after which a wait looks whether it has been interrupted
+_DIED = (
+    "A DataLoader worker died, perhaps killed for lack of memory; lower num_workers or batch_size."
+)
+_NO_START = (
+    "The DataLoader's workers could not start. Unless they are forked, they import your script, so "
+    'keep its work under `if __name__ == "__main__":`, or pass num_workers=0.'
+)
+
+_Reply = TypeVar("_Reply")
+
+
+def shared(tensor: torch.Tensor) -> torch.Tensor:
+    """In a worker, shared now: left to the queue's thread, a lack of room would be a hang."""
+    try:
+        return tensor.share_memory_() if get_worker_info() else tensor
+    except RuntimeError as error:
+        raise OSError(
+            f"A worker has no shared memory for its batch ({describe(error)[-100:]}); make room in "
+            "/dev/shm (docker run --shm-size), or lower num_workers or batch_size."
+        ) from None
+
+
+class _Work(Dataset[Any]):
+    def __init__(self, work: Callable[[ReadRequest], Any]) -> None:
+        self._work = work
+
+    def __getitem__(self, request: ReadRequest) -> Any:
+        return self._work(request)
+
+
+class _Requests:
+    """The DataLoader's sampler, which never ends. It notes each request that it hands out."""
+
+    def __init__(self, stage: ImageStage, for_workers: bool) -> None:
+        self._stage, self._for_workers = stage, for_workers
+        self.jobs: Iterator[Job] = iter(())
+        self.sent: deque[ReadRequest] = deque()
+
+    def __iter__(self) -> Iterator[ReadRequest]:
+        while True:
+            request = self._stage.request(next(self.jobs))
+            self.sent.append(self._stage.left_to_the_loader(request))
+            yield self._stage.detach(request) if self._for_workers else request
+
+
+class Workers(Generic[_Reply]):
+    """One DataLoader iterator lasts for the whole run, so workers start once. With a `count` of 0
+    the work is done on the thread that calls `next`."""
+
+    def __init__(
+        self,
+        work: Callable[[ReadRequest], _Reply],
+        stage: ImageStage,
+        count: int,
+        context: Any,
+        pin_for: torch.device | None = None,
+    ) -> None:
+        self._work, self._count, self._context, self._pin_for = work, count, context, pin_for
+        self._requests = _Requests(stage, count > 0)
+        self._stale = 0  # how many of the requests sent belong to work that was dropped
+        self._replies: Iterator[_Reply] | None = None
+        self._stop_signal = multiprocessing.Pipe(duplex=False)
+        self._is_interrupted = False
+
+    def start(self, jobs: Iterator[Job]) -> None:
+        self._requests.jobs, self._stale = jobs, len(self._requests.sent)
+
+    def next(self) -> tuple[ReadRequest, _Reply]:
+        try:
+            if self._replies is None:
+                self._replies = self._start_workers()
+            while True:
+                reply, request = self._next_reply(self._replies), self._requests.sent.popleft()
+                if self._stale == 0:
+                    return request, reply
+                self._stale -= 1
+        except BaseException as error:
+            traceback.clear_frames(error.__traceback__)  # they would keep the iterator alive
+            if isinstance(error, ConnectionError | EOFError | FileNotFoundError):
+                raise WorkerError(_NO_START if self._replies is None else _DIED) from error
+            if type(error) is RuntimeError:
+                raise WorkerError(str(error)) from error
+            raise
+
+    def interrupt(self) -> None:
+        """From any thread: make `next` raise."""
+        self._is_interrupted = True
+
+    def close(self) -> None:
+        atexit.unregister(self.close)
+        self.interrupt()
+        listener, sender = self._stop_signal
+        if not sender.closed:
+            sender.send_bytes(b"")  # for workers that are too busy to stop, or stuck in a read
+        self._replies = None  # the one public way to stop a DataLoader's workers
+        listener.close()
+        sender.close()
+
+    def disown(self) -> None:
+        atexit.unregister(self.close)
+
+    def _next_reply(self, replies: Iterator[_Reply]) -> _Reply:
+        while not self._is_interrupted:
+            try:
+                return next(replies)
+            except RuntimeError as error:
+                if not str(error).startswith("DataLoader timed out"):
+                    raise
+        raise CancelledError
+
+    def _start_workers(self) -> Iterator[_Reply]:
+        count, card = self._count, self._pin_for
+        if count:  # each makes a socket there, and would fail in silence
+            with temporary_folder():
+                pass
+        inherited = read_only_files() if forks_workers(count, self._context) else {}
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "This DataLoader will create")  # said again by iter
+            loader = DataLoader(
+                _Work(self._work),
+                batch_size=None,
+                sampler=self._requests,
+                collate_fn=_unchanged,
+                num_workers=count,
+                multiprocessing_context=usable_context(self._context) if count else None,
+                worker_init_fn=functools.partial(start_worker, self._stop_signal[0], inherited),
+                pin_memory=card is not None,
+                timeout=_POLL if count else 0,
+                generator=torch.Generator(),  # or it would draw from the global one
+            )
+        # The thread that pins memory takes the current device, which must be this rank's.
+        with contextlib.nullcontext() if card is None else torch.cuda.device(card):
+            replies = iter(loader)
+        atexit.register(self.close)  # so as to run before multiprocessing waits for the workers
+        return replies
+
+
+def _unchanged(reply: Any) -> Any:
+    return reply
