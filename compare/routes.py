@@ -60,7 +60,7 @@ def routes(bench: Bench) -> str:
     opening, pngs = open_source(Opening(bench.paths * 2)), bench.scratch / "pngs"
     pngs.mkdir()
     for number, path in enumerate(bench.paths[: 4 * BATCH]):
-        Image.open(path).convert("RGB").save(pngs / f"{number}.png")
+        Image.open(path).convert("RGB").save(pngs / f"{number}.png", icc_profile=None)
     decode = partial(decode_alone, list(map(str, pngs.iterdir())), BATCH, THREADS)
     plain = Contender(_plain_loader, 2 * _WAITING_WORKERS, _WAITING_WORKERS)
     waits = f"a dataset that waits 10 ms an item, with {_WAITING_WORKERS} workers"
@@ -93,7 +93,7 @@ def host_by_route(bench: Bench) -> str:
     for folder in (jpegs, pngs):
         folder.mkdir()
         for number, image in enumerate(images):
-            image.save(folder / f"{number}.{folder.name}")
+            image.save(folder / f"{number}.{folder.name}", icc_profile=None)
     on_disk = {"cache": "disk", "cache_dir": cache_dir}
     cases: dict[str, tuple[Any, dict[str, Any]]] = {
         "JPEG files": (open_source(jpegs), {}),
