@@ -98,7 +98,7 @@ def host_by_route(bench: Bench) -> str:
     cases: dict[str, tuple[Any, dict[str, Any]]] = {
         "JPEG files": (open_source(jpegs), {}),
         "PNG files": (open_source(pngs), {}),
-        "a NumPy array": (np.stack(images), {}),
+        "a NumPy array": (np.stack(list(map(np.asarray, images))), {}),
         "filling a disk cache": (open_source(jpegs), on_disk),
         "a full disk cache, in a run's first epoch": (open_source(jpegs), on_disk),
     }

@@ -12,7 +12,7 @@ from dali_jigsaw.cli import main
 
 from .sources.servers import serving
 from .stored_sources import LOADER, PETS, SOURCES, STORED
-from .support import metrics, order, snapshot
+from .support import metrics, order
 
 STATES = json.loads((STORED / "states.json").read_text())
 
@@ -66,10 +66,9 @@ def test_a_pack_that_lost_a_shard_is_completed_as_it_was(tmp_path):
     pack = shutil.copytree(STORED / "indexed_pack", tmp_path / "pack")
     lost, kept = pack / "shard-000001.tar", pack / "shard-000000.tar"
     lost.unlink()
-    before = snapshot(pack)[kept]
     assert main(["pack", str(PETS), str(pack), "--shard-size", "4"]) == 0
-    assert lost.read_bytes() == (STORED / "indexed_pack" / lost.name).read_bytes()
-    assert snapshot(pack)[kept] == before
+    for shard in (lost, kept):
+        assert shard.read_bytes() == (STORED / "indexed_pack" / shard.name).read_bytes()
 
 
 @pytest.mark.parametrize(

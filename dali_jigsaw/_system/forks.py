@@ -10,11 +10,11 @@ import os
 import stat
 import sys
 
-OpenFiles = dict[int, tuple[int, int]]  # by descriptor: the inode and the offset
+OpenFiles = dict[int, tuple[int, int, int]]  # by descriptor: the inode, the mode and the offset
 
 
-def read_only_files() -> OpenFiles:
-    """Call this just before forking."""
+def readable_files() -> OpenFiles:
+    """Call this just before forking. Logs and the standard streams stay shared."""
     files: OpenFiles = {}
     if sys.platform == "linux":
         import fcntl
@@ -22,16 +22,17 @@ def read_only_files() -> OpenFiles:
         for file in map(int, os.listdir("/proc/self/fd")):
             with contextlib.suppress(OSError):
                 status, flags = os.fstat(file), fcntl.fcntl(file, fcntl.F_GETFL)
-                if stat.S_ISREG(status.st_mode) and flags & os.O_ACCMODE == os.O_RDONLY:
-                    files[file] = status.st_ino, os.lseek(file, 0, os.SEEK_CUR)
+                mode = flags & (os.O_ACCMODE | os.O_APPEND)
+                if file > 2 and stat.S_ISREG(status.st_mode) and mode in (os.O_RDONLY, os.O_RDWR):
+                    files[file] = status.st_ino, mode, os.lseek(file, 0, os.SEEK_CUR)
     return files
 
 
 def reopen(files: OpenFiles) -> None:
-    for file, (inode, offset) in files.items():
+    for file, (inode, mode, offset) in files.items():
         with contextlib.suppress(OSError):
             if os.fstat(file).st_ino == inode:  # else the number has been used again
-                own = os.open(f"/proc/self/fd/{file}", os.O_RDONLY)
+                own = os.open(f"/proc/self/fd/{file}", mode)
                 os.lseek(own, offset, os.SEEK_SET)
                 os.dup2(own, file, os.get_inheritable(file))
                 os.close(own)

@@ -6,6 +6,7 @@ import argparse
 import io
 import json
 import zipfile
+from collections import OrderedDict
 from pathlib import Path
 from typing import Any
 
@@ -80,11 +81,18 @@ def read_tensors(path: PathLike, wanted: str) -> Any:
 class _Ignored:
     """Stands in for the other objects in a checkpoint, such as a training script's arguments."""
 
-    def __init__(self, *arguments: Any) -> None:
-        pass
+    def __new__(cls, *arguments: Any) -> Any:
+        # Of all the objects that may take items, torch's unpickler fills only a few kinds of dict.
+        return super().__new__(cls) if arguments else OrderedDict()
 
     def __setstate__(self, state: Any) -> None:
         pass
+
+
+_STAND_INS: dict[str, Any] = {
+    "collections.defaultdict": lambda *_: {},
+    "collections.deque": lambda *_: [],
+}
 
 
 def _from_torch(data: bytes) -> Any:
@@ -95,7 +103,7 @@ def _from_torch(data: bytes) -> Any:
             if any(record.CRC for record in archive.infolist()) and archive.testzip() is not None:
                 raise InputError("a checksum is wrong")
         names = torch.serialization.get_unsafe_globals_in_checkpoint(io.BytesIO(data))
-        allowed = [(_Ignored, name) for name in names]
+        allowed = [(_STAND_INS.get(name, _Ignored), name) for name in names]
     there = torch.serialization.get_safe_globals()
     with torch.serialization.safe_globals([each for each in allowed if each not in there]):
         return torch.load(io.BytesIO(data), map_location="cpu", weights_only=True)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from .._system.options import positive_fraction
 from .._system.terminal import table
-from ..errors import whole_number
+from ..errors import InputError, whole_number
 from ..model.names import backbone_name
 from .flags import add_data_argument, add_flags, add_source_flags, positive, source_arguments
 from .output import write_json
@@ -53,6 +53,8 @@ def run(options: argparse.Namespace) -> int:
     from ..transfer.weights import read_weights, where_found
 
     size, how = whole_number("size", options.size, 8, 2048), source_arguments(options)
+    if options.json and options.json.resolve() == Path(options.checkpoint).resolve():
+        raise InputError(f"--json {options.json} would replace the weights; choose another name.")
     backbone_name("--backbone", options.backbone)
     trunk = read_weights(options.checkpoint, options.backbone, size, options.weights_key)
     if "found_under" in trunk:

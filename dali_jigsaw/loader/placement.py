@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import multiprocessing
 import os
 import warnings
 from typing import Any
@@ -143,8 +142,6 @@ def resolve_device(device: torch.device | None) -> torch.device:
 
 
 def default_workers(are_processes: bool) -> int:
-    if are_processes and multiprocessing.current_process().daemon:  # which can have no children
-        return 0
     share = usable_cores() // ranks_on_this_host()
     if "LOCAL_WORLD_SIZE" not in os.environ and (cores := slurm.cores_of_this_task()):
         share = min(usable_cores(), cores)

@@ -43,3 +43,13 @@ def timm_trunk(backbone: str, tile: int, pretrained: bool = False) -> Any:
         raise InputError(
             f"timm cannot make {name} for {tile}-pixel tiles ({error}); choose another tile."
         ) from error
+
+
+def position_embedding_for(vit: Any, embedding: Any) -> Any:
+    """One that was trained at another image size, interpolated as timm does for its own."""
+    from timm.layers import resample_abs_pos_embed
+
+    prefix = 0 if getattr(vit, "no_embed_class", False) else vit.num_prefix_tokens
+    with contextlib.suppress(RuntimeError):  # it is then reported as one that does not fit
+        return resample_abs_pos_embed(embedding, vit.patch_embed.grid_size, None, prefix)
+    return embedding

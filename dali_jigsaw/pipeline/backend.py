@@ -18,6 +18,7 @@ from .fallback_graph import FallbackGraph
 from .graph import Graph, for_card, take_device
 from .options import DecoderOptions
 from .resizer import JpegResizer
+from .user_code import process_count
 
 
 class DaliBackend:
@@ -50,14 +51,20 @@ class DaliBackend:
         self._thread = ReadingPool(1, "pipeline")
         self._thread.submit(take_device, device).result()
         self._coming: Future[Output] = Future()
-        self._is_inline = config.source.runs_user_code and config.workers == 0
+        self._is_inline = config.source.runs_user_code and process_count(config) == 0
+        self._must_fork = config.source.runs_user_code
         self._has_warned = False
 
     def start(self, jobs: Iterator[Job]) -> None:
         if self._is_inline:
-            return self.runner.start(jobs)
-        self._coming.cancel()
-        self._coming = self._thread.submit(_first_output, self.runner, jobs)
+            self.runner.start(jobs)
+        elif self._must_fork:  # on the caller's thread, to which a SQLite dataset is tied
+            self._must_fork = False
+            self.runner.start(jobs)
+            self._coming = self._thread.submit(self.runner.next)
+        else:
+            self._coming.cancel()
+            self._coming = self._thread.submit(_first_output, self.runner, jobs)
 
     def next(self) -> Batch:
         prepared, outputs = self.runner.next() if self._is_inline else self._coming.result()

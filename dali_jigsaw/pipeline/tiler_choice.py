@@ -14,8 +14,8 @@ from .graph import for_card
 from .options import DecoderOptions, GraphChoice
 from .self_check import SelfCheckError, Trial, require_pass
 
-# By what was asked for. So a process tries, and warns, only once.
-_chosen: dict[tuple[str, torch.device, str], GraphChoice] = {}
+# By what was asked for. So a process tries, and warns, only once. Text says why none works.
+_chosen: dict[tuple[str, torch.device, str], GraphChoice | str] = {}
 only_timed: set[DecoderOptions] = set()  # settings whose pixels nobody uses, and so go unchecked
 
 
@@ -25,8 +25,15 @@ def choose_graph(asked: str, device: torch.device, options: DecoderOptions | Non
     is_load_ours = isinstance(options.hw_decoder_load, NotGiven)
     key = asked, device, repr((options, is_load_ours))
     if key not in _chosen:
-        _chosen[key] = _first_that_works(asked, device, for_card(options, device))
-    return _chosen[key]
+        try:
+            _chosen[key] = _first_that_works(asked, device, for_card(options, device))
+        except OperatorError as error:
+            if asked != "auto":  # one that is asked for by name is tried again
+                raise
+            _chosen[key] = str(error)
+    if isinstance(chosen := _chosen[key], str):
+        raise OperatorError(chosen)
+    return chosen
 
 
 def _first_that_works(asked: str, device: torch.device, options: DecoderOptions) -> GraphChoice:

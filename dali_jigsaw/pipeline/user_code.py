@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import multiprocessing
 
 from ..backend import BackendConfig
 from ..puzzle.plan import Plans
@@ -14,11 +15,15 @@ from ..reading.workers import Workers, shared
 from .budget import MOST_UNRESIZED_PIXELS
 
 
+def process_count(config: BackendConfig) -> int:
+    return 0 if multiprocessing.current_process().daemon else config.workers  # it has no children
+
+
 class UserCode(Workers[tuple[Plans, Block]]):
     def __init__(self, config: BackendConfig, stage: ImageStage) -> None:
         own = config.image_stage(BackendAccepts(0, MOST_UNRESIZED_PIXELS, any_file=True))
         work = functools.partial(_make_block, config, own)
-        super().__init__(work, stage, config.workers, config.context)
+        super().__init__(work, stage, process_count(config), config.context)
         self._own_stage = own
 
     def next_request(self) -> tuple[ReadRequest, Plans]:

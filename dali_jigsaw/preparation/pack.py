@@ -6,6 +6,7 @@ import contextlib
 import functools
 import io
 import itertools
+import os
 import tarfile
 import warnings
 from collections.abc import Iterator
@@ -26,6 +27,7 @@ from ..images.resize import is_strip, resize_whole
 from ..images.sample import Sample
 from ..reading.bulk import PythonBulkReader
 from ..reading.sweep import sweep
+from ..sources.files import read_extent
 from ..sources.fingerprints import digest_of, from_version_1, same_data
 from ..sources.labels import ClassTable
 from ..sources.options import DEFAULT_SHARD_BYTES, SourceOptions
@@ -74,7 +76,7 @@ def pack(
             path, run = out / name, runs[name]
             if not path.exists() or sizes.get(name) not in (None, path.stat().st_size):
                 return False
-            if earlier.get("digests", {}).get(name, digests[name]) != digests[name]:
+            if earlier.get("digests", {}).get(name) != digests[name]:
                 return False
             packed = _packed_targets(path, earlier)
             if any(table.targets[index] != target for index, target in packed.items()):
@@ -84,8 +86,8 @@ def pack(
 
         missing = {name: run for name, run in runs.items() if not is_current(name)}
         sizes, indexes = ({n: d[n] for n in d if n not in missing} for d in (sizes, indexes))
-        # An outdated shard stays marked until it is replaced, in case this run is cut short.
-        so_far = digests | {name: "outdated" for name in missing if (out / name).exists()}
+        # An outdated shard has no digest until it is replaced, in case this run is cut short.
+        so_far = {n: digests[n] for n in runs if not (n in missing and (out / n).exists())}
         described |= {"shards": sizes, "indexes": indexes}
         write_manifest(out, {**described, "digests": so_far, "complete": not missing})
         indices = [index for run in missing.values() for index in run]
@@ -164,13 +166,30 @@ def _write_shard(
     with write_atomically(path) as file, tarfile.open(fileobj=file, mode="w") as archive:
         for index, result in results:
             if isinstance(result, Exception):
-                _report(source.name(index), describe(result), on_error)
-                continue
+                name, cause = source.name(index), describe(result)
+                if (kept := _packed_copy(path, index)) is None:
+                    _report(name, cause, on_error)
+                    continue
+                warnings.warn(
+                    f"Keeping the pack's copy of {name}, which cannot be read: {cause}.",
+                    stacklevel=2,
+                )
+                result = kept
             label = [(".cls", b"%d" % targets[index])] if targets[index] >= 0 else []
             for extension, content in [result, *label]:
                 member = tarfile.TarInfo(f"{index:09d}{extension}")
                 member.size = len(content)
                 archive.addfile(member, io.BytesIO(content))
+
+
+def _packed_copy(shard: Path, index: int) -> _Encoded | None:
+    """From the shard that is being replaced, which may hold the only copy."""
+    with contextlib.suppress(OSError, tarfile.TarError), tarfile.open(shard) as archive:
+        for member in archive:
+            number, extension = os.path.splitext(member.name)
+            if int(number) == index and extension != ".cls":
+                return extension, read_extent(str(shard), member.offset_data, member.size)
+    return None
 
 
 def _report(name: str, cause: str, on_error: str) -> None:

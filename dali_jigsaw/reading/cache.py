@@ -48,7 +48,7 @@ def disk_folder(source: Source, cache_dir: PathLike | None) -> CacheFolder:
     if source.datasets or source.runs_user_code:
         raise InputError(
             f'cache="disk" cannot tell whether the samples of {source!r} are those of an earlier '
-            'run, since your own code makes them; use cache="memory", or give the files themselves.'
+            'run, since they come from Python objects; use cache="memory", or give the files.'
         )
     folder = CacheFolder(cache_dir)
     refuse_inside(folder.images, source.scan_report(count_shards=False).folders)

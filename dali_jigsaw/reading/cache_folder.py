@@ -10,6 +10,7 @@ import contextlib
 import os
 import re
 import shutil
+import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -56,6 +57,8 @@ class CacheFolder:
         is_new = costs[:, 1] > 0  # an entry that is there can always be mended
         with self._locked():
             total = self._total()
+            if (total + costs.sum(axis=0) > self._limits(total, budget)).any():
+                total = self._recounted(total)
             left = self._limits(total, budget) - total
             fits = ~is_new | (np.cumsum(costs, axis=0) <= left).all(axis=1)
             if (_MOST_WRITERS * costs.sum(axis=0) > left).any():  # so near the limit, take turns
@@ -101,6 +104,14 @@ class CacheFolder:
         status = os.statvfs(self.images) if hasattr(os, "statvfs") else None
         files = (status.f_favail + int(total[1])) // 2 if status and status.f_files else 2**62
         return np.array([min(budget, 2**62), min(files, 2**62)])
+
+    def _recounted(self, total: np.ndarray) -> np.ndarray:
+        """A cluster may have purged the files. Counting is slow, so it is done once an hour."""
+        mark = self.images / "counted"
+        if mark.exists() and time.time() - mark.stat().st_mtime < 3600:
+            return total
+        mark.touch()
+        return _measure(self.images)
 
     def _total(self) -> np.ndarray:
         try:

@@ -36,7 +36,12 @@ def sample_sizes(source: Source) -> list[Size]:
     """From the headers of a few images. Of shards that are read whole, those are the first ones."""
     among = min(len(source), _LOOKED_AT) if source.whole_shards else len(source)
     found = sweep(source, spread(among, _LOOKED_AT), _size, 4)
-    return [size for _, size in found if isinstance(size, Size)]
+    return [
+        # The user's code may have decoded it, so that only the name shows the format.
+        Size(size.short_side, size.is_jpeg or source.name(at).lower().endswith((".jpg", ".jpeg")))
+        for at, size in found
+        if isinstance(size, Size)
+    ]
 
 
 def shows_block_grid(sizes: Sequence[Size], puzzle: Puzzle) -> bool:

@@ -16,7 +16,7 @@ from typing import Any, Generic, TypeVar
 import torch
 from torch.utils.data import DataLoader, Dataset, get_worker_info
 
-from .._system.forks import read_only_files
+from .._system.forks import readable_files
 from .._system.storage import temporary_folder
 from ..errors import WorkerError, describe
 from ..schedule import Job
@@ -119,7 +119,12 @@ class Workers(Generic[_Reply]):
         listener, sender = self._stop_signal
         if not sender.closed:
             sender.send_bytes(b"")  # for workers that are too busy to stop, or stuck in a read
+        processes = getattr(self._replies, "_workers", ())
         self._replies = None  # the one public way to stop a DataLoader's workers
+        for process in processes:  # one that is stuck with the GIL has not heard
+            process.join(1)
+            process.kill()
+            process.join()
         listener.close()
         sender.close()
 
@@ -140,7 +145,7 @@ class Workers(Generic[_Reply]):
         if count:  # each makes a socket there, and would fail in silence
             with temporary_folder():
                 pass
-        inherited = read_only_files() if forks_workers(count, self._context) else {}
+        inherited = readable_files() if forks_workers(count, self._context) else {}
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "This DataLoader will create")  # said again by iter
             loader = DataLoader(

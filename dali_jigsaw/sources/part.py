@@ -10,6 +10,7 @@ from typing import Any
 
 from PIL import Image
 
+from ..errors import ItemError
 from ..images.decoding import Decoding
 from ..images.sample import Sample
 from .datasets import DatasetStore
@@ -72,5 +73,7 @@ class Part:
             with decoding.open(sample) as image:
                 # A copy, since the function may draw on it, and a dataset may hold the original.
                 result = blaming("the mapped function", functools.partial(function, image.copy()))
+            if result is None:
+                raise ItemError("the mapped function returned None, and not the image")
             sample = image_in_cell(result, None, "")
         return sample

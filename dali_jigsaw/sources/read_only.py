@@ -21,11 +21,13 @@ def refuse_outputs(source: Source, *outputs: Path) -> None:
         for given in (path for path in report.inputs if not is_url(path)):
             if real == Path(given).resolve() or (may_be_a_sample and would_match(given, real)):
                 raise InputError(f"{output} would be among the data {given}; choose another place.")
-        if may_be_a_sample and real.exists() and _names(source, real):
+        if may_be_a_sample and real.exists() and _names(source, output):
             raise InputError(f"{output} is one of the data's samples; choose another place.")
 
 
-def _names(source: Source, real: Path) -> bool:
+def _names(source: Source, output: Path) -> bool:
     files = (file for part in source.parts for file in part.store.column("file") or ())
-    namesakes = (file for file in files if isinstance(file, str) and file.endswith(real.name))
+    real = output.resolve()
+    ends = output.name, real.name
+    namesakes = (file for file in files if isinstance(file, str) and file.endswith(ends))
     return any(os.path.realpath(file) == str(real) for file in namesakes)

@@ -14,7 +14,7 @@ import numpy as np
 import torch
 from torch.utils.data import DataLoader
 
-from .._system.forks import read_only_files, reopen
+from .._system.forks import readable_files, reopen
 from .._system.retries import retrying
 from ..errors import FatalReadError, ItemError, describe
 from ..images.sample import Sample
@@ -83,7 +83,7 @@ def call_in_a_fork(call: Callable[[], _Result]) -> _Result:
     if sys.platform != "linux" or multiprocessing.current_process().daemon:  # it cannot fork
         return call()
     calls: Any = [call]
-    inherited = read_only_files()
+    inherited = readable_files()
     (result,) = DataLoader(
         calls,
         batch_size=None,

@@ -58,6 +58,11 @@ class RunFolder:
             raise FileExistsError(
                 f"{self.path} already holds a run; pass --resume to continue it, or another --out."
             )
+        if not has_checkpoint and exists(self.path / CURVES):  # which comes after a checkpoint
+            raise FileExistsError(
+                f"{self.path} holds a run whose {CHECKPOINT} is gone; put it back, or use another "
+                "--out."
+            )
         return self._newest_sound_checkpoint() if has_checkpoint else None
 
     @contextlib.contextmanager
@@ -79,7 +84,6 @@ class RunFolder:
                 with write_atomically(self.path / METRICS) as file:
                     file.writelines(json.dumps(line).encode() + b"\n" for line in lines)
                 saved = {"format_version": SETTINGS_VERSION, **settings}
-                saved["puzzle"] = {**settings["puzzle"], "scale": settings["puzzle"].get("scale")}
                 with write_atomically(self.path / SETTINGS) as file:
                     file.write(json.dumps(saved, indent=1).encode())
             with contextlib.suppress(ImportError):

@@ -99,7 +99,10 @@ def open_run(
         if dist.is_main:
             if has_data:
                 warn_if_scaled_up(sizes, settings.puzzle)
-            stack.enter_context(folder.writing(settings.as_dict(), checkpoint))
+            saved = settings.as_dict()
+            if shows_block_grid(sizes, settings.puzzle):
+                saved["puzzle"]["scale"] = None  # so that --config turns it off too
+            stack.enter_context(folder.writing(saved, checkpoint))
         del checkpoint, init
         with run.showing_progress():
             yield run
@@ -137,7 +140,13 @@ def _read_init(settings: Settings, dist: DistContext) -> dict[str, Any] | None:
                 stacklevel=1,
             )
         return None
-    arguments = name, settings.backbone, settings.puzzle.tile, settings.weights_key
+    arguments = (
+        name,
+        settings.backbone,
+        settings.puzzle.tile,
+        settings.weights_key,
+        settings.variant,
+    )
     return dist.broadcast_from_main(lambda: read_weights(*arguments))
 
 

@@ -11,7 +11,7 @@ import torch
 
 from .._system.torch_files import kind_of, read_tensors
 from ..errors import InputError
-from ..model.timm_trunks import is_timm, timm_trunk
+from ..model.timm_trunks import is_timm, position_embedding_for, timm_trunk
 from ..model.trunks import make_trunk
 from .export import checkpoint_file, described, export_of
 
@@ -19,9 +19,11 @@ _NAMES_SHOWN = 8
 _Tensors = dict[str, torch.Tensor]
 
 
-def read_weights(given: str, backbone: str, size: int, key: str | None) -> dict[str, Any]:
-    """`backbone` and `key` are for a file that is not ours, whose export says where its trunk was
-    "found_under". Only our own have a "step". `size` is that of the pictures, for a ViT."""
+def read_weights(
+    given: str, backbone: str, size: int, key: str | None, variant: str = "default"
+) -> dict[str, Any]:
+    """`backbone`, `key` and `variant` are for a file that is not ours, whose export says where its
+    trunk was "found_under". Only our own have a "step". `size` is the pictures', for a ViT."""
     if is_timm(given) and not os.path.exists(given):
         trunk = timm_trunk(given, size, pretrained=True)
         normalize = trunk.pretrained_cfg["mean"], trunk.pretrained_cfg["std"]
@@ -31,6 +33,8 @@ def read_weights(given: str, backbone: str, size: int, key: str | None) -> dict[
     if kind := kind_of(path, content):
         return export_of(content) if kind == "checkpoint" else content
     export = _export(backbone, size, "tile" if backbone == "alexnet" else "imagenet", {})
+    if backbone == "alexnet":
+        export["arguments"]["variant"] = variant
     names = list(make_trunk(backbone, export["arguments"]).state_dict())
     place, weights = _find_trunk(path, dict(_flattened(content, "")), names, key)
     if not weights:
@@ -54,6 +58,8 @@ def fitting_weights(trunk: torch.nn.Module, export: dict[str, Any]) -> tuple[_Te
     ours = trunk.state_dict()
     counters = {name: ours[name] for name in ours if name.endswith("num_batches_tracked")}
     theirs = counters | export["state_dict"]  # older files lack those
+    if "pos_embed" in theirs.keys() & ours.keys() and hasattr(trunk, "num_prefix_tokens"):
+        theirs["pos_embed"] = position_embedding_for(trunk, theirs["pos_embed"])
     fitting = {
         n: value for n, value in theirs.items() if n in ours and value.shape == ours[n].shape
     }
@@ -87,7 +93,8 @@ def _find_trunk(
     wanted, found = set(names), dict[str, _Tensors]()
     for full, tensor in tensors.items():
         for at in (at for at, letter in enumerate(full) if letter == "."):
-            if full[at + 1 :] in wanted and (not key or f".{key}." in full[: at + 1]):
+            is_chosen = at == 0 if key == "." else not key or f".{key}." in full[: at + 1]
+            if is_chosen and full[at + 1 :] in wanted:
                 found.setdefault(full[: at + 1], {})[full[at + 1 :]] = tensor
     most = max(map(len, found.values()), default=0)
     if 2 * most < len(names):
@@ -98,7 +105,7 @@ def _find_trunk(
         if not all(other is not None and torch.equal(other, tensor) for other, tensor in pairs):
             raise InputError(
                 f"{path} has different weights for the trunk under {best.strip('.')!r} and under "
-                f"{place.strip('.')!r}; choose one with --weights-key."
+                f"{place.strip('.')!r}; choose one with --weights-key, where . is the top."
             )
     modules = {name.partition(".")[0] for name in names}
     there = {full[len(best) :]: tensor for full, tensor in tensors.items() if full.startswith(best)}

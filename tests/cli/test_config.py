@@ -73,14 +73,14 @@ def test_a_flag_turns_off_whatever_the_file_turns_on(workplace):
     assert run("train", "--config", "a.toml", "--out", "a", *(f"--no-{x}" for x in off)) == 0
     found = saved(workplace / "a")
     assert [found[name.replace("-", "_")] for name in off[:-1]] == [False] * 3 + [None] * 3
-    assert found["puzzle"]["scale"] is None
+    assert not found["puzzle"].get("scale")
 
 
 def test_a_released_runs_settings_are_taken(workplace):
     settings = torch.load(ROOT / "tests/stored/v1/last.pt", weights_only=True)["settings"]
     (workplace / "settings.json").write_text(json.dumps(settings | {"val": None}))
     assert run("train", "photos", "--config", "settings.json", "--steps", 1, "--out", "a") == 0
-    assert saved(workplace / "a")["puzzle"] == settings["puzzle"] | {"scale": None}
+    assert saved(workplace / "a")["puzzle"] == settings["puzzle"]
 
 
 @pytest.mark.parametrize(

@@ -102,7 +102,17 @@ def test_a_writer_that_dies_keeps_no_room(tmp_path):
     with pytest.raises(KeyboardInterrupt):
         cache.add(costs, 8192, mock.Mock(side_effect=KeyboardInterrupt))
     assert cache.add(costs, 8192, lambda fits: fits)
-    assert not cache.add(costs, 8192, lambda fits: fits)
+
+
+@pytest.mark.filterwarnings("error")
+def test_purged_entries_give_their_room_back(cached, entries):
+    with cached() as loader:
+        list(loader)
+    room = sum(cache_folder.room_for(path.stat().st_size) for path in entries())
+    for path in entries():
+        path.unlink()
+    list(cached(cache_bytes=room + room // 2))
+    assert len(entries()) == 23
 
 
 def test_counting_survives_a_clear(cached, tmp_path, monkeypatch):

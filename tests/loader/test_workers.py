@@ -1,8 +1,11 @@
 """A user's code runs in workers, on both backends."""
 
+import ctypes
+import multiprocessing
 import os
 import random
 import signal
+import sqlite3
 import subprocess
 import sys
 import time
@@ -94,6 +97,47 @@ def test_a_worker_that_dies_is_an_error_and_one_that_hangs_is_ended(make_loader,
     with make_loader(hanging, shuffle=False, batch_size=2, **way) as loader:
         next(iter(loader))
     assert workers() == before
+
+
+def test_a_read_write_file_and_sqlite_serve_each_worker(make_loader, way, tmp_path):
+    database = sqlite3.connect(":memory:")
+    with open(tmp_path / "raw", "w+b", buffering=0) as raw:
+        raw.write(np.stack(IMAGES).tobytes())
+
+        def item(index):
+            raw.seek(*database.execute("select ?", [index * IMAGES[0].size]).fetchone())
+            time.sleep(0.001)
+            return np.frombuffer(raw.read(IMAGES[0].size), np.uint8).reshape(IMAGES[0].shape)
+
+        loader = make_loader(Calling(item), **way)
+        assert_same(puzzles(loader), puzzles(make_loader(IMAGES)), loader)
+    database.close()
+
+
+@pytest.mark.slow
+def test_a_worker_that_never_lets_go_of_the_gil_is_killed(make_loader, way, tmp_path):
+    def item(index):
+        if index == 12:
+            (tmp_path / "stuck").touch()
+            ctypes.PyDLL(None).sleep(40)
+            (tmp_path / "woke").touch()
+        return IMAGES[index]
+
+    before = workers()
+    with make_loader(Calling(item), shuffle=False, batch_size=1, **way) as loader:
+        for _ in loader:
+            time.sleep(0.2)
+            if (tmp_path / "stuck").exists():
+                break
+    assert workers() == before
+    assert not (tmp_path / "woke").exists()
+
+
+@NEEDS_DALI
+def test_a_daemon_runs_the_code_itself(make_loader, monkeypatch):
+    monkeypatch.setattr(multiprocessing.current_process(), "_config", {"daemon": True})
+    loader = make_loader(Calling(IMAGES.__getitem__), **NATIVE)
+    assert_same(puzzles(loader), puzzles(make_loader(IMAGES)))
 
 
 def test_a_lack_of_shared_memory_is_named(make_loader, way, monkeypatch):

@@ -7,7 +7,7 @@ import pytest
 import torch
 from torch.nn import functional as F
 
-from dali_jigsaw import CFN, AlexNetTrunk, JigsawLoader, Puzzle, train
+from dali_jigsaw import CFN, AlexNetTrunk, JigsawLoader, Puzzle, open_source, train
 from dali_jigsaw.cli import main
 from dali_jigsaw.training import curves, distributed, run
 from dali_jigsaw.training.distributed import DistContext
@@ -122,6 +122,12 @@ def test_small_jpegs_get_a_scale_unless_the_user_chose(
     words = "train", "--config", tmp_path / "run" / "settings.json", "--out", tmp_path / "again"
     assert main(list(map(str, words))) == 0
     assert [load(tmp_path / n)["puzzle"].get("scale") for n in ("run", "again")] == [scale] * 2
+
+
+def test_small_jpegs_get_it_through_the_users_code_too(tmp_path):
+    source = open_source(small_images(tmp_path / "data", "jpg")).map(np.asarray)
+    fit(source, tmp_path / "run", steps=1, puzzle=Puzzle.for_size(32))
+    assert load(tmp_path / "run")["puzzle"]["scale"] == [0.4, 1]
 
 
 @pytest.mark.parametrize("command", ["check", "preview"])

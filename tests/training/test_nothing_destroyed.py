@@ -59,6 +59,13 @@ def test_another_tools_files_are_refused_and_left(photos, tmp_path, files):
     assert snapshot(tmp_path) == before
 
 
+def test_a_run_whose_checkpoint_was_moved_is_not_started_over(photos, tmp_path):
+    fit(photos, tmp_path, steps=1)
+    (tmp_path / "last.pt").rename(tmp_path / "final.pt")
+    with pytest.raises(FileExistsError, match="is gone; put it back"):
+        fit(photos, tmp_path, steps=1)
+
+
 def test_permissions_and_other_tools_half_files_stay(photos, tmp_path):
     (tmp_path / ".x.partial").touch()
     fit(photos, tmp_path, steps=1)
@@ -110,9 +117,10 @@ def test_packing_again_takes_in_corrected_labels_and_changed_or_mended_files(
     labels[1] = 0
     written, packed = pack()
     assert (written, packed.targets) == (3, labels)
-    assert [bytes(packed.read(n)) for n in range(23)] == [
-        (data / f"{n:03}.jpg").read_bytes() for n in range(23)
-    ]
+    expected = [(data / f"{n:03}.jpg").read_bytes() for n in range(23)]
+    (data / "003.jpg").unlink()  # whose only copy is now the pack's
+    _, packed = pack()
+    assert [bytes(packed.read(n)) for n in range(23)] == expected
 
 
 @pytest.mark.parametrize("number", [errno.ENOLCK, errno.ENOSYS, 524])

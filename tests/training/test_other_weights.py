@@ -4,6 +4,7 @@ import argparse
 import json
 import shutil
 import sys
+from collections import defaultdict, deque
 from pathlib import Path
 
 import numpy as np
@@ -28,12 +29,17 @@ def under(prefix, weights=RESNET):
     return {prefix + name: value for name, value in weights.items()}
 
 
+class Settings(dict):
+    pass
+
+
 LAYOUTS = {
     "": RESNET,
     "state_dict.module.encoder_q": {"arch": "x", "state_dict": under("module.encoder_q.")},
     "student.module.backbone": {
         "student": under("module.backbone."),
         "teacher": under("backbone."),
+        "hyper_parameters": [Settings(lr=1), defaultdict(list, a=[1]), deque([1, 2])],
         "args": argparse.Namespace(out=Path("x"), best=np.float64(1)),
     },
     "classy_state_dict.trunk._feature_blocks": {
@@ -85,6 +91,15 @@ def test_safetensors_go_in_and_come_out(photos, tmp_path, capsys):
     assert load_trunk(out).normalization == "imagenet"
     again = fit(photos, tmp_path / "again", init=out, **more)
     assert torch.equal(again.trunk.conv1.weight, RESNET["conv1.weight"])
+
+
+def test_a_vits_position_embedding_is_interpolated_to_the_tiles(photos, tmp_path):
+    weights = pytest.importorskip("timm").create_model("test_vit").state_dict()
+    weights["pos_embed"][:] = 7
+    torch.save(weights, tmp_path / "a.pth")
+    more = {"steps": 1, "lr": 0, "puzzle": {"image_size": 128, "normalize": "imagenet"}}
+    model = fit(photos, tmp_path / "run", init=tmp_path / "a.pth", backbone="timm:test_vit", **more)
+    torch.testing.assert_close(model.trunk.pos_embed.data, torch.full((1, 5, 64), 7.0))
 
 
 def test_a_probe_keeps_published_statistics_and_refuses_a_deeper_network(
