@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from typing import Any, Protocol
+from dataclasses import dataclass, field, replace
+from typing import Protocol
 
 import numpy as np
 import torch
@@ -15,6 +15,7 @@ from .puzzle.plan import Planner, Plans
 from .reading.cache import Cache
 from .reading.samples import ReadReport
 from .reading.stage import BackendAccepts, ImageStage
+from .reading.workers import WorkerOptions
 from .schedule import Job
 from .sources.source import Source
 
@@ -22,7 +23,7 @@ from .sources.source import Source
 @dataclass(frozen=True)
 class BackendConfig:
     """`cuts` go by the planner's names. `batch_size` counts images. `resize` is the
-    short side that all cuts share, if they do. `context` is how worker processes start."""
+    short side that all cuts share, if they do."""
 
     source: Source
     resize: int | None
@@ -32,7 +33,7 @@ class BackendConfig:
     device: torch.device
     workers: int
     cache: Cache | None = None
-    context: Any = None
+    worker_options: WorkerOptions = field(default_factory=WorkerOptions)
 
     def draw(self, epoch: int | np.ndarray, indices: np.ndarray) -> Plans:
         return {name: self.planner.draw(epoch, indices, name) for name in self.cuts}

@@ -34,17 +34,19 @@ JIGSAW_WEIGHT = 0.7
 def main(domains: list[str], unseen: str, batch_size: int = 128, epochs: int = 30) -> float:
     loader = JigsawLoader(
         open_source([open_source(domain) for domain in domains]),
-        batch_size=batch_size,
+        batch_size,
+        shuffle=True,
+        pin_memory=True,
         puzzle=PUZZLE,
         permutations=Permutations.generate(30).with_identity(),
-        outputs=("mosaic", "labels", "targets"),
+        outputs=(("mosaic", "labels", "targets"), "domains"),  # the batch of the authors' code
     )
     heads = [len(loader.dataset.classes), len(loader.permutations)]
     model = resnet18()  # the method starts from ImageNet weights
     model.fc = nn.Linear(model.fc.in_features, sum(heads))
     optimizer = torch.optim.SGD(model.to(loader.device).parameters(), 1e-3, momentum=0.9)
     for epoch in range(epochs):
-        for mosaics, labels, targets in loader:
+        for (mosaics, labels, targets), _domains in loader:
             class_scores, jigsaw_scores = model(mosaics).split(heads, dim=1)
             in_order = labels == 0  # only those pictures teach the class
             class_losses = F.cross_entropy(class_scores, targets, reduction="none")

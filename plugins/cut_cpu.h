@@ -1,6 +1,7 @@
 // Carries out one puzzle's plan on the CPU. No DALI, so that it can run under sanitizers.
 #pragma once
 
+#include "effects_cpu.h"
 #include "patches.h"
 #include "tile_loops.h"
 
@@ -39,6 +40,7 @@ class CpuCutter {
       if (geometry.puzzle_jitter) Jitter<Loops>(PuzzleMatrix(plan, geometry), 0, together, area);
       for (int at = 0; at < together; at++) {
         if (geometry.tile_jitter) Jitter<Loops>(TileMatrix(plan, geometry, first + at), at, 1, area);
+        if (geometry.effect_columns) effects_.Apply(EffectsOf(plan, geometry), geometry.tile, Planes(at, area));
         Write<Loops>(geometry, first + at, Planes(at, area), out);
       }
     }
@@ -66,13 +68,14 @@ class CpuCutter {
     Box previous{-1, -1, 0, 0};
     for (int channel = 0; channel < 3; channel++, planes += area) {
       const Box box = ChannelBox(plan, slot, channel, tile);
+      const Patch rows = plan[kVerticalFlip] ? UpsideDown(patch, box) : patch;
       if (!Slot(plan, slot)[kGrey]) {
-        Loops::Extract(patch, box, channel, plan[kFlip], planes);
+        Loops::Extract(rows, box, channel, plan[kFlip], planes);
       } else if (box.y == previous.y && box.x == previous.x) {
         memcpy(planes, planes - area, area);
       } else {
         colours_.resize(size_t{3} * area);
-        for (int c = 0; c < 3; c++) Loops::Extract(patch, box, c, plan[kFlip], &colours_[c * area]);
+        for (int c = 0; c < 3; c++) Loops::Extract(rows, box, c, plan[kFlip], &colours_[c * area]);
         Loops::ToGrey(colours_.data(), area, planes);
       }
       previous = box;
@@ -119,6 +122,7 @@ class CpuCutter {
   }
 
   Resampler image_, crop_;
+  CpuEffects effects_;
   std::vector<uint8_t> levels_, colours_, upright_;
 };
 

@@ -1,5 +1,5 @@
-// The CUDA kernels, which NVRTC compiles: they resample and cut tiles, jitter their colour, and
-// normalise them. kernel_arguments.h says how the work is divided.
+// The CUDA kernels, which NVRTC compiles: they resample and cut tiles, jitter their colour, blur,
+// solarise and normalise them. kernel_arguments.h says how the work is divided.
 //
 // They use nothing but thread indices, shared memory and __syncthreads, so the tests can run this
 // same source on the host (tests/plugins/cuda_shim.h). Every branch around a barrier depends on the
@@ -135,11 +135,13 @@ __device__ inline void CutBand(const CutArguments &arguments, const Band &band) 
   if (ResizesCrop(plan)) patch = Resample(patch, CropStep(plan, in_crop), scratch);
 
   const bool grey = Slot(plan, band.slot)[kGrey], flip = plan[kFlip];
+  const bool upside_down = plan[kVerticalFlip];
   const Box boxes[3] = {ChannelBox(plan, band.slot, 0, tile), ChannelBox(plan, band.slot, 1, tile),
                         ChannelBox(plan, band.slot, 2, tile)};
   FillBand(arguments, band, [&](int at, int channel) -> int32_t {
     const Box box = boxes[channel];
-    const int y = band.rows.first + at / tile, x = at % tile;
+    const int row = band.rows.first + at / tile, x = at % tile;
+    const int y = upside_down ? tile - 1 - row : row;
     const uint8_t *pixel = patch.At(box.y + y, box.x + (flip ? box.width - 1 - x : x));
     return grey ? Grey(pixel[0], pixel[1], pixel[2]) : pixel[channel];
   });
@@ -161,6 +163,34 @@ __device__ inline void JitterBand(const CutArguments &arguments, const Band &ban
   FillBand(arguments, band, [&](int at, int channel) -> int32_t {
     const uint8_t *red = band.levels + at;
     return Mix(mixes[channel], mean_grey, red[0], red[band.area], red[2 * band.area]);
+  });
+}
+
+// One level of a row or a column of `side` levels, which lie `step` apart.
+__device__ inline uint8_t BlurAt(Effects effects, const uint8_t *line, int step, int side, int at) {
+  uint32_t sum = effects.weights[0] * line[at * step];
+  for (int tap = 1; tap <= effects.radius; tap++)
+    sum += effects.weights[tap] *
+           (line[Reflected(at - tap, side) * step] + line[Reflected(at + tap, side) * step]);
+  return BlurredLevel(sum);
+}
+
+// The pass across writes to its own memory, from which the pass down reads other bands' rows too.
+__device__ inline void BlurBand(const CutArguments &arguments, const Band &band) {
+  const Effects effects = EffectsOf(band.plan, arguments.geometry);
+  const int tile = arguments.geometry.tile;
+  uint8_t *across = arguments.across + band.tile_number * 3 * band.area;
+  if (arguments.pass == kAcrossPass) {
+    for (int c = 0; c < 3; c++)
+      for (int at = threadIdx.x; at < band.pixels; at += kBlockSize)
+        across[c * band.area + band.rows.first * tile + at] =
+            BlurAt(effects, band.levels + c * band.area + at / tile * tile, 1, tile, at % tile);
+    return;
+  }
+  FillBand(arguments, band, [&](int at, int channel) -> int32_t {
+    const uint8_t *column = across + channel * band.area + at % tile;
+    const uint8_t level = BlurAt(effects, column, tile, tile, band.rows.first + at / tile);
+    return effects.solarize ? Solarized(level) : level;
   });
 }
 
@@ -192,6 +222,8 @@ __device__ inline void RunPass(const CutArguments &arguments) {
     CutBand(arguments, band);
   else if (arguments.pass == kWritePass)
     WriteBand<Out>(arguments, band);
+  else if (arguments.pass == kAcrossPass || arguments.pass == kDownPass)
+    BlurBand(arguments, band);
   else
     JitterBand(arguments, band);
 }

@@ -8,9 +8,9 @@ namespace jigsaw {
 constexpr int kBlockSize = 256;
 constexpr int kBandPixels = 8192;  // at most, so a band's sum of squares fits 32 bits
 
-// The kernel is launched once for each pass that the geometry needs, in this order. Jitter and
-// normalisation need sums that other blocks have made, and only a launch waits for all blocks.
-enum Pass { kCutPass, kPuzzleJitterPass, kTileJitterPass, kWritePass };
+// The kernel is launched once for each pass that the geometry needs, in this order. Jitter, blur
+// and normalisation need what other blocks have made, and only a launch waits for all blocks.
+enum Pass { kCutPass, kPuzzleJitterPass, kTileJitterPass, kAcrossPass, kDownPass, kWritePass };
 
 struct BandMoments {
   uint32_t sum[3], squares[3];
@@ -23,6 +23,7 @@ struct CutArguments {
   const Patch *sources;  // one for each tile
   int32_t *scratch;
   uint8_t *levels;       // [tiles, 3, tile, tile], between the passes
+  uint8_t *across;       // likewise, between a blur's two passes; only with effects
   BandMoments *moments;  // [blocks, kWritePass]: what each earlier pass left in the levels
   void *out;
   int64_t scratch_words;  // for each block: at least what ScratchWords gives for any of them
@@ -32,6 +33,7 @@ struct CutArguments {
 
 JIGSAW_HD bool IsNeeded(int pass, Geometry geometry) {
   if (pass == kPuzzleJitterPass) return geometry.puzzle_jitter;
+  if (pass == kAcrossPass || pass == kDownPass) return geometry.effect_columns;
   return pass != kTileJitterPass || geometry.tile_jitter;
 }
 
@@ -49,7 +51,8 @@ JIGSAW_HD Span BandRows(int tile, int band) {
 // The part of the crop that holds all three channels of these rows of a tile.
 JIGSAW_HD Box BandBox(const int32_t *plan, int slot, int tile, Span rows) {
   const Box box = TileBox(plan, slot, tile);
-  return {box.y + rows.first, box.x, box.height - tile + rows.count, box.width};
+  const int first = plan[kVerticalFlip] ? tile - rows.first - rows.count : rows.first;
+  return {box.y + first, box.x, box.height - tile + rows.count, box.width};
 }
 
 // A filter has a row for each output pixel: its first tap, its count of taps, and their weights.

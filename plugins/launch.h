@@ -69,10 +69,12 @@ void LaunchCut(const Driver &driver, CUfunction kernel, CUstream stream, Memory 
       words = std::max(words, ScratchWords(plan, in_crop));
     }
   }
+  const size_t levels = sources.size() * 3 * tile * tile;
   CutArguments arguments{stage(plans),
                          stage(sources),
                          words ? memory.template AllocateGPU<int32_t>(words * blocks) : nullptr,
-                         memory.template AllocateGPU<uint8_t>(sources.size() * 3 * tile * tile),
+                         memory.template AllocateGPU<uint8_t>(levels),
+                         geometry.effect_columns ? memory.template AllocateGPU<uint8_t>(levels) : nullptr,
                          memory.template AllocateGPU<BandMoments>(blocks * kWritePass),
                          out,
                          words,

@@ -34,11 +34,14 @@ inline Geometry ReadGeometry(const dali::OpSpec &spec) {
       number("mosaic_grid"),
       number("puzzle_jitter") != 0,
       number("tile_jitter") != 0,
+      number("effect_columns"),
       {number("by_tile"), {affine[0], affine[1]}, {affine[2], affine[3]}, {affine[4], affine[5]}}};
   const int64_t grid = geometry.mosaic_grid;
   Require(geometry.slots > 0 && geometry.slots <= 4096, "slots must lie between 1 and 4096.");
   Require(geometry.tile > 0 && geometry.tile <= kMaxTile, "tile must lie between 1 and 4096.");
   Require(grid == 1 || (grid > 1 && grid * grid == geometry.slots), "mosaic_grid must fit slots.");
+  Require(geometry.effect_columns == 0 || (geometry.effect_columns > 1 && geometry.effect_columns < 4096),
+          "effect_columns must be 0, or lie between 2 and 4095.");
   return geometry;
 }
 

@@ -30,6 +30,7 @@ DALI_SCHEMA(dali_jigsaw__Geometry)
     .AddArg("mosaic_grid", "The puzzle's grid to lay its tiles out as one picture, or 1.", DALI_INT32)
     .AddArg("puzzle_jitter", "1 if a plan has a colour matrix for the puzzle.", DALI_INT32)
     .AddArg("tile_jitter", "1 if a plan has a colour matrix for each tile.", DALI_INT32)
+    .AddArg("effect_columns", "How much of a plan is its solarisation and blur.", DALI_INT32)
     .AddArg("by_tile", "1 to normalise by each tile's own mean and deviation.", DALI_INT32)
     .AddArg("affine", "Otherwise, each channel's mean and scale.", DALI_FLOAT_VEC);
 
@@ -41,7 +42,7 @@ DALI_SCHEMA(dali_jigsaw__GatherPatches)
     .AddParent("dali_jigsaw__Geometry");
 
 DALI_SCHEMA(dali_jigsaw__Cut)
-    .DocStr("Resamples, cuts, jitters and normalises jigsaw tiles. Use dali_jigsaw.jigsaw instead.")
+    .DocStr("Resamples, cuts, augments and normalises jigsaw tiles. Use dali_jigsaw.jigsaw instead.")
     .NumInput(2, 3)
     .NumOutput(1)
     .UseDefaultMetadataPolicy(false)

@@ -9,8 +9,8 @@ namespace jigsaw {
 // A tile is made in up to two steps: the image is resized, and then the crop's box in that is
 // resized to the crop's side. Each step computes only what lies under the tile.
 //
-// A plan is a row of int32: these fields, then the SlotFields of each slot, and then the bits of
-// any colour matrices: the puzzle's, and one for each slot.
+// A plan is a row of int32: these fields, then the SlotFields of each slot, then the bits of
+// any colour matrices (the puzzle's, and one for each slot), and then any Effects.
 enum PlanField {
   kImage,   // which of the batch's images; any number of plans may name one
   kHeight,  // the whole image, of which only a region may have been decoded
@@ -25,6 +25,7 @@ enum PlanField {
   kOriginY,  // where the decoded region starts in the whole image
   kOriginX,
   kOrientation,  // EXIF's, of a decoded JPEG; all the other fields are of the upright image
+  kVerticalFlip,
   kFlip,
   kSlots,
 };
@@ -42,6 +43,7 @@ struct Geometry {
   int slots, tile;
   int mosaic_grid;  // the tiles along a side of each picture in the output: 1, or the puzzle's grid
   int puzzle_jitter, tile_jitter;  // 1 if the plan has such matrices, or else 0
+  int effect_columns;              // 0, or 2 more than the greatest radius of a blur
   Normalize normalize;
 };
 
@@ -80,7 +82,7 @@ struct Step {
 
 JIGSAW_HD int PlanLength(Geometry geometry) {
   const int matrices = geometry.puzzle_jitter + geometry.tile_jitter * geometry.slots;
-  return kSlots + geometry.slots * kSlotFields + matrices * kMatrixFields;
+  return kSlots + geometry.slots * kSlotFields + matrices * kMatrixFields + geometry.effect_columns;
 }
 
 JIGSAW_HD const int32_t *Slot(const int32_t *plan, int slot) {
@@ -99,6 +101,20 @@ JIGSAW_HD ColourMix MatrixRow(const int32_t *matrix, int channel) {
   ColourMix mix;
   memcpy(&mix, matrix + 4 * channel, sizeof mix);
   return mix;
+}
+
+// A puzzle's solarisation, and its blur's weights from the centre out to `radius`.
+struct Effects {
+  bool solarize;
+  const int32_t *weights;
+  int radius;
+};
+
+JIGSAW_HD Effects EffectsOf(const int32_t *plan, Geometry geometry) {
+  const int32_t *columns = plan + PlanLength(geometry) - geometry.effect_columns;
+  Effects effects{columns[0] != 0, columns + 1, geometry.effect_columns - 2};
+  while (effects.radius > 0 && effects.weights[effects.radius] == 0) effects.radius--;
+  return effects;
 }
 
 // The values from one row of a tile to the next, in the output.
@@ -124,6 +140,11 @@ JIGSAW_HD bool ResizesCrop(const int32_t *plan) {
 JIGSAW_HD Box ChannelBox(const int32_t *plan, int slot, int channel, int tile) {
   const int32_t *corner = Slot(plan, slot) + kCorners + channel * 2;
   return {corner[0], corner[1], tile, tile};
+}
+
+// The same pixels, with the rows of `box` from bottom to top.
+JIGSAW_HD Patch UpsideDown(Patch patch, Box box) {
+  return {patch.At(box.y + box.height - 1, box.x), box, -patch.pitch, patch.step};
 }
 
 // The part of the crop that holds all three channels of a tile.

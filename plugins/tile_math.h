@@ -1,5 +1,5 @@
 // The arithmetic of a tile, shared by the CPU operator and the CUDA kernel.
-// tiler.py and colour.py in dali_jigsaw/puzzle are its twin in Python; they agree to the bit.
+// tiler.py, colour.py and effects.py in dali_jigsaw/puzzle are its twin; they agree to the bit.
 #pragma once
 
 #ifdef __CUDACC_RTC__  // NVRTC has the maths functions built in, and no standard headers
@@ -64,6 +64,23 @@ JIGSAW_HD uint8_t Mix(ColourMix mix, float mean_grey, float red, float green, fl
   const float level = mix.red * red + mix.green * green + mix.blue * blue + mix.grey * mean_grey;
   return static_cast<uint8_t>(level > 255 ? 255 : level > 0 ? level : 0);
 }
+
+// A blur's weights are whole numbers that add up to this power of two.
+constexpr int kBlurBits = 15;
+
+JIGSAW_HD uint8_t BlurredLevel(uint32_t weighted_sum) {
+  return static_cast<uint8_t>((weighted_sum + (1u << (kBlurBits - 1))) >> kBlurBits);
+}
+
+// Where a position outside a tile reads from. The edge is a mirror, and is not itself repeated.
+JIGSAW_HD int Reflected(int at, int side) {
+  if (at >= 0 && at < side) return at;
+  if (side == 1) return 0;
+  const int period = 2 * (side - 1), folded = (at < 0 ? -at : at) % period;
+  return folded < side ? folded : period - folded;
+}
+
+JIGSAW_HD uint8_t Solarized(uint8_t level) { return level < 128 ? level : 255 - level; }
 
 JIGSAW_HD Affine ChooseAffine(Normalize normalize, int channel, Moments moments, int count) {
   if (normalize.by_tile) {

@@ -98,6 +98,7 @@ def steps(device, scratch, out, cards, has_dali, data):
         sanitize("memcheck"),
         train("train, repeats 4", 60, "--repeats", 4),
         train("train, cache", 60, "--cache", "memory"),
+        train("train, blur", 60, "--blur", 0.5, "--solarize", 0.2, "--vertical-flip", 0.5),
         compare("decoder sweep", *sweep, obstacle=no_dali),
         compare("Huffman sweep", "--hybrid-huffman-threshold", 0, 10**5, 10**6, obstacle=no_dali),
         train("train, compile", 120, "--cache", "memory", "--compile"),

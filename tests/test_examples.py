@@ -7,7 +7,6 @@ import shutil
 
 import pytest
 import torch
-from torchvision.transforms import functional as TF
 
 from dali_jigsaw.cli import main
 
@@ -48,18 +47,11 @@ def test_the_vissl_example_starts_at_chance(photos):
     assert example("vissl_settings")["main"](photos, 2) == pytest.approx(math.log(2000), abs=1.5)
 
 
-def test_the_blur_example_is_torchvisions_blur(make_loader):
-    blur, drawn = example("blur")["blur"], []
-
-    def noting(tiles, random):
-        return blur(tiles, lambda count: drawn.append(random(count)) or drawn[-1])
-
-    found, plain = (make_loader(batch_size=23, transform=t).peek()[0] for t in (noting, None))
-    assert 3 < (drawn[0] < 0.5).sum() < 20
-    for tiles, expected, chance, number in zip(found, plain, *drawn, strict=True):
-        if chance < 0.5:
-            expected = TF.gaussian_blur(expected, 9, 0.1 + 1.9 * number.item())
-        assert (tiles - expected).abs().max() < 0.51
+def test_the_own_shuffle_example_rearranges_one_crop(workplace):
+    *puzzles, images = example("own_shuffle")["main"]("photos", 2)
+    assert images.shape == (2, 3, 448, 448) and not torch.equal(puzzles[0], images)
+    for puzzle in puzzles:
+        assert torch.equal(puzzle.flatten(2).sort().values, images.flatten(2).sort().values)
 
 
 def test_the_imagefolder_example(workplace, capsys):

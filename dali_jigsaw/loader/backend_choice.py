@@ -11,7 +11,7 @@ import torch
 from ..backend import Backend, BackendConfig
 from ..errors import InputError, OperatorError
 from ..pipeline import GET_DALI, why_no_dali
-from ..pipeline.options import GraphChoice
+from ..pipeline.options import MOST_PREFETCH, DecoderOptions, GraphChoice
 from ..torch_backend.backend import TorchBackend
 from .options import LoaderOptions
 
@@ -35,8 +35,11 @@ def graph_for(options: LoaderOptions, device: torch.device) -> GraphChoice | Non
     """None where no graph works on this device, and the torch backend may take DALI's place."""
     from ..pipeline.tiler_choice import choose_graph
 
+    decoder = options.decoder
+    if decoder is None and options.prefetch_factor:
+        decoder = DecoderOptions(prefetch=min(options.prefetch_factor, MOST_PREFETCH))
     try:
-        return choose_graph(options.tiler, device, options.decoder)
+        return choose_graph(options.tiler, device, decoder)
     except OperatorError as error:
         if (options.backend, options.tiler) != ("auto", "auto"):
             raise

@@ -54,7 +54,7 @@ class BatchStream:
                 self._backend.start(self._schedule.jobs(epoch, position))
             batch = self._backend.next()
         except BaseException:  # it may have stopped anywhere, so the next batch starts afresh
-            self._stop()
+            self.stop_backend()
             raise
         job = batch.job
         self._head = (self._schedule.following(epoch), 0) if job.last else (epoch, job.end)
@@ -81,7 +81,7 @@ class BatchStream:
         )
 
     def close(self) -> None:
-        self._stop()
+        self.stop_backend()
         if self._config.cache:
             self._config.cache.close()
 
@@ -92,7 +92,7 @@ class BatchStream:
         # Its destructors would stop the parent's workers, or wait for threads that are not here.
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
 
-    def _stop(self) -> None:
+    def stop_backend(self) -> None:
         backend, self._backend, self._head, self._held = self._backend, None, None, None
         if backend:
             backend.close()

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from ..errors import whole_number
+from ..puzzle.philox import MAX_EPOCH
 from ..schedule.schedules import following_epoch
 
 
@@ -24,7 +26,7 @@ class Cursor:
         return (self.following(self.epoch), 0) if self._begun else (self.epoch, self.position)
 
     def begin(self) -> tuple[int, int, int]:
-        """The new iterator's iterator_id, epoch and position."""
+        """The new iterator's id, epoch and position."""
         self.move_to(*self.upcoming())
         self._begun = True
         return self._iterator_id, self.epoch, self.position
@@ -38,6 +40,7 @@ class Cursor:
             self.position = position
 
     def set_epoch(self, epoch: int) -> None:
+        epoch = whole_number("epoch", epoch, 0, MAX_EPOCH)
         # A fixed loader ignores it, since Lightning calls it on validation loaders too.
         if not self._fixed and (self._begun or epoch != self.epoch):
             self.move_to(epoch, 0)

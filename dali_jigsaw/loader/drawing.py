@@ -14,9 +14,8 @@ from ..images.decoding import Decoding
 from ..images.resize import MAX_ASPECT, is_strip, stacked_crops
 from ..images.sample import Sample
 from ..puzzle import Puzzle, tiler
-from ..puzzle.colour import apply_jitter
 from ..puzzle.crops import place_crops
-from ..puzzle.finish import Transform, apply_transform
+from ..puzzle.finish import Transform, apply_transform, augmented
 from ..puzzle.plan import TILES, Plan, Planner, Plans, with_grey_images
 from ..sources.source import Source
 from ..sources.user_calls import call_seeded, seeds_for
@@ -96,10 +95,10 @@ def _row(
             f"Cannot read {source.name(index)}: {describe(error)}. Choose other indices."
         ) from error
     cuts = {name: _tiles(crops[name], plan) for name, plan in plans.items()}
-    for name, transform in transforms.items():
+    for name in transforms.keys() & cuts.keys():
         given = send(cuts[name], device)
         cuts[name] = apply_transform(
-            transform, given, planner, name, epoch, np.array([index])
+            transforms[name], given, planner, name, epoch, np.array([index])
         ).cpu()
     plan, tiles = plans[TILES], cuts[TILES]
     label, order = int(plan.labels[0]), plan.order[0]
@@ -127,12 +126,12 @@ def _row(
 
 
 def _tiles(crop: np.ndarray, plan: Plan) -> torch.Tensor:
-    tiles = tiler.cut_by_plan(torch.from_numpy(crop[None]), plan)
-    return apply_jitter(tiles, torch.from_numpy(plan.colour), plan.definition)
+    return augmented(tiler.cut_by_plan(torch.from_numpy(crop[None]), plan), plan)
 
 
 def _notes(plan: Plan) -> str:
-    return (", mirrored" if plan.flip[0] else "") + (", grey" if plan.grey.all() else "")
+    notes = {"mirrored": plan.flip, "upside down": plan.vertical_flip, "grey": plan.grey}
+    return "".join(f", {note}" for note, holds in notes.items() if holds.all())
 
 
 def _photograph(image: Image.Image, plans: Plans) -> Image.Image:

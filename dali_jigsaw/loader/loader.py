@@ -14,6 +14,7 @@ from typing import Any, Literal, cast
 import numpy as np
 import torch
 from PIL import Image
+from torch.utils.data import Sampler
 
 from .._system.storage import PathLike
 from ..backend import BackendConfig, Batch
@@ -23,11 +24,11 @@ from ..permutations.table import Permutations
 from ..pipeline.options import DecoderOptions, GraphChoice
 from ..puzzle import Puzzle, View
 from ..puzzle.finish import Transform
-from ..puzzle.philox import MAX_EPOCH
 from ..puzzle.plan import Planner
 from ..reading.cache import Cache, disk_folder, open_memory_cache
 from ..reading.disk_cache import DiskCache
 from ..reading.worker_process import forks_workers
+from ..reading.workers import WorkerOptions
 from ..schedule import GlobalSchedule, Schedule, WindowedSchedule
 from ..schedule.dealing import Dealing
 from ..sources.opening import open_source
@@ -41,6 +42,7 @@ from .cursor import Cursor
 from .drawing import draw_puzzles, is_readable
 from .options import LoaderOptions
 from .outputs import Outputs
+from .samplers import EpochSampler, NoBatchSampler, follow_sampler, with_sampler_applied
 
 _NO_GOOD_BATCH = (
     "No batch of this epoch has a readable sample; `dali-jigsaw check` lists the bad ones. With "
@@ -64,7 +66,8 @@ class JigsawLoader:
         backend: "dali", "torch", or "auto" for DALI where it imports.
         permutations: A count, a file or a Permutations; by default 100, or all 24 of a 2×2 grid.
             "random" shuffles over all orders, and gives the output "order" in place of "labels".
-        seed: The same on every rank. `torch.manual_seed` has no effect.
+        seed: The same on every rank; by default 0, or the sampler's or the generator's.
+            `torch.manual_seed` has no effect.
         fixed: Replay one epoch at every `iter`, whatever `set_epoch` says: for validation.
         device: By default this rank's GPU if there is one, else the CPU.
         num_workers: DALI threads, and worker processes for the torch backend or for your own
@@ -85,30 +88,36 @@ class JigsawLoader:
         decoder: The settings of DALI's decoder.
         outputs: What a batch holds: any of "tiles", "labels", "indices", "targets" (classes),
             "mosaic" (the tiles as one picture), "order" (each slot's cell), "domains" (which part
-            of a mixture) and the views' names. By default tiles, labels and each view.
+            of a mixture), "uncut" (the puzzle's crop) and the views' names, in tuples and dicts
+            that may nest. By default tiles, labels and each view.
         views: Uncut pictures from the same decode, as a dict of names to Views.
         repeats: Independent puzzles from each decode. B images give `repeats` × B rows, draw
             after draw. `batch_size`, `len()` and the state count images.
         transform: `transform(tiles, random)` gets and returns uint8 tiles on the device, before
             normalisation. `random(n)` gives [rows, n] in [0, 1), which replay as puzzles do.
             A dict gives one for "tiles" and for any view, by name.
+        sampler: A plain RandomSampler, SequentialSampler or DistributedSampler. It sets `shuffle`,
+            and the last also the seed and the ranks, and its `set_epoch` is followed.
+        batch_sampler, collate_fn: Errors that show the equivalent here.
+        generator, worker_init_fn, pin_memory, persistent_workers, prefetch_factor, timeout: As in
+            DataLoader, where they can be honoured.
     """
 
     def __init__(
         self,
         source: Any,
-        *,
         batch_size: int,
+        shuffle: bool | None = True,
+        *,
         backend: Literal["auto", "dali", "torch"] = "auto",
         puzzle: Puzzle | Mapping[str, Any] | None = None,
-        outputs: Sequence[str] | None = None,
+        outputs: Sequence[Any] | Mapping[Any, Any] | None = None,
         views: Mapping[str, View | Mapping[str, Any]] | None = None,
         repeats: int = 1,
         transform: Transform | Mapping[str, Transform] | None = None,
         permutations: int | PathLike | Permutations | None = None,
-        seed: int = 0,
+        seed: int | None = None,
         fixed: bool = False,
-        shuffle: bool = True,
         drop_last: bool = False,
         device: torch.device | str | int | None = None,
         num_workers: int | None = None,
@@ -126,13 +135,26 @@ class JigsawLoader:
         shard_window: int = 4,
         max_shard_bytes: int | None = None,
         decoder: DecoderOptions | Mapping[str, Any] | None = None,
+        sampler: Sampler[int] | None = None,
+        batch_sampler: None = None,
+        collate_fn: None = None,
+        generator: torch.Generator | None = None,
+        worker_init_fn: Callable[[int], object] | None = None,
+        pin_memory: bool = False,
+        persistent_workers: bool = True,
+        prefetch_factor: int | None = None,
+        timeout: float = 0,
     ) -> None:
         arguments = {k: v for k, v in locals().items() if k not in ("self", "source")}
-        self._options = options = LoaderOptions(**arguments)
+        self._options = options = with_sampler_applied(LoaderOptions(**arguments))
         self.puzzle = cast(Puzzle, options.puzzle or Puzzle())
         self.views = cast(dict[str, View], options.views or {})
         self.dtype = cast(torch.dtype, options.dtype)
-        self.batch_size, self.seed, self.repeats = options.batch_size, options.seed, options.repeats
+        self.batch_size, self.seed, self.repeats = (
+            options.batch_size,
+            options.seed or 0,
+            options.repeats,
+        )
         self.fixed, self.shuffle, self.drop_last = options.fixed, options.shuffle, options.drop_last
         self.return_indices = options.return_indices
         self.repeated = 0  # samples yielded a second time, to keep this rank in step
@@ -154,13 +176,15 @@ class JigsawLoader:
         table = None if self.permutations is None else np.asarray(self.permutations)
         self._planner = Planner(self.puzzle, table, self.seed, dict(self.views), self.repeats)
         self._outputs = Outputs(options, self.dtype, self._planner, self.dataset)
-        self.outputs = self._outputs.names
+        self.outputs = self._outputs.shape
         drafts = any(part.options.draft for part in self.dataset.parts)
         self._resize = self._outputs.shared_resize(
             "A cache" if options.cache else "draft" if drafts else None
         )
         self._bad = BadSamples(self.dataset, options.on_error, options.max_bad_share)
         self._cursor = Cursor(self.fixed)
+        if sampler is not None:
+            follow_sampler(sampler, len(self.dataset), self._cursor)
         self._agreed: set[str] = set()  # for which uses the other ranks were asked
         self._dealt_to = 1  # the world size in which the cursor reached its position
         self._warned: set[str] = set()
@@ -208,14 +232,14 @@ class JigsawLoader:
         return dict(self._bad.skipped)
 
     @property
-    def sampler(self) -> JigsawLoader:
-        """For scripts that call `loader.sampler.set_epoch(n)`."""
-        return self
+    def sampler(self) -> EpochSampler:
+        """As a DataLoader's: it has `set_epoch`, and this rank's indices and their number."""
+        return EpochSampler(self._schedule, self._cursor)
 
     @property
-    def batch_sampler(self) -> _NoBatchSampler:
+    def batch_sampler(self) -> NoBatchSampler:
         """Lightning asks this of whatever has a `sampler`."""
-        return _NoBatchSampler()
+        return NoBatchSampler()
 
     def __repr__(self) -> str:
         """It reads nothing and starts nothing, so it leaves out what is not settled yet."""
@@ -236,15 +260,15 @@ class JigsawLoader:
         """The batches in a whole epoch, which is the same on every rank."""
         return self._schedule().dealing.count()
 
-    def __iter__(self) -> Iterator[tuple[torch.Tensor, ...]]:
+    def __iter__(self) -> Iterator[Any]:
         len(self)  # an epoch that cannot be dealt is refused here, and not at the first batch
         return self._iterate()
 
     def set_epoch(self, epoch: int) -> None:
         """Choose the next `iter`'s epoch. That of a state just loaded keeps its position."""
-        self._cursor.set_epoch(whole_number("epoch", epoch, 0, MAX_EPOCH))
+        self._cursor.set_epoch(epoch)
 
-    def peek(self) -> tuple[torch.Tensor, ...]:
+    def peek(self) -> Any:
         """The first batch of the next `iter`, advancing nothing."""
         for epoch, position in self._upcoming_starts():
             for job in self._schedule().epoch_jobs(epoch, position):
@@ -313,11 +337,13 @@ class JigsawLoader:
             return [(epoch, 0)]
         return [(epoch, position), (self._cursor.following(epoch), 0)]
 
-    def _iterate(self) -> Iterator[tuple[torch.Tensor, ...]]:
+    def _iterate(self) -> Iterator[Any]:
         iterator_id, epoch, position = self._cursor.begin()
         last = self._schedule().dealing.count(position) == 0
         if last:  # with drop_last, a state from a smaller batch size may leave no whole batch
             self._cursor.advance(iterator_id, position, last)
+        if self._stream and self.dataset.runs_user_code and not self._options.persistent_workers:
+            self._running("iterate").stop_backend()  # so that workers get the dataset as it is now
         needs_a_batch = position == 0  # or a loop over epochs that waits for a step would never end
         while not last:
             stream = self._running("iterate")
@@ -334,9 +360,7 @@ class JigsawLoader:
         if needs_a_batch:
             raise UnreadableError(_NO_GOOD_BATCH)
 
-    def _deliver(
-        self, stream: BatchStream, batch: Batch, counted: bool
-    ) -> tuple[torch.Tensor, ...] | None:
+    def _deliver(self, stream: BatchStream, batch: Batch, counted: bool) -> Any:
         """The batch without its bad samples; None if it has no others and can be passed over."""
         if batch.report.random and self._options.cache:
             self._warn_once(_RANDOM_WITH_A_CACHE)
@@ -396,6 +420,7 @@ class JigsawLoader:
         make_backend = backend_maker(self._graph())
         self._outputs.require_room(min(self.batch_size, len(self.dataset)), self.device)
         self._outputs.read_targets()
+        options = self._options
         config = BackendConfig(
             source=self.dataset,
             resize=self._resize,
@@ -405,7 +430,9 @@ class JigsawLoader:
             device=self.device,
             workers=self.num_workers,
             cache=self._open_cache(self._resize) if self._resize else None,
-            context=self._context,
+            worker_options=WorkerOptions(
+                self._context, options.prefetch_factor, options.timeout, options.worker_init_fn
+            ),
         )
         self._stream = BatchStream(config, self._schedule(), make_backend)
         self._close = close_with(self, self._stream)
@@ -434,18 +461,3 @@ class JigsawLoader:
 
 def _as_arguments(values: Mapping[str, Any]) -> str:
     return ", ".join(f"{name}={value!r}" for name, value in values.items())
-
-
-class _NoBatchSampler:
-    """accelerate's skip_first_batches would rebuild the loader as a DataLoader around this."""
-
-    def __bool__(self) -> bool:
-        return False
-
-    def __iter__(self) -> Iterator[list[int]]:
-        raise TypeError(
-            "A JigsawLoader has no batch sampler, so skip_first_batches cannot wrap it. It resumes "
-            "by itself: use accelerator.register_for_checkpointing(loader), or load_state_dict."
-        )
-
-    __len__ = __iter__

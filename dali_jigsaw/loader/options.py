@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import inspect
 import multiprocessing
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 
 from .._system.options import (
+    Check,
     CheckedOptions,
     boolean,
     instance_or_fields,
     int_in_range,
+    not_negative,
     option,
 )
 from .._system.storage import PathLike
@@ -29,6 +31,8 @@ from .flags import LoaderFlags
 
 OUTPUTS = ("tiles", "labels", "indices", "targets", "mosaic", "order", "domains")
 
+OutputShape = tuple[Any, ...] | dict[Any, Any]
+
 
 def _dtype(name: str, value: Any) -> torch.dtype:
     if isinstance(value, str):
@@ -38,10 +42,44 @@ def _dtype(name: str, value: Any) -> torch.dtype:
     return value
 
 
-def _outputs(name: str, value: Any) -> tuple[str, ...]:
-    if isinstance(value, str) or not isinstance(value, Sequence) or not value:
-        raise InputError(f'{name}={value!r} must be a tuple of names, such as ("tiles", "labels").')
-    return tuple(value)
+def _outputs(name: str, value: Any) -> OutputShape:
+    """As plain tuples and dicts, with a name at each leaf."""
+    if isinstance(value, str) or not isinstance(value, Sequence | Mapping) or not value:
+        raise InputError(
+            f'{name}={value!r} must be a tuple or a dict of names, such as ("tiles", "labels").'
+        )
+
+    def checked(part: Any) -> str | OutputShape:
+        return part if isinstance(part, str) else _outputs(name, part)
+
+    if isinstance(value, Mapping):
+        return {key: checked(part) for key, part in value.items()}
+    return tuple(map(checked, value))
+
+
+def _refused(equivalent: str) -> Check:
+    def check(name: str, value: Any) -> None:
+        raise InputError(f"A JigsawLoader makes whole batches, so it takes no {name}. {equivalent}")
+
+    return check
+
+
+def _instance_of(kind: Any, what: str) -> Check:
+    def check(name: str, value: Any) -> Any:
+        if not isinstance(value, kind):
+            raise TypeError(f"{name}={value!r} must be {what}.")
+        return value
+
+    return check
+
+
+_NO_BATCH_SAMPLER = (
+    "Pass batch_size, shuffle and drop_last, with any DistributedSampler as sampler."
+)
+_NO_COLLATE = (
+    'Give the batch its shape with outputs, as in outputs={"x": "tiles", "y": "labels"}, and '
+    "change its pixels with transform."
+)
 
 
 def check_views(name: str, value: Any) -> dict[str, View]:
@@ -88,7 +126,7 @@ class LoaderOptions(LoaderFlags, CheckedOptions):
     batch_size: int = field(metadata={"check": int_in_range(1)})
     puzzle: Puzzle | Mapping[str, Any] | None = option(None, instance_or_fields(Puzzle))
     permutations: int | PathLike | Permutations | None = None
-    seed: int = option(0, int_in_range(0, MAX_SEED))
+    seed: int | None = option(None, int_in_range(0, MAX_SEED))
     fixed: bool = option(False, boolean)
     shuffle: bool = option(True, boolean)
     rank: int | None = option(None, int_in_range(0))
@@ -98,6 +136,15 @@ class LoaderOptions(LoaderFlags, CheckedOptions):
     max_shard_bytes: int | None = None  # open_source checks it
     multiprocessing_context: Any = option(None, _start_method)
     decoder: DecoderOptions | None = option(None, instance_or_fields(DecoderOptions))
-    outputs: Sequence[str] | None = option(None, _outputs)
+    outputs: OutputShape | None = option(None, _outputs)
     views: Mapping[str, View | Mapping[str, Any]] | None = option(None, check_views)
     transform: Transform | Mapping[str, Transform] | None = option(None, _transforms)
+    sampler: Any = None  # samplers.py checks it
+    batch_sampler: None = option(None, _refused(_NO_BATCH_SAMPLER))
+    collate_fn: None = option(None, _refused(_NO_COLLATE))
+    generator: Any = option(None, _instance_of(torch.Generator, "a torch.Generator"))
+    worker_init_fn: Any = option(None, _instance_of(Callable, "a function of a worker's number"))
+    pin_memory: bool = option(False, boolean)
+    persistent_workers: bool = option(True, boolean)
+    prefetch_factor: int | None = option(None, int_in_range(1))
+    timeout: float = option(0, not_negative)

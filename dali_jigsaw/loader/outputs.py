@@ -1,9 +1,9 @@
-"""From a backend's batch to the tuple that the caller asked for."""
+"""From a backend's batch to the tuples or dicts that the caller asked for."""
 
 from __future__ import annotations
 
 import warnings
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -13,7 +13,7 @@ from .._system.machine import free_memory
 from ..backend import Batch
 from ..errors import InputError, one_of
 from ..puzzle.finish import Cut, Transform, apply_transform, mosaic
-from ..puzzle.plan import TILES, Planner
+from ..puzzle.plan import TILES, UNCUT, Planner
 from ..puzzle.repeats import Repeats
 from ..puzzle.tiler import check_dtype, normalize
 from ..sources.source import Source
@@ -29,7 +29,7 @@ _GLOBAL_DRAWS = (
 
 
 class Outputs:
-    """`names` is what a batch holds, in order, and `cuts` what a backend must make for that."""
+    """`shape` is a batch with names in place of its tensors. A backend must make `cuts` for it."""
 
     def __init__(
         self, options: LoaderOptions, dtype: torch.dtype, planner: Planner, source: Source
@@ -38,23 +38,26 @@ class Outputs:
         self._dtype = dtype
         self.transforms = cast(dict[str, Transform], options.transform or {})
         answer = "order" if planner.permutations is None else "labels"
-        self.names = tuple(options.outputs or [TILES, answer, *planner.views])
-        if options.return_indices and "indices" not in self.names:
-            self.names += ("indices",)
+        self.shape = options.outputs or (TILES, answer, *planner.views)
+        if options.return_indices and "indices" not in _names_in(self.shape):
+            shape, more = self.shape, {"indices": "indices"}
+            self.shape = shape | more if isinstance(shape, dict) else (*shape, "indices")
+        self.names = _names_in(self.shape)
+        self._pins = options.pin_memory
         for name in self.names:
-            one_of("outputs", name, [*OUTPUTS, *planner.views])
+            one_of("outputs", name, [*OUTPUTS, UNCUT, *planner.views])
         if "labels" in self.names and planner.permutations is None:
             raise InputError('permutations="random" has no "labels"; ask for the output "order".')
 
         asked = [TILES if name == "mosaic" else name for name in self.names]
-        self._asked_cuts = [name for name in (TILES, *planner.views) if name in asked]
+        self._asked_cuts = [name for name in planner.cut_names if name in asked]
         self.cuts = {name: self._for_the_backend(name) for name in self._asked_cuts}
         if not self.cuts:  # images are still decoded, so that the same bad ones are left out
             self.cuts[TILES] = Cut(planner.puzzle, "none", torch.uint8)
         self._targets: np.ndarray | None = None
         self._has_warned_of_draws = False
         for name in self.transforms:
-            one_of("transform's key", name, [TILES, *planner.views])
+            one_of("transform's key", name, planner.cut_names)
             if name not in self._asked_cuts:
                 warnings.warn(
                     f"The transform of {name!r} is never called, since that is not among the "
@@ -102,7 +105,7 @@ class Outputs:
                     stacklevel=2,
                 )
 
-    def make(self, batch: Batch, device: torch.device, copy: bool) -> tuple[torch.Tensor, ...]:
+    def make(self, batch: Batch, device: torch.device, copy: bool) -> Any:
         """Without the bad images' rows. With `copy`, the batch itself is left for another time."""
         if batch.report.failures or copy:
             batch = batch.without_failures()
@@ -126,7 +129,10 @@ class Outputs:
             made["indices"] = torch.from_numpy(for_each_row(indices).astype(np.int64))
         if self._targets is not None:
             made["targets"] = torch.from_numpy(for_each_row(self._targets[indices]))
-        return tuple(send(made[name], device) for name in self.names)
+        made = {name: send(made[name], device) for name in self.names}
+        if self._pins and device.type == "cpu" and torch.cuda.is_available():
+            made = {name: tensor.pin_memory() for name, tensor in made.items()}
+        return _filled(self.shape, made)
 
     def _finished(self, name: str, batch: Batch) -> torch.Tensor:
         tiles, plan, job = batch.tiles[name], batch.plans[name], batch.job
@@ -149,9 +155,24 @@ class Outputs:
 
     def _for_the_backend(self, name: str) -> Cut:
         definition = self._planner.definition(name)
-        whose = "the puzzle" if name == TILES else f"the view {name!r}"
+        whose = f"the view {name!r}" if name in self._planner.views else "the puzzle"
         check_dtype(self._dtype, definition.normalize, whose)
         if name in self.transforms:
             return Cut(definition, "none", torch.uint8)
         as_mosaic = name == TILES and TILES not in self.names
         return Cut(definition, definition.normalize, self._dtype, as_mosaic)
+
+
+def _names_in(shape: Any) -> list[str]:
+    if isinstance(shape, str):
+        return [shape]
+    parts = shape.values() if isinstance(shape, dict) else shape
+    return [name for part in parts for name in _names_in(part)]
+
+
+def _filled(shape: Any, tensors: dict[str, torch.Tensor]) -> Any:
+    if isinstance(shape, str):
+        return tensors[shape]
+    if isinstance(shape, dict):
+        return {key: _filled(part, tensors) for key, part in shape.items()}
+    return tuple(_filled(part, tensors) for part in shape)

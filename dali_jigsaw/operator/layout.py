@@ -7,14 +7,15 @@ from typing import Any
 import numpy as np
 
 from ..puzzle.crops import CropBoxes
-from ..puzzle.definition import resizes_crop
+from ..puzzle.definition import Definition, resizes_crop
+from ..puzzle.effects import effect_columns
 from ..puzzle.finish import Cut
 from ..puzzle.plan import Plan
 from ..puzzle.tiler import fixed_affine
 
-# The columns of a plan. From FIRST_SLOT on come each slot's, and then the colour matrices.
+# The columns of a plan. From FIRST_SLOT on come each slot's, the colour matrices, and the effects.
 IMAGE, SIZE, RESIZED, CROP, EXTENT = 0, slice(1, 3), slice(3, 5), slice(5, 7), slice(7, 9)
-SIDE, ORIGIN, ORIENTATION, FLIP, FIRST_SLOT = 9, slice(10, 12), 12, 13, 14
+SIDE, ORIGIN, ORIENTATION, FLIPS, FIRST_SLOT = 9, slice(10, 12), 12, slice(13, 15), 15
 CORNERS, GREY, SLOT_COLUMNS = slice(0, 6), 6, 7
 
 # The columns of the image table, as in plugins/gather_operators.h.
@@ -30,6 +31,7 @@ def geometry(cut: Cut) -> dict[str, Any]:
         "mosaic_grid": definition.grid if cut.as_mosaic else 1,
         "puzzle_jitter": int(bool(definition.color_jitter)),
         "tile_jitter": int(bool(definition.tile_color_jitter)),
+        "effect_columns": effect_columns(definition),
         "by_tile": int(cut.normalize == "tile"),
         "affine": tuple(value for pair in fixed_affine(cut.normalize) for value in pair),
     }
@@ -41,10 +43,15 @@ def slot_columns(rows: Any, slots: int) -> Any:
     return rows[:, FIRST_SLOT:end].reshape(len(rows), slots, SLOT_COLUMNS)
 
 
-def colour_columns(rows: Any, slots: int) -> Any:
+def colour_columns(rows: Any, definition: Definition) -> Any:
     """Likewise, the bits of their float32 colour matrices, as [rows, n, 3, 4]."""
-    columns = rows[:, FIRST_SLOT + slots * SLOT_COLUMNS :]
+    start = FIRST_SLOT + definition.slots * SLOT_COLUMNS
+    columns = rows[:, start : rows.shape[1] - effect_columns(definition)]
     return columns.reshape(len(rows), columns.shape[1] // 12, 3, 4)
+
+
+def effects_of(rows: Any, definition: Definition) -> Any:
+    return rows[:, rows.shape[1] - effect_columns(definition) :]
 
 
 def plan_rows(
@@ -57,15 +64,17 @@ def plan_rows(
     """The plan as int32. Each repeat is cut from the images with the numbers in `images`, whose
     decoded regions start at `origins` once they are turned upright."""
     count, slots = plan.grey.shape
-    rows = np.empty((count, FIRST_SLOT + slots * SLOT_COLUMNS + plan.colour[0].size), np.int32)
+    length = FIRST_SLOT + slots * SLOT_COLUMNS + plan.colour[0].size + plan.effects.shape[1]
+    rows = np.empty((count, length), np.int32)
     by_repeat = plan.repeats.split(rows)
     by_repeat[..., IMAGE], by_repeat[..., ORIGIN] = images, origins
     by_repeat[..., ORIENTATION] = orientations
     rows[:, SIZE], rows[:, RESIZED], rows[:, CROP], rows[:, EXTENT] = crop_boxes
-    rows[:, SIDE], rows[:, FLIP] = plan.definition.crop, plan.flip
+    rows[:, SIDE], rows[:, FLIPS] = plan.definition.crop, plan.flips
     slot_columns(rows, slots)[..., CORNERS] = plan.tile_corners.reshape(count, slots, 6)
     slot_columns(rows, slots)[..., GREY] = plan.grey
-    colour_columns(rows, slots)[:] = plan.colour.view(np.int32)
+    colour_columns(rows, plan.definition)[:] = plan.colour.view(np.int32)
+    effects_of(rows, plan.definition)[:] = plan.effects
     return rows
 
 

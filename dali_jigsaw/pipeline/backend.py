@@ -6,7 +6,7 @@ import contextlib
 import dataclasses
 import warnings
 from collections.abc import Iterator
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 
 from .._system.threads import ReadingPool
 from ..backend import BackendConfig, Batch
@@ -54,6 +54,7 @@ class DaliBackend:
         self._is_inline = config.source.runs_user_code and process_count(config) == 0
         self._must_fork = config.source.runs_user_code
         self._has_warned = False
+        self._worker_options = config.worker_options
 
     def start(self, jobs: Iterator[Job]) -> None:
         if self._is_inline:
@@ -67,9 +68,7 @@ class DaliBackend:
             self._coming = self._thread.submit(_first_output, self.runner, jobs)
 
     def next(self) -> Batch:
-        prepared, outputs = self.runner.next() if self._is_inline else self._coming.result()
-        if not self._is_inline:
-            self._coming = self._thread.submit(self.runner.next)
+        prepared, outputs = self.runner.next() if self._is_inline else self._from_the_thread()
         if self.runner.first_failure and not self._has_warned:
             self._has_warned = True
             warnings.warn(
@@ -79,6 +78,13 @@ class DaliBackend:
             )
         tiles = self._graph.tiles(outputs, prepared.plans)
         return Batch(prepared.request.job, prepared.plans, tiles, prepared.samples.report)
+
+    def _from_the_thread(self) -> Output:
+        timeout = self._worker_options.timeout
+        if timeout and wait([self._coming], timeout).not_done:
+            raise self._worker_options.timed_out()
+        output, self._coming = self._coming.result(), self._thread.submit(self.runner.next)
+        return output
 
     def close(self) -> None:
         self._thread.shutdown(wait=False)

@@ -21,7 +21,7 @@ from .._system.devices import join_rows
 from ..puzzle import Definition, tiler
 from ..puzzle.crops import CropBoxes, enclose, place_batch
 from ..puzzle.definition import resizes_crop
-from ..puzzle.finish import Cut
+from ..puzzle.finish import Cut, augmented
 from ..puzzle.plan import Plans
 from ..puzzle.repeats import Repeats
 from ..reading.samples import Samples
@@ -87,7 +87,7 @@ class FallbackGraph:
         for at, (name, cut) in enumerate(self.cuts.items()):
             crops = join_rows(outputs[at * self.repeats : (at + 1) * self.repeats])
             levels = tiler.cut_by_plan(crops, plans[name])
-            tiles[name] = cut.finish(levels, torch.from_numpy(plans[name].colour))
+            tiles[name] = cut.finish(augmented(levels, plans[name]))
         return tiles
 
 

@@ -6,6 +6,7 @@ import contextlib
 import dataclasses
 import itertools
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -28,8 +29,9 @@ from .options import DecoderOptions
 from .tolerance import DECODED_ON_A_GPU, EXACT, Tolerance, gaps_between
 
 _JITTER = 0.1, 0.1, 0.1, 0.05  # mild, since it multiplies what a GPU's decoder is off by
-_PUZZLE = Puzzle(3, 131, 125, 37, flip=0.5, tile_color_jitter=_JITTER, tile_grayscale=0.3)
-_VIEW = View(95, scale=(0.1, 1), flip=0.5, color_jitter=_JITTER)
+_EFFECTS: dict[str, Any] = {"flip": 0.5, "vertical_flip": 0.5, "blur": 0.3, "solarize": 0.2}
+_PUZZLE = Puzzle(3, 131, 125, 37, tile_color_jitter=_JITTER, tile_grayscale=0.3, **_EFFECTS)
+_VIEW = View(95, scale=(0.1, 1), color_jitter=_JITTER, **_EFFECTS)
 _FORMS = list(zip(("none", "tile", "imagenet", "none"), TILE_DTYPES.values(), strict=True))
 
 _ODD_SIZES = [(131, 150), (50, 41), (333, 500), (700, 523), (131, 131), (9, 300)]

@@ -17,7 +17,9 @@ from ..errors import InputError, one_of, whole_number
 from ..operator import layout
 from ..permutations import Permutations, means_random, resolve_permutations
 from ..puzzle import Puzzle
+from ..puzzle.colour import apply_jitter
 from ..puzzle.crops import place_crops
+from ..puzzle.effects import apply_effects
 from ..puzzle.finish import Cut
 from ..puzzle.philox import MAX_EPOCH, MAX_SEED
 from ..puzzle.plan import TILES, Planner, with_grey_images
@@ -109,11 +111,12 @@ def _cut_crops(cut: Cut, device: torch.device, *inputs: list[Any]) -> list[Any]:
         stream = torch.cuda.ExternalStream(ops.PythonFunction.current_stream().ptr, device)
     with torch.cuda.stream(stream) if stream else contextlib.nullcontext():
         crops, rows = (torch.stack(list(map(from_dlpack, batch))) for batch in inputs)
-        puzzle, flip = cut.definition, rows[:, layout.FLIP].bool()
+        puzzle, flips = cut.definition, rows[:, layout.FLIPS].bool()
         slots = layout.slot_columns(rows, puzzle.slots)
         corners, grey = slots[..., layout.CORNERS].unflatten(2, (3, 2)), slots[..., layout.GREY]
-        tiles = cut_batch(crops, corners, flip, grey.bool(), puzzle.tile)
-        tiles = cut.finish(tiles, layout.colour_columns(rows.view(torch.float32), puzzle.slots))
+        tiles = cut_batch(crops, corners, flips, grey.bool(), puzzle.tile)
+        tiles = apply_jitter(tiles, layout.colour_columns(rows.view(torch.float32), puzzle), puzzle)
+        tiles = cut.finish(apply_effects(tiles, layout.effects_of(rows, puzzle)))
         as_dalis = tiles.view(torch.int16) if cut.dtype == torch.bfloat16 else tiles
         return list(map(to_dlpack, as_dalis))
 

@@ -19,6 +19,8 @@ from .._system.options import (
 )
 from ..errors import InputError, whole_number
 
+MOST_PREFETCH = 64
+
 
 def _size(name: str, value: Any) -> tuple[int, ...]:
     if isinstance(value, str) or not isinstance(value, Sequence) or len(value) != 2:
@@ -43,7 +45,9 @@ class DecoderOptions(CheckedOptions):
             further from the CPU's, and the hardware decoder may be quicker.
     """
 
-    prefetch: int = option(2, int_in_range(1, 64), Flag("batches that DALI works ahead", int))
+    prefetch: int = option(
+        2, int_in_range(1, MOST_PREFETCH), Flag("batches that DALI works ahead", int)
+    )
     hw_decoder_load: float = option(
         NotGiven(0.65),
         fraction,

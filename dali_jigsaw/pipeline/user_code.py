@@ -23,7 +23,7 @@ class UserCode(Workers[tuple[Plans, Block]]):
     def __init__(self, config: BackendConfig, stage: ImageStage) -> None:
         own = config.image_stage(BackendAccepts(0, MOST_UNRESIZED_PIXELS, any_file=True))
         work = functools.partial(_make_block, config, own)
-        super().__init__(work, stage, process_count(config), config.context)
+        super().__init__(work, stage, process_count(config), config.worker_options)
         self._own_stage = own
 
     def next_request(self) -> tuple[ReadRequest, Plans]:

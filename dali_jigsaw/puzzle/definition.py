@@ -13,7 +13,8 @@ from ..errors import InputError, whole_number
 from . import fields
 from .fields import NORMALIZATIONS, ORIGINAL, Jitter, Normalization, Range, Resize
 
-_RATIO = (3 / 4, 4 / 3)
+_RATIO, _SIGMA = (3 / 4, 4 / 3), (0.1, 2.0)
+_MODES = ("random", "center", "stretch")
 _PAIR, _FOUR = ("LEAST", "MOST"), ("BRIGHTNESS", "CONTRAST", "SATURATION", "HUE")
 _ALWAYS_STORED = 8  # the fields that version 1 of a state or a checkpoint must have
 
@@ -34,7 +35,7 @@ class Puzzle(CheckedOptions):
         resize: With `scale` it may be "original", which crops the decoded image itself.
         channel_shift: In a colour tile, how many pixels further each channel's window may move.
         grayscale: The probability that a puzzle is grey.
-        flip: The probability that the crop is mirrored.
+        flip, vertical_flip: The probabilities that the crop is mirrored, and turned upside down.
         normalize: "tile" (each tile and channel by its own mean and deviation), "imagenet",
             "none" (values from 0 to 255), or (mean, std) for pixels from 0 to 1.
         scale, ratio: As in RandomResizedCrop. With `scale`, the crop is such a box of the resized
@@ -44,6 +45,9 @@ class Puzzle(CheckedOptions):
         tile_grayscale: The probability that a tile is grey, for each tile.
         unshuffled: The probability that the label is the identity's, and not drawn.
         jitter_probability: That of each colour jitter: of the puzzle's, and of each tile's.
+        mode: "random"; "center", as CenterCrop(crop); or "stretch", as Resize((crop, crop)).
+        blur, solarize: Probabilities for the whole puzzle. After the colour jitter each tile is
+            blurred, by a sigma from `blur_sigma`, and then levels from 128 up are inverted.
     """
 
     grid: int = option(3, int_in_range(2, 16), Flag("cells along a side", int))
@@ -82,12 +86,18 @@ class Puzzle(CheckedOptions):
     unshuffled: float = _chance(0.0, "of tiles in order; a set without the identity gains it")
     jitter_probability: float = _chance(1.0, "of each colour jitter")
 
-    mode: ClassVar[str] = "random"
+    mode: str = option("random", flag=Flag("how the crop is taken", choices=_MODES))
+    vertical_flip: float = _chance(0.0, "of mirroring top to bottom")
+    blur: float = _chance(0.0, "of a Gaussian blur")
+    blur_sigma: Range = option(
+        _SIGMA, fields.sigma_range, Flag("its sigma, in pixels", float, metavar=_PAIR)
+    )
+    solarize: float = _chance(0.0, "of inverting the levels from 128 up")
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        _require_a_resizing(self)
-        if self.resize != ORIGINAL and self.crop > self.resize and self.scale is None:
+        _check_crop(self)
+        if self.resize != ORIGINAL and self.crop > self.resize and not resizes_crop(self):
             raise InputError(
                 f"crop={self.crop} does not fit in an image whose short side is "
                 f"resize={self.resize}; raise resize to {self.crop}, or lower crop"
@@ -95,9 +105,8 @@ class Puzzle(CheckedOptions):
             )
         if (needed := self.tile + self.channel_shift) > self.cell:
             crop = needed * self.grid
-            resize = (
-                f" with resize={crop}" if self.scale is None and crop > int(self.resize) else ""
-            )
+            fits = resizes_crop(self) or crop <= int(self.resize)
+            resize = "" if fits else f" with resize={crop}"
             raise InputError(
                 f"tile={self.tile} with channel_shift={self.channel_shift} does not fit in a "
                 f"{self.cell}-pixel cell (crop={self.crop} over grid={self.grid}); raise crop to "
@@ -125,6 +134,11 @@ class Puzzle(CheckedOptions):
     def slots(self) -> int:
         """The number of tiles in a puzzle."""
         return self.grid**2
+
+    def uncut(self) -> View:
+        """The view that is this puzzle's crop, with all that is drawn once for a puzzle."""
+        shared = (field.name for field in dataclasses.fields(View) if field.name != "size")
+        return View(self.crop, **{name: getattr(self, name) for name in shared})
 
     def as_dict(self) -> dict[str, Any]:
         """As states and checkpoints store it: JSON, in which a missing field means its default."""
@@ -155,9 +169,13 @@ class View(CheckedOptions):
     grayscale: float = option(0.0, fields.probability)
     color_jitter: Jitter | None = option(None, fields.jitter)
     normalize: Normalization = option("imagenet", fields.normalization)
-    mode: str = option("random", choice(("random", "center", "stretch")))
+    mode: str = option("random", choice(_MODES))
     resize: Resize | None = option(None, fields.short_side)
     jitter_probability: float = option(1.0, fields.probability)
+    vertical_flip: float = option(0.0, fields.probability)
+    blur: float = option(0.0, fields.probability)
+    blur_sigma: Range = option(_SIGMA, fields.sigma_range)
+    solarize: float = option(0.0, fields.probability)
 
     # It is planned and cut as a puzzle of one tile, which fills its crop.
     grid: ClassVar[int] = 1
@@ -168,11 +186,7 @@ class View(CheckedOptions):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.scale and self.mode != "random":
-            raise InputError(
-                f"mode={self.mode!r} draws no box, so it takes no scale; leave one out."
-            )
-        _require_a_resizing(self)
+        _check_crop(self)
         if isinstance(self.resize, int) and self.size > self.resize and not resizes_crop(self):
             raise InputError(
                 f"A view of size={self.size} does not fit in an image whose short side is "
@@ -197,12 +211,15 @@ def resizes_crop(definition: Definition) -> bool:
     return definition.scale is not None or definition.mode == "stretch"
 
 
-def _require_a_resizing(definition: Definition) -> None:
-    if definition.resize == ORIGINAL and not resizes_crop(definition):
-        stretch = ' or mode="stretch"' if isinstance(definition, View) else ""
+def _check_crop(definition: Definition) -> None:
+    if definition.scale and definition.mode != "random":
         raise InputError(
-            f'resize="{ORIGINAL}" needs a scale{stretch}, since a crop of a fixed size may not fit '
-            "in every image; or give resize a number."
+            f"mode={definition.mode!r} draws no box, so it takes no scale; leave one out."
+        )
+    if definition.resize == ORIGINAL and not resizes_crop(definition):
+        raise InputError(
+            f'resize="{ORIGINAL}" needs a scale or mode="stretch", since a crop of a fixed size '
+            "may not fit in every image; or give resize a number."
         )
 
 

@@ -61,6 +61,13 @@ def ratio_range(name: str, value: Any) -> Range:
     return found
 
 
+def sigma_range(name: str, value: Any) -> Range:
+    pair = (value, value) if isinstance(value, numbers.Real) else value
+    if (found := _range(pair, 0.01, 16)) is None:
+        raise InputError(f"{name}={value!r} must be (least, most), from 0.01 to 16 pixels.")
+    return found
+
+
 def jitter(name: str, value: Any) -> Jitter:
     """As ColorJitter's four arguments, each of which is a strength or a range."""
     if isinstance(value, Mapping) and set(value) <= set(_JITTERS):

@@ -1,5 +1,5 @@
-"""What is done to tiles once they are cut: colour, a user's transform, normalisation and the
-mosaic. The native operator does all but the transform itself."""
+"""What is done to tiles once they are cut: colour, blur, a user's transform, normalisation and
+the mosaic. The native operator does all but the transform itself."""
 
 from __future__ import annotations
 
@@ -14,9 +14,10 @@ from ..errors import InputError, whole_number
 from . import tiler
 from .colour import apply_jitter
 from .definition import Definition
+from .effects import apply_effects
 from .fields import Normalization
 from .philox import MAX_WORDS, RandomStream
-from .plan import TILES, Planner
+from .plan import TILES, Plan, Planner
 
 Random = Callable[[int], torch.Tensor]
 Transform = Callable[[torch.Tensor, Random], torch.Tensor]
@@ -34,13 +35,18 @@ class Cut:
     dtype: torch.dtype
     as_mosaic: bool = False
 
-    def finish(self, tiles: torch.Tensor, colour: torch.Tensor) -> torch.Tensor:
-        """From uint8 tiles as they were cut, and the plan's colour matrices."""
-        tiles = apply_jitter(tiles, colour, self.definition)
-        return self.laid_out(tiler.normalize(tiles, self.normalize, self.dtype))
+    def finish(self, levels: torch.Tensor) -> torch.Tensor:
+        """From uint8 tiles that are augmented already."""
+        return self.laid_out(tiler.normalize(levels, self.normalize, self.dtype))
 
     def laid_out(self, tiles: torch.Tensor) -> torch.Tensor:
         return mosaic(tiles, self.definition.grid)[:, None] if self.as_mosaic else tiles
+
+
+def augmented(tiles: torch.Tensor, plan: Plan) -> torch.Tensor:
+    """uint8 tiles as they were cut, with the plan's colour jitter, blur and solarisation."""
+    tiles = apply_jitter(tiles, torch.from_numpy(plan.colour), plan.definition)
+    return apply_effects(tiles, torch.from_numpy(plan.effects))
 
 
 def apply_transform(

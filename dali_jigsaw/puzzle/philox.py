@@ -41,6 +41,8 @@ class RandomStream(IntEnum):
     JITTER_CHANCE = 13
     TILE_ORDER = 14  # of permutations="random"
     LOOSE_ORDER = 15  # in which samples that are in no shard are shared out among the shards
+    VERTICAL_FLIP = 16
+    EFFECTS = 17  # blur and solarisation
 
 
 def philox(key: int, *counter: ArrayLike) -> np.ndarray:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -12,11 +12,13 @@ import numpy as np
 from ..errors import InputError
 from .colour import jitter_matrices
 from .definition import Definition, Puzzle, View
+from .effects import draw_effects, effect_columns
 from .fields import ORIGINAL
 from .philox import RandomStream, below, chance, derived_seed, words
 from .repeats import Repeats
 
 TILES = "tiles"  # the name of the puzzle's cut; each view is a cut under its own name
+UNCUT = "uncut"  # the puzzle's crop as one picture, unless a view has that name
 CROP_ATTEMPTS = 10  # as in RandomResizedCrop
 
 
@@ -33,6 +35,7 @@ class Plan:
         tile_corners: [rows, slots, 3, 2]. Each channel's corner in the crop, before any mirroring.
         grey_corners: [rows, slots, 1, 2]. The same for a grey tile, which has no channel shift.
         colour: [rows, n, 3, 4]. The puzzle's colour matrix, if any, and then any of the tiles.
+        effects: [rows, n]. Its blur and solarisation, as effects.py lays them out.
     """
 
     definition: Definition
@@ -42,13 +45,20 @@ class Plan:
     order: np.ndarray
     crop_random_bits: np.ndarray
     flip: np.ndarray
+    vertical_flip: np.ndarray
     grey: np.ndarray
     tile_corners: np.ndarray
     grey_corners: np.ndarray
     colour: np.ndarray
+    effects: np.ndarray
 
     def __len__(self) -> int:
         return len(self.labels)
+
+    @property
+    def flips(self) -> np.ndarray:
+        """[rows, 2]: whether y and x run backwards."""
+        return np.stack([self.vertical_flip, self.flip], axis=1)
 
     def rows_of(self, images: np.ndarray | list[int]) -> np.ndarray:
         """The rows that belong to these of the batch's images."""
@@ -109,8 +119,14 @@ class Planner:
         sides = set(map(self.resize, names))
         return sides.pop() if len(sides) == 1 else None
 
+    @property
+    def cut_names(self) -> list[str]:
+        return list(dict.fromkeys([TILES, *self.views, UNCUT]))
+
     def definition(self, name: str) -> Definition:
-        return self.puzzle if name == TILES else self.views[name]
+        if name in self.views:
+            return self.views[name]
+        return self.puzzle if name == TILES else self.puzzle.uncut()
 
     def draw(self, epoch: int | np.ndarray, indices: np.ndarray, name: str = TILES) -> Plan:
         definition, draw = (
@@ -143,24 +159,21 @@ class Planner:
         if name == TILES:
             shuffled = np.arange(rows)[:, None], order
             tile_corners, grey = tile_corners[shuffled], grey[shuffled]
-        tile_corners[flip, :, :, 1] = definition.crop - tile - tile_corners[flip, :, :, 1]
+        vertical_flip = np.zeros(rows, bool)
+        if definition.vertical_flip:
+            drawn = draw(RandomStream.VERTICAL_FLIP, 1)[:, 0]
+            vertical_flip = chance(drawn, definition.vertical_flip)
+        for axis, rows_to_flip in enumerate((vertical_flip, flip)):
+            starts = tile_corners[..., axis]
+            starts[rows_to_flip] = definition.crop - tile - starts[rows_to_flip]
         corners = np.split(tile_corners, [3], axis=2)
 
-        colour = np.empty((rows, 0, 3, 4), np.float32)
-        for jitter, stream, count in (
-            (definition.color_jitter, RandomStream.JITTER, 1),
-            (definition.tile_color_jitter, RandomStream.TILE_JITTER, slots),
-        ):
-            if jitter:
-                matrices = jitter_matrices(jitter, draw(stream, 4 * count).reshape(rows, count, 4))
-                colour = np.concatenate([colour, matrices], axis=1)
-        if colour.size and definition.jitter_probability < 1:
-            jittered = chance(
-                draw(RandomStream.JITTER_CHANCE, 1 + slots), definition.jitter_probability
-            )
-            first = 0 if definition.color_jitter else 1
-            colour[~jittered[:, first:][:, : colour.shape[1]]] = np.eye(3, 4)
-        choices = labels, order, crop_random_bits, flip, grey, *corners, colour
+        colour = _draw_colour(definition, draw, rows)
+        effects = np.empty((rows, 0), np.int32)
+        if effect_columns(definition):
+            effects = draw_effects(definition, draw(RandomStream.EFFECTS, 3))
+        flips = flip, vertical_flip
+        choices = labels, order, crop_random_bits, *flips, grey, *corners, colour, effects
         return Plan(definition, self.resize(name), Repeats(self.repeats), *choices)
 
     def draw_shuffles(self, epoch: int, indices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -178,7 +191,7 @@ class Planner:
         skip: int = 0,
     ) -> np.ndarray:
         """[rows, count]."""
-        view = None if name == TILES else name
+        view = name if name in self.views else None  # so "uncut" has the puzzle's own draws
         seeds = (derived_seed(self.seed, repeat, view) for repeat in range(self.repeats))
         return Repeats(self.repeats).join(
             [words(s, epoch, stream, indices, count, skip) for s in seeds]
@@ -202,3 +215,22 @@ class Planner:
     def _identity(self) -> int | None:
         is_identity = np.all(self.permutations == np.arange(self.puzzle.slots), axis=1)
         return int(is_identity.argmax()) if is_identity.any() else None
+
+
+def _draw_colour(
+    definition: Definition, draw: Callable[[RandomStream, int], np.ndarray], rows: int
+) -> np.ndarray:
+    colour, slots = np.empty((rows, 0, 3, 4), np.float32), definition.slots
+    for jitter, stream, count in (
+        (definition.color_jitter, RandomStream.JITTER, 1),
+        (definition.tile_color_jitter, RandomStream.TILE_JITTER, slots),
+    ):
+        if jitter:
+            matrices = jitter_matrices(jitter, draw(stream, 4 * count).reshape(rows, count, 4))
+            colour = np.concatenate([colour, matrices], axis=1)
+    if colour.size and definition.jitter_probability < 1:
+        drawn = draw(RandomStream.JITTER_CHANCE, 1 + slots)
+        jittered = chance(drawn, definition.jitter_probability)
+        first = 0 if definition.color_jitter else 1
+        colour[~jittered[:, first:][:, : colour.shape[1]]] = np.eye(3, 4)
+    return colour

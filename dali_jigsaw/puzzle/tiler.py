@@ -36,24 +36,25 @@ def dtype_name(dtype: torch.dtype) -> str:
 
 
 def cut_one(
-    image: np.ndarray, corners: np.ndarray, flip: bool, grey: np.ndarray, out: np.ndarray
+    image: np.ndarray, corners: np.ndarray, flips: np.ndarray, grey: np.ndarray, out: np.ndarray
 ) -> None:
     """Cut uint8 [H, W, 3] into `out`, uint8 [slots, 3, tile, tile]."""
     squares = sliding_window_view(image, out.shape[2:], axis=(0, 1))
     tiles = squares[corners[..., 0], corners[..., 1], _CHANNELS]
     if grey.any():
         tiles[grey] = grey_level(*tiles[grey].astype(np.int32).swapaxes(0, 1))[:, None]
-    out[:] = tiles[..., ::-1] if flip else tiles
+    down, across = np.where(flips, -1, 1)
+    out[:] = tiles[..., ::down, ::across]
 
 
 def cut_batch(
-    crops: torch.Tensor, corners: torch.Tensor, flip: torch.Tensor, grey: torch.Tensor, tile: int
+    crops: torch.Tensor, corners: torch.Tensor, flips: torch.Tensor, grey: torch.Tensor, tile: int
 ) -> torch.Tensor:
     """Cut uint8 crops [B, H, W, 3] into uint8 tiles [B, slots, 3, tile, tile]."""
     count, height, width, _ = crops.shape
     if crops.is_cpu:
         out = np.empty((*corners.shape[:3], tile, tile), np.uint8)
-        for row in zip(*(part.numpy() for part in (crops, corners, flip, grey)), out, strict=True):
+        for row in zip(*(part.numpy() for part in (crops, corners, flips, grey)), out, strict=True):
             cut_one(*row)
         return torch.from_numpy(out)
 
@@ -67,13 +68,15 @@ def cut_batch(
     # Every row is computed both ways: finding the chosen ones would make the host wait.
     levels = grey_level(*tiles.int().unbind(2)).to(torch.uint8).unsqueeze(2)
     tiles = torch.where(grey[..., None, None, None], levels, tiles)
-    return torch.where(flip[:, None, None, None, None], tiles.flip(-1), tiles)
+    for axis in (-2, -1):
+        tiles = torch.where(flips[:, axis, None, None, None, None], tiles.flip(axis), tiles)
+    return tiles
 
 
 def cut_by_plan(crops: torch.Tensor, plan: Plan) -> torch.Tensor:
-    choices = plan.tile_corners, plan.flip, plan.grey
-    corners, flip, grey = (send(torch.from_numpy(choice), crops.device) for choice in choices)
-    return cut_batch(crops, corners, flip, grey, plan.definition.tile)
+    choices = plan.tile_corners, plan.flips, plan.grey
+    corners, flips, grey = (send(torch.from_numpy(choice), crops.device) for choice in choices)
+    return cut_batch(crops, corners, flips, grey, plan.definition.tile)
 
 
 def normalize(tiles: torch.Tensor, how: Normalization, dtype: torch.dtype) -> torch.Tensor:

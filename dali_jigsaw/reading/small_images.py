@@ -46,7 +46,7 @@ def sample_sizes(source: Source) -> list[Size]:
 
 def shows_block_grid(sizes: Sequence[Size], puzzle: Puzzle) -> bool:
     """Whether most are JPEGs in which a tile's position varies by less than one block."""
-    if puzzle.scale or not isinstance(puzzle.resize, int):
+    if puzzle.scale or puzzle.mode != "random" or not isinstance(puzzle.resize, int):
         return False
     play = (puzzle.resize - puzzle.crop + puzzle.cell - puzzle.tile) / puzzle.resize
     return 2 * sum(is_jpeg and play * side < _JPEG_BLOCK for side, is_jpeg in sizes) > len(sizes)

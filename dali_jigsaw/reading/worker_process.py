@@ -9,6 +9,7 @@ import signal
 import sys
 import threading
 import time
+from collections.abc import Callable
 from multiprocessing.connection import Connection
 from multiprocessing.util import Finalize
 from typing import Any
@@ -38,11 +39,18 @@ def usable_context(context: Any) -> Any:
     return "spawn" if is_forked and _start_method(context) == "forkserver" else context
 
 
-def start_worker(stop_signal: Connection, inherited: OpenFiles, worker: int) -> None:
+def start_worker(
+    stop_signal: Connection,
+    inherited: OpenFiles,
+    users_init: Callable[[int], object] | None,
+    worker: int,
+) -> None:
     reopen(inherited)
     set_allocator(reuse_large_blocks=False)  # a forked worker inherits its parent's choice
     _follow_the_parent(stop_signal)
     sys.excepthook = _report_unless_hung_up
+    if users_init:
+        users_init(worker)
 
 
 def _report_unless_hung_up(kind: type[BaseException], error: BaseException, trace: Any) -> None:

@@ -6,11 +6,13 @@ import atexit
 import contextlib
 import functools
 import multiprocessing
+import time
 import traceback
 import warnings
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError
+from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 import torch
@@ -47,6 +49,22 @@ def shared(tensor: torch.Tensor) -> torch.Tensor:
         ) from None
 
 
+@dataclass(frozen=True)
+class WorkerOptions:
+    """DataLoader's arguments. `context` is its `multiprocessing_context`."""
+
+    context: Any = None
+    prefetch_factor: int | None = None
+    timeout: float = 0
+    worker_init_fn: Callable[[int], object] | None = None
+
+    def timed_out(self) -> WorkerError:
+        return WorkerError(
+            f"The loader timed out after {self.timeout:g} seconds without a batch; check the "
+            "storage and your dataset's code, or raise timeout."
+        )
+
+
 class _Work(Dataset[Any]):
     def __init__(self, work: Callable[[ReadRequest], Any]) -> None:
         self._work = work
@@ -79,10 +97,10 @@ class Workers(Generic[_Reply]):
         work: Callable[[ReadRequest], _Reply],
         stage: ImageStage,
         count: int,
-        context: Any,
+        options: WorkerOptions,
         pin_for: torch.device | None = None,
     ) -> None:
-        self._work, self._count, self._context, self._pin_for = work, count, context, pin_for
+        self._work, self._count, self._options, self._pin_for = work, count, options, pin_for
         self._requests = _Requests(stage, count > 0)
         self._stale = 0  # how many of the requests sent belong to work that was dropped
         self._replies: Iterator[_Reply] | None = None
@@ -132,20 +150,23 @@ class Workers(Generic[_Reply]):
         atexit.unregister(self.close)
 
     def _next_reply(self, replies: Iterator[_Reply]) -> _Reply:
+        start = time.monotonic()
         while not self._is_interrupted:
             try:
                 return next(replies)
             except RuntimeError as error:
                 if not str(error).startswith("DataLoader timed out"):
                     raise
+            if 0 < self._options.timeout < time.monotonic() - start:
+                raise self._options.timed_out()
         raise CancelledError
 
     def _start_workers(self) -> Iterator[_Reply]:
-        count, card = self._count, self._pin_for
+        count, card, options = self._count, self._pin_for, self._options
         if count:  # each makes a socket there, and would fail in silence
             with temporary_folder():
                 pass
-        inherited = readable_files() if forks_workers(count, self._context) else {}
+        inherited = readable_files() if forks_workers(count, options.context) else {}
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "This DataLoader will create")  # said again by iter
             loader = DataLoader(
@@ -154,8 +175,11 @@ class Workers(Generic[_Reply]):
                 sampler=self._requests,
                 collate_fn=_unchanged,
                 num_workers=count,
-                multiprocessing_context=usable_context(self._context) if count else None,
-                worker_init_fn=functools.partial(start_worker, self._stop_signal[0], inherited),
+                multiprocessing_context=usable_context(options.context) if count else None,
+                worker_init_fn=functools.partial(
+                    start_worker, self._stop_signal[0], inherited, options.worker_init_fn
+                ),
+                prefetch_factor=options.prefetch_factor if count else None,
                 pin_memory=card is not None,
                 timeout=_POLL if count else 0,
                 generator=torch.Generator(),  # or it would draw from the global one

@@ -14,8 +14,8 @@ from .._system.devices import send
 from ..backend import BackendConfig, Batch
 from ..images.resize import crop_of_resized
 from ..puzzle import tiler
-from ..puzzle.colour import apply_jitter
 from ..puzzle.crops import CropBoxes, place_batch
+from ..puzzle.finish import augmented
 from ..puzzle.plan import Plan, Plans, with_grey_images
 from ..reading.fetcher import ReadRequest
 from ..reading.samples import ReadReport, Samples
@@ -48,15 +48,14 @@ def _make_tiles(config: BackendConfig, stage: ImageStage, request: ReadRequest) 
 def _cut_tiles(samples: Samples, plan: Plan, crop_boxes: CropBoxes) -> torch.Tensor:
     definition, images = plan.definition, plan.repeats.for_each_row(np.arange(len(samples.sizes)))
     shape = len(plan), definition.slots, 3, definition.tile, definition.tile
-    tiles = np.empty(shape, np.uint8)
+    tiles, flips = np.empty(shape, np.uint8), plan.flips
     for row, out in enumerate(tiles):
         image = samples.view(images[row])
         crop = crop_of_resized(
             image, crop_boxes.corners[row], crop_boxes.extents[row], definition.crop
         )
-        tiler.cut_one(crop, plan.tile_corners[row], plan.flip[row], plan.grey[row], out)
-    jittered = apply_jitter(torch.from_numpy(tiles), torch.from_numpy(plan.colour), definition)
-    return shared(jittered)
+        tiler.cut_one(crop, plan.tile_corners[row], flips[row], plan.grey[row], out)
+    return shared(augmented(torch.from_numpy(tiles), plan))
 
 
 def _make_batch(config: BackendConfig, job: Job, reply: _Reply) -> Batch:
@@ -79,7 +78,7 @@ class TorchBackend:
         self._config, self._stage = config, config.image_stage(BackendAccepts())
         work = functools.partial(_make_tiles, config, self._stage)
         card = config.device if config.device.type == "cuda" else None
-        self._workers = Workers(work, self._stage, config.workers, config.context, card)
+        self._workers = Workers(work, self._stage, config.workers, config.worker_options, card)
 
     def start(self, jobs: Iterator[Job]) -> None:
         self._workers.start(jobs)

@@ -21,7 +21,7 @@ RELEASED = {
         ["cache", "cache_bytes", "max_bad_share", "multiprocessing_context", "decoder"]
     ),
     **dict.fromkeys(["fixed", "drop_last", "return_indices"], False),
-    **{"backend": "auto", "tiler": "auto", "seed": 0, "shuffle": True, "dtype": torch.float32},
+    **{"backend": "auto", "tiler": "auto", "seed": None, "shuffle": True, "dtype": torch.float32},
     **{"on_error": "raise", "shard_window": 4, "max_shard_bytes": None},
 }
 

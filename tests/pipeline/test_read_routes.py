@@ -158,7 +158,7 @@ def test_no_python_runs_for_each_sample(make_loader, tmp_path, kind):
         options = {"cache": "memory" if kind == "cache" else None, **WAYS["native"]}
         with make_loader(source, batch_size=batch_size, **options) as first:
             list(first)  # counts the shard, fills the cache, and keeps it alive
-            first._stream._stop()
+            first._stream.stop_backend()
             counts.append(0)
             threading.settrace(trace), sys.settrace(trace)
             try:

@@ -15,9 +15,8 @@ from PIL import Image
 from dali_jigsaw import Permutations, Puzzle
 from dali_jigsaw.operator import layout, toolchain
 from dali_jigsaw.puzzle import tiler
-from dali_jigsaw.puzzle.colour import apply_jitter
 from dali_jigsaw.puzzle.crops import place_crops
-from dali_jigsaw.puzzle.finish import Cut
+from dali_jigsaw.puzzle.finish import Cut, augmented
 from dali_jigsaw.puzzle.plan import Planner
 
 from ..support import ROOT
@@ -37,6 +36,13 @@ JITTERED = [
     dataclasses.replace(GAPLESS, tile_color_jitter=JITTER),
     dataclasses.replace(BANDED, color_jitter=JITTER, tile_color_jitter=JITTER),
 ]
+EFFECTS = {"vertical_flip": 0.5, "blur": 0.8, "solarize": 0.5}
+BLURRED = {
+    "wider than a tile": dataclasses.replace(TINY_TILES, **EFFECTS, blur_sigma=(2, 5)),
+    "one pixel": Puzzle(2, 13, 11, 1, **EFFECTS),
+    "solarised alone": dataclasses.replace(GAPLESS, solarize=0.7),
+    "jittered, in bands": dataclasses.replace(BANDED, **EFFECTS, color_jitter=JITTER),
+}
 
 
 def compile_cxx(source, out, *flags, plugins=ROOT / "plugins"):
@@ -116,6 +122,8 @@ def make_case(puzzle, sizes, jpegs=0, regions=False, turned=False):
     table = np.asarray(Permutations.generate(20, puzzle.slots))
     plan = Planner(puzzle, table, 1).draw(0, np.arange(len(numbers)))
     plan.flip[:2], plan.grey[:2, 0] = (False, True), (False, True)
+    if puzzle.vertical_flip:
+        plan.vertical_flip[:2] = True, False
     rng = np.random.default_rng(0)
     images = [rng.integers(0, 256, (*size, 3), np.uint8) for size in sizes]
     crop_boxes = place_crops(plan, np.array(sizes)[numbers])
@@ -135,13 +143,13 @@ def make_case(puzzle, sizes, jpegs=0, regions=False, turned=False):
         plans[numbers == number, layout.ORIENTATION] = 8 - number
         images[number] = STORED[8 - number](images[number])
     tiles = tiler.cut_by_plan(torch.from_numpy(np.stack(crops)), plan)
-    tiles = apply_jitter(tiles, torch.from_numpy(plan.colour), puzzle)
+    tiles = augmented(tiles, plan)
     return Case(puzzle, images, plans, jpegs, tiles)
 
 
 def assert_wild_plans_are_refused(harness, engine):
     """Or else they run, but in no case is there a stray read."""
-    values, fields = [-(2**31), -1, 0, 12, 99, 2**31 - 1], [*range(13), 14, 15, 39, 40]
+    values, fields = [-(2**31), -1, 0, 12, 99, 2**31 - 1], [*range(13), 15, 16, 40, 41]
     for jpegs, scale in itertools.product((0, 2), (None, (0.3, 0.6))):
         case = make_case(
             dataclasses.replace(TINY_TILES, scale=scale), [(13, 20), (31, 40)], jpegs, regions=True

@@ -13,7 +13,7 @@ from dali_jigsaw.operator import layout
 from dali_jigsaw.permutations import Permutations
 from dali_jigsaw.puzzle import NORMALIZATIONS, Puzzle, tiler
 from dali_jigsaw.puzzle.crops import place_crops
-from dali_jigsaw.puzzle.finish import Cut
+from dali_jigsaw.puzzle.finish import Cut, augmented
 from dali_jigsaw.puzzle.plan import Planner
 
 from . import launcher
@@ -24,6 +24,7 @@ _PUZZLES = (
     Puzzle(4, 141, 140, 33, 1, 0.5, 0.5),
     Puzzle(2, 141, 100, 47, 1, 0, 0.5, scale=(0.1, 1), tile_grayscale=0.5),
     Puzzle(2, 256, 250, 123, color_jitter=_JITTER, tile_color_jitter=_JITTER),  # two blocks a tile
+    Puzzle(2, 256, 250, 123, color_jitter=_JITTER, vertical_flip=0.5, blur=0.7, solarize=0.5),
 )
 _FORMS = [*itertools.product(NORMALIZATIONS, tiler.DTYPES.values()), ("none", torch.uint8)]
 _SIZES = ((256, 341), (141, 141), (1, 1), (31, 50), (375, 500), (1301, 907), (5, 120), (900, 40))
@@ -38,11 +39,10 @@ def check_kernels(device: torch.device) -> int:
     launches = 0
     for puzzle in _PUZZLES:
         plans, levels = _plans_and_tiles(puzzle, pixels)
-        colour = layout.colour_columns(torch.from_numpy(plans).view(torch.float32), puzzle.slots)
         for at, (how, dtype) in enumerate(_FORMS):
             cut = Cut(puzzle, how, dtype, as_mosaic=at % 2 == 1)
             tiles = launcher.pack_launch(images, plans, cut).run().cpu()
-            if not torch.equal(tiles, cut.finish(levels, colour)):
+            if not torch.equal(tiles, cut.finish(levels)):
                 raise OperatorError(
                     f"the kernel's {dtype} tiles of {puzzle.tile} pixels at normalize={how!r} are "
                     "not the reference's"
@@ -60,7 +60,7 @@ def _plans_and_tiles(puzzle: Puzzle, pixels: list[np.ndarray]) -> tuple[np.ndarr
     for number, resized, (y, x), (height, width) in zip(numbers, *crop_boxes[1:], strict=True):
         box = _resized(pixels[number], *resized)[y : y + height, x : x + width]
         crops.append(_resized(box, puzzle.crop, puzzle.crop))
-    tiles = tiler.cut_by_plan(torch.from_numpy(np.stack(crops)), plan)
+    tiles = augmented(tiler.cut_by_plan(torch.from_numpy(np.stack(crops)), plan), plan)
     return layout.plan_rows(plan, crop_boxes, numbers), tiles
 
 

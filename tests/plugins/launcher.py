@@ -17,20 +17,22 @@ from dali_jigsaw._system.devices import send
 from dali_jigsaw.errors import InputError
 from dali_jigsaw.operator import driver, kernels, layout
 from dali_jigsaw.puzzle import Definition
+from dali_jigsaw.puzzle.effects import effect_columns
 from dali_jigsaw.puzzle.finish import Cut
 
 BLOCK_SIZE, _BAND_PIXELS = 256, 8192
-_CUT_PASS, _PUZZLE_JITTER_PASS, _TILE_JITTER_PASS, _WRITE_PASS = range(4)
+_CUT_PASS, _PUZZLE_JITTER_PASS, _TILE_JITTER_PASS, _ACROSS_PASS, _DOWN_PASS, _WRITE_PASS = range(6)
 _PATCH = np.dtype([("data", "u8"), ("origin", "i4", 2), ("size", "i4", 2), ("strides", "i8", 2)])
 
 
 class CutArguments(ctypes.Structure):
     _fields_ = (
         *((name, ctypes.c_void_p) for name in ("plans", "sources", "scratch")),
-        *((name, ctypes.c_void_p) for name in ("levels", "moments", "out")),
+        *((name, ctypes.c_void_p) for name in ("levels", "across", "moments", "out")),
         ("scratch_words", ctypes.c_int64),
         *((name, ctypes.c_int32) for name in ("current_pass", "slots", "tile", "mosaic_grid")),
-        *((name, ctypes.c_int32) for name in ("puzzle_jitter", "tile_jitter", "by_tile")),
+        *((name, ctypes.c_int32) for name in ("puzzle_jitter", "tile_jitter")),
+        *((name, ctypes.c_int32) for name in ("effect_columns", "by_tile")),
         ("affine", ctypes.c_float * 6),
     )
 
@@ -72,15 +74,18 @@ def pack_launch(images: Sequence[torch.Tensor], plans: np.ndarray, cut: Cut) -> 
     shape = len(plans), puzzle.slots // grid**2, 3, grid * puzzle.tile, grid * puzzle.tile
     tiles = torch.empty(shape, dtype=cut.dtype, device=device)
     scratch = torch.empty(blocks * words, dtype=torch.int32, device=device)
-    levels = torch.empty(shape, dtype=torch.uint8, device=device)
+    levels, across = (torch.empty(shape, dtype=torch.uint8, device=device) for _ in range(2))
     moments = torch.empty((blocks, _WRITE_PASS, 6), dtype=torch.int32, device=device)
-    pointers = (buffer.data_ptr() for buffer in (rows, sources, scratch, levels, moments, tiles))
-    jitters = {
+    unwritten = scratch, levels, across, moments
+    pointers = (buffer.data_ptr() for buffer in (rows, sources, *unwritten, tiles))
+    needed = {
         _PUZZLE_JITTER_PASS: puzzle.color_jitter,
         _TILE_JITTER_PASS: puzzle.tile_color_jitter,
+        _ACROSS_PASS: geometry["effect_columns"],
+        _DOWN_PASS: geometry["effect_columns"],
     }
-    passes = [_CUT_PASS, *(each for each, jitter in jitters.items() if jitter), _WRITE_PASS]
-    buffers = tiles, scratch, levels, moments, rows, sources, *images
+    passes = [_CUT_PASS, *(each for each, why in needed.items() if why), _WRITE_PASS]
+    buffers = tiles, *unwritten, rows, sources, *images
     return Launch(CutArguments(*pointers, words, **geometry), passes, blocks, tiles, buffers)
 
 
@@ -121,6 +126,7 @@ def _check(images: Sequence[torch.Tensor], plans: np.ndarray, puzzle: Definition
             raise InputError("Images must be contiguous uint8 [H, W, 3], all on one device.")
     matrices = bool(puzzle.color_jitter) + bool(puzzle.tile_color_jitter) * puzzle.slots
     length = layout.FIRST_SLOT + layout.SLOT_COLUMNS * puzzle.slots + 12 * matrices
+    length += effect_columns(puzzle)
     if plans.dtype != np.int32 or plans.shape[1:] != (length,):
         raise InputError("The plans are not rows of int32 for this puzzle.")
     numbers, sizes = plans[:, layout.IMAGE], np.array([image.shape[:2] for image in images])

@@ -14,6 +14,7 @@ from dali_jigsaw.images.decode import orientation
 from ..images.test_odd_files import odd_files
 from ..support import NEEDS_CXX, encode, picture
 from .harness import (
+    BLURRED,
     DTYPES,
     FORMS,
     GEOMETRIES,
@@ -51,6 +52,13 @@ def test_colour_and_the_mosaic_equal_the_reference_to_the_bit(address, engine, a
         case = make_case(dataclasses.replace(puzzle, normalize=mode), SIZES[2:6], jpegs=2)
         case.as_mosaic = as_mosaic
         case.check(run(address, case.request(engine, dtype)), dtype)
+
+
+@pytest.mark.parametrize("engine", [VECTOR, PORTABLE])
+@pytest.mark.parametrize("name", BLURRED)
+def test_blur_solarisation_and_the_vertical_flip_equal_the_reference(address, engine, name):
+    case = make_case(BLURRED[name], SIZES, jpegs=4, turned=True)
+    case.check(run(address, case.request(engine, DTYPES[0])), DTYPES[0])
 
 
 def test_it_is_right_at_random_sizes(address):

@@ -12,6 +12,7 @@ from dali_jigsaw import Puzzle
 from ..support import NEEDS_CXX, ROOT
 from . import launcher
 from .harness import (
+    BLURRED,
     ELEMENTS,
     FORMS,
     GAPLESS,
@@ -54,6 +55,13 @@ FAULTS = {  # the sanitizer, the text, what replaces it, and the symptom
     "no barrier after the sums": ("thread", f"{SYNC}  // the partial", "", RACE),
     "no barrier before the jitter": ("thread", f"{SYNC}  // the channels' sums", "", RACE),
     "a jitter by stale sums": ("address", "arguments.pass - 1", "0", WRONG),
+    "a blur past the edge": (
+        "address",
+        "Reflected(at + tap, side)",
+        "at + tap",
+        f"{STRAY}|{WRONG}",
+    ),
+    "a blur in place": ("address", "arguments.across", "arguments.levels", WRONG),
     "no barrier after the affines": ("thread", f"{SYNC}  // the affines", "", RACE),
 }
 
@@ -81,7 +89,7 @@ def harnesses(tmp_path_factory):
 def from_the_launcher(case, dtype):
     images = list(map(torch.from_numpy, case.images))
     launch = launcher.pack_launch(images, case.plans, case.cut(dtype))
-    for unwritten in launch.buffers[:4]:  # stale bytes might pass for addresses
+    for unwritten in launch.buffers[:5]:  # stale bytes might pass for addresses
         unwritten.view(torch.uint8).fill_(0x55)
     buffers = [(0, bytes(launch.arguments))]
     buffers += [(b.data_ptr(), b.view(torch.uint8).numpy().tobytes()) for b in launch.buffers]
@@ -124,10 +132,17 @@ def test_the_kernels_colour_and_mosaic_equal_the_reference(harnesses, sanitizer,
     check_kernel(harness, packer, puzzle, torch.float32, SIZES[:2], as_mosaic)
 
 
+@pytest.mark.parametrize(("sanitizer", "packer"), [("address", OPERATOR), ("thread", LAUNCHER)])
+@pytest.mark.parametrize("name", BLURRED)
+def test_the_kernels_blur_and_vertical_flip_equal_the_reference(harnesses, sanitizer, packer, name):
+    check_kernel(harnesses[sanitizer, False], packer, BLURRED[name], torch.float32, SIZES[:2])
+
+
 @pytest.mark.parametrize("fault", FAULTS)
 def test_a_planted_fault_is_caught(harnesses, fault):
     sanitizer, *_, symptom = FAULTS[fault]
     puzzle = SCALED_UP if "steps" in fault else JITTERED[1] if "jitter" in fault else GAPLESS
+    puzzle = BLURRED["wider than a tile"] if "blur" in fault else puzzle
     arguments = harnesses[sanitizer, True], LAUNCHER, puzzle, torch.float32, [(100, 100)]
     check_kernel(*arguments)
     with pytest.raises(AssertionError, match=symptom):
@@ -155,7 +170,7 @@ def test_a_wild_plan_never_reaches_the_kernel(harnesses):
 
 @pytest.mark.parametrize(
     ("field", "value"),
-    [(0, 2), (0, -1), (1, 99), (3, 5), (5, -9), (7, 99), (9, 2), (12, 6), (14, 99)],
+    [(0, 2), (0, -1), (1, 99), (3, 5), (5, -9), (7, 99), (9, 2), (12, 6), (15, 99)],
 )
 def test_the_launcher_refuses_a_wild_plan(field, value):
     case = make_case(TINY_TILES, [(13, 20), (31, 40)])
