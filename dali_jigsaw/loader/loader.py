@@ -6,6 +6,7 @@ import dataclasses
 import functools
 import itertools
 import multiprocessing
+import time
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from multiprocessing.context import BaseContext
@@ -43,6 +44,7 @@ from .drawing import draw_puzzles, is_readable
 from .options import LoaderOptions
 from .outputs import Outputs
 from .samplers import EpochSampler, NoBatchSampler, follow_sampler, with_sampler_applied
+from .stats import Stats
 
 _NO_GOOD_BATCH = (
     "No batch of this epoch has a readable sample; `dali-jigsaw check` lists the bad ones. With "
@@ -187,6 +189,7 @@ class JigsawLoader:
             follow_sampler(sampler, len(self.dataset), self._cursor)
         self._agreed: set[str] = set()  # for which uses the other ranks were asked
         self._dealt_to = 1  # the world size in which the cursor reached its position
+        self._stats = Stats()
         self._warned: set[str] = set()
         self._stream: BatchStream | None = None
         self._close: Callable[[], object] | None = None
@@ -295,6 +298,11 @@ class JigsawLoader:
                     )[0]
         raise UnreadableError(_NO_GOOD_BATCH)
 
+    def stats(self) -> dict[str, Any]:
+        """Since the last call: `batches`; `wait_share`, the share of your time that went to waiting
+        for them; `seconds` by stage, summed over threads and workers; and `samples` by route."""
+        return self._stats.take()
+
     def state_dict(self) -> dict[str, Any]:
         """Where the loader stands, counting delivered batches: JSON, the same on all ranks."""
         described = self._description(self.dataset, self._schedule())
@@ -346,11 +354,12 @@ class JigsawLoader:
             self._running("iterate").stop_backend()  # so that workers get the dataset as it is now
         needs_a_batch = position == 0  # or a loop over epochs that waits for a step would never end
         while not last:
-            stream = self._running("iterate")
+            asked, stream = time.perf_counter(), self._running("iterate")
             if position and self.dataset.shards:
                 state.require_same("world_size", self._dealt_to, stream.ranks[1])
             batch, self._dealt_to = stream.take(epoch, position), stream.ranks[1]
-            items = self._deliver(stream, batch, counted=True)
+            received, items = time.perf_counter(), self._deliver(stream, batch, counted=True)
+            self._stats.add(batch.report, asked, received)
             position, last = batch.job.end, batch.job.last
             self._cursor.advance(iterator_id, position, last)
             del batch

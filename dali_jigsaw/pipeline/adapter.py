@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import functools
 import re
+import time
 import traceback
 import weakref
 from collections import deque
@@ -51,6 +52,7 @@ class PipelineRunner:
 
     def next(self) -> Output:
         failures = 0  # of the batch that is wanted
+        start = self._clock()
         while True:
             if self._iterator is None:
                 self._iterator = self._build()
@@ -73,6 +75,8 @@ class PipelineRunner:
             if prepared.samples.file_bytes.any():  # the decoder works
                 self._unexplained = 0
             if self._stale == 0:
+                seconds = prepared.samples.report.seconds
+                seconds["dali"] = seconds.get("dali", 0) + self._clock() - start
                 return prepared, outputs
             self._stale -= 1
 
@@ -89,6 +93,10 @@ class PipelineRunner:
         self._drop_pipeline()
         self._prefetcher.close()
         self._again.clear()
+
+    def _clock(self) -> float:
+        """It stands still while DALI waits for its inputs."""
+        return time.perf_counter() - self._prefetcher.seconds_waited
 
     def _build(self) -> Any:
         # The callback must not refer to this object, or the pipeline would keep itself alive.

@@ -76,7 +76,8 @@ class DaliBackend:
                 "rebuilt and Pillow decoded what DALI could not. Each such failure costs time.",
                 stacklevel=2,
             )
-        tiles = self._graph.tiles(outputs, prepared.plans)
+        with prepared.samples.report.timing("finish"):
+            tiles = self._graph.tiles(outputs, prepared.plans)
         return Batch(prepared.request.job, prepared.plans, tiles, prepared.samples.report)
 
     def _from_the_thread(self) -> Output:

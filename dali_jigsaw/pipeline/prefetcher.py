@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import time
 from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
@@ -41,6 +42,7 @@ class Prefetcher:
         self._reading = ReadingPool(AHEAD, "prefetch")
         self._jobs: Iterator[tuple[Job, Plans]] = iter(())
         self._coming: deque[Future[Prepared]] = deque()
+        self.seconds_waited = 0.0  # by `next`, in all
         self.user_code = UserCode(config, stage) if config.source.runs_user_code else None
 
     def start(self, jobs: Iterator[Job]) -> None:
@@ -53,8 +55,10 @@ class Prefetcher:
         self._coming = deque(self._submit() for _ in range(AHEAD))
 
     def next(self) -> Prepared:
+        start = time.perf_counter()
         prepared = self._coming.popleft().result()
         self._coming.append(self._submit())
+        self.seconds_waited += time.perf_counter() - start
         return prepared
 
     def prepare(self, request: ReadRequest, plans: Plans, pillow_only: bool = False) -> Prepared:

@@ -86,9 +86,7 @@ class NativeBulkReader:
             memory = self._spare.pop()
         except IndexError:
             memory = mmap.mmap(-1, self.capacity, flags=mmap.MAP_PRIVATE)
-            if (
-                self._check is Check.CACHE_ENTRY
-            ):  # which are large, and leave little else to wait for
+            if self._check is Check.CACHE_ENTRY:  # entries are large, so page faults would count
                 with contextlib.suppress(OSError):
                     memory.madvise(mmap.MADV_HUGEPAGE)
         arena = np.frombuffer(memoryview(memory), np.uint8)

@@ -59,9 +59,7 @@ class Fetcher:
         self._loading = ReadingPool(max(threads, least_threads), "inflate")
         self._window: dict[int, Future[LoadedShard]] = {}
         self._cached_shards: set[int] = set()
-        self._late: dict[
-            int, Future[LoadedShard]
-        ] = {}  # wanted after all, though they seemed cached
+        self._late: dict[int, Future[LoadedShard]] = {}  # needed, though they seemed cached
         self._lock = threading.Lock()
 
     def request(self, job: Job, are_cached: _AreCached | None = None) -> ReadRequest:

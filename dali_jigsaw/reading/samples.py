@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import contextlib
+import time
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -10,6 +12,9 @@ import numpy as np
 import torch
 
 from ..errors import Fault, ItemError, describe
+
+ROUTES = ("cache", "dali", "pillow", "workers", "array")  # how a sample becomes pixels
+STAGES = ("wait", "read", "workers", "pillow", "dali", "cut", "finish")
 
 
 class Failure(NamedTuple):
@@ -25,19 +30,28 @@ class Failure(NamedTuple):
 
 @dataclass
 class ReadReport:
-    """What went wrong in reading a batch. It travels with the batch, and counts at delivery.
+    """How reading a batch went. It travels with the batch, and counts at delivery.
 
     Attributes:
         failures: Why a row could not be read. Its pixels are black.
         fatal: A fault that skipping must not pass over.
         random: Whether the source proved to be a random dataset.
         warning: What the user should hear of once, however many batches and workers meet it.
+        seconds, samples: For `loader.stats()`, by stage and by route.
     """
 
     failures: dict[int, Failure] = field(default_factory=dict)
     fatal: str | None = None
     random: bool = False
     warning: str | Warning | None = None
+    seconds: dict[str, float] = field(default_factory=dict)
+    samples: dict[str, int] = field(default_factory=dict)
+
+    @contextlib.contextmanager
+    def timing(self, stage: str) -> Iterator[None]:
+        start = time.perf_counter()
+        yield
+        self.seconds[stage] = self.seconds.get(stage, 0) + time.perf_counter() - start
 
 
 class Samples:
@@ -53,13 +67,14 @@ class Samples:
         orientations: Such a file's EXIF orientation. Pixels are upright already.
         is_grey: Whether the sample is stored with one channel.
         drew: Whether the user's code drew from a global generator to make it.
+        routes: How each became pixels, as a position in ROUTES.
         tags: Of the disk cache's entries, which sample each holds.
         is_cropped: Whether the pixels are the plans' crops, stacked, and not the whole image.
         file_memory, pixel_memory: Whatever owns the addresses.
     """
 
     def __init__(self, count: int) -> None:
-        self.addresses, self.file_bytes, self.tags = np.zeros((3, count), np.int64)
+        self.addresses, self.file_bytes, self.tags, self.routes = np.zeros((4, count), np.int64)
         self.sizes = np.zeros((count, 2), np.int64)
         self.orientations = np.ones(count, np.int64)
         self.is_cropped, self.is_grey, self.drew = np.zeros((3, count), bool)
@@ -70,6 +85,13 @@ class Samples:
     @property
     def has_pixels(self) -> np.ndarray:
         return (self.addresses != 0) & (self.file_bytes == 0)
+
+    def note_route(self, rows: Any, route: str) -> None:
+        self.routes[rows] = ROUTES.index(route)
+
+    def count_routes(self) -> None:
+        counts = np.bincount(np.delete(self.routes, list(self.report.failures)))
+        self.report.samples = dict(zip(ROUTES, counts.tolist(), strict=False))
 
     def put_file(self, row: int, data: bytes) -> None:
         self.file_memory.append(data)
@@ -104,9 +126,7 @@ class Block(NamedTuple):
     """Some rows of a batch in one piece of memory, as they leave a worker."""
 
     rows: np.ndarray
-    columns: dict[
-        str, np.ndarray
-    ]  # those of Samples, with addresses counted from the block's start
+    columns: dict[str, np.ndarray]  # those of Samples, with addresses from the block's start
     memory: torch.Tensor
     report: ReadReport
 
@@ -127,7 +147,8 @@ class Block(NamedTuple):
         for name, values in self.columns.items():
             getattr(samples, name)[self.rows] = values
         samples.addresses[self.rows] += self.memory.data_ptr()
-        samples.report = replace(self.report, failures=dict(self.report.failures))
+        seconds = samples.report.seconds | {"workers": sum(self.report.seconds.values())}
+        samples.report = replace(self.report, failures=dict(self.report.failures), seconds=seconds)
         samples.file_memory.append(self.memory)
         samples.pixel_memory.append(self.memory)
 

@@ -97,11 +97,16 @@ class ImageStage:
 
     def read(self, request: ReadRequest, plans: Plans, pillow_only: bool = False) -> Samples:
         samples, to_keep = self._read_cache(request.job.indices)
+        is_cached = samples.has_pixels
         if request.made:
             request.made.put_into(samples)
+            is_cached[request.made.rows] = False
             self._bulk.check_headers(samples, np.flatnonzero(samples.file_bytes))
         if len(rows := np.flatnonzero(~samples.has_pixels)):
             self._fill(request, plans, samples, rows, to_keep & ~samples.drew, pillow_only)
+        samples.note_route(self._made_by_user(request.job.indices), "workers")
+        samples.note_route(is_cached, "cache")
+        samples.count_routes()
         return samples
 
     def run_user_code(self, request: ReadRequest, plans: Plans) -> tuple[Samples, np.ndarray]:
@@ -132,7 +137,8 @@ class ImageStage:
         samples = Samples(len(indices))
         if not self._cache:
             return samples, np.zeros(len(indices), bool)
-        to_keep = self._cache.read(indices, samples)
+        with samples.report.timing("read"):
+            to_keep = self._cache.read(indices, samples)
         # Caching a random dataset would freeze its first draw.
         samples.report.random = not samples.has_pixels.all() and self._source.is_random
         return samples, to_keep & (not samples.report.random)
@@ -150,11 +156,16 @@ class ImageStage:
         report, indices, accepts = samples.report, request.job.indices, self._accepts
         most_pixels = 0 if to_keep[rows].any() else accepts.unresized_pixels
         unread = rows[samples.addresses[rows] == 0]
-        retrying(self._fetcher.fetch_files, request, samples, unread, self._bulk, most_pixels)
+        with report.timing("read"):
+            retrying(self._fetcher.fetch_files, request, samples, unread, self._bulk, most_pixels)
+        samples.note_route(rows, "array")  # unless it is left for a decoder
         rows = rows[~samples.has_pixels[rows]]
         for_backend = self._for_the_backend(samples.sizes[rows], indices[rows]) & (not pillow_only)
         if (resized := for_backend & to_keep[rows]).any():
-            for_backend[resized] = self._resize_jpegs(samples, rows[resized])
+            with report.timing("dali"):
+                for_backend[resized] = self._resize_jpegs(samples, rows[resized])
+        samples.note_route(rows, "pillow")
+        samples.note_route(rows[for_backend], "dali")
 
         def decode(row: int) -> None:
             sample: Sample
@@ -162,6 +173,8 @@ class ImageStage:
                 sample = samples.view(row).data
             else:
                 sample, samples.drew[row] = self._fetcher.fetch(request, row)
+            if isinstance(sample, np.ndarray):
+                samples.note_route(row, "array")
             if accepts.any_file and isinstance(sample, bytes) and sample:
                 return samples.put_file(row, sample)
             decoding = Decoding.of(self._source.origin(indices[row])[0].options, self._resize)
@@ -171,7 +184,10 @@ class ImageStage:
             samples.put_pixels(row, pixels, is_cropped)
 
         map_rows: Any = self._pillow.map if accepts.threads else map
-        for row, error in retry_each(decode, rows[~for_backend].tolist(), map_rows).items():
+        runs_user_code = not request.made and self._made_by_user(indices[rows]).any()
+        with report.timing("workers" if runs_user_code else "pillow"):
+            failures = retry_each(decode, rows[~for_backend].tolist(), map_rows)
+        for row, error in failures.items():
             report.failures[row], to_keep[row] = Failure.of(error), False
             black = np.zeros((1, 1, 3), np.uint8)
             samples.put_pixels(row, *self._pixels(black, Decoding(), plans, row, False)[:2])
@@ -180,7 +196,8 @@ class ImageStage:
         report.random |= bool(samples.drew.any())
         if self._cache:
             to_keep &= samples.has_pixels & ~samples.is_cropped & ~samples.drew
-            self._cache.put(indices, samples, rows[to_keep[rows]])
+            with report.timing("read"):
+                self._cache.put(indices, samples, rows[to_keep[rows]])
             report.warning = self._cache.warning or report.warning
         if not samples.file_bytes.any():
             samples.file_memory = []

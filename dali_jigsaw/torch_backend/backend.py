@@ -38,10 +38,11 @@ def _make_tiles(config: BackendConfig, stage: ImageStage, request: ReadRequest) 
     samples = stage.read(request, plans)
     plans = with_grey_images(plans, samples.is_grey)
     reply = _Reply(plans, {}, {}, samples.report)
-    for name, crop_boxes in place_batch(plans, samples.sizes, samples.is_cropped).items():
-        tiles = reply.tiles[name] = _cut_tiles(samples, plans[name], crop_boxes)
-        affine = tiler.choose_affine(tiles, config.cuts[name].normalize)
-        reply.affines[name] = affine.numpy().copy()
+    with samples.report.timing("cut"):
+        for name, crop_boxes in place_batch(plans, samples.sizes, samples.is_cropped).items():
+            tiles = reply.tiles[name] = _cut_tiles(samples, plans[name], crop_boxes)
+            affine = tiler.choose_affine(tiles, config.cuts[name].normalize)
+            reply.affines[name] = affine.numpy().copy()
     return reply
 
 
@@ -85,7 +86,8 @@ class TorchBackend:
 
     def next(self) -> Batch:
         request, reply = self._workers.next()
-        return _make_batch(self._config, request.job, reply)
+        with reply.report.timing("finish"):
+            return _make_batch(self._config, request.job, reply)
 
     def close(self) -> None:
         self._workers.close()

@@ -6,7 +6,7 @@ import contextlib
 import math
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,9 +18,11 @@ from ..loader.loader import JigsawLoader
 from ..loader.state import WINDOWED
 from ..model.cfn import CFN
 from ..model.trunks import trunk_of
+from ..reading.small_images import Size
 from ..transfer.export import CHECKPOINT, export_of_model
 from ..transfer.features import OUTPUT
 from ..transfer.probe import Probe
+from .advice import slow_loader_advice
 from .data import keeps_groups_together, validate
 from .distributed import DistContext
 from .meter import Meter
@@ -48,6 +50,7 @@ class Run:
         loaders: tuple[JigsawLoader, JigsawLoader | None],
         probe: Probe | None,
         checkpoint: dict[str, Any] | None,
+        sizes: Sequence[Size],
     ) -> None:
         self.settings, self.out = settings, folder.path
         self.dist, self._folder = dist, folder
@@ -74,7 +77,7 @@ class Run:
             self.stepper.schedule_offset = done - self.step
         self.meter = Meter(dist, checkpoint["meter"] if checkpoint else None, self.loader.repeats)
         self._keeps_groups_together = keeps_groups_together(checkpoint)
-        self._slow_lines = 0
+        self._slow_lines, self._sizes = 0, sizes
         self._drawn = self._saved_at = time.monotonic()
         self._bar = Progress(disable=True)
 
@@ -137,8 +140,13 @@ class Run:
         # Twice in a row, since the first line includes the loader's start.
         if self._slow_lines < 2:
             self._slow_lines = self._slow_lines + 1 if line["data_wait"] > _SLOW_LOADER else 0
+            stats = self.loader.stats()
             if self._slow_lines == 2:
-                self.say(_slow_loader_advice(self.loader, self.settings, line["data_wait"]))
+                self.say(
+                    f"The loader is holding training back: {line['data_wait']:.0%} of the time is "
+                    "spent waiting for data. "
+                    + slow_loader_advice(self.loader, self.settings, stats, self._sizes)
+                )
 
     def validate(self, stop: StopRequest) -> None:
         if self._val is None or self._validated == self.step:
@@ -239,22 +247,3 @@ class Run:
                 f"{kept if (self.out / CHECKPOINT).exists() else 'nothing was saved'}. "
                 "Start again in another --out, with a lower --lr or a longer --warmup."
             )
-
-
-def _slow_loader_advice(loader: JigsawLoader, settings: Settings, wait: float) -> str:
-    is_linux = sys.platform == "linux"
-    remedies = {
-        "--loader dali": loader.backend == "torch" and is_linux,
-        "the native tiler (see `dali-jigsaw doctor`)": loader.tiler == "python",
-        "--cache memory": settings.cache is None and is_linux,
-        "--cache disk": settings.cache is None,
-        f"--repeats {2 * loader.repeats} (more puzzles from each decoded image)": True,
-        "--draft (if the JPEGs are large)": not settings.draft,
-        "more --workers": True,
-        "`dali-jigsaw pack --resize`": True,
-    }
-    tries = ", ".join(remedy for remedy, applies in remedies.items() if applies)
-    return (
-        f"The loader is holding training back: {wait:.0%} of the time is spent waiting "
-        f"for data. Try {tries}."
-    )

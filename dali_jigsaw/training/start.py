@@ -95,7 +95,7 @@ def open_run(
             warnings.warn("--probe-every is ignored without --probe.", stacklevel=1)
         if dist.is_main and settings.probe is not None:
             probe = stack.enter_context(open_probe(settings, dist.device, folder.outputs))
-        run = Run(settings, dist, folder, model, loaders, probe, checkpoint)
+        run = Run(settings, dist, folder, model, loaders, probe, checkpoint, sizes)
         if dist.is_main:
             if has_data:
                 warn_if_scaled_up(sizes, settings.puzzle)

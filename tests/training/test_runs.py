@@ -3,10 +3,12 @@
 import json
 import math
 import os
+import random
 import shutil
 import signal
 import subprocess
 import sys
+import types
 from unittest import mock
 
 import pytest
@@ -14,7 +16,9 @@ import torch
 
 from dali_jigsaw import CFN, JigsawLoader, Permutations, Puzzle
 from dali_jigsaw.cli import main
-from dali_jigsaw.training import step
+from dali_jigsaw.reading.small_images import sample_sizes
+from dali_jigsaw.sources.opening import open_source
+from dali_jigsaw.training import advice, step
 from dali_jigsaw.training.settings import Settings
 
 from ..support import (
@@ -223,6 +227,31 @@ def test_a_slow_loader_is_pointed_out(photos, tmp_path, capsys, monkeypatch):
     monkeypatch.setattr(Meter, "collect_wait", lambda self: 1e9)
     assert main(arguments(photos, tmp_path, "--steps", 12, "--loader", "torch")) == 0
     assert capsys.readouterr().out.count("The loader is holding training back: 100%") == 1
+
+
+@pytest.mark.parametrize(
+    ("data", "flags", "platform", "said", "unsaid"),
+    [
+        ("files", {}, "linux", ["Pillow", "--cache memory", "--cache disk"], ["--draft", "pack"]),
+        ("files", {}, "darwin", ["--cache disk", "--repeats 2"], ["--cache memory"]),
+        ("files", {"puzzle": Puzzle.for_size(24)}, "linux", ["--draft", "--resize 24"], []),
+        ("files", {"cache": "memory"}, "linux", [], ["--cache", "--repeats", "filling"]),
+        ("code", {}, "linux", ["your dataset's code", "--cache memory"], ["--cache disk", "pack"]),
+        ("random", {}, "linux", ["more --workers"], ["--cache"]),
+    ],
+)
+def test_the_advice_names_only_what_would_help(
+    make_loader, photos, monkeypatch, data, flags, platform, said, unsaid
+):
+    function = {"code": lambda x: x, "random": lambda x: x.rotate(random.random())}.get(data)
+    source = open_source(photos).map(function) if function else open_source(photos)
+    loader = make_loader(source, **flags)
+    list(loader), loader.stats(), list(loader)
+    stats, sizes = loader.stats(), sample_sizes(source)
+    stats["seconds"].update(read=-1, cut=0, finish=0)  # on images this small, any may be slowest
+    monkeypatch.setattr(advice, "sys", types.SimpleNamespace(platform=platform))
+    text = advice.slow_loader_advice(loader, Settings(**flags), stats, sizes)
+    assert all(part in text for part in said) and not any(part in text for part in unsaid), text
 
 
 def test_data_wait_is_the_share_of_time_spent_waiting_for_batches(photos, tmp_path, monkeypatch):

@@ -1,0 +1,53 @@
+"""What would help a run that waits for its data, from `loader.stats()`."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from ..loader.loader import JigsawLoader
+from ..loader.placement import default_workers
+from ..pipeline import why_no_dali
+from ..reading.small_images import Size
+from .settings import Settings
+
+_STAGES = {
+    "read": "reading",
+    "workers": "your dataset's code",
+    "pillow": "decoding with Pillow",
+    "dali": "DALI's pipeline",
+    "cut": "cutting tiles",
+    "finish": "finishing batches on the training thread",
+}
+
+
+def slow_loader_advice(
+    loader: JigsawLoader, settings: Settings, stats: Mapping[str, Any], sizes: Sequence[Size]
+) -> str:
+    """`sizes` are those of a few of the images."""
+    source, resize, routes = loader.dataset, loader.puzzle.resize, stats["samples"]
+    stage = max(_STAGES, key=stats["seconds"].get)
+    route = max(routes, key=routes.get)
+    loads_images = route != "cache" and (route != "array" or stage == "read")
+    has_one_size = isinstance(resize, int)
+    may_cache = loads_images and has_one_size and not settings.cache and not source.is_random
+    is_in_files = not (source.datasets or source.runs_user_code)
+    large = [size for size in sizes if size.is_jpeg and has_one_size and size[0] >= 2 * int(resize)]
+    is_large = loads_images and 2 * len(large) > len(sizes)
+    has_idle_cores = loader.num_workers < default_workers(loader.backend == "torch")
+    remedies = {
+        "--loader dali": loader.backend == settings.backend == "torch" and not why_no_dali(),
+        "the native tiler (see `dali-jigsaw doctor`)": loader.tiler == "python",
+        "more --workers": has_idle_cores or stage == "workers",
+        "--cache memory": may_cache and sys.platform == "linux",
+        "--cache disk": may_cache and is_in_files,
+        "a larger --cache-bytes": settings.cache and loads_images and loader.epoch > 0,
+        "--draft": is_large and stage != "read" and not settings.draft,
+        f"`dali-jigsaw pack --resize {resize}`": is_large and is_in_files,
+        "a quicker disk for the data or the cache": stage == "read",
+        f"--repeats {2 * loader.repeats} (more puzzles from each image)": loads_images,
+    }
+    tries = ", ".join(remedy for remedy, helps in remedies.items() if helps) or "more cores"
+    filling = " The cache is still filling." if settings.cache and loader.epoch == 0 else ""
+    return f"Its slowest stage is {_STAGES[stage]}.{filling if loads_images else ''} Try {tries}."
