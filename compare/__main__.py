@@ -24,6 +24,7 @@ SECTIONS = {
     "routes": routes.routes,
     "host_by_route": routes.host_by_route,
     "methods": methods.methods,
+    "blur": methods.blur,
     "repeats": methods.repeats,
     "experiment": experiment.experiment,
     "sources": sources.sources,

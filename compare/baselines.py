@@ -15,10 +15,13 @@ from dali_jigsaw.comparison.timing import Batches
 from dali_jigsaw.comparison.usual import TileByTile, usual_loader
 
 GRID, RESIZE, CROP, CELL, TILE, SHIFT, GREY = 3, 256, 255, 85, 64, 2, 0.3
+BLURRED = Puzzle(blur=0.5, solarize=0.2)
 
 
-def tile_by_tile(paths: list[str]) -> TileByTile:
-    return TileByTile(open_source(paths), Puzzle(), np.asarray(Permutations.generate(100)))
+def tile_by_tile(paths: list[str], puzzle: Puzzle | None = None) -> TileByTile:
+    return TileByTile(
+        open_source(paths), puzzle or Puzzle(), np.asarray(Permutations.generate(100))
+    )
 
 
 def torchvision_batches(kind: Any, paths: list[str], batch_size: int, workers: int) -> Batches:

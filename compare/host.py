@@ -11,6 +11,7 @@ from dali_jigsaw import Puzzle
 from dali_jigsaw.comparison.timing import Batches, Contender
 from dali_jigsaw.pipeline import native_graph
 
+from .baselines import BLURRED
 from .bench import BATCH, THREADS, Bench, ours
 from .caches import JITTERED
 from .floors import decode_alone
@@ -32,6 +33,10 @@ def host(bench: Bench) -> str:
         "the same with `tile_color_jitter`": (
             "caller_ms",
             ours(bench.data, batch_size=_BATCH, puzzle=JITTERED),
+        ),
+        "the same with `blur=0.5, solarize=0.2`": (
+            "caller_ms",
+            ours(bench.data, batch_size=_BATCH, puzzle=BLURRED),
         ),
     }
     contenders = {"decode": Contender(partial(decode_alone, bench.paths, BATCH, THREADS))}

@@ -1,4 +1,4 @@
-"""The PIRL and JigenDG loaders against torchvision versions, and what `repeats` gains."""
+"""PIRL and JigenDG against torchvision, what a blur costs, and what `repeats` gains."""
 
 from __future__ import annotations
 
@@ -17,8 +17,18 @@ from dali_jigsaw import Permutations, Puzzle, View
 from dali_jigsaw.comparison.timing import Contender, ratio
 from dali_jigsaw.puzzle import IMAGENET_MEAN, IMAGENET_STD
 
-from .baselines import CELL, CROP, GREY, GRID, SHIFT, TILE, torchvision_batches
-from .bench import THREADS, Bench, ours, rate
+from .baselines import (
+    BLURRED,
+    CELL,
+    CROP,
+    GREY,
+    GRID,
+    SHIFT,
+    TILE,
+    tile_by_tile,
+    torchvision_batches,
+)
+from .bench import BATCH, THREADS, Bench, ours, rate
 from .report import markdown
 
 JIGENDG: dict[str, Any] = {
@@ -135,6 +145,22 @@ def methods(bench: Bench) -> str:
         rows.append([name, *map(rate, timings.values()), f"{gain:.2f}×"])
     heading = ["images/s", "DALI", "our torch backend", "torchvision", "DALI ÷ torchvision"]
     return markdown(heading, rows)
+
+
+def blur(bench: Bench) -> str:
+    dataset = partial(tile_by_tile, puzzle=BLURRED)
+    usual = partial(torchvision_batches, dataset, bench.paths, BATCH, THREADS)
+    timings = dataclasses.replace(bench, rounds=2 * bench.rounds).race(
+        {
+            "DALI, with them": ours(bench.data, puzzle=BLURRED),
+            "DALI, without them": ours(bench.data),
+            "our torch backend, with them": ours(bench.data, "torch", puzzle=BLURRED),
+            "torchvision, with them": Contender(usual, 2 * THREADS, THREADS),
+        }
+    )
+    first = timings["DALI, with them"]
+    rows = [[name, rate(each), f"{ratio(first, each):.2f}×"] for name, each in timings.items()]
+    return markdown(["`blur=0.5, solarize=0.2`", "images/s", "the first row ÷ this"], rows)
 
 
 def repeats(bench: Bench) -> str:

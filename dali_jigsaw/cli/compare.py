@@ -14,8 +14,9 @@ from .._system.storage import write_atomically
 from .._system.terminal import printable
 from ..comparison.against import load_function
 from ..comparison.chart import draw_chart
-from ..errors import InputError
+from ..errors import InputError, whole_number
 from ..loader.flags import LoaderFlags
+from ..model.names import backbone_name
 from ..permutations import permutations_from_flag
 from ..pipeline.options import DecoderOptions
 from ..training.data_paths import DATA_OR_SCENES, data_name
@@ -33,7 +34,7 @@ from .flags import (
 )
 from .output import write_json
 
-_LOADER_FLAGS = ("workers", "device", "cache", "cache_dir", "cache_bytes", "on_error", "repeats")
+_LOADER_FLAGS = ("tiler", "device", "cache", "cache_dir", "cache_bytes", "on_error", "repeats")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -60,9 +61,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="(default float32)",
     )
     add_flags(parser, _LOADER_FLAGS)
+    text = "threads or workers for each loader; with several, each is timed (default: the cores)"
+    add("--workers", type=int, nargs="+", default=[], dest="counts", metavar="N", help=text)
+    text = "what a batch holds, such as mosaic labels (default: tiles, labels and each view)"
+    add("--outputs", nargs="+", metavar="NAME", help=text)
     add("--rounds", type=positive, default=5, metavar="N", help="turns for each loader (default 5)")
     add("--seconds", type=float, default=2, metavar="X", help="the length of a turn (default 2)")
     add("--train", action="store_true", help="also time each loader with the CFN training")
+    add_flags(parser, ["backbone"])
     sweep = parser.add_argument_group(
         "DALI's decoder settings; every combination of the values given is timed"
     )
@@ -73,7 +79,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    from ..comparison.comparison import compare
+    from ..comparison.comparison import Comparison, compare
     from ..comparison.report import (
         USUAL,
         all_loaders,
@@ -91,6 +97,10 @@ def run(options: argparse.Namespace) -> int:
     for name, values in knobs.items():
         for value in values:
             DecoderOptions(**{name: value})
+    counts = [whole_number("--workers", count, 0) for count in dict.fromkeys(options.counts)]
+    backbone = backbone_name("--backbone", getattr(options, "backbone", "alexnet"))
+    if "backbone" in options and not options.train:
+        raise InputError("--backbone is the network of --train; pass both.")
     if options.against:
         load_function(options.against)
     puzzle = puzzle_of(given := given_settings(options))
@@ -99,6 +109,7 @@ def run(options: argparse.Namespace) -> int:
         **arguments_for(LoaderFlags, given),
         "dtype": options.dtype,
         "puzzle": puzzle,
+        "outputs": options.outputs,
         "views": check_views("views", options.views),
         "permutations": permutations_from_flag(given.get("permutations"), puzzle),
     }
@@ -107,16 +118,17 @@ def run(options: argparse.Namespace) -> int:
         options.out.mkdir(parents=True, exist_ok=True)
         what = f"{len(source):,} {'images' if options.data else 'synthetic scenes'}"
         print(f"Comparing the loaders on {what}, at batch size {options.batch_size}.", flush=True)
-        report = compare(
-            source,
-            loader_options,
+        data = options.data or source.scan_report().folders[0]
+        how = Comparison(
             rounds=options.rounds,
             seconds=options.seconds,
-            train=options.train,
+            workers=counts,
+            backbone=backbone if options.train else None,
             knobs=knobs,
-            against=options.against
-            and (options.against, options.data or source.scan_report().folders[0]),
+            against=options.against and (options.against, data),
+            say=lambda line: print(f"  {printable(line)}", flush=True),
         )
+        report = compare(source, loader_options, how)
 
     report["data"] = data_name(options.data or "synthetic")
     write_json(options.out / "compare.json", report)
@@ -127,8 +139,8 @@ def run(options: argparse.Namespace) -> int:
     rows = {printable(name): row for name, row in all_loaders(report).items()}
     unequal = list(map(printable, unequal_work(report)))
     draw_chart(rows, f"Loading {what}", options.out / "compare.png", caption, unit, unequal)
-    print(as_text(report))
+    print(f"\n{as_text(report)}")
     written = ", ".join(sorted(path.name for path in options.out.glob("compare.*")))
     print(f"The report is in {printable(str(options.out))}: {written}.")
-    ran = all("error" not in row for name, row in rows.items() if name != USUAL)
+    ran = all("error" not in row for row in rows.values() if row["loader"] != USUAL)
     return 0 if ran and all(parity["holds"] for parity in report["parity"].values()) else 1

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
 import importlib.util
 import os
@@ -71,6 +72,7 @@ def _import(name: str) -> Any:
     return importlib.import_module(name)
 
 
+@functools.cache
 def _import_file(path: Path) -> Any:
     """By its own name where that is free, so that spawned DataLoader workers can import it too."""
     sys.path.insert(0, str(path.parent))

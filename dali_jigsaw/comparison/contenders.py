@@ -1,4 +1,4 @@
-"""The loaders that are timed: ours, alone or feeding the CFN, the usual one, and the user's."""
+"""The loaders that are timed: ours, the usual one and the user's, alone or feeding the CFN."""
 
 from __future__ import annotations
 
@@ -6,14 +6,14 @@ import dataclasses
 import functools
 import itertools
 import shutil
-import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
+from ..errors import InputError
 from ..loader.loader import JigsawLoader
 from ..loader.placement import default_workers, parse_device, resolve_device
 from ..model.cfn import CFN
@@ -28,11 +28,9 @@ from .against import arrays_in, first_part, own_batches
 from .timing import Batches, Contender, Taken
 
 
-def loader_contender(source: Any, *, train: bool = False, **options: Any) -> Contender:
-    make = functools.partial(_training if train else _loading, source, options)
+def loader_contender(source: Any, **options: Any) -> Contender:
+    make = functools.partial(_loading, source, options)
     card = resolve_device(parse_device(options.get("device"))).index
-    if train:  # a step is slow, so the queue is kept full and draining it would show nothing
-        return Contender(make, prefetched=0, card=card)
     workers = max(1, options.get("num_workers") or default_workers(are_processes=True))
     if options["backend"] == "torch":
         return Contender(make, prefetched=2 * workers, burst=workers, card=card)
@@ -58,8 +56,8 @@ def first_epoch_contender(source: Any, scratch: Path, **options: Any) -> Contend
 
 def usual_contender(like: JigsawLoader, workers: int, skip: bool) -> Contender:
     arguments = like.dataset, like.puzzle, np.asarray(like.permutations), like.repeats, skip
-    arguments_and_views = (*arguments, like.views, like.dtype)
-    make = functools.partial(_usual, arguments_and_views, like.batch_size, workers, like.device)
+    arguments_and_outputs = *arguments, like.views, like.dtype, like.outputs
+    make = functools.partial(_usual, arguments_and_outputs, like.batch_size, workers, like.device)
     return Contender(make, 2 * max(1, workers), max(1, workers), like.device.index)
 
 
@@ -68,21 +66,18 @@ def own_contender(like: JigsawLoader, workers: int, given: str, data: str) -> Co
     return Contender(make, 2 * max(1, workers), max(1, workers), like.device.index)
 
 
+def training_contender(loading: Contender, like: JigsawLoader, backbone: str) -> Contender:
+    """The same loader, with a training step after each batch."""
+    settings = Settings(backbone=backbone, puzzle=like.puzzle)
+    arguments = loading.make, settings, len(like.permutations), like.device
+    return dataclasses.replace(loading, make=functools.partial(_training, *arguments))
+
+
 def endless(loader: Iterable[Any], repeats: int = 1) -> Batches:
     """Epoch after epoch of anything whose batches start with their tiles."""
-    start, is_first = time.perf_counter(), True
     while True:
         for batch in loader:
-            waited = time.perf_counter() - start
-            yield Taken(len(batch[0]) // repeats, waited, _shapes(batch) if is_first else ())
-            start, is_first = time.perf_counter(), False
-
-
-def _shapes(batch: Any) -> list[str]:
-    return [
-        f"{str(array.dtype).removeprefix('torch.')} {list(array.shape)}"
-        for array in arrays_in(batch)
-    ]
+            yield Taken(len(batch[0]) // repeats, batch=batch)
 
 
 def _usual(arguments: Any, batch_size: int, workers: int, device: torch.device) -> Batches:
@@ -140,15 +135,21 @@ def _unchecked(source: Any, options: dict[str, Any]) -> Batches:
     return _loading(source, options)
 
 
-def _training(source: Any, options: dict[str, Any]) -> Batches:
-    with JigsawLoader(source, **options) as loader:
-        dist = DistContext(loader.device)
-        model = CFN(len(loader.permutations), loader.puzzle.grid, loader.puzzle.tile)
-        stepper = Stepper(model, Settings(), dist, choose_precision(Settings(), dist.device))
-        meter, step = Meter(dist, None), 0
-        tune_process(dist.device)
-        while True:
-            for tiles, labels, *_ in meter.timed(loader):
-                stepper.step(tiles, labels, step, step + 1)
-                step += 1
-                yield Taken(len(labels) // loader.repeats, meter.collect_wait())
+def _training(
+    make: Callable[[], Batches], settings: Settings, permutations: int, device: torch.device
+) -> Batches:
+    puzzle, dist = settings.puzzle, DistContext(device)
+    model = CFN(permutations, puzzle.grid, puzzle.tile, backbone=settings.backbone)
+    stepper, meter = Stepper(model, settings, dist, choose_precision(settings, device)), Meter(dist)
+    tune_process(device)
+    shape = puzzle.slots, 3, puzzle.tile, puzzle.tile
+    for step, taken in enumerate(meter.timed(make())):
+        arrays = [torch.as_tensor(array, device=device) for array in arrays_in(taken.batch)]
+        labels = [array for array in arrays if array.ndim == 1 and not array.is_floating_point()]
+        if not labels or arrays[0].shape[1:] != shape:
+            raise InputError(
+                f"the network takes tiles of shape B×{'×'.join(map(str, shape))} and then their "
+                "labels, which this batch lacks; see --tile and --grid"
+            )
+        stepper.step(arrays[0].to(stepper.dtype), labels[0].long() % permutations, step, step + 1)
+        yield Taken(taken.images, meter.collect_wait())

@@ -56,6 +56,7 @@ def measure_parity(source: Any, images: int, **options: Any) -> Parity:
     }
     options = {
         **options,
+        "outputs": None,
         "views": views,
         "puzzle": puzzle,
         "return_indices": True,

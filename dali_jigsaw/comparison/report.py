@@ -15,37 +15,70 @@ TORCH, USUAL = "torch DataLoader", "torchvision, tile by tile"
 
 Report = Mapping[str, Any]
 
+_LEAST_GAIN = 1.05  # less than this is a machine's noise
 _SECTIONS = {"loading": "Loading", "training": "Training", "knobs": "Decoder settings"}
 _DELIVERS = "What a batch holds"
 _PARITY = "Parity with the reference (Pillow and torch on the CPU), in grey levels"
 
 
-def advice(report: Report, flags: Mapping[str, str]) -> str:
-    """Which loader to use, and what that gains over what the user would otherwise run."""
-    speeds = {
-        name: row["puzzles_per_s"]
-        for name, row in _timed(report["loading"]).items()
-        if report["parity"][name]["holds"]
-    }
-    if not speeds:
+def advice(report: Report) -> str:
+    """Whether training gets faster, which loader to use, and what that gains in loading."""
+    sound = [name for name, parity in report["parity"].items() if parity["holds"]]
+    ours = _best_of_each(report["loading"], sound)
+    if not ours:
         return "No loader both ran and gave the right puzzles here; see `dali-jigsaw doctor`."
-    best = max(speeds, key=lambda name: speeds[name])
-    others = {name: row["puzzles_per_s"] for name, row in _timed(report["baselines"]).items()}
-    if best != TORCH and TORCH in speeds:
-        others["our torch backend"] = speeds[TORCH]
+    best = max(ours.values(), key=_speed)
+    others = _best_of_each(report["baselines"])
+    if best["loader"] != TORCH and TORCH in ours:
+        others["our torch backend"] = ours[TORCH]
     gains = [
-        f"{times(speeds[best] / speed)} as fast as {name}{_if_unequal(report, name)}"
-        for name, speed in others.items()
+        f"{times(_speed(best) / _speed(row))} as fast as {name}{_if_unequal(report, name)}"
+        for name, row in others.items()
     ]
-    if not gains:
-        return f"Use {best} ({flags[best]}): it is the quickest that works here."
-    choose = "Of ours, use" if max(others.values()) > speeds[best] else "Use"
+    flags = "--loader torch" if best["loader"] == TORCH else "--loader dali"
+    flags += " --tiler python" if "python" in best["loader"] else ""
+    if isinstance(report["workers"], list):
+        flags += f" --workers {best['workers']}"
+        gains[-1:] = [f"{gain}, each at its best number of workers" for gain in gains[-1:]]
+    choose = "Of ours, use" if any(_speed(r) > _speed(best) for r in others.values()) else "Use"
     where = "from a warm cache" if report["cache"] else "here"
-    sentence = f"{choose} {best} ({flags[best]}): {where} it loads {'; '.join(gains)}"
-    waits = [row.get("data_wait", 1) for row in report.get("training", {}).values()]
-    if waits and max(waits) < 0.02:
-        return f"{sentence}, though training waits for none of ours."
-    return f"{sentence}."
+    loads = f"{where} it loads {'; '.join(gains)}" if gains else "nothing else works here"
+    verdict = f"{choose} {best['loader']} ({flags}): {loads}."
+    if knobs := _timed(report.get("knobs", {})):
+        verdict += f" The best decoder settings are {max(knobs, key=lambda k: _speed(knobs[k]))}."
+    if "training" not in report:
+        return f"{verdict} --train tells whether training gets faster."
+    return f"{_training_verdict(report['training'], sound)} {verdict}"
+
+
+def _training_verdict(rows: Mapping[str, Any], sound: list[str]) -> str:
+    """Against the user's own loader, or else the usual one."""
+    best = _best_of_each(rows)
+    ours = [row for name, row in best.items() if name in sound]
+    theirs = [row for name, row in best.items() if name == USUAL or name.startswith("yours (")]
+    if not (ours and theirs):
+        return "Training could not be compared."
+    new, old = max(ours, key=_speed), theirs[0]
+    gain = _speed(new) / _speed(old)
+    is_faster = gain > _LEAST_GAIN and new["images_per_s"] > max(old["images_per_s_rounds"])
+    return (
+        f"Training gets {'faster' if is_faster else 'no faster'}: with {new['loader']} it runs "
+        f"{gain:.2f}× as fast as with {old['loader']}, which keeps it waiting "
+        f"{old['data_wait']:.0%} of the time."
+    )
+
+
+def _speed(row: Mapping[str, Any]) -> float:
+    return row["puzzles_per_s"]
+
+
+def _best_of_each(rows: Mapping[str, Any], among: list[str] | None = None) -> dict[str, Any]:
+    """Each loader's quickest row, over the counts of workers."""
+    best: dict[str, Any] = {}
+    for row in _timed(rows).values():
+        if among is None or row["loader"] in among:
+            best[row["loader"]] = max(row, best.get(row["loader"], row), key=_speed)
+    return best
 
 
 def all_loaders(report: Report) -> dict[str, Any]:
@@ -70,18 +103,21 @@ def unequal_work(report: Report) -> list[str]:
 
 def _if_unequal(report: Report, name: str) -> str:
     warning = " (WARNING: that delivers other shapes or dtypes, so the work is not equal)"
-    return warning if name in unequal_work(report) else ""
+    unequal = {report["baselines"][row]["loader"] for row in unequal_work(report)}
+    return warning if name in unequal else ""
 
 
 def conditions(report: Report) -> dict[str, str]:
     puzzle = _as_text(report["puzzle"])
-    reading = "".join(f", {name}={value!r}" for name, value in report["reading"].items())
-    threads = report["dali_threads"]
+    reading = f", {_as_text(report['reading'])}" if report["reading"] else ""
+    threads, workers = report["dali_threads"], str(report["workers"]).strip("[]")
     return {
         "Data": f"{report['data']}, {report['samples']:,} images{reading}",
         "Puzzle": f"{puzzle}; {report['permutations']} permutations, {report['dtype']}",
+        "Outputs": ", ".join(report["outputs"]),
+        **({"Network": f"the CFN with {report['backbone']}"} if report["backbone"] else {}),
         **{f"View {name}": _as_text(fields) for name, fields in report["views"].items()},
-        "Loading": f"batch size {report['batch_size']}, {report['workers']} workers"
+        "Loading": f"batch size {report['batch_size']}, {workers} workers"
         + f" ({threads} threads for DALI)" * (threads != report["workers"])
         + f", repeats={report['repeats']}" * (report["repeats"] > 1)
         + (f", ours with cache={report['cache']!r}" if report["cache"] else ""),
@@ -96,8 +132,8 @@ def as_text(report: Report) -> str:
     for rows, failures in _tables(report):
         lines += ["", table([[printable(cell) for cell in row] for row in rows])]
         lines += map(printable, failures)
-    lines += ["", _DELIVERS, *(f"  {printable(line)}" for line in _delivery_lines(report))]
-    lines += ["", _PARITY, *(f"  {printable(line)}" for line in _parity_lines(report))]
+    for title, items in _lists(report).items():
+        lines += ["", title, *(f"  {printable(line).replace('`', '')}" for line in items)]
     return "\n".join([*lines, "", printable(report["advice"])])
 
 
@@ -112,17 +148,24 @@ def as_markdown(report: Report) -> str:
         "",
         *(f"- **{_escaped(name)}:** {_escaped(text)}" for name, text in conditions(report).items()),
     ]
-    for title, items in ((_DELIVERS, _delivery_lines(report)), (_PARITY, _parity_lines(report))):
+    for title, items in _lists(report).items():
         lines += ["", f"{title}:", "", *(f"- {_escaped(line)}" for line in items)]
     return "\n".join([*lines, ""])
 
 
 def _as_text(fields: Mapping[str, Any]) -> str:
-    return ", ".join(f"{name}={value!r}" for name, value in fields.items())
+    """With round brackets, since square ones are Markdown's."""
+    text = ", ".join(f"{name}={value!r}" for name, value in fields.items())
+    return text.replace("[", "(").replace("]", ")")
+
+
+def _lists(report: Report) -> dict[str, list[str]]:
+    shapes = {_DELIVERS: _delivery_lines(report)} if unequal_work(report) else {}
+    return {**shapes, _PARITY: _parity_lines(report)}
 
 
 def _label(name: str) -> str:
-    return f"{name} (our backend)" if name == TORCH else name
+    return name.replace(TORCH, f"{TORCH} (our backend)")
 
 
 def _timed(rows: Mapping[str, Any]) -> dict[str, Any]:
@@ -152,7 +195,10 @@ def _tables(report: Report) -> list[tuple[list[list[str]], list[str]]]:
         }
         if timed and all(row["peak_gpu_memory_mb"] is not None for row in timed.values()):
             columns["GPU memory"] = "{peak_gpu_memory_mb:,.0f} MB"
+        if report["repeats"] == 1:
+            del columns["puzzles/s"]
         if key == "training":
+            del columns["first batch"], columns["CPU ms/image"]
             columns["data wait"] = "{data_wait:.1%}"
         lines = [[heading, *columns]]
         for name, row in timed.items():
@@ -160,8 +206,9 @@ def _tables(report: Report) -> list[tuple[list[list[str]], list[str]]]:
             more = {"low": min(rounds), "high": max(rounds)}
             more["minutes"] = f"{minutes:,.0f}" if minutes >= 100 else f"{minutes:.3g}"
             lines.append([name, *(cell.format(**row, **more) for cell in columns.values())])
+        word = "was not trained with" if key == "training" else "FAILED"
         failures = [
-            f"{name} FAILED: {row['error']}" for name, row in rows.items() if "error" in row
+            f"{name} {word}: {row['error']}" for name, row in rows.items() if "error" in row
         ]
         tables.append((lines, failures))
     return tables
@@ -188,7 +235,8 @@ def _parity_lines(report: Report) -> list[str]:
 
 def _escaped(text: str) -> str:
     """A path or a message stays text. GitHub would also make links of @name, #1 and URLs, which
-    only a code span prevents. A message's own code spans are kept."""
+    only a code span prevents. A message's own code spans are kept, and an underscore inside a word
+    is no markup."""
 
     def as_code(found: re.Match[str]) -> str:
         word = found[1] or found[0]
@@ -196,5 +244,5 @@ def _escaped(text: str) -> str:
         pad = " " * (len(fence) > 1)
         return f"{fence}{pad}{word}{pad}{fence}".replace("|", "\\|")
 
-    markup = r"[\\`*_\[\]<>|#&~$!]|@\w|://|www\."
+    markup = r"[\\`*\[\]<>|#&~$!]|(?<![^\W_])_|_(?![^\W_])|@\w|://|www\."
     return re.sub(rf"`([^`]+)`(?=[.,;)]?(?: |$))|\S*(?:{markup})\S*", as_code, printable(text))

@@ -19,18 +19,19 @@ from typing import Any, NamedTuple
 
 import torch
 
-from .._system.progress import Progress
 from ..errors import describe
 from ..pipeline import why_no_dali
+from ..puzzle.tiler import dtype_name
+from .against import arrays_in
 from .usage import gpu_memory_in_use, tree_cpu, tree_memory, wait_until_idle
 
 
 class Taken(NamedTuple):
-    """Of one batch. Only the first need say what it `delivers`, as "float32 [64, 3, 224, 224]"."""
+    """Of one batch. `waited` is how long a training step had to wait for it."""
 
     images: int
     waited: float = 0.0
-    delivers: Sequence[str] = ()
+    batch: Any = ()
 
 
 Batches = Iterator[Taken]
@@ -85,26 +86,37 @@ def ratio(top: Timing, bottom: Timing) -> float:
     return statistics.fmean(top.rates) / statistics.fmean(bottom.rates)
 
 
-def race(contenders: Mapping[str, Contender], *, rounds: int, seconds: float) -> dict[str, Timing]:
+def race(
+    contenders: Mapping[str, Contender],
+    *,
+    rounds: int,
+    seconds: float,
+    imports: Callable[[], object] = why_no_dali,
+    on_turn: Callable[[str, Timing], object] = lambda name, timing: None,
+) -> dict[str, Timing]:
+    """Each process calls `imports` before its clock starts."""
     context = multiprocessing.get_context("spawn")
     timings = {name: Timing() for name in contenders}
     with contextlib.ExitStack() as stack:
         lanes = {
-            name: stack.enter_context(_Lane(context, make)) for name, make in contenders.items()
+            name: stack.enter_context(_Lane(context, contender, imports))
+            for name, contender in contenders.items()
         }
         turns = [(name, "import") for name in lanes] + [(name, "start") for name in lanes]
         for number in range(rounds):
             turns += [(name, "time") for name in list(lanes)[:: -1 if number % 2 else 1]]
-        for name, what in Progress(turns, "Timing", leave=False):
+        for name, what in turns:
             if not timings[name].error:
                 lanes[name].take_turn(what, seconds, timings[name])
+                if what != "import" or timings[name].error:
+                    on_turn(name, timings[name])
     return timings
 
 
 class _Lane:
-    def __init__(self, context: Any, contender: Contender) -> None:
+    def __init__(self, context: Any, contender: Contender, imports: Callable[[], object]) -> None:
         self._pipe, other = context.Pipe()
-        self._process = context.Process(target=_serve, args=(other, contender))
+        self._process = context.Process(target=_serve, args=(other, contender, imports))
         self._process.start()
         other.close()
 
@@ -141,23 +153,28 @@ class _Lane:
         self._process.join()
 
 
-def _serve(pipe: Connection, contender: Contender) -> None:
+def _serve(pipe: Connection, contender: Contender, imports: Callable[[], object]) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     warnings.simplefilter("ignore")  # the parent has shown them
     multiprocessing.set_start_method(None, force=True)  # the platform's own, not our spawn
     batches: Batches = iter(())
+    failure = None
+    try:  # now, while the other processes import too
+        imports()
+    except Exception as error:
+        failure = describe(error)
     with contextlib.suppress(EOFError, BrokenPipeError):
         while True:
             what, seconds = pipe.recv()
             reply: dict[str, Any] = {}
             try:
                 if what == "import":
-                    why_no_dali()
+                    reply["error"] = failure
                 elif what == "start":
                     if contender.card is not None:
                         torch.cuda.set_device(contender.card)
                     before, start = gpu_memory_in_use(), time.perf_counter()
-                    reply["delivers"] = next(batches := contender.make()).delivers
+                    reply["delivers"] = _shapes(next(batches := contender.make()).batch)
                     reply["first"] = time.perf_counter() - start
                     _timed(batches, seconds, contender)
                     reply["gpu"] = None if before is None else (gpu_memory_in_use() or 0) - before
@@ -167,6 +184,11 @@ def _serve(pipe: Connection, contender: Contender) -> None:
                 reply = {"error": describe(error)}
             pipe.send(reply)
     del batches
+
+
+def _shapes(batch: Any) -> list[str]:
+    """As "float32 [64, 3, 224, 224]"."""
+    return [f"{dtype_name(array.dtype)} {list(array.shape)}" for array in arrays_in(batch)]
 
 
 def _timed(batches: Batches, seconds: float, contender: Contender) -> dict[str, float]:
@@ -183,7 +205,7 @@ def _timed(batches: Batches, seconds: float, contender: Contender) -> dict[str, 
     finish_queued_work()
     taken, cpu, caller, start = [], tree_cpu(), time.thread_time(), time.perf_counter()
     while time.perf_counter() - start < seconds:
-        taken += [next(batches) for _ in range(workers)]
+        taken += [next(batches)._replace(batch=()) for _ in range(workers)]
     finish_queued_work()
     return {
         "seconds": time.perf_counter() - start,

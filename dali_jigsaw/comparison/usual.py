@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import functools
 import io
-from collections.abc import Callable, Mapping
+import random
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import torch
-from PIL import Image
+from PIL import Image, ImageFilter
 from torch.utils.data import DataLoader, Dataset, RandomSampler
 from torchvision import transforms
 from torchvision.transforms import functional as TF
+from torchvision.utils import make_grid
 
 from ..images.depth import array_levels, as_rgb
 from ..puzzle import IMAGENET_MEAN, IMAGENET_STD, Normalization, Puzzle, View
@@ -23,7 +26,7 @@ _MOST_BAD_IN_A_ROW = 100
 
 class TileByTile(Dataset[tuple[torch.Tensor, ...]]):
     """The same kind of puzzle as ours, with transforms on each tile in turn, as public jigsaw code
-    has it. An item is the tiles, labels and views of `repeats` puzzles, from one decode."""
+    has it. An item is the `outputs` of `repeats` puzzles, from one decode."""
 
     def __init__(
         self,
@@ -34,14 +37,21 @@ class TileByTile(Dataset[tuple[torch.Tensor, ...]]):
         skip: bool = False,
         views: Mapping[str, View] | None = None,
         dtype: torch.dtype = torch.float32,
+        outputs: Sequence[str] = (),
     ) -> None:
         self._source, self._puzzle, self._table = source, puzzle, table
         self.repeats, self._skip, self._dtype = repeats, skip, dtype
-        self._views = list((views or {}).values())
-        cuts: list[Definition] = [puzzle, *self._views]
+        self._outputs = outputs or ["tiles", "labels", *(views or {})]
+        self._views = {n: v for n, v in (views or {}).items() if n in self._outputs}
+        cuts: dict[str, Definition] = {**self._views}
+        if {"tiles", "mosaic", "uncut"} & {*self._outputs} - {*self._views}:
+            cuts["tiles"] = puzzle
         # A resized crop comes straight from the decoded image, as people write it.
-        self._sides = [None if resizes_crop(cut) else cut.resize or puzzle.resize for cut in cuts]
-        self._crops = list(map(_whole_picture, cuts))
+        self._crops = {
+            name: (None if resizes_crop(cut) else cut.resize or puzzle.resize, _whole_picture(cut))
+            for name, cut in cuts.items()
+        }
+        self._targets = source.targets if "targets" in self._outputs else None
         self._tile = _compose(
             transforms.RandomCrop(puzzle.tile + puzzle.channel_shift),
             _jitter(puzzle.tile_color_jitter, puzzle.jitter_probability),
@@ -54,18 +64,27 @@ class TileByTile(Dataset[tuple[torch.Tensor, ...]]):
 
     def __getitem__(self, index: int) -> tuple[torch.Tensor, ...]:
         image = self._open(index)
-        resized = {side: TF.resize(image, side) if side else image for side in set(self._sides)}
-        of_puzzle, *of_views = (
-            [crop(resized[side]) for _ in range(self.repeats)]
-            for crop, side in zip(self._crops, self._sides, strict=True)
-        )
-        labels = torch.randint(len(self._table), (self.repeats,))
-        tiles = [tile for each in map(self._cut, of_puzzle, labels.tolist()) for tile in each]
-        views = [
-            torch.stack([self._normalised(TF.pil_to_tensor(p), view.normalize) for p in pictures])
-            for view, pictures in zip(self._views, of_views, strict=True)
-        ]
-        return torch.stack(tiles).unflatten(0, (self.repeats, -1)), labels, *views
+        sides = {side for side, _ in self._crops.values()}
+        resized = {side: TF.resize(image, side) if side else image for side in sides}
+        draws = [self._draw(index, resized) for _ in range(self.repeats)]
+        return tuple(torch.stack(parts) for parts in zip(*draws, strict=True))
+
+    def _draw(self, index: int, resized: Mapping[Any, Image.Image]) -> list[torch.Tensor]:
+        pictures = {name: crop(resized[side]) for name, (side, crop) in self._crops.items()}
+        label, puzzle = int(torch.randint(len(self._table), ())), self._puzzle
+        made: dict[str, Any] = {"labels": label, "order": self._table[label], "indices": index}
+        made["domains"] = self._source.origin(index)[0].domain
+        made["targets"] = self._targets and self._targets[index]
+        if {"tiles", "mosaic"} & {*self._outputs}:
+            made["tiles"] = torch.stack(self._cut(pictures["tiles"], label))
+        if "mosaic" in self._outputs:
+            made["mosaic"] = make_grid(made["tiles"], puzzle.grid, padding=0)
+        if "uncut" in self._outputs and "uncut" not in self._views:
+            made["uncut"] = self._normalised(TF.pil_to_tensor(pictures["tiles"]), puzzle.normalize)
+        for name, view in self._views.items():
+            made[name] = self._normalised(TF.pil_to_tensor(pictures[name]), view.normalize)
+        parts = (torch.as_tensor(made[name]) for name in self._outputs)
+        return [part if part.is_floating_point() else part.long() for part in parts]
 
     def _open(self, index: int, tries: int = _MOST_BAD_IN_A_ROW) -> Image.Image:
         try:
@@ -133,9 +152,17 @@ def _whole_picture(cut: Definition) -> Callable[[Any], Any]:
         if cut.scale
         else crops[cut.mode]((cut.crop, cut.crop)),
         cut.flip and transforms.RandomHorizontalFlip(cut.flip),
+        cut.vertical_flip and transforms.RandomVerticalFlip(cut.vertical_flip),
         _jitter(cut.color_jitter, cut.jitter_probability),
+        cut.blur and transforms.RandomApply([functools.partial(_blur, cut.blur_sigma)], cut.blur),
+        cut.solarize and transforms.RandomSolarize(128, cut.solarize),
         isinstance(cut, View) and cut.grayscale and transforms.RandomGrayscale(cut.grayscale),
     )
+
+
+def _blur(sigmas: tuple[float, float], image: Image.Image) -> Image.Image:
+    """With Pillow, as MoCo's and DINO's code does. torchvision's own blur is slower."""
+    return image.filter(ImageFilter.GaussianBlur(random.uniform(*sigmas)))
 
 
 def _jitter(strengths: Any, probability: float) -> Any:

@@ -1,5 +1,7 @@
 """The networks that can be chosen by name."""
 
+from typing import Any
+
 from ..errors import one_of
 
 VARIANTS = ("default", "paper")
@@ -11,7 +13,7 @@ BACKBONES = ("alexnet", *RESNETS)
 TIMM_PREFIX = "timm:"
 
 
-def backbone_name(name: str, value: object) -> object:
+def backbone_name(name: str, value: Any) -> str:
     if not (isinstance(value, str) and value.startswith(TIMM_PREFIX)):
         one_of(name, value, (*BACKBONES, "timm:NAME"))
     return value

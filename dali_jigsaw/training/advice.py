@@ -28,8 +28,8 @@ def slow_loader_advice(
     """`sizes` are those of a few of the images."""
     source, resize, routes = loader.dataset, loader.puzzle.resize, stats["samples"]
     stage = max(_STAGES, key=stats["seconds"].get)
-    route = max(routes, key=routes.get)
-    loads_images = route != "cache" and (route != "array" or stage == "read")
+    at_hand = routes["cache"] + (0 if stage == "read" else routes["array"])
+    loads_images = at_hand < 0.9 * sum(routes.values())
     has_one_size = isinstance(resize, int)
     may_cache = loads_images and has_one_size and not settings.cache and not source.is_random
     is_in_files = not (source.datasets or source.runs_user_code)

@@ -7,15 +7,19 @@ import math
 import time
 from collections import deque
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 
 from .distributed import DistContext
 
+_Batch = TypeVar("_Batch")
+
 
 class Meter:
-    def __init__(self, dist: DistContext, saved: dict[str, Any] | None, repeats: int = 1) -> None:
+    def __init__(
+        self, dist: DistContext, saved: dict[str, Any] | None = None, repeats: int = 1
+    ) -> None:
         self._dist, self._repeats = dist, repeats
         # Of the steps since the last line, so that a resumed run logs the same.
         saved = saved or {"loss": 0, "accuracy": 0, "steps": 0}
@@ -29,9 +33,7 @@ class Meter:
     def has_steps(self) -> bool:
         return self._steps > 0
 
-    def timed(
-        self, batches: Iterable[tuple[torch.Tensor, ...]]
-    ) -> Iterator[tuple[torch.Tensor, ...]]:
+    def timed(self, batches: Iterable[_Batch]) -> Iterator[_Batch]:
         """Yield the batches, noting how long the device stands idle for each.
 
         A host that runs ahead of its GPU may wait for a batch at no cost. So there the wait is

@@ -10,7 +10,7 @@ import pytest
 import torch
 
 from dali_jigsaw import Permutations, View, open_source
-from dali_jigsaw.comparison import against, report, usual
+from dali_jigsaw.comparison import against, comparison, contenders, report, timing, usual
 
 from ..support import AUGMENTED, NEEDS_DALI, SMALL
 from .test_commands import run
@@ -38,6 +38,9 @@ def make(data, batch_size, num_workers):
     assert len(os.listdir(data)) == 23 and num_workers == 1
     return ({"name": "x", "pixels": torch.zeros(batch_size, 3)} for _ in range(3))
 
+def tiles(data, batch_size, num_workers):
+    return [{"x": torch.rand(batch_size, 9, 3, 12, 12), "y": torch.full((batch_size,), 999)}]
+
 def empty(data, batch_size, num_workers):
     return []
 """
@@ -50,7 +53,7 @@ def test_compare_reports_speed_parity_conditions_and_advice(photos, tmp_path, ca
     flags += ["--against", own := f"{tmp_path}/own.py:make"]
     assert run("compare", photos, "--out", tmp_path, *QUICK_RACE, *flags) == 0
     found = json.loads((tmp_path / "compare.json").read_text())
-    assert len(found["loading"]) == 3
+    assert len(found["loading"]) == 2
     assert list(found["knobs"]) == ["prefetch=3 fancy_upsampling=False"]
     assert list(found["baselines"]) == [f"yours ({own})", "torchvision, tile by tile"]
     for row in (found["loading"] | found["baselines"]).values():
@@ -58,7 +61,6 @@ def test_compare_reports_speed_parity_conditions_and_advice(photos, tmp_path, ca
         assert min(row["images_per_s"], row["first_batch_s"], row["peak_memory_mb"]) > 0
         assert row["minutes_an_epoch"] * 60 * row["images_per_s"] == pytest.approx(23)
     assert found["parity"]["DALI, native operator"]["largest_gap"] == 0
-    assert 0 < found["parity"]["DALI, python tiler"]["mean_gap"] < 0.5
     best = max(row["images_per_s"] for row in found["loading"].values())
     gain = best / found["baselines"]["torchvision, tile by tile"]["images_per_s"]
     stated = re.search(r"([\d.]+)× as fast as torchvision", found["advice"])
@@ -73,6 +75,9 @@ def test_compare_reports_speed_parity_conditions_and_advice(photos, tmp_path, ca
     assert found["advice"].count("WARNING") == found["advice"].count(f"{own}) (WARNING") == 1
     facts = str(photos), "tile=", "1 workers", "batch size", found["hardware"], PIL.__version__
     assert all(fact in text and fact in page for fact in (*facts, "minutes/epoch"))
+    assert "channel_shift=2, " in page and "puzzles/s" not in text + page
+    assert not any("`" in line for line in page.splitlines() if "**Puzzle" in line)
+    assert text.index("images/s in turn 1 of 2") < text.index("minutes/epoch")
     assert (tmp_path / "compare.png").read_bytes().startswith(b"\x89PNG")
 
 
@@ -86,8 +91,8 @@ def test_compare_with_views_and_a_cache(photos, tmp_path, capsys, cache):
     found, text = json.loads((tmp_path / "compare.json").read_text()), capsys.readouterr().out
     shapes = ["float16 [8, 9, 3, 12, 12]", "int64 [8]", "float16 [8, 3, 30, 30]"]
     rows = [row for key in ("loading", "baselines", "first_epoch") for row in found[key].values()]
-    assert [row["delivers"] for row in rows] == [shapes] * 7 and "WARNING" not in text
-    assert text.count(", first epoch") == text.count(", later epochs") == 3
+    assert [row["delivers"] for row in rows] == [shapes] * 5 and "WARNING" not in text
+    assert text.count(", first epoch") == text.count(", later epochs") == 2
     assert not list(tmp_path.glob("cache/first-epoch-*"))
 
 
@@ -116,7 +121,8 @@ def test_a_small_ratio_is_not_shown_as_zero():
 
 def test_users_text_stays_text_in_markdown():
     assert report._escaped("a <b>|c @me `x`\n1") == "a `<b>\\|c` `@me` `x` 1"
-    plain = "a Xeon @ 2.60GHz; see `dali-jigsaw doctor`."
+    assert report._escaped("_a_ b__c_") == "`_a_` `b__c_`"
+    plain = "a Xeon @ 2.60GHz, channel_shift=2; see `dali-jigsaw doctor`."
     assert report._escaped(plain) == plain
     assert report._escaped("a`<b> `c") == "`` a`<b> `` `` `c ``"
 
@@ -162,8 +168,8 @@ def test_the_usual_loader_makes_the_same_kind_of_puzzle(photos, make_loader, nor
 
 
 @NEEDS_DALI
-def test_compare_fails_where_parity_does(photos, tmp_path, monkeypatch, capsys):
-    from dali_jigsaw.comparison import comparison, timing
+@pytest.mark.parametrize("tiler", ["native", "python"])
+def test_compare_fails_where_parity_does(photos, tmp_path, monkeypatch, capsys, tiler):
     from dali_jigsaw.pipeline import fallback_graph, native_graph
 
     def race(contenders, **_):
@@ -178,20 +184,57 @@ def test_compare_fails_where_parity_does(photos, tmp_path, monkeypatch, capsys):
             return made
 
         monkeypatch.setattr(graph, "tiles", tiles)
-    assert run("compare", photos, "--out", tmp_path, *QUICK_RACE, "--device", "cpu") == 1
+    flags = "--device", "cpu", "--tiler", tiler
+    assert run("compare", photos, "--out", tmp_path, *QUICK_RACE, *flags) == 1
     output = capsys.readouterr().out
-    assert output.count("FAILED") == 2 and "Use torch DataLoader" in output
+    assert output.count("FAILED") == 1 and "Use torch DataLoader" in output
 
 
-def test_training_contenders_report_their_wait(photos):
-    from dali_jigsaw.comparison.contenders import loader_contender
+def test_any_loader_whose_batch_fits_is_trained_with(photos, make_loader, tmp_path, monkeypatch):
+    monkeypatch.setattr(contenders, "tune_process", lambda device: None)
+    monkeypatch.syspath_prepend(tmp_path)
+    (tmp_path / "own_tiles.py").write_text(OWN)
+    like = make_loader(return_indices=False)
 
-    options = {
-        "batch_size": 4,
-        "backend": "torch",
-        "num_workers": 0,
-        "puzzle": SMALL,
-        "device": "cpu",
-    }
-    images, waited, _ = next(loader_contender(photos, train=True, **options).make())
-    assert images == 4 and waited > 0
+    def first_step(contender):
+        return next(contenders.training_contender(contender, like, "resnet18").make())
+
+    own = contenders.own_contender(like, 1, "own_tiles:tiles", photos)
+    for contender in (own, contenders.usual_contender(like, 0, False)):
+        images, waited, _ = first_step(contender)
+        assert images == 5 and waited > 0
+    with pytest.raises(ValueError, match="B×9×3×12×12"):
+        first_step(contenders.own_contender(like, 1, "own_tiles:make", photos))
+
+
+@pytest.mark.parametrize(("speed", "start"), [(40, "gets faster"), (10.2, "gets no faster")])
+def test_the_verdict_begins_with_training_and_names_the_best_workers(
+    photos, tmp_path, monkeypatch, speed, start
+):
+    def race(lanes, **_):
+        speeds = {name: speed if name == "torch DataLoader, 2 workers" else 5 for name in lanes}
+        speeds["torchvision, tile by tile, 3 workers"] = 10
+        return {name: timing.Timing([speeds[name]], [1], [0.25]) for name in lanes}
+
+    monkeypatch.setattr(comparison, "race", race)
+    flags = "--workers", 1, 2, 3, "--train", "--backbone", "resnet18", "--device", "cpu"
+    assert run("compare", photos, "--out", tmp_path, *QUICK_RACE, *flags) == 0
+    advice = json.loads((tmp_path / "compare.json").read_text())["advice"]
+    assert advice.startswith(f"Training {start}: with torch DataLoader it runs {speed / 10:.2f}×")
+    assert "(--loader torch --workers 2)" in advice and "25% of the time" in advice
+
+
+def test_the_usual_loader_gives_any_outputs_as_ours_does(workplace, make_loader):
+    names = "mosaic", "uncut", "order", "labels", "targets", "indices", "domains"
+    puzzle = dataclasses.replace(SMALL, blur=0.5, solarize=0.5, vertical_flip=0.5)
+    ours = make_loader("photos", puzzle=puzzle, outputs=names, batch_size=1, shuffle=False)
+    theirs = usual.TileByTile(ours.dataset, puzzle, np.asarray(ours.permutations), outputs=names)[0]
+    assert [(x.shape, x.dtype) for x in theirs] == [(x.shape, x.dtype) for x in ours.peek()]
+    torch.testing.assert_close(theirs[4:], ours.peek()[4:])
+
+
+def test_a_card_in_exclusive_mode_is_refused_up_front(photos, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(comparison.JigsawLoader, "device", torch.device("cuda", 0))
+    monkeypatch.setattr(comparison.driver, "is_exclusive", lambda card: True)
+    assert run("compare", photos, "--out", tmp_path) == 1
+    assert "exclusive-process mode" in capsys.readouterr().err
