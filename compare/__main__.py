@@ -34,6 +34,7 @@ SECTIONS = {
     "limits": limits.limits,
     "step": step.step,
 }
+PRINTED_ONLY = ("experiment", "sweeps", "compressed", "step")  # the others are in the manual
 
 
 def main() -> None:
@@ -60,7 +61,8 @@ def main() -> None:
         hardware = describe_hardware(torch.device("cpu"))
         text += f"\n\nOn {hardware}."
         print(f"\n## {name}\n\n{text}", flush=True)
-        fill(DOCS / "performance.md", name, text)
+        if name not in PRINTED_ONLY:
+            fill(DOCS / "performance.md", name, text)
 
 
 if __name__ == "__main__":

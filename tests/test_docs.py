@@ -1,5 +1,6 @@
 """The manual's code runs, its commands parse, and its links lead somewhere."""
 
+import argparse
 import functools
 import re
 import shlex
@@ -11,6 +12,7 @@ from dali_jigsaw import JigsawLoader, Puzzle, View
 from dali_jigsaw.cli import main
 from dali_jigsaw.cli.config import read_config
 from dali_jigsaw.cli.main import make_parser
+from dali_jigsaw.permutations.table import Permutations
 from dali_jigsaw.training.settings import Settings
 
 from .support import NEEDS_DALI, ROOT, TINY, write_photos
@@ -58,6 +60,17 @@ def test_the_guides_study_has_the_same_batches_on_both_backends(real_data, monke
         exec(study, {})
     # 240 images to pretrain on, 5 to fine-tune on, 60 held out and 150 from elsewhere.
     assert checksums["dali"] == checksums["torch"] and len(checksums["dali"]) == 8 + 1 + 2 + 5
+
+
+def test_the_guides_diff_gives_three_items_with_75_pixel_tiles(workplace):
+    (diff,) = blocks(ROOT / "docs" / "guide.md", "diff")
+    added = [line[1:] for line in diff.splitlines() if line[0] == "+" and "parser" not in line]
+    Permutations.generate(10).save("permutations_1000.npy")
+    script = {"args": argparse.Namespace(data="photos", batch_size=2, loader="torch")}
+    exec("\n".join(added), script)
+    with script["loader"] as loader:
+        tiles, labels, _ = loader.peek()
+    assert tiles.shape == (2, 9, 3, 75, 75) and labels.max() < 10
 
 
 def test_the_sample_config_is_taken(tmp_path):

@@ -161,7 +161,7 @@ def _timed(
 ) -> dict[str, Any]:
     """A row for each loader and count of workers."""
     turns, is_sweep = turns or how.rounds, len(how.workers) > 1
-    keys = {f"{name}, {n} workers" if is_sweep else name: (name, n) for name, n in contenders}
+    keys = {f"{name}, workers={n}" if is_sweep else name: (name, n) for name, n in contenders}
 
     def say(name: str, timing: Timing) -> None:
         figure = timing.error or f"first batch in {timing.first_batch_s:.2f} s"

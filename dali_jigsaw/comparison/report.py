@@ -111,6 +111,7 @@ def conditions(report: Report) -> dict[str, str]:
     puzzle = _as_text(report["puzzle"])
     reading = f", {_as_text(report['reading'])}" if report["reading"] else ""
     threads, workers = report["dali_threads"], str(report["workers"]).strip("[]")
+    workers = workers.replace(",", " or")
     return {
         "Data": f"{report['data']}, {report['samples']:,} images{reading}",
         "Puzzle": f"{puzzle}; {report['permutations']} permutations, {report['dtype']}",
@@ -206,7 +207,7 @@ def _tables(report: Report) -> list[tuple[list[list[str]], list[str]]]:
             more = {"low": min(rounds), "high": max(rounds)}
             more["minutes"] = f"{minutes:,.0f}" if minutes >= 100 else f"{minutes:.3g}"
             lines.append([name, *(cell.format(**row, **more) for cell in columns.values())])
-        word = "was not trained with" if key == "training" else "FAILED"
+        word = "could not train" if key == "training" else "FAILED"
         failures = [
             f"{name} {word}: {row['error']}" for name, row in rows.items() if "error" in row
         ]

@@ -212,8 +212,8 @@ def test_the_verdict_begins_with_training_and_names_the_best_workers(
     photos, tmp_path, monkeypatch, speed, start
 ):
     def race(lanes, **_):
-        speeds = {name: speed if name == "torch DataLoader, 2 workers" else 5 for name in lanes}
-        speeds["torchvision, tile by tile, 3 workers"] = 10
+        speeds = {name: speed if name == "torch DataLoader, workers=2" else 5 for name in lanes}
+        speeds["torchvision, tile by tile, workers=3"] = 10
         return {name: timing.Timing([speeds[name]], [1], [0.25]) for name in lanes}
 
     monkeypatch.setattr(comparison, "race", race)
