@@ -146,10 +146,11 @@ def _training(
     for step, taken in enumerate(meter.timed(make())):
         arrays = [torch.as_tensor(array, device=device) for array in arrays_in(taken.batch)]
         labels = [array for array in arrays if array.ndim == 1 and not array.is_floating_point()]
-        if not labels or arrays[0].shape[1:] != shape:
+        tiles = [array for array in arrays if array.shape[1:] == shape]
+        if not (tiles and labels):
             raise InputError(
-                f"the network takes tiles of shape B×{'×'.join(map(str, shape))} and then their "
+                f"the network takes tiles of shape B×{'×'.join(map(str, shape))} and their "
                 "labels, which this batch lacks; see --tile and --grid"
             )
-        stepper.step(arrays[0].to(stepper.dtype), labels[0].long() % permutations, step, step + 1)
+        stepper.step(tiles[0].to(stepper.dtype), labels[0].long() % permutations, step, step + 1)
         yield Taken(taken.images, meter.collect_wait())

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 import re
 from collections.abc import Mapping
 from typing import Any
@@ -60,11 +61,14 @@ def _training_verdict(rows: Mapping[str, Any], sound: list[str]) -> str:
         return "Training could not be compared."
     new, old = max(ours, key=_speed), theirs[0]
     gain = _speed(new) / _speed(old)
-    is_faster = gain > _LEAST_GAIN and new["images_per_s"] > max(old["images_per_s_rounds"])
+    is_faster = gain > max(_LEAST_GAIN, max(old["images_per_s_rounds"]) / old["images_per_s"])
+    rows_a_step = [row["puzzles_per_s"] / row["images_per_s"] for row in (new, old)]
+    has_same_rows = math.isclose(*rows_a_step)
+    unequal = "" if has_same_rows else " That counts puzzles, and only ours has repeats."
     return (
         f"Training gets {'faster' if is_faster else 'no faster'}: with {new['loader']} it runs "
         f"{gain:.2f}× as fast as with {old['loader']}, which keeps it waiting "
-        f"{old['data_wait']:.0%} of the time."
+        f"{old['data_wait']:.0%} of the time.{unequal}"
     )
 
 
@@ -246,4 +250,4 @@ def _escaped(text: str) -> str:
         return f"{fence}{pad}{word}{pad}{fence}".replace("|", "\\|")
 
     markup = r"[\\`*\[\]<>|#&~$!]|(?<![^\W_])_|_(?![^\W_])|@\w|://|www\."
-    return re.sub(rf"`([^`]+)`(?=[.,;)]?(?: |$))|\S*(?:{markup})\S*", as_code, printable(text))
+    return re.sub(rf"`([^`]+)`(?=[.,;:)]?(?: |$))|\S*(?:{markup})\S*", as_code, printable(text))

@@ -75,8 +75,10 @@ class TileByTile(Dataset[tuple[torch.Tensor, ...]]):
         made: dict[str, Any] = {"labels": label, "order": self._table[label], "indices": index}
         made["domains"] = self._source.origin(index)[0].domain
         made["targets"] = self._targets and self._targets[index]
+        if grey := "tiles" in pictures and bool(torch.rand(()) < puzzle.grayscale):
+            pictures["tiles"] = TF.to_grayscale(pictures["tiles"], 3)
         if {"tiles", "mosaic"} & {*self._outputs}:
-            made["tiles"] = torch.stack(self._cut(pictures["tiles"], label))
+            made["tiles"] = torch.stack(self._cut(pictures["tiles"], label, grey))
         if "mosaic" in self._outputs:
             made["mosaic"] = make_grid(made["tiles"], puzzle.grid, padding=0)
         if "uncut" in self._outputs and "uncut" not in self._views:
@@ -99,11 +101,9 @@ class TileByTile(Dataset[tuple[torch.Tensor, ...]]):
                 raise
             return self._open((index + 1) % len(self), tries - 1)
 
-    def _cut(self, image: Image.Image, label: int) -> list[torch.Tensor]:
+    def _cut(self, image: Image.Image, label: int, grey: bool) -> list[torch.Tensor]:
         puzzle, tiles = self._puzzle, []
         grid, side, cell = puzzle.grid, puzzle.tile, puzzle.crop // puzzle.grid
-        if grey := bool(torch.rand(()) < puzzle.grayscale):
-            image = TF.to_grayscale(image, 3)
         for number in self._table[label].tolist():
             tile = self._tile(
                 TF.crop(image, number // grid * cell, number % grid * cell, cell, cell)

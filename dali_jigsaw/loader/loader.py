@@ -15,7 +15,7 @@ from typing import Any, Literal, cast
 import numpy as np
 import torch
 from PIL import Image
-from torch.utils.data import Sampler
+from torch.utils.data import DistributedSampler, Sampler
 
 from .._system.storage import PathLike
 from ..backend import BackendConfig, Batch
@@ -43,7 +43,13 @@ from .cursor import Cursor
 from .drawing import draw_puzzles, is_readable
 from .options import LoaderOptions
 from .outputs import Outputs
-from .samplers import EpochSampler, NoBatchSampler, follow_sampler, with_sampler_applied
+from .samplers import (
+    DistributedEpochSampler,
+    EpochSampler,
+    NoBatchSampler,
+    follow_sampler,
+    with_sampler_applied,
+)
 from .stats import Stats
 
 _NO_GOOD_BATCH = (
@@ -185,6 +191,8 @@ class JigsawLoader:
         )
         self._bad = BadSamples(self.dataset, options.on_error, options.max_bad_share)
         self._cursor = Cursor(self.fixed)
+        is_distributed = isinstance(sampler, DistributedSampler)
+        self._sampler_class = DistributedEpochSampler if is_distributed else EpochSampler
         if sampler is not None:
             follow_sampler(sampler, len(self.dataset), self._cursor)
         self._agreed: set[str] = set()  # for which uses the other ranks were asked
@@ -237,7 +245,7 @@ class JigsawLoader:
     @property
     def sampler(self) -> EpochSampler:
         """As a DataLoader's: it has `set_epoch`, and this rank's indices and their number."""
-        return EpochSampler(self._schedule, self._cursor)
+        return self._sampler_class(self._schedule, self._cursor)
 
     @property
     def batch_sampler(self) -> NoBatchSampler:

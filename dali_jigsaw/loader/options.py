@@ -50,7 +50,7 @@ def _outputs(name: str, value: Any) -> OutputShape:
         )
 
     def checked(part: Any) -> str | OutputShape:
-        return part if isinstance(part, str) else _outputs(name, part)
+        return part if isinstance(part, str) else _outputs(f"a part of {name}", part)
 
     if isinstance(value, Mapping):
         return {key: checked(part) for key, part in value.items()}

@@ -41,6 +41,8 @@ class Outputs:
         self.shape = options.outputs or (TILES, answer, *planner.views)
         if options.return_indices and "indices" not in _names_in(self.shape):
             shape, more = self.shape, {"indices": "indices"}
+            if isinstance(shape, dict) and "indices" in shape:
+                raise InputError('return_indices needs the key "indices"; rename that output.')
             self.shape = shape | more if isinstance(shape, dict) else (*shape, "indices")
         self.names = _names_in(self.shape)
         self._pins = options.pin_memory

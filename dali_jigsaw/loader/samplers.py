@@ -29,7 +29,12 @@ def with_sampler_applied(options: LoaderOptions) -> LoaderOptions:
             if getattr(options, name) not in (None, value):
                 raise InputError(f"The sampler has {name}={value}, so leave {name} out.")
         changes["shuffle"], seed = sampler.shuffle, sampler.seed
-    elif _is_plain(sampler, RandomSampler) and not sampler.replacement:
+    elif _is_plain(sampler, RandomSampler):
+        if sampler.replacement or len(sampler) != len(sampler.data_source):
+            raise InputError(
+                "An epoch here has each sample once, so a RandomSampler can have neither "
+                f"replacement nor num_samples. {_EQUIVALENTS}"
+            )
         changes["shuffle"] = True
         seed = seed if sampler.generator is None else sampler.generator.initial_seed()
     elif _is_plain(sampler, SequentialSampler):
@@ -93,6 +98,11 @@ class EpochSampler:
     def __iter__(self) -> Iterator[int]:
         jobs = self._schedule().epoch_jobs(self._cursor.upcoming()[0], 0)
         return (index for job in jobs for index in job.indices.tolist())
+
+
+class DistributedEpochSampler(EpochSampler, DistributedSampler[int]):
+    """For a loader that was given a DistributedSampler, since scripts check for that class before
+    they call `set_epoch`."""
 
 
 class NoBatchSampler:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -82,12 +82,16 @@ class Fetcher:
             wanted = tuple(range(shard, self._shards.count)[:2])
         return self.request(Job(0, index, index + 1, False, np.array([index]), wanted))
 
-    def detach(self, request: ReadRequest, rows: np.ndarray) -> ReadRequest:
-        """The request for these rows, in a form that can be sent to another process."""
+    def detach(self, request: ReadRequest, rows: np.ndarray, timeout: float) -> ReadRequest:
+        """The request for these rows, in a form that can be sent to another process. Raises
+        TimeoutError if their shards take longer than a `timeout` that is not 0."""
         if not self._shards:
             return request
         samples: dict[int, Sample | Exception] = {}
         homes = self._shards.holding(request.job.indices[rows])
+        loads = [request.shards[home] for home in request.shards.keys() & set(homes.tolist())]
+        if timeout and wait(loads, timeout).not_done:
+            raise TimeoutError
         failures = retry_each(
             lambda row: samples.update({row: self._stored(request, row)}),
             [int(row) for row, home in zip(rows, homes, strict=False) if home in request.shards],

@@ -83,13 +83,13 @@ class ImageStage:
         """Start on the shards that a job needs. Call this in the jobs' order, from one thread."""
         return self._fetcher.request(job, self._cache.holds if self._cache else None)
 
-    def detach(self, request: ReadRequest) -> ReadRequest:
+    def detach(self, request: ReadRequest, timeout: float) -> ReadRequest:
         """The request, in a form that can be sent to a stage in a worker process."""
         indices = request.job.indices
         is_theirs = self._made_by_user(indices) if self._accepts.jpeg_pixels else indices >= 0
         if self._cache and request.shards:
             is_theirs &= ~self._cache.holds(indices)
-        return self._fetcher.detach(request, np.flatnonzero(is_theirs))
+        return self._fetcher.detach(request, np.flatnonzero(is_theirs), timeout)
 
     def left_to_the_loader(self, request: ReadRequest) -> ReadRequest:
         """Without its shards, if the workers do all the reading."""

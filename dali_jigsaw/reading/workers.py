@@ -76,8 +76,8 @@ class _Work(Dataset[Any]):
 class _Requests:
     """The DataLoader's sampler, which never ends. It notes each request that it hands out."""
 
-    def __init__(self, stage: ImageStage, for_workers: bool) -> None:
-        self._stage, self._for_workers = stage, for_workers
+    def __init__(self, stage: ImageStage, for_workers: bool, options: WorkerOptions) -> None:
+        self._stage, self._for_workers, self._options = stage, for_workers, options
         self.jobs: Iterator[Job] = iter(())
         self.sent: deque[ReadRequest] = deque()
 
@@ -85,7 +85,12 @@ class _Requests:
         while True:
             request = self._stage.request(next(self.jobs))
             self.sent.append(self._stage.left_to_the_loader(request))
-            yield self._stage.detach(request) if self._for_workers else request
+            if self._for_workers:
+                try:
+                    request = self._stage.detach(request, self._options.timeout)
+                except TimeoutError:
+                    raise self._options.timed_out() from None
+            yield request
 
 
 class Workers(Generic[_Reply]):
@@ -101,7 +106,7 @@ class Workers(Generic[_Reply]):
         pin_for: torch.device | None = None,
     ) -> None:
         self._work, self._count, self._options, self._pin_for = work, count, options, pin_for
-        self._requests = _Requests(stage, count > 0)
+        self._requests = _Requests(stage, count > 0, options)
         self._stale = 0  # how many of the requests sent belong to work that was dropped
         self._replies: Iterator[_Reply] | None = None
         self._stop_signal = multiprocessing.Pipe(duplex=False)

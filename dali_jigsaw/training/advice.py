@@ -15,7 +15,7 @@ from .settings import Settings
 _STAGES = {
     "read": "reading",
     "workers": "your dataset's code",
-    "pillow": "decoding with Pillow",
+    "pillow": "Pillow's decoding and resizing",
     "dali": "DALI's pipeline",
     "cut": "cutting tiles",
     "finish": "finishing batches on the training thread",
@@ -23,9 +23,13 @@ _STAGES = {
 
 
 def slow_loader_advice(
-    loader: JigsawLoader, settings: Settings, stats: Mapping[str, Any], sizes: Sequence[Size]
+    loader: JigsawLoader,
+    settings: Settings,
+    stats: Mapping[str, Any],
+    sizes: Sequence[Size],
+    is_first_pass: bool,
 ) -> str:
-    """`sizes` are those of a few of the images."""
+    """`sizes` are those of a few of the images. A cache is filled in a process's first pass."""
     source, resize, routes = loader.dataset, loader.puzzle.resize, stats["samples"]
     stage = max(_STAGES, key=stats["seconds"].get)
     at_hand = routes["cache"] + (0 if stage == "read" else routes["array"])
@@ -42,12 +46,12 @@ def slow_loader_advice(
         "more --workers": has_idle_cores or stage == "workers",
         "--cache memory": may_cache and sys.platform == "linux",
         "--cache disk": may_cache and is_in_files,
-        "a larger --cache-bytes": settings.cache and loads_images and loader.epoch > 0,
+        "a larger --cache-bytes": settings.cache and loads_images and not is_first_pass,
         "--draft": is_large and stage != "read" and not settings.draft,
         f"`dali-jigsaw pack --resize {resize}`": is_large and is_in_files,
         "a quicker disk for the data or the cache": stage == "read",
         f"--repeats {2 * loader.repeats} (more puzzles from each image)": loads_images,
     }
     tries = ", ".join(remedy for remedy, helps in remedies.items() if helps) or "more cores"
-    filling = " The cache is still filling." if settings.cache and loader.epoch == 0 else ""
+    filling = " The cache is still filling." if settings.cache and is_first_pass else ""
     return f"Its slowest stage is {_STAGES[stage]}.{filling if loads_images else ''} Try {tries}."

@@ -77,7 +77,7 @@ class Run:
             self.stepper.schedule_offset = done - self.step
         self.meter = Meter(dist, checkpoint["meter"] if checkpoint else None, self.loader.repeats)
         self._keeps_groups_together = keeps_groups_together(checkpoint)
-        self._slow_lines, self._sizes = 0, sizes
+        self._slow_lines, self._sizes, self._first_step = 0, sizes, self.step
         self._drawn = self._saved_at = time.monotonic()
         self._bar = Progress(disable=True)
 
@@ -142,10 +142,13 @@ class Run:
             self._slow_lines = self._slow_lines + 1 if line["data_wait"] > _SLOW_LOADER else 0
             stats = self.loader.stats()
             if self._slow_lines == 2:
+                is_first_pass = self.step - self._first_step <= self._steps_an_epoch
                 self.say(
                     f"The loader is holding training back: {line['data_wait']:.0%} of the time is "
                     "spent waiting for data. "
-                    + slow_loader_advice(self.loader, self.settings, stats, self._sizes)
+                    + slow_loader_advice(
+                        self.loader, self.settings, stats, self._sizes, is_first_pass
+                    )
                 )
 
     def validate(self, stop: StopRequest) -> None:

@@ -39,7 +39,7 @@ def make(data, batch_size, num_workers):
     return ({"name": "x", "pixels": torch.zeros(batch_size, 3)} for _ in range(3))
 
 def tiles(data, batch_size, num_workers):
-    return [{"x": torch.rand(batch_size, 9, 3, 12, 12), "y": torch.full((batch_size,), 999)}]
+    return [{"y": torch.full((batch_size,), 999), "x": torch.rand(batch_size, 9, 3, 12, 12)}]
 
 def empty(data, batch_size, num_workers):
     return []
@@ -122,7 +122,7 @@ def test_a_small_ratio_is_not_shown_as_zero():
 def test_users_text_stays_text_in_markdown():
     assert report._escaped("a <b>|c @me `x`\n1") == "a `<b>\\|c` `@me` `x` 1"
     assert report._escaped("_a_ b__c_") == "`_a_` `b__c_`"
-    plain = "a Xeon @ 2.60GHz, channel_shift=2; see `dali-jigsaw doctor`."
+    plain = "a Xeon @ 2.60GHz, channel_shift=2; see `dali-jigsaw doctor`: x."
     assert report._escaped(plain) == plain
     assert report._escaped("a`<b> `c") == "`` a`<b> `` `` `c ``"
 
@@ -224,13 +224,25 @@ def test_the_verdict_begins_with_training_and_names_the_best_workers(
     assert "(--loader torch --workers 2)" in advice and "25% of the time" in advice
 
 
+def test_the_training_verdict_counts_puzzles_and_says_so():
+    rows = {
+        name: timing.Timing([speed], [1], [0]).summary(repeats) | {"loader": name}
+        for name, speed, repeats in (("yours (a:b)", 100, 1), (report.TORCH, 75, 4))
+    }
+    verdict = report._training_verdict(rows, [report.TORCH])
+    assert (
+        verdict.startswith("Training gets faster") and "3.00×" in verdict and "repeats" in verdict
+    )
+
+
 def test_the_usual_loader_gives_any_outputs_as_ours_does(workplace, make_loader):
     names = "mosaic", "uncut", "order", "labels", "targets", "indices", "domains"
-    puzzle = dataclasses.replace(SMALL, blur=0.5, solarize=0.5, vertical_flip=0.5)
+    puzzle = dataclasses.replace(SMALL, blur=0.5, solarize=0.5, vertical_flip=0.5, grayscale=1)
     ours = make_loader("photos", puzzle=puzzle, outputs=names, batch_size=1, shuffle=False)
     theirs = usual.TileByTile(ours.dataset, puzzle, np.asarray(ours.permutations), outputs=names)[0]
     assert [(x.shape, x.dtype) for x in theirs] == [(x.shape, x.dtype) for x in ours.peek()]
     torch.testing.assert_close(theirs[4:], ours.peek()[4:])
+    assert torch.equal(theirs[1][:, 0], theirs[1][:, 1])
 
 
 def test_a_card_in_exclusive_mode_is_refused_up_front(photos, tmp_path, monkeypatch, capsys):

@@ -13,8 +13,9 @@ from torch.utils import data
 from torchvision.transforms import functional as TF
 
 from dali_jigsaw import JigsawLoader, View, open_source
+from dali_jigsaw.sources.shards.store import ShardStore
 
-from ..support import NEEDS_DALI, SMALL, order, picture
+from ..support import NEEDS_DALI, SMALL, order, picture, write_tar
 from .test_workers import Calling
 
 ALL = range(23)
@@ -54,6 +55,8 @@ def test_a_distributed_sampler_sets_the_ranks_and_its_epoch_is_followed(make_loa
     for epoch in (2, 2, 6):
         sampler.set_epoch(epoch)
         assert sampler.epoch == epoch and [*map(order, loaders)] == [epochs[epoch]] * 2
+    assert isinstance(loaders[0].sampler, data.DistributedSampler)
+    assert not isinstance(reference.sampler, data.DistributedSampler)
     copied_sampler, copy = pickle.loads(pickle.dumps((sampler, loaders[0])))
     copied_sampler.set_epoch(1)
     with copy:
@@ -71,11 +74,12 @@ class Backwards(data.SequentialSampler):
         ({"sampler": data.WeightedRandomSampler([1] * 23, 23)}, r"balanced\(\)"),
         ({"sampler": data.SubsetRandomSampler([1, 2])}, r"Subset\(source, indices\)"),
         ({"sampler": data.RandomSampler(ALL, replacement=True)}, "each sample once"),
-        ({"sampler": data.RandomSampler(ALL, num_samples=5)}, "from 5 samples"),
+        ({"sampler": data.RandomSampler(ALL, num_samples=5)}, "nor num_samples"),
         ({"sampler": data.DistributedSampler(range(9), 2, 0)}, "from 9 samples"),
         ({"sampler": data.DistributedSampler(ALL, 2, 0), "rank": 1}, "leave rank out"),
         ({"sampler": Backwards(ALL)}, "shuffle=False"),
         ({"sampler": [3, 1]}, "Subset"),
+        ({"outputs": {"indices": "labels"}}, "rename that output"),
         ({"batch_sampler": [[1, 2]]}, "Pass batch_size"),
         ({"collate_fn": list}, "outputs="),
         ({"outputs": ("tiles", ())}, "a tuple or a dict of names"),
@@ -129,6 +133,13 @@ def test_a_stalled_read_times_out_on_dali(make_loader, monkeypatch):
     monkeypatch.setattr(ImageStage, "read", lambda *_: time.sleep(1.5))
     with pytest.raises(RuntimeError, match="timed out"):
         make_loader(backend="dali", timeout=0.2).peek()
+
+
+def test_a_stalled_shard_times_out(make_loader, way, files, tmp_path, monkeypatch):
+    shard = write_tar(tmp_path / "a.tar.gz", {"a.jpg": files[0]})
+    monkeypatch.setattr(ShardStore, "load_shard", lambda *_: time.sleep(1.5))
+    with pytest.raises(RuntimeError, match="timed out"):
+        make_loader(shard, timeout=0.2, **way).peek()
 
 
 def test_a_batch_has_the_shape_of_its_outputs(make_loader, way):

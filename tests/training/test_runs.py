@@ -250,7 +250,7 @@ def test_the_advice_names_only_what_would_help(
     stats, sizes = loader.stats(), sample_sizes(source)
     stats["seconds"].update(read=-1, cut=0, finish=0)  # on images this small, any may be slowest
     monkeypatch.setattr(advice, "sys", types.SimpleNamespace(platform=platform))
-    text = advice.slow_loader_advice(loader, Settings(**flags), stats, sizes)
+    text = advice.slow_loader_advice(loader, Settings(**flags), stats, sizes, False)
     assert all(part in text for part in said) and not any(part in text for part in unsaid), text
 
 
