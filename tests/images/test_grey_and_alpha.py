@@ -100,13 +100,13 @@ def test_a_colour_that_is_declared_transparent_is_white(mode):
 
 def test_bands_and_value_range_act_on_the_stored_values():
     assert np.array_equal(pixels(TRANSPARENT["PNG"](), bands=(0, 1, 3)), RGBA[..., [0, 1, 3]])
-    dim = np.dstack([COLOUR * np.uint16(16), np.full_like(ALPHA, 65535, "u2")])
+    dim = np.dstack([COLOUR.astype("u2") * 16, np.full_like(ALPHA, 65535, "u2")])
     file = tiff(dim, photometric="rgb", extrasamples=[1])
     assert np.array_equal(pixels(file, value_range=(0, 8160)), (COLOUR / 2).round())
 
 
 def test_a_deep_colour_ppm_keeps_its_levels():
-    file = b"P6 64 48 65535\n" + (COLOUR * np.uint16(16)).astype(">u2").tobytes()
+    file = b"P6 64 48 65535\n" + (COLOUR.astype("u2") * 16).astype(">u2").tobytes()
     assert np.array_equal(pixels(file, value_range=(0, 4080)), COLOUR)
     assert len(np.unique(pixels(file))) == len(np.unique(COLOUR))
 

@@ -230,7 +230,7 @@ def test_a_config_files_values_will_do(make_loader):
     ("options", "message"),
     [
         ({"outputs": ("tiles", "image")}, "'image' must be one of 'tiles'"),
-        ({"outputs": "tiles"}, "tuple of names"),
+        ({"outputs": "tiles"}, "tuple or a dict of names"),
         ({"views": {"labels": View(8)}}, "cannot be called"),
         ({"views": {"image": View(224)}}, "lower its size to 52"),
         ({"views": {"image": {"flip": 1}}}, "needs 'size'"),
