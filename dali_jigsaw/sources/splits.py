@@ -12,6 +12,7 @@ from ..errors import InputError
 if TYPE_CHECKING:
     from .packed_strings import PackedStrings
 
+_STEP = 2**24
 _SPLIT = re.compile(
     r"(?<![a-z])(?:(?P<train>train(?:ing|val)?)|(?P<val>val(?:id(?:ation)?)?)"
     r"|(?P<test>test(?:ing)?)|(?P<eval>eval)|(?P<dev>dev))(?:set)?(?:20\d\d)?(?![a-z])"
@@ -80,8 +81,12 @@ def chosen_paths(place: str, paths: list[str], wanted: str | None) -> list[str]:
 
 def splits_by_folder(*runs: PackedStrings) -> list[str] | None:
     """Each file's split or "", if the folders are splits."""
-    text = b"".join(run.packed.tobytes() for run in runs).lower()
-    if sum(word in text for word in (b"train", b"val", b"dev", b"test")) < 2:  # as in most data
+    words = set[bytes]()
+    for run in runs:
+        for at in range(0, len(run.packed), _STEP):  # in pieces, so as not to copy all the names
+            text = run.packed[at : at + _STEP + len("train")].tobytes().lower()
+            words |= {word for word in (b"train", b"val", b"dev", b"test") if word in text}
+    if len(words) < 2:  # as in most data
         return None
     folders = [with_slashes(path).rpartition("/")[0] for run in runs for path in run.full()]
     splits = splits_of_paths(set(folders))
