@@ -158,11 +158,8 @@ class JigsawLoader:
         self.puzzle = cast(Puzzle, options.puzzle or Puzzle())
         self.views = cast(dict[str, View], options.views or {})
         self.dtype = cast(torch.dtype, options.dtype)
-        self.batch_size, self.seed, self.repeats = (
-            options.batch_size,
-            options.seed or 0,
-            options.repeats,
-        )
+        self.batch_size, self.repeats = options.batch_size, options.repeats
+        self.seed = cast(int, options.seed)
         self.fixed, self.shuffle, self.drop_last = options.fixed, options.shuffle, options.drop_last
         self.return_indices = options.return_indices
         self.repeated = 0  # samples yielded a second time, to keep this rank in step

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, wait
@@ -104,7 +105,7 @@ class Fetcher:
         part, _ = self._source.origin(index)
         if not part.runs_user_code:
             return self._stored(request, row), False
-        seeds = seeds_for(self._seed, request.job.epoch, index)
+        seeds = _seeds_of(self._seed, request.job)[row]
         return call_seeded(lambda: part.mapped(self._stored(request, row)), seeds)
 
     def fetch_files(
@@ -183,6 +184,12 @@ class Fetcher:
             if all(are_cached(piece).all() for piece in pieces):
                 self._cached_shards.add(shard)
         return len(members) > 0 and shard not in self._cached_shards
+
+
+@functools.lru_cache(maxsize=4)
+def _seeds_of(seed: int, job: Job) -> np.ndarray:
+    """For a whole batch, which costs little more than for one sample."""
+    return seeds_for(seed, job.epoch, job.indices)
 
 
 def _gather(array: ImageArray, samples: Samples, rows: np.ndarray, most_pixels: int) -> None:

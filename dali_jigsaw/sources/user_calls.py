@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from torch.utils.data import DataLoader
 
 from .._system.forks import readable_files, reopen
@@ -56,8 +57,9 @@ def checksums_unless_random(
     return [checksum for checksum, _ in first] if is_steady else None
 
 
-def seeds_for(seed: int, epoch: int, index: int) -> np.ndarray:
-    return words(seed, epoch, RandomStream.DATASET, [index], 6)
+def seeds_for(seed: int, epoch: int, indices: ArrayLike) -> np.ndarray:
+    """Six words for each index."""
+    return words(seed, epoch, RandomStream.DATASET, indices, 6)
 
 
 def call_seeded(call: Callable[[], _Result], six_words: np.ndarray) -> tuple[_Result, bool]:
