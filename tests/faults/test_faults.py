@@ -63,7 +63,7 @@ from tests.faults.control import OPEN, STALL, Faults
 
 def take(stream, epoch, position, real=BatchStream.take):
     if (epoch, position) == (1, 15):
-        stream._stop()
+        stream.stop_backend()
         Faults(os.environ["FAULTS"]).inject("flaky/", STALL, OPEN)
     return real(stream, epoch, position)
 
