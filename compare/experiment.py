@@ -74,8 +74,10 @@ def experiment(bench: Bench) -> str:
 
 
 def _seconds_to_split(bench: Bench) -> float:
-    listed, paths = bench.scratch / "list.txt", bench.paths
-    listed.write_text("".join(f"{paths[n % len(paths)]} {n % 1000}\n" for n in range(_LINES)))
+    """The names must differ, since copies stay together. Only the first has to exist."""
+    listed = bench.scratch / "list.txt"
+    (bench.scratch / "00000000.jpg").symlink_to(bench.paths[0])
+    listed.write_text("".join(f"{n:08}.jpg {n % 1000}\n" for n in range(_LINES)))
     source, start = open_source(listed), time.perf_counter()
     source.split(0.05)
     return time.perf_counter() - start
