@@ -1,4 +1,4 @@
-"""One source of each kind, over the files in stored/v1/data. Each has a state in stored/v1."""
+"""One source of each kind, over the files in stored/. Each has a stored state."""
 
 import numpy as np
 import pytest
@@ -10,9 +10,10 @@ from dali_jigsaw import Puzzle, open_source
 
 from .support import ROOT
 
-STORED = ROOT / "tests" / "stored" / "v1"
-DATA = STORED / "data"
+V1, V2 = (ROOT / "tests" / "stored" / version for version in ("v1", "v2"))
+DATA = V1 / "data"
 PETS, WILD = DATA / "pets", DATA / "wild"
+SCANS = V2 / "data" / "scans"  # class/patient/image, with every patient in both classes
 LOADER = {
     "batch_size": 3,
     "seed": 7,
@@ -63,7 +64,7 @@ SOURCES = {
     "tensor_shards": lambda: DATA / "tensors",
     "parquet": lambda: parquet("images.parquet"),
     "parquet_of_paths": lambda: parquet("paths.parquet"),
-    "pack": lambda: STORED / "indexed_pack",
+    "pack": lambda: V1 / "indexed_pack",
     "array": lambda: np.stack([np.asarray(rgb(path)) for path in paths()]),
     "pairs": lambda: [(path, at % 2) for at, path in enumerate(paths())],
     "dataset": Pets,
@@ -82,4 +83,5 @@ SOURCES = {
     "folders_of_plain_and_compressed_tars": lambda: [DATA / "tars", DATA / "compressed"],
     "mixture_with_plain_and_compressed_tars": lambda: [WILD, DATA / "tars", DATA / "compressed"],
     "split_of_compressed_tars": lambda: open_source(DATA / "compressed").split(0.25)[0],
+    "split_by_folders": lambda: open_source(SCANS, group_key="folder").split(0.25)[0],
 }
