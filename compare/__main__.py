@@ -9,7 +9,7 @@ from pathlib import Path
 import torch
 
 from dali_jigsaw import JigsawLoader
-from dali_jigsaw._system.machine import describe_hardware
+from dali_jigsaw.machine.resources import describe_hardware
 
 from . import caches, experiment, host, limits, loaders, methods, routes, shards, sources, step
 from .before import against_commit

@@ -18,8 +18,8 @@ import numpy as np
 import torch
 
 from dali_jigsaw import JigsawLoader, Puzzle
-from dali_jigsaw._system.machine import processor_name
 from dali_jigsaw.comparison.timing import Batches, Contender, Taken, ratio
+from dali_jigsaw.machine.resources import processor_name
 
 from .bench import OURS, THREADS, Bench, ours, rate
 from .floors import decode_alone

@@ -10,9 +10,9 @@ from typing import Any
 
 from PIL import Image
 
-from dali_jigsaw._system.machine import processor_name
 from dali_jigsaw.comparison.chart import draw_chart
 from dali_jigsaw.comparison.timing import Contender, Timing, ratio
+from dali_jigsaw.machine.resources import processor_name
 
 from .baselines import stock_dali_batches, tile_by_tile, torchvision_batches
 from .bench import BATCH, THREADS, Bench, ours, rate

@@ -9,7 +9,7 @@ from typing import Protocol
 import numpy as np
 import torch
 
-from ._system.devices import copy_rows
+from .machine.devices import copy_rows
 from .puzzle.finish import Cut
 from .puzzle.plan import Planner, Plans
 from .reading.cache import Cache

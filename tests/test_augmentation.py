@@ -17,7 +17,7 @@ from dali_jigsaw.puzzle.crops import place_crops
 from dali_jigsaw.puzzle.plan import Planner
 
 from .support import ROOT, picture
-from .test_plan import COUNT, TABLE, digest, is_uniform
+from .support.plans import COUNT, TABLE, digest, is_uniform
 
 EVERYTHING = Puzzle(
     flip=0.5,

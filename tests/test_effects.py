@@ -13,7 +13,7 @@ from dali_jigsaw.puzzle import effects
 from dali_jigsaw.puzzle.plan import Planner
 
 from .support import AUGMENTED, SMALL, assert_same, puzzles
-from .test_plan import TABLE
+from .support.plans import TABLE
 
 EFFECTS = {"vertical_flip": 0.5, "blur": 0.5, "solarize": 0.3}
 NOISE = np.random.default_rng(0).integers(0, 2, (3, 200, 200, 3), np.uint8) * np.uint8(255)

@@ -11,7 +11,7 @@ import torch
 from dali_jigsaw.cli import main
 
 from .support import ROOT, TINY, order, python, write_stripes
-from .training.test_distributed import LOOPBACK, TORCHRUN, TWO
+from .support.runs import LOOPBACK, TORCHRUN, TWO
 
 
 def example(name):

@@ -41,3 +41,11 @@ def test_a_package_imports_only_from_the_rows_below_it():
     for name, used in imports().items():
         for other in used:
             assert row_of[name.split(".")[1]] <= row_of[other.split(".")[1]], (name, other)
+
+
+def test_no_test_module_imports_from_another():
+    """What they share is in tests/support."""
+    for path in (ROOT / "tests").rglob("*.py"):
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.ImportFrom):
+                assert not re.search(r"\btest_", node.module or ""), path

@@ -1,6 +1,6 @@
 import pytest
 
-from dali_jigsaw._system import machine
+from dali_jigsaw.machine import resources
 
 
 @pytest.mark.parametrize(
@@ -32,6 +32,6 @@ def test_container_limits_are_obeyed(tmp_path, monkeypatch, membership, files):
     for name, text in {"membership": membership, **files}.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
-    monkeypatch.setattr(machine, "_CGROUPS", tmp_path)
-    monkeypatch.setattr(machine, "_MEMBERSHIP", tmp_path / "membership")
-    assert (machine.free_memory(), machine.usable_cores()) == (5000, 1)
+    monkeypatch.setattr(resources, "_CGROUPS", tmp_path)
+    monkeypatch.setattr(resources, "_MEMBERSHIP", tmp_path / "membership")
+    assert (resources.free_memory(), resources.usable_cores()) == (5000, 1)

@@ -6,8 +6,8 @@ import pytest
 
 from dali_jigsaw import Permutations, Puzzle
 
-from .properties import QUICK, given, st
-from .test_plan import digest
+from .support.plans import digest
+from .support.properties import QUICK, given, st
 
 ROWS = [[3, 2, 4, 1, 8, 6, 7, 5, 0], [0, 1, 2, 3, 4, 5, 6, 7, 8], [8, 7, 6, 5, 4, 3, 2, 1, 0]]
 

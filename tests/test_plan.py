@@ -1,29 +1,15 @@
-import hashlib
-
 import numpy as np
 import pytest
 
-from dali_jigsaw import Permutations, Puzzle
+from dali_jigsaw import Puzzle
 from dali_jigsaw.puzzle.crops import place_crops, resized_sizes
 from dali_jigsaw.puzzle.philox import philox
 from dali_jigsaw.puzzle.plan import Planner
 
-COUNT = 40_000
+from .support.plans import COUNT, TABLE, digest, is_uniform
+
 PUZZLE = Puzzle(flip=0.5)
-TABLE = np.asarray(Permutations.generate(100))
 IDENTITY = np.arange(9)[None]
-
-
-def digest(*arrays):
-    return hashlib.sha256(b"".join(np.asarray(a, "<i8").tobytes() for a in arrays)).hexdigest()[:16]
-
-
-def is_uniform(values, cells):
-    """Pearson's chi-squared lies within five standard deviations of its mean."""
-    counts = np.bincount(values, minlength=cells)
-    expected = len(values) / cells
-    statistic = ((counts - expected) ** 2 / expected).sum()
-    return len(counts) == cells and abs(statistic - (cells - 1)) < 5 * np.sqrt(2 * (cells - 1))
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ from dali_jigsaw.schedule import GlobalSchedule, WindowedSchedule
 from dali_jigsaw.schedule.dealing import Dealing
 from dali_jigsaw.schedule.shuffle import EpochOrder
 
-from .test_plan import digest, is_uniform
+from .support.plans import digest, is_uniform
 
 BOUNDS = np.cumsum([0, 5, 1, 9, 0, 4, 7, 3, 8])
 

@@ -10,9 +10,9 @@ import torch
 from dali_jigsaw import load_trunk, open_source
 from dali_jigsaw.cli import main
 
-from .sources.servers import serving
-from .stored_sources import LOADER, PETS, SCANS, SOURCES, V1, V2
 from .support import metrics, order
+from .support.servers import serving
+from .support.stored_sources import LOADER, PETS, SCANS, SOURCES, V1, V2
 
 STATES = [
     pytest.param(stored, kind, state, id=f"{stored.name}-{kind}")

@@ -8,9 +8,9 @@ from __future__ import annotations
 import argparse
 import warnings
 
-from .._system.options import absolute_path
-from .._system.progress import Progress
-from .._system.terminal import printable
+from ..display.progress import Progress
+from ..display.terminal import printable
+from ..options import absolute_path
 from ..puzzle import Puzzle
 from .flags import (
     add_data_argument,

@@ -8,7 +8,7 @@ from __future__ import annotations
 import argparse
 from pathlib import Path
 
-from .._system.terminal import printable
+from ..display.terminal import printable
 from ..puzzle import Puzzle
 from .flags import add_data_argument, add_source_flags, add_threads_flag, positive, source_arguments
 from .output import write_json

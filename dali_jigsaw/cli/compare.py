@@ -9,16 +9,16 @@ from __future__ import annotations
 import argparse
 from pathlib import Path
 
-from .._system.options import arguments_for, flagged
-from .._system.storage import write_atomically
-from .._system.terminal import printable
 from ..comparison.against import load_function
 from ..comparison.chart import draw_chart
+from ..display.terminal import printable
 from ..errors import InputError, whole_number
 from ..loader.flags import LoaderFlags
 from ..model.names import backbone_name
+from ..options import arguments_for, flagged
 from ..permutations import permutations_from_flag
 from ..pipeline.options import DecoderOptions
+from ..storage.writing import write_atomically
 from ..training.data_paths import DATA_OR_SCENES, data_name
 from ..training.settings import puzzle_of
 from .flags import (

@@ -7,8 +7,8 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from .._system.text import encoding_of, parse_nested
 from ..errors import InputError
+from ..storage.text import encoding_of, parse_nested
 from ..training.keys import checked_settings
 
 if sys.version_info >= (3, 11):

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import argparse
 
-from .._system.terminal import printable
+from ..display.terminal import printable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

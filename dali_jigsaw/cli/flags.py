@@ -9,13 +9,13 @@ import json
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
-from .._system.machine import usable_cores
-from .._system.options import arguments_for, flagged
-from .._system.storage import temporary_folder
-from .._system.text import parse_nested
 from ..errors import InputError
+from ..machine.resources import usable_cores
+from ..options import arguments_for, flagged
 from ..puzzle import Puzzle
 from ..sources.options import SourceOptions
+from ..storage.text import parse_nested
+from ..storage.writing import temporary_folder
 from ..training.data_paths import DATA_HELP
 from ..training.settings import FLAGS, Settings
 

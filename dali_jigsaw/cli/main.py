@@ -14,7 +14,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from .. import __version__
-from .._system.terminal import printable
+from ..display.terminal import printable
 from ..errors import DivergedError, InputError, OperatorError
 from . import cache, check, compare, doctor, export, pack, permutations, preview, probe, train
 from .output import filtered_output

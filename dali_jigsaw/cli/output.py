@@ -10,8 +10,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, TextIO, cast
 
-from .._system.storage import write_atomically
-from .._system.terminal import printable
+from ..display.terminal import printable
+from ..storage.writing import write_atomically
 
 _CURSOR_UP = "\x1b[A"  # which progress bars write by itself
 

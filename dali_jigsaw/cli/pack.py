@@ -8,7 +8,7 @@ from __future__ import annotations
 import argparse
 from pathlib import Path
 
-from .._system.options import arguments_for, flagged
+from ..options import arguments_for, flagged
 from ..preparation.options import PackOptions
 from .flags import (
     add_data_argument,

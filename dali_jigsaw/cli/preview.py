@@ -11,11 +11,11 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from .._system.storage import write_atomically
-from .._system.terminal import printable
+from ..display.terminal import printable
 from ..errors import InputError, whole_number
 from ..permutations import means_random, permutations_from_flag
 from ..puzzle.philox import MAX_EPOCH, MAX_SEED
+from ..storage.writing import write_atomically
 from ..training.data_paths import DATA_OR_SCENES
 from ..training.settings import overlaid, puzzle_of
 from .flags import (
@@ -55,10 +55,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
+    from ..advice.small_images import advise, sample_sizes
     from ..loader.drawing import draw_puzzles
     from ..loader.options import check_views
     from ..puzzle.plan import Planner
-    from ..reading.small_images import advise, sample_sizes
     from ..sources.fingerprints import spread
     from ..sources.read_only import refuse_outputs
     from ..transfer.export import model_of, read_checkpoint

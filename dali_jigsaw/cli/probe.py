@@ -5,10 +5,10 @@ from __future__ import annotations
 import argparse
 from pathlib import Path
 
-from .._system.options import positive_fraction
-from .._system.terminal import table
+from ..display.terminal import table
 from ..errors import InputError, whole_number
 from ..model.names import backbone_name
+from ..options import positive_fraction
 from .flags import add_data_argument, add_flags, add_source_flags, positive, source_arguments
 from .output import write_json
 

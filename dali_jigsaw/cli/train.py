@@ -9,8 +9,8 @@ from __future__ import annotations
 import argparse
 from pathlib import Path
 
-from .._system.options import absolute_path, flagged
 from ..loader.flags import LoaderFlags
+from ..options import absolute_path, flagged
 from ..pipeline.options import DecoderOptions
 from ..training.data_paths import DATA_OR_SCENES
 from ..training.settings import ModelOptions, RunOptions, overlaid

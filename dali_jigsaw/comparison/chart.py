@@ -8,7 +8,7 @@ from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from .._system.charts import new_figure, save_figure
+from ..display.charts import new_figure, save_figure
 
 
 def times(ratio: float) -> str:

@@ -13,10 +13,10 @@ from pathlib import Path
 from typing import Any
 
 from .. import __version__
-from .._system.machine import describe_hardware
 from ..errors import InputError, OperatorError
 from ..loader.loader import JigsawLoader
 from ..loader.placement import default_workers
+from ..machine.resources import describe_hardware
 from ..operator import driver
 from ..pipeline import why_no_dali
 from ..pipeline.options import DecoderOptions

@@ -12,13 +12,13 @@ from dataclasses import dataclass
 import torch
 
 from .. import __version__
-from .._system.child import call_in_a_child
-from .._system.machine import free_memory, processor_name, usable_cores
-from .._system.storage import cache_folder, temporary_folder
 from ..errors import OperatorError
 from ..images.synthetic import write_scenes
+from ..machine.resources import free_memory, processor_name, usable_cores
 from ..operator import driver, nvrtc, toolchain
 from ..pipeline import GET_DALI, why_no_dali
+from ..processes.child import call_in_a_child
+from ..storage.writing import cache_folder, temporary_folder
 from .parity import measure_parity
 
 _SECONDS = 600

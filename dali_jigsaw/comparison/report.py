@@ -8,7 +8,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from .._system.terminal import printable, table
+from ..display.terminal import printable, table
 from .chart import times
 from .parity import Parity
 

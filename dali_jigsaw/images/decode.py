@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 from PIL import Image, UnidentifiedImageError
 
-from .._system.retries import is_shortage
 from ..errors import InputError
+from ..storage.retries import is_shortage
 from .deep import DeepFile, open_deep
 from .depth import (
     Conversion,

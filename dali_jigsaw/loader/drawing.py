@@ -8,11 +8,11 @@ import numpy as np
 import torch
 from PIL import Image, ImageDraw, ImageFont
 
-from .._system.devices import send
 from ..errors import FatalReadError, UnreadableError, describe
 from ..images.decoding import Decoding
 from ..images.resize import MAX_ASPECT, is_strip, stacked_crops
 from ..images.sample import Sample
+from ..machine.devices import send
 from ..puzzle import Puzzle, tiler
 from ..puzzle.crops import place_crops
 from ..puzzle.finish import Transform, apply_transform, augmented

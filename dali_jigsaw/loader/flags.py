@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from .._system.options import Flag, absolute_path, fraction, int_in_range, option
-from .._system.storage import PathLike
+from ..options import Flag, absolute_path, fraction, int_in_range, option
+from ..storage.writing import PathLike
 
 if TYPE_CHECKING:
     import torch

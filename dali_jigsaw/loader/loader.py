@@ -17,7 +17,6 @@ import torch
 from PIL import Image
 from torch.utils.data import DistributedSampler, Sampler
 
-from .._system.storage import PathLike
 from ..backend import BackendConfig, Batch
 from ..errors import UnreadableError, whole_number
 from ..permutations import means_random, resolve_permutations
@@ -34,6 +33,7 @@ from ..schedule import GlobalSchedule, Schedule, WindowedSchedule
 from ..schedule.dealing import Dealing
 from ..sources.opening import open_source
 from ..sources.source import Source
+from ..storage.writing import PathLike
 from . import placement, state
 from .agreement import check_ranks_agree, describe_for_ranks
 from .backend_choice import backend_maker, choose_backend, graph_for

@@ -10,7 +10,8 @@ from typing import Any
 
 import torch
 
-from .._system.options import (
+from ..errors import InputError, one_of
+from ..options import (
     Check,
     CheckedOptions,
     boolean,
@@ -19,14 +20,13 @@ from .._system.options import (
     not_negative,
     option,
 )
-from .._system.storage import PathLike
-from ..errors import InputError, one_of
 from ..permutations import Permutations
 from ..pipeline.options import DecoderOptions
 from ..puzzle import Puzzle, View
 from ..puzzle.finish import Transform
 from ..puzzle.philox import MAX_SEED
 from ..puzzle.tiler import TILE_DTYPES
+from ..storage.writing import PathLike
 from .flags import LoaderFlags
 
 OUTPUTS = ("tiles", "labels", "indices", "targets", "mosaic", "order", "domains")

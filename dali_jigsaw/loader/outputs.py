@@ -8,10 +8,10 @@ from typing import Any, cast
 import numpy as np
 import torch
 
-from .._system.devices import send
-from .._system.machine import free_memory
 from ..backend import Batch
 from ..errors import InputError, one_of
+from ..machine.devices import send
+from ..machine.resources import free_memory
 from ..puzzle.finish import Cut, Transform, apply_transform, mosaic
 from ..puzzle.plan import TILES, UNCUT, Planner
 from ..puzzle.repeats import Repeats

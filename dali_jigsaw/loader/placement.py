@@ -10,9 +10,9 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from .._system import slurm
-from .._system.machine import number_from_environment, usable_cores
 from ..errors import InputError
+from ..machine import slurm
+from ..machine.resources import number_from_environment, usable_cores
 from ..operator import driver
 
 _MOST_THREADS, _MOST_PROCESSES = 32, 16  # by default; each process holds two batches

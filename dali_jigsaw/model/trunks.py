@@ -8,10 +8,10 @@ from typing import Any
 import torch
 from torch import nn
 
-from .._system.storage import PathLike
-from .._system.torch_files import read_torch_file
 from ..errors import InputError, describe, one_of, whole_number
 from ..puzzle.fields import NORMALIZATIONS, Normalization
+from ..storage.torch_files import read_torch_file
+from ..storage.writing import PathLike
 from .layers import Float32LocalResponseNorm
 from .names import RESNETS, VARIANTS
 from .timm_trunks import is_timm, timm_trunk

@@ -15,10 +15,10 @@ import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from .._system.locks import locked
-from .._system.retries import retrying
-from .._system.storage import cache_folder, write_atomically
 from ..errors import OperatorError, describe
+from ..storage.locks import locked
+from ..storage.retries import retrying
+from ..storage.writing import cache_folder, write_atomically
 from .toolchain import plugin_folder
 
 # No -march: unlike machines may share the cache. No fused multiply-add: it would change the last

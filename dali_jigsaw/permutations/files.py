@@ -8,10 +8,10 @@ from pathlib import Path
 
 import numpy as np
 
-from .._system.storage import write_atomically
-from .._system.text import SPREADSHEET_ERROR, encoding_of, numbered_lines
-from .._system.urls import redact
 from ..errors import InputError, describe
+from ..storage.text import SPREADSHEET_ERROR, encoding_of, numbered_lines
+from ..storage.urls import redact
+from ..storage.writing import write_atomically
 
 _SEPARATORS = {".csv": ",", ".tsv": "\t", ".txt": " "}
 _CELL = re.compile(r"[^\s,;|:\"'\[\]()=]+")

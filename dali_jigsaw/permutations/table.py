@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from .._system.storage import PathLike
 from ..errors import InputError
 from ..puzzle import Puzzle
+from ..storage.writing import PathLike
 from .files import read_rows, write_rows
 from .generate import generate
 

@@ -8,8 +8,8 @@ import warnings
 from collections.abc import Iterator
 from concurrent.futures import Future, wait
 
-from .._system.threads import ReadingPool
 from ..backend import BackendConfig, Batch
+from ..concurrency.threads import ReadingPool
 from ..schedule import Job
 from . import native_graph
 from .adapter import Output, PipelineRunner

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import torch
 
-from .._system.machine import free_memory
+from ..machine.resources import free_memory
 from ..reading.stage import BackendAccepts
 
 AHEAD = 3  # batches being read

@@ -17,7 +17,7 @@ from nvidia.dali import fn, pipeline_def, types
 from nvidia.dali.pipeline import do_not_convert
 from nvidia.dali.tensors import TensorCPU, TensorListCPU
 
-from .._system.devices import join_rows
+from ..machine.devices import join_rows
 from ..puzzle import Definition, tiler
 from ..puzzle.crops import CropBoxes, enclose, place_batch
 from ..puzzle.definition import resizes_crop

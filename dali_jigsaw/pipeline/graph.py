@@ -9,7 +9,7 @@ from typing import Any, Protocol
 import torch
 from nvidia.dali import fn
 
-from .._system.options import NotGiven
+from ..options import NotGiven
 from ..puzzle.plan import Plans
 from ..reading.samples import Samples
 from .options import DecoderOptions

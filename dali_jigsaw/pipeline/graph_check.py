@@ -12,7 +12,6 @@ import numpy as np
 import torch
 from PIL import Image
 
-from .._system.storage import temporary_folder
 from ..backend import BackendConfig, Batch
 from ..errors import OperatorError
 from ..permutations import Permutations
@@ -22,6 +21,7 @@ from ..puzzle.plan import TILES, Planner
 from ..puzzle.tiler import TILE_DTYPES
 from ..schedule import Job
 from ..sources.opening import open_source
+from ..storage.writing import temporary_folder
 from ..torch_backend.backend import reference_batch
 from .backend import DaliBackend
 from .native_graph import PixelRoute

@@ -11,10 +11,9 @@ import torch
 from nvidia.dali import Pipeline, fn, ops, types
 from torch.utils.dlpack import from_dlpack, to_dlpack
 
-from .._system.options import instance_or_fields
-from .._system.storage import PathLike
 from ..errors import InputError, one_of, whole_number
 from ..operator import layout
+from ..options import instance_or_fields
 from ..permutations import Permutations, means_random, resolve_permutations
 from ..puzzle import Puzzle
 from ..puzzle.colour import apply_jitter
@@ -24,6 +23,7 @@ from ..puzzle.finish import Cut
 from ..puzzle.philox import MAX_EPOCH, MAX_SEED
 from ..puzzle.plan import TILES, Planner, with_grey_images
 from ..puzzle.tiler import TILE_DTYPES, check_dtype, cut_batch
+from ..storage.writing import PathLike
 from . import fallback_graph, native_graph
 from .tiler_choice import choose_graph
 

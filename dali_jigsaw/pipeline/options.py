@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from .._system.options import (
+from ..errors import InputError, whole_number
+from ..options import (
     CheckedOptions,
     Flag,
     NotGiven,
@@ -17,7 +18,6 @@ from .._system.options import (
     on_or_off,
     option,
 )
-from ..errors import InputError, whole_number
 
 MOST_PREFETCH = 64
 

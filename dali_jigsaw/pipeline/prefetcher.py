@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from .._system.threads import ReadingPool
 from ..backend import BackendConfig
+from ..concurrency.threads import ReadingPool
 from ..puzzle.plan import Plans, with_grey_images
 from ..reading.fetcher import ReadRequest
 from ..reading.samples import Samples

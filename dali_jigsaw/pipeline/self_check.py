@@ -14,11 +14,11 @@ import torch
 from nvidia import dali
 
 from .. import __version__
-from .._system.child import call_in_a_child
-from .._system.locks import locked
-from .._system.storage import cache_folder
 from ..errors import OperatorError, describe
 from ..operator import driver, libraries
+from ..processes.child import call_in_a_child
+from ..storage.locks import locked
+from ..storage.writing import cache_folder
 from .graph import cause_of
 from .graph_check import compare_with_reference
 from .options import DecoderOptions

@@ -7,9 +7,9 @@ import warnings
 
 import torch
 
-from .._system.options import NotGiven
 from ..errors import OperatorError
 from ..operator import kernels, libraries, nvrtc
+from ..options import NotGiven
 from .graph import for_card
 from .options import DecoderOptions, GraphChoice
 from .self_check import SelfCheckError, Trial, require_pass

@@ -8,14 +8,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image
 
-from .._system.progress import Progress
+from ..advice.small_images import Size, advise
+from ..display.progress import Progress
 from ..errors import describe
 from ..images.decode import open_header
 from ..images.decoding import Decoding
 from ..images.depth import DeepRange
 from ..images.sample import Sample
 from ..puzzle import Puzzle
-from ..reading.small_images import Size, advise
 from ..reading.sweep import sweep
 from ..sources.options import SourceOptions
 from ..sources.source import Source

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from .._system.options import CheckedOptions, Flag, int_in_range, option
+from ..options import CheckedOptions, Flag, int_in_range, option
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -17,8 +17,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from .._system.progress import Progress
-from .._system.storage import only_writer, write_atomically
+from ..display.progress import Progress
 from ..errors import InputError, UnreadableError, describe
 from ..images.decode import is_deep, open_header
 from ..images.decoding import Decoding
@@ -41,6 +40,7 @@ from ..sources.shards.manifest import (
     write_manifest,
 )
 from ..sources.source import Source
+from ..storage.writing import only_writer, write_atomically
 from .options import PackOptions
 
 _SHARD = "shard-{:06d}.tar"

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from .._system.devices import send
+from ..machine.devices import send
 from .definition import Definition
 from .fields import Jitter
 from .philox import between

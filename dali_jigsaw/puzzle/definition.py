@@ -8,8 +8,8 @@ import math
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar
 
-from .._system.options import CheckedOptions, Flag, choice, int_in_range, option
 from ..errors import InputError, whole_number
+from ..options import CheckedOptions, Flag, choice, int_in_range, option
 from . import fields
 from .fields import NORMALIZATIONS, ORIGINAL, Jitter, Normalization, Range, Resize
 

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from .._system.devices import send
+from ..machine.devices import send
 from .definition import Definition
 from .philox import between, chance
 

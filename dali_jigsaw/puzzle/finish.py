@@ -9,8 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from .._system.devices import rearranged, send
 from ..errors import InputError, whole_number
+from ..machine.devices import rearranged, send
 from . import tiler
 from .colour import apply_jitter
 from .definition import Definition

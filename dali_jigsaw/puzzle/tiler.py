@@ -11,8 +11,8 @@ import numpy as np
 import torch
 from numpy.lib.stride_tricks import sliding_window_view
 
-from .._system.devices import convert_into, send
 from ..errors import InputError
+from ..machine.devices import convert_into, send
 from .colour import grey_level
 from .fields import IMAGENET_MEAN, IMAGENET_STD, Normalization
 from .plan import Plan

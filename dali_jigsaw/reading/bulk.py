@@ -15,10 +15,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from .._system import stalls
-from .._system.machine import spare_descriptors
-from .._system.threads import ReadingPool
+from ..concurrency import stalls
+from ..concurrency.threads import ReadingPool
 from ..errors import OperatorError, describe
+from ..machine.resources import spare_descriptors
 from ..operator import toolchain
 from ..operator.build import CXX_FLAGS, LIBRARY, build_library
 from ..sources.files import read_extent, stamp_of

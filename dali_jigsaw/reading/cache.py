@@ -9,16 +9,16 @@ from typing import Protocol
 
 import numpy as np
 
-from .._system.machine import free_memory
-from .._system.storage import PathLike, refuse_inside
 from ..errors import InputError
 from ..images.decoding import Decoding
+from ..machine.resources import free_memory
 from ..sources.files import FileStore
 from ..sources.fingerprints import spread
 from ..sources.part import Part
 from ..sources.shards.store import ShardStore
 from ..sources.source import Source
 from ..sources.store import Store
+from ..storage.writing import PathLike, refuse_inside
 from .bulk import PythonBulkReader
 from .cache_folder import CacheFolder
 from .memory_cache import SUPPORTED, MemoryCache

@@ -17,8 +17,8 @@ from typing import Any
 
 import numpy as np
 
-from .._system.locks import locked
-from .._system.storage import PathLike, cache_folder, refuse_inside
+from ..storage.locks import locked
+from ..storage.writing import PathLike, cache_folder, refuse_inside
 from .cache_entry import VERSION
 
 _BLOCK = 4096  # the least room that a file takes

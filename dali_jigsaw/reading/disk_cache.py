@@ -10,15 +10,15 @@ from typing import Any
 
 import numpy as np
 
-from .._system import stalls
-from .._system.machine import free_memory
-from .._system.urls import is_url
+from ..concurrency import stalls
 from ..errors import describe
 from ..images.decoding import Decoding
 from ..images.resize import MAX_ASPECT
+from ..machine.resources import free_memory
 from ..sources.packed_strings import PackedStrings
 from ..sources.source import Source
 from ..sources.store import Extents
+from ..storage.urls import is_url
 from . import cache_entry
 from .bulk import BulkReader, Check, NativeBulkReader, PythonBulkReader, native_library
 from .cache_folder import CacheFolder, room_for

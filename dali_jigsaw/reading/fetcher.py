@@ -11,9 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from .._system import stalls
-from .._system.retries import retry_each, retrying
-from .._system.threads import ReadingPool
+from ..concurrency import stalls
+from ..concurrency.threads import ReadingPool
 from ..images.arrays import gather_rgb
 from ..images.sample import Sample
 from ..schedule import Job
@@ -24,6 +23,7 @@ from ..sources.shards.store import MOST_THREADS
 from ..sources.source import Source
 from ..sources.store import Extents, ImageArray
 from ..sources.user_calls import call_seeded, seeds_for
+from ..storage.retries import retry_each, retrying
 from .bulk import BulkReader
 from .samples import Block, Samples
 

@@ -17,10 +17,10 @@ from typing import Any
 
 import numpy as np
 
-from .._system.locks import take_lock
-from .._system.machine import free_memory
-from .._system.storage import explaining_temporary_files
 from ..errors import InputError, describe
+from ..machine.resources import free_memory
+from ..storage.locks import take_lock
+from ..storage.writing import explaining_temporary_files
 from .samples import Samples
 
 if sys.platform != "win32":

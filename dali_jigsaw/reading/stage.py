@@ -9,8 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from .._system.retries import retry_each, retrying
-from .._system.threads import ReadingPool
+from ..concurrency.threads import ReadingPool
 from ..errors import FatalReadError
 from ..images.decode import plain_jpeg_header
 from ..images.decoding import Decoding
@@ -20,6 +19,7 @@ from ..images.sample import Sample
 from ..puzzle.plan import Plans
 from ..schedule import Job
 from ..sources.source import Source
+from ..storage.retries import retry_each, retrying
 from .bulk import (
     BulkReader,
     Check,

@@ -7,12 +7,12 @@ from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import Future
 from typing import TypeVar
 
-from .._system.retries import retrying
-from .._system.threads import ReadingPool
+from ..concurrency.threads import ReadingPool
 from ..errors import FatalReadError
 from ..images.sample import Sample
 from ..sources.options import SourceOptions
 from ..sources.source import Source
+from ..storage.retries import retrying
 from .fetcher import Fetcher, ReadRequest
 
 _Result = TypeVar("_Result")

@@ -16,8 +16,8 @@ from typing import Any
 
 import psutil
 
-from .._system.forks import OpenFiles, reopen
-from .._system.machine import set_allocator
+from ..machine.resources import set_allocator
+from ..processes.open_files import OpenFiles, reopen
 
 _IMPORTED_IN = os.getpid()
 

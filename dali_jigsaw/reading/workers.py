@@ -18,10 +18,10 @@ from typing import Any, Generic, TypeVar
 import torch
 from torch.utils.data import DataLoader, Dataset, get_worker_info
 
-from .._system.forks import readable_files
-from .._system.storage import temporary_folder
 from ..errors import WorkerError, describe
+from ..processes.open_files import readable_files
 from ..schedule import Job
+from ..storage.writing import temporary_folder
 from .fetcher import ReadRequest
 from .stage import ImageStage
 from .worker_process import forks_workers, start_worker, usable_context

@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Sequence
 
-from .._system.urls import redact
 from ..errors import InputError
+from ..storage.urls import redact
 
 # The usual headings, as `_words` gives them. Of several, the earliest here is taken.
 IMAGE_HEADINGS = ("image", "img", "jpg", "jpeg", "png", "pixel_values")

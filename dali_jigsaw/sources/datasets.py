@@ -12,10 +12,10 @@ import numpy as np
 import torch
 from PIL import Image
 
-from .._system import stalls
-from .._system.retries import retrying
+from ..concurrency import stalls
 from ..errors import FatalReadError
 from ..images.sample import Sample
+from ..storage.retries import retrying
 from .columns import ColumnError, group_column, split_column
 from .files import folders_of, real_paths
 from .fingerprints import spread

@@ -11,11 +11,11 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from .._system import stalls
-from .._system.retries import retrying
-from .._system.urls import redact, with_slashes
+from ..concurrency import stalls
 from ..errors import FatalReadError, InputError
 from ..images.sample import MAX_FILE_BYTES
+from ..storage.retries import retrying
+from ..storage.urls import redact, with_slashes
 from .columns import ColumnError
 from .fingerprints import spread
 from .labels import ClassTable

@@ -11,11 +11,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from .._system.local_files import exists, is_folder
-from .._system.retries import retrying
-from .._system.urls import with_slashes
 from ..errors import FatalReadError, InputError, describe
 from ..images.formats import EXTENSIONS, RARE_EXTENSIONS, foreign_format, readable_extensions
+from ..storage.local_files import exists, is_folder
+from ..storage.retries import retrying
+from ..storage.urls import with_slashes
 from .columns import require_group_by_folder
 from .file_names import SHARD_EXTENSIONS, is_hidden
 from .files import FileStore, read_extent

@@ -11,11 +11,11 @@ import numpy as np
 import torch
 from PIL import Image
 
-from .._system.urls import redact
 from ..errors import Fault, InputError, ItemError
 from ..images.arrays import to_pixels
 from ..images.formats import text_in_place_of_an_image
 from ..images.sample import Sample
+from ..storage.urls import redact
 from .columns import IMAGE_HEADINGS, ColumnError, image_column, label_column
 from .file_names import names_a_file
 from .files import read_extent

@@ -12,8 +12,8 @@ import numpy as np
 import torch
 from torch.utils.data import ConcatDataset, Dataset, Subset
 
-from .._system.storage import PathLike
 from ..errors import InputError
+from ..storage.writing import PathLike
 from .columns import ColumnError
 from .file_names import names_a_file
 from .files import FileStore

@@ -9,11 +9,11 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from .._system.options import CheckedOptions, Flag, absolute_path, int_in_range, option
-from .._system.text import parse_nested
-from .._system.urls import redact
 from ..errors import InputError, whole_number
 from ..images.depth import ValueRange
+from ..options import CheckedOptions, Flag, absolute_path, int_in_range, option
+from ..storage.text import parse_nested
+from ..storage.urls import redact
 from .splits import split_named
 
 DEFAULT_SHARD_BYTES = 2**31

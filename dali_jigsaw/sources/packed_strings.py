@@ -10,8 +10,8 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from .._system.urls import is_http, is_url, join, redact
 from ..errors import InputError
+from ..storage.urls import is_http, is_url, join, redact
 
 
 class PackedStrings:

@@ -9,9 +9,11 @@ import itertools
 import os
 from collections.abc import Iterator
 
-from .._system.local_files import exists, is_file, is_folder
-from .._system.remote import Remote, require_support
-from .._system.urls import (
+from ..errors import FatalReadError, InputError, UnreadableError, describe
+from ..images.formats import EXTENSIONS, readable_extensions
+from ..storage.local_files import exists, is_file, is_folder
+from ..storage.remote import Remote, require_support
+from ..storage.urls import (
     has_extension,
     is_url,
     redact,
@@ -20,8 +22,6 @@ from .._system.urls import (
     split_sources,
     with_slashes,
 )
-from ..errors import FatalReadError, InputError, UnreadableError, describe
-from ..images.formats import EXTENSIONS, readable_extensions
 from . import patterns
 from .file_names import (
     KNOWN_EXTENSIONS,

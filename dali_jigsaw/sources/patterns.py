@@ -10,10 +10,10 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from .._system.local_files import exists
-from .._system.retries import retrying
-from .._system.urls import has_extension, redact, split_query, with_slashes
 from ..errors import InputError, UnreadableError, describe
+from ..storage.local_files import exists
+from ..storage.retries import retrying
+from ..storage.urls import has_extension, redact, split_query, with_slashes
 from .file_names import CLUTTER, PARQUET_EXTENSIONS, is_hidden
 from .folder import list_entries
 

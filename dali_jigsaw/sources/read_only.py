@@ -5,9 +5,9 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
-from .._system.storage import refuse_inside
-from .._system.urls import has_extension, is_url
 from ..errors import InputError
+from ..storage.urls import has_extension, is_url
+from ..storage.writing import refuse_inside
 from .file_names import KNOWN_EXTENSIONS
 from .patterns import would_match
 from .source import Source

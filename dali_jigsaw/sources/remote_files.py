@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from .._system.remote import RefusedError, Remote
-from .._system.threads import ReadingPool
-from .._system.urls import is_url, redact
+from ..concurrency.threads import ReadingPool
 from ..errors import UnreadableError
+from ..storage.remote import RefusedError, Remote
+from ..storage.urls import is_url, redact
 from .columns import ColumnError, require_group_by_folder
 from .files import FileStore, middle_checksum, read_extent
 from .fingerprints import spread

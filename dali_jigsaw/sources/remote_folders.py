@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from fnmatch import fnmatch
 from urllib.parse import unquote, urljoin, urlsplit
 
-from .._system.remote import Remote
-from .._system.urls import is_http, join, split_query
+from ..storage.remote import Remote
+from ..storage.urls import is_http, join, split_query
 from .shards.manifest import read_remote_manifest
 
 _LINK = re.compile(r"""<a\s(?:[^>]*\s)?href\s*=\s*(?:"([^"]*)"|'([^']*)'|([^\s>]+))""", re.I)

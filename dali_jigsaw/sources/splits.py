@@ -6,8 +6,8 @@ import re
 from collections.abc import Collection, Iterable, Sequence
 from typing import TYPE_CHECKING
 
-from .._system.urls import with_slashes
 from ..errors import InputError
+from ..storage.urls import with_slashes
 
 if TYPE_CHECKING:
     from .packed_strings import PackedStrings

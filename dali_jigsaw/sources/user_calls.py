@@ -15,11 +15,11 @@ import torch
 from numpy.typing import ArrayLike
 from torch.utils.data import DataLoader
 
-from .._system.forks import readable_files, reopen
-from .._system.retries import retrying
 from ..errors import FatalReadError, ItemError, describe
 from ..images.sample import Sample
+from ..processes.open_files import readable_files, reopen
 from ..puzzle.philox import RandomStream, words
+from ..storage.retries import retrying
 
 FIXED_SEEDS = np.zeros(6)  # for calls that only look at a dataset
 

@@ -10,9 +10,9 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from .._system.devices import send
 from ..backend import BackendConfig, Batch
 from ..images.resize import crop_of_resized
+from ..machine.devices import send
 from ..puzzle import tiler
 from ..puzzle.crops import CropBoxes, place_batch
 from ..puzzle.finish import augmented

@@ -6,7 +6,7 @@ import math
 from pathlib import Path
 from typing import Any
 
-from .._system.charts import new_figure, save_figure
+from ..display.charts import new_figure, save_figure
 
 
 def draw_curves(metrics: list[dict[str, Any]], labels: int, path: Path) -> None:

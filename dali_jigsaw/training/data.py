@@ -12,7 +12,6 @@ import numpy as np
 import torch
 from torch.nn import functional as F
 
-from .._system.storage import temporary_folder
 from ..images.synthetic import write_scenes
 from ..loader.flags import LoaderFlags
 from ..loader.loader import JigsawLoader
@@ -24,6 +23,7 @@ from ..sources.opening import open_held_out, open_source
 from ..sources.read_only import refuse_outputs
 from ..sources.source import Source
 from ..sources.store import ScanReport
+from ..storage.writing import temporary_folder
 from ..transfer.probe import Probe, labelled_parts
 from .distributed import DistContext
 from .settings import Settings

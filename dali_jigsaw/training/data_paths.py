@@ -6,9 +6,9 @@ import os
 from collections.abc import MutableSequence
 from typing import Any
 
-from .._system.options import absolute_path
-from .._system.urls import redact
 from ..errors import InputError
+from ..options import absolute_path
+from ..storage.urls import redact
 
 DATA_HELP = (
     "a folder of images, a list file, or shards or Parquet (a folder, quoted pattern or URL)"

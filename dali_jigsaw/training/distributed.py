@@ -13,9 +13,9 @@ from typing import Any, TypeVar
 import torch
 import torch.distributed as dist
 
-from .._system import slurm
 from ..errors import InputError, describe
 from ..loader.placement import in_group, parse_device, resolve_device
+from ..machine import slurm
 
 _Value = TypeVar("_Value")
 

@@ -7,8 +7,8 @@ from typing import Any, Literal, TypedDict
 
 import torch
 
-from .._system.storage import PathLike
 from ..puzzle import Puzzle
+from ..storage.writing import PathLike
 
 
 class TrainKeywords(TypedDict, total=False):

@@ -11,11 +11,11 @@ from typing import Any
 import torch
 from typing_extensions import Unpack
 
-from .._system.storage import PathLike
 from ..errors import InputError, UnreadableError
 from ..model.cfn import CFN
 from ..sources.opening import open_source
 from ..sources.source import Source
+from ..storage.writing import PathLike
 from .distributed import distributed_context
 from .keys import checked_settings
 from .keywords import TrainKeywords

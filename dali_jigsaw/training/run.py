@@ -12,17 +12,17 @@ from typing import Any
 import numpy as np
 import torch
 
-from .._system.progress import Progress
+from ..advice.slow_loader import slow_loader_advice
+from ..advice.small_images import Size
+from ..display.progress import Progress
 from ..errors import DivergedError
 from ..loader.loader import JigsawLoader
 from ..loader.state import WINDOWED
 from ..model.cfn import CFN
 from ..model.trunks import trunk_of
-from ..reading.small_images import Size
 from ..transfer.export import CHECKPOINT, export_of_model
 from ..transfer.features import OUTPUT
 from ..transfer.probe import Probe
-from .advice import slow_loader_advice
 from .data import keeps_groups_together, validate
 from .distributed import DistContext
 from .meter import Meter

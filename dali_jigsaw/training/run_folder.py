@@ -11,12 +11,12 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from .._system.local_files import exists
-from .._system.retries import retrying
-from .._system.storage import only_writer, partial_of, replace, write_atomically
-from .._system.torch_files import DamagedFileError, read_torch_file, write_torch_file
 from ..errors import InputError, describe
 from ..sources.files import stamp_of
+from ..storage.local_files import exists
+from ..storage.retries import retrying
+from ..storage.torch_files import DamagedFileError, read_torch_file, write_torch_file
+from ..storage.writing import only_writer, partial_of, replace, write_atomically
 from ..transfer.export import CHECKPOINT
 from .curves import draw_curves
 from .settings import SETTINGS_VERSION

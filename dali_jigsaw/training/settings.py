@@ -8,7 +8,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from .._system.options import (
+from ..errors import InputError, one_of
+from ..loader.flags import LoaderFlags
+from ..model.names import BACKBONES, TIMM_PREFIX, VARIANTS, backbone_name
+from ..options import (
     Flag,
     NotGiven,
     absolute_path,
@@ -19,15 +22,12 @@ from .._system.options import (
     option,
     positive_fraction,
 )
-from .._system.urls import redact
-from ..errors import InputError, one_of
-from ..loader.flags import LoaderFlags
-from ..model.names import BACKBONES, TIMM_PREFIX, VARIANTS, backbone_name
 from ..permutations import count_or_file, means_random
 from ..pipeline.options import DecoderOptions
 from ..puzzle import Puzzle
 from ..puzzle.philox import MAX_SEED
 from ..sources.options import SourceOptions, split_name
+from ..storage.urls import redact
 from .data_paths import DATA_OR_SCENES, NO_PATH, has_a_path, is_saved_list, path_or_source
 
 SETTINGS_VERSION = 1  # of settings.json; one with no "format_version" is of version 1

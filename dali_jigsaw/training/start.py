@@ -11,12 +11,7 @@ from typing import Any
 
 import torch
 
-from ..errors import InputError
-from ..model.cfn import CFN
-from ..model.timm_trunks import is_timm
-from ..permutations import Permutations, permutations_from_flag
-from ..puzzle.tiler import dtype_name
-from ..reading.small_images import (
+from ..advice.small_images import (
     BLOCK_GRID,
     SCALE,
     SCALE_FLAG,
@@ -24,6 +19,11 @@ from ..reading.small_images import (
     shows_block_grid,
     warn_if_scaled_up,
 )
+from ..errors import InputError
+from ..model.cfn import CFN
+from ..model.timm_trunks import is_timm
+from ..permutations import Permutations, permutations_from_flag
+from ..puzzle.tiler import dtype_name
 from ..sources.read_only import refuse_outputs
 from ..transfer.export import expects
 from ..transfer.weights import fitting_weights, read_weights, where_found

@@ -2,7 +2,7 @@
 
 import torch
 
-from .._system.machine import set_allocator
+from ..machine.resources import set_allocator
 
 
 def tune_process(device: torch.device) -> None:

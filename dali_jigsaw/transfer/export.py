@@ -5,11 +5,11 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any
 
-from .._system.torch_files import read_torch_file, write_torch_file
 from ..model.cfn import CFN
 from ..model.timm_trunks import is_timm
 from ..model.trunks import AlexNetTrunk
 from ..puzzle.fields import IMAGENET_MEAN, IMAGENET_STD, Normalization
+from ..storage.torch_files import read_torch_file, write_torch_file
 
 CHECKPOINT = "last.pt"
 

@@ -12,7 +12,7 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
-from .._system.progress import Progress
+from ..display.progress import Progress
 from ..errors import InputError
 from ..model.trunks import AlexNetTrunk
 

@@ -9,10 +9,10 @@ from typing import Any
 
 import torch
 
-from .._system.torch_files import kind_of, read_tensors
 from ..errors import InputError
 from ..model.timm_trunks import is_timm, position_embedding_for, timm_trunk
 from ..model.trunks import make_trunk
+from ..storage.torch_files import kind_of, read_tensors
 from .export import checkpoint_file, described, export_of
 
 _NAMES_SHOWN = 8

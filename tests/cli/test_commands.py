@@ -21,10 +21,7 @@ from ..support import (
     write_photos,
     write_tar,
 )
-
-
-def run(*words):
-    return main([str(word) for word in words])
+from ..support.runs import run
 
 
 @pytest.fixture

@@ -13,7 +13,7 @@ from dali_jigsaw import Permutations, View, open_source
 from dali_jigsaw.comparison import against, comparison, contenders, report, timing, usual
 
 from ..support import AUGMENTED, NEEDS_DALI, SMALL
-from .test_commands import run
+from ..support.runs import run
 
 QUICK_RACE = [
     "--rounds",

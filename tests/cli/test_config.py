@@ -9,7 +9,7 @@ import torch
 from dali_jigsaw import Puzzle, View
 
 from ..support import ROOT, TINY, order, python, write_tar
-from .test_commands import run
+from ..support.runs import run
 
 TOML = """
 data = "photos"

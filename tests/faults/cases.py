@@ -15,8 +15,8 @@ import torch
 
 from dali_jigsaw import UnreadableError
 
-from ..sources.test_shards import IMAGES, RUNS, save, tar_shards
 from ..support import WAYS, assert_same, order, puzzles, wait_for
+from ..support.shards import IMAGES, RUNS, save, tar_shards
 from .control import LIST, OPEN, READ, SLOW, STALL, Faults
 
 KINDS = ["files", "list", "pattern", ".tar", ".tar.gz", ".pt", ".pt.gz", "dataset"]
@@ -25,8 +25,8 @@ KINDS = ["files", "list", "pattern", ".tar", ".tar.gz", ".pt", ".pt.gz", "datase
 @pytest.fixture
 def faults(monkeypatch):
     with contextlib.suppress(ImportError):  # so that these cases can be run on an older release
-        monkeypatch.setattr("dali_jigsaw._system.retries.PAUSES", (0.001,) * 14)
-        monkeypatch.setattr("dali_jigsaw._system.stalls.SECONDS", 0.3)
+        monkeypatch.setattr("dali_jigsaw.storage.retries.PAUSES", (0.001,) * 14)
+        monkeypatch.setattr("dali_jigsaw.concurrency.stalls.SECONDS", 0.3)
     faults = Faults(os.environ["FAULTS"])
     yield faults
     faults.clear()

@@ -14,7 +14,7 @@ import pytest
 from dali_jigsaw.cli import main
 
 from ..support import NEEDS_CXX, NEEDS_DALI, ROOT, WAYS, copy_of, python, wait_for
-from ..training.test_runs import arguments, assert_same_run, load, logged, start
+from ..support.runs import arguments, assert_same_run, load, logged, start
 from .control import SLOW
 
 pytestmark = [NEEDS_CXX, pytest.mark.skipif(sys.platform != "linux", reason="it needs LD_PRELOAD")]

@@ -13,19 +13,10 @@ from dali_jigsaw import UnreadableError, open_source
 from dali_jigsaw.cli import main
 
 from ..support import TINY, assert_same, copy_of, encode, picture, puzzles
-from .test_odd_files import png_chunk
+from ..support.odd_images import png_16
 
 COLOUR = np.asarray(picture(0))
 FIELD = np.asarray(picture(0).convert("L"), float) / 255
-
-
-def png_16(values):
-    """Pillow writes no colour in 16 bits."""
-    kind = {2: 4, 3: 2, 4: 6}[values.shape[2]]
-    header = struct.pack(">IIBBBBB", values.shape[1], len(values), 16, kind, 0, 0, 0)
-    rows = zlib.compress(b"".join(b"\0" + row.astype(">u2").tobytes() for row in values))
-    chunks = (b"IHDR", header), (b"IDAT", rows), (b"IEND", b"")
-    return b"\x89PNG\r\n\x1a\n" + b"".join(png_chunk(*chunk) for chunk in chunks)
 
 
 def tiff(values, order="<", compress=False):

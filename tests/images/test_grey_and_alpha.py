@@ -14,7 +14,7 @@ from dali_jigsaw.cli import main
 from dali_jigsaw.images.decoding import Decoding
 
 from ..support import AUGMENTED, SMALL, assert_same, encode, picture, puzzles
-from .test_depth_and_draft import png_16
+from ..support.odd_images import png_16
 
 COLOUR = np.asarray(picture(0, 48, 64))
 GREY = picture(1).convert("L")

@@ -1,63 +1,21 @@
 """Whatever Pillow can read gives the same upright RGB picture, on every backend."""
 
 import struct
-import zlib
 
 import numpy as np
 import pytest
-from PIL import ExifTags, Image, ImageOps
+from PIL import Image, ImageOps
 
 from dali_jigsaw import UnreadableError
 from dali_jigsaw.images.decoding import Decoding
 
 from ..support import assert_same, encode, picture, puzzles
-
-IMAGE = picture(1)
+from ..support.odd_images import IMAGE, odd_files, oriented
 
 
 def pixels(data):
     with Decoding().open(data, []) as image:
         return np.asarray(image)
-
-
-def oriented(kind, value, **tags):
-    exif = Image.Exif()
-    exif.update({0x112: value} | {ExifTags.Base[name]: text for name, text in tags.items()})
-    return encode(IMAGE, kind, exif=exif)
-
-
-def png_chunk(kind, body):
-    return struct.pack(">I", len(body)) + kind + body + struct.pack(">I", zlib.crc32(kind + body))
-
-
-def odd_files():
-    jpeg, png = encode(IMAGE), encode(IMAGE, "PNG")
-    grey = np.asarray(IMAGE.convert("L"))
-    files = {f"{k}{v}": oriented(k, v) for k in ("JPEG", "PNG", "WEBP", "TIFF") for v in range(9)}
-    return files | {
-        "camera": oriented("JPEG", 6, Make="A maker", Model="A model"),
-        "xmp": encode(IMAGE, xmp=b'<x tiff:Orientation="6"/>'),
-        "upright xmp": encode(IMAGE, xmp=b"<tiff:Orientation>1</tiff:Orientation>"),
-        "stored as rgb": encode(IMAGE, keep_rgb=True, subsampling=0),
-        "cmyk": encode(IMAGE.convert("CMYK")),
-        "palette": encode(IMAGE.quantize(), "PNG", transparency=bytes(range(256))),
-        "alpha": encode(Image.merge("RGBA", [*IMAGE.split(), IMAGE.getchannel(0)]), "PNG"),
-        "bilevel": encode(IMAGE.convert("1"), "PNG"),
-        "16 bits": encode(Image.fromarray(grey.astype(np.uint16) * 257), "PNG"),
-        "floats": encode(Image.fromarray(grey / np.float32(255)), "TIFF"),
-        "gif": encode(IMAGE, "GIF", save_all=True, append_images=[picture(2)]),
-        "bmp": encode(IMAGE, "BMP"),
-        "one pixel": encode(IMAGE.resize((1, 1))),
-        "tall strip": encode(IMAGE.resize((4, 6000))),
-        "wide strip": encode(IMAGE.resize((3000, 70))),
-        "large png": encode(IMAGE.resize((700, 600)), "PNG"),
-        "trailer": jpeg + b"camera notes",
-        "restarts": encode(IMAGE, restart_marker_blocks=2),
-        "junk between markers": jpeg[:20] + b"\0\0junk" + jpeg[20:],
-        "short jfif": jpeg[:2] + b"\xff\xe0\x00\x07JFIF\0" + jpeg[20:],
-        "damaged exif": encode(IMAGE, exif=b"Exif\0\0MM\0*\xff\xff\xff\xff"),
-        "bad checksum": png[:33] + png_chunk(b"tEXt", b"a\0b")[:-1] + b"?" + png[33:],
-    }
 
 
 @pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP", "TIFF"])

@@ -7,7 +7,7 @@ from dali_jigsaw.images.resize import resize_whole, stacked_crops
 from dali_jigsaw.puzzle.crops import place_crops
 from dali_jigsaw.puzzle.plan import Planner
 
-from ..properties import QUICK, given, st
+from ..support.properties import QUICK, given, st
 
 WORD = st.sampled_from([0, 2**31, 2**32 - 1]) | st.integers(0, 2**32 - 1)
 

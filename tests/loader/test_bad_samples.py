@@ -6,13 +6,7 @@ import pytest
 from dali_jigsaw import JigsawLoader, UnreadableError
 
 from ..support import assert_same, order, puzzles
-
-
-def spoil_tables(data):
-    """The markers stay in order, so only a decoder finds the fault."""
-    at = data.index(b"\xff\xc4") + 5
-    return data[:at] + b"\xff" * 16 + data[at + 16 :]
-
+from ..support.odd_images import spoil_tables
 
 FAULTS = {
     "truncated": (lambda data: data[: len(data) * 3 // 4], "truncated"),

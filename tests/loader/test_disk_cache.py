@@ -16,8 +16,6 @@ from dali_jigsaw.reading.bulk import PythonBulkReader
 from dali_jigsaw.reading.cache_folder import CacheFolder
 from dali_jigsaw.reading.fetcher import Fetcher
 
-from ..sources.servers import serving
-from ..sources.test_shards import tar_shards
 from ..support import (
     NEEDS_DALI,
     SMALL,
@@ -30,36 +28,10 @@ from ..support import (
     wait_for,
     write_photos,
 )
-from ..training.test_runs import arguments, assert_same_run, logged, start
-
-IN_PROCESS = [{}, pytest.param(WAYS["native"], marks=NEEDS_DALI)]
-each_reader = pytest.mark.parametrize("reader", IN_PROCESS, ids=["python", "native"])
-
-
-def write_parquet(files, folder):
-    pa, pq = map(pytest.importorskip, ("pyarrow", "pyarrow.parquet"))
-    folder.mkdir(exist_ok=True)
-    for number, some in enumerate([files[:10], files[10:]]):
-        table = pa.table({"image": [{"bytes": file, "path": "a.jpg"} for file in some]})
-        pq.write_table(table, folder / f"train-{number}.parquet", row_group_size=4)
-    return folder
-
-
-@pytest.fixture
-def folder(photos, tmp_path):
-    return shutil.copytree(photos, tmp_path / "data")
-
-
-@pytest.fixture
-def cached(make_loader, tmp_path):
-    return lambda *source, **more: make_loader(
-        *source, cache="disk", cache_dir=tmp_path / "cache", **more
-    )
-
-
-@pytest.fixture
-def entries(tmp_path):
-    return lambda: sorted((tmp_path / "cache").glob("images-v2-*/??/*"))
+from ..support.disk_cache import IN_PROCESS, cached, each_reader, entries, folder, write_parquet  # noqa: F401
+from ..support.runs import arguments, assert_same_run, logged, start
+from ..support.servers import serving
+from ..support.shards import tar_shards
 
 
 @pytest.fixture

@@ -12,11 +12,9 @@ from dali_jigsaw.reading import cache_folder
 from dali_jigsaw.reading.cache_folder import CacheFolder
 from dali_jigsaw.sources.shards.store import ShardStore
 
-from ..sources.test_shards import tar_shards
 from ..support import NEEDS_DALI, WAYS, assert_same, picture, puzzles
-from .test_disk_cache import cached, each_reader, entries, folder  # noqa: F401
-
-# ruff: noqa: F811
+from ..support.disk_cache import cached, each_reader, entries, folder  # noqa: F401
+from ..support.shards import tar_shards
 
 
 @each_reader

@@ -16,7 +16,7 @@ from dali_jigsaw import JigsawLoader, View, open_source
 from dali_jigsaw.sources.shards.store import ShardStore
 
 from ..support import NEEDS_DALI, SMALL, order, picture, write_tar
-from .test_workers import Calling
+from ..support.datasets import Calling
 
 ALL = range(23)
 GAPLESS = dataclasses.replace(SMALL, crop=48, tile=16, channel_shift=0)

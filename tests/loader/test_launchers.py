@@ -14,7 +14,7 @@ from dali_jigsaw.cli import main
 from dali_jigsaw.loader import placement
 
 from ..support import NEEDS_DALI, ROOT, TINY, copy_of, metrics, python
-from ..training.test_distributed import LOOPBACK, TORCHRUN, TWO
+from ..support.runs import LOOPBACK, TORCHRUN, TWO
 
 LIGHTNING = """
 import json, sys, lightning, torch

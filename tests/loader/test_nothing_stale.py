@@ -14,8 +14,8 @@ from dali_jigsaw.loader.cursor import Cursor
 from dali_jigsaw.loader.loader import JigsawLoader
 from dali_jigsaw.schedule.schedules import Schedule
 
-from ..sources.servers import serving
 from ..support import assert_same, encode, order, picture, puzzles, write_photos
+from ..support.servers import serving
 
 pa, pq = map(pytest.importorskip, ("pyarrow", "pyarrow.parquet"))
 

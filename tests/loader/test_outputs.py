@@ -14,8 +14,8 @@ from torchvision.utils import make_grid
 from dali_jigsaw import Permutations, View
 from dali_jigsaw.puzzle import tiler
 
-from ..reference import by_definition
 from ..support import AUGMENTED, SMALL, assert_same, picture, tolerance, write_photos, write_tar
+from ..support.reference import by_definition
 
 VIEWS = {
     "window": View(40, flip=0.5, grayscale=0.5, normalize="none"),

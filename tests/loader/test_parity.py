@@ -9,8 +9,8 @@ from torchvision.transforms import functional as TF
 
 from dali_jigsaw import Puzzle
 
-from ..reference import by_definition
 from ..support import SMALL, assert_same, order, puzzles
+from ..support.reference import by_definition
 
 GEOMETRIES = {
     "default": Puzzle(normalize="none"),

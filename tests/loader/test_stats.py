@@ -9,7 +9,7 @@ import pytest
 from dali_jigsaw import open_source
 
 from ..support import picture
-from .test_workers import Calling
+from ..support.datasets import Calling
 
 
 def routes(loader):

@@ -14,8 +14,8 @@ from dali_jigsaw import Permutations, Puzzle, View
 from dali_jigsaw.puzzle.crops import place_crops
 from dali_jigsaw.puzzle.plan import Planner
 
-from ..reference import resized
 from ..support import SMALL, assert_same, puzzles
+from ..support.reference import resized
 
 OUTPUTS = ("image", "labels", "indices")
 

@@ -21,8 +21,9 @@ from torchvision.transforms import v2
 
 from dali_jigsaw import UnreadableError, open_source
 
-from ..sources.test_shards import tar_shards
 from ..support import NEEDS_DALI, WAYS, assert_same, picture, puzzles
+from ..support.datasets import Calling
+from ..support.shards import tar_shards
 
 IMAGES = [np.asarray(picture(seed)) for seed in range(23)]
 NATIVE = WAYS["native"]
@@ -31,17 +32,6 @@ NATIVE = WAYS["native"]
 def workers():
     found = psutil.Process().children()
     return {child.pid for child in found if "resource_tracker" not in " ".join(child.cmdline())}
-
-
-class Calling:
-    def __init__(self, function, size=23):
-        self.function, self.size = function, size
-
-    def __len__(self):
-        return self.size
-
-    def __getitem__(self, index):
-        return self.function(index)
 
 
 @pytest.mark.parametrize("form", ["bytes", "one array", "a lazy image"])

@@ -13,8 +13,8 @@ from torchvision import datasets
 from dali_jigsaw import UnreadableError
 from dali_jigsaw.reading.stage import ImageStage
 
-from ..loader.test_disk_cache import write_parquet
 from ..support import NEEDS_DALI, WAYS, assert_same, encode, picture, puzzles, write_tar
+from ..support.disk_cache import write_parquet
 
 pytestmark = NEEDS_DALI
 NATIVE = WAYS["native"]

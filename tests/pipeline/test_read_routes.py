@@ -11,14 +11,15 @@ from PIL import Image, ImageOps
 
 from dali_jigsaw import UnreadableError
 
-from ..images.test_odd_files import odd_files
-from ..loader.test_bad_samples import spoil_tables
 from ..support import WAYS, assert_same, encode, order, picture, puzzles, write_tar
+from ..support.odd_images import odd_files, spoil_tables
 
 dali = pytest.importorskip("nvidia.dali")
 
 from dali_jigsaw.pipeline import adapter, budget, fallback_graph, native_graph
 from dali_jigsaw.reading import stage
+
+from ..support.decoder import failing_decoder
 
 
 @pytest.fixture(params=["native reader", "python reader"])
@@ -90,7 +91,7 @@ def test_encoded_jpegs_reach_dali_undecoded(make_loader, mixed, tmp_path, throug
     files = [path.read_bytes() for path in sorted(mixed.iterdir())]
     source = files if kind == "bytes" else [{"bytes": file, "path": None} for file in files]
     if kind in ("Dataset", "Parquet"):
-        from ..sources.test_tables import hub_dataset  # which skips without the datasets library
+        from ..support.tables import hub_dataset  # which skips without the datasets library
 
         source = hub_dataset(files)
     if kind == "Parquet":
@@ -199,21 +200,6 @@ def test_a_file_that_dali_fails_on_costs_one_rebuild(make_loader, mixed, monkeyp
     loader = make_loader(mixed, on_error="skip", batch_size=3, shuffle=False, **WAYS[tiler])
     assert np.array_equal([order(loader) for _ in range(4)], [[*range(5), *range(6, 23)]] * 4)
     assert len(builds) == 2
-
-
-def failing_decoder(monkeypatch, refuses):
-    """DALI's own decoder, which is given garbage in place of the files that it is to refuse."""
-
-    def spoil(file):
-        return (
-            np.frombuffer(spoil_tables(file.tobytes()), np.uint8).copy() if refuses(file) else file
-        )
-
-    def decode(jpegs, *rest, right=native_graph.decode_whole):
-        return right(dali.fn.python_function(jpegs, function=spoil), *rest)
-
-    monkeypatch.setattr(native_graph, "DECODES_REGIONS", ())
-    monkeypatch.setattr(native_graph, "decode_whole", decode)
 
 
 def test_a_decoder_that_fails_on_every_batch_warns_and_then_raises(make_loader, monkeypatch):

@@ -24,7 +24,7 @@ from dali_jigsaw.pipeline import graph_check, native_graph, self_check, tiler_ch
 from dali_jigsaw.pipeline.self_check import Trial
 
 from ..support import assert_same, puzzles
-from .test_read_routes import failing_decoder
+from ..support.decoder import failing_decoder
 
 CPU, CARD = torch.device("cpu"), torch.device("cuda", 77)
 OPTIONS = DecoderOptions()

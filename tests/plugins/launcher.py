@@ -13,8 +13,8 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from dali_jigsaw._system.devices import send
 from dali_jigsaw.errors import InputError
+from dali_jigsaw.machine.devices import send
 from dali_jigsaw.operator import driver, kernels, layout
 from dali_jigsaw.puzzle import Definition
 from dali_jigsaw.puzzle.effects import effect_columns

@@ -11,8 +11,8 @@ from PIL import Image
 from dali_jigsaw import Puzzle
 from dali_jigsaw.images.decode import orientation
 
-from ..images.test_odd_files import odd_files
 from ..support import NEEDS_CXX, encode, picture
+from ..support.odd_images import odd_files
 from .harness import (
     BLURRED,
     DTYPES,

@@ -8,7 +8,7 @@ import pytest
 from dali_jigsaw import UnreadableError
 
 from ..support import assert_same, encode, picture, puzzles, write_tar
-from .test_shards import IMAGES, save
+from ..support.shards import IMAGES, save
 
 KINDS = [".tar", ".tar.gz", ".pt", ".pt.gz"]
 

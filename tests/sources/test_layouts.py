@@ -13,7 +13,7 @@ from dali_jigsaw import UnreadableError, open_source
 from dali_jigsaw.loader import state
 
 from ..support import assert_same, encode, order, picture, puzzles, write_photos, write_tar
-from .test_shards import IMAGES, save
+from ..support.shards import IMAGES, save
 
 JPEG = encode(picture(0))
 

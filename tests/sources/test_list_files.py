@@ -5,8 +5,8 @@ import pytest
 
 from dali_jigsaw import open_source
 
-from ..properties import QUICK, given, st
 from ..support import assert_same, puzzles
+from ..support.properties import QUICK, given, st
 
 NAMES = [
     "a.jpg",

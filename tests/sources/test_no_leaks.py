@@ -13,8 +13,8 @@ from dali_jigsaw import open_source, train
 from dali_jigsaw.cli import main
 from dali_jigsaw.transfer.probe import labelled_parts
 
-from ..properties import QUICK, given, st
 from ..support import SMALL, TINY, encode, picture, write_photos, write_tar
+from ..support.properties import QUICK, given, st
 
 JPEG = encode(picture(0))
 

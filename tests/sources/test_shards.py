@@ -1,6 +1,5 @@
 import collections
 import gzip
-import io
 import os
 from unittest import mock
 
@@ -12,27 +11,8 @@ from dali_jigsaw import UnreadableError, open_source
 from dali_jigsaw.reading.fetcher import Fetcher
 from dali_jigsaw.sources.shards import inflate
 
-from ..support import assert_same, order, picture, puzzles, snapshot, wait_for, write_tar
-
-RUNS = [range(0, 6), range(6, 7), range(7, 12), range(12, 15), range(15, 19), range(19, 23)]
-IMAGES = torch.from_numpy(np.stack([picture(seed, 20, 24) for seed in range(23)]))
-
-
-def tar_shards(photos, folder, suffix):
-    for number, run in enumerate(RUNS):
-        members = {}
-        for index in run:
-            members[f"{index}.cls"] = b"%d" % (index % 3)
-            members[f"{index}.jpg"] = (photos / f"{index:03d}.jpg").read_bytes()
-            members[f"{index}.seg.png"] = members[f"._{index}.jpg"] = b"no sample"
-        write_tar(folder / f"shard-{number}{suffix}", members)
-    return folder
-
-
-def save(path, content):
-    file = io.BytesIO()
-    torch.save(content, file)
-    path.write_bytes(gzip.compress(file.getvalue()) if path.suffix == ".gz" else file.getvalue())
+from ..support import assert_same, order, puzzles, snapshot, wait_for, write_tar
+from ..support.shards import IMAGES, RUNS, save, tar_shards
 
 
 @pytest.mark.parametrize("suffix", [".tar", ".tar.gz"])

@@ -4,8 +4,8 @@ import pytest
 
 from dali_jigsaw.sources.shards.tar import find_samples
 
-from ..properties import QUICK, given, st
 from ..support import write_tar
+from ..support.properties import QUICK, given, st
 
 
 @pytest.fixture(scope="module")

@@ -6,13 +6,11 @@ from unittest import mock
 import pytest
 
 from dali_jigsaw import JigsawLoader, UnreadableError, load_trunk, open_source
-from dali_jigsaw._system import retries
 from dali_jigsaw.cli import main
+from dali_jigsaw.storage import retries
 
 from ..support import TINY, order, write_tar
-from .test_remote import SECRET, bucket, server, surroundings  # noqa: F401
-
-# ruff: noqa: F811
+from ..support.remote import SECRET, bucket, server, surroundings  # noqa: F401
 
 
 @pytest.mark.parametrize("as_file", [True, False])

@@ -9,7 +9,7 @@ import torch
 from dali_jigsaw.cli import main
 from dali_jigsaw.training import distributed, step
 
-from .test_runs import arguments, assert_same_run, learned, load
+from ..support.runs import arguments, assert_same_run, learned, load
 
 
 def train(photos, out, steps, *more):

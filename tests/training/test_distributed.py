@@ -12,19 +12,7 @@ import torch
 from dali_jigsaw.cli import main
 
 from ..support import ROOT, TINY, copy_of, metrics, python
-
-TORCHRUN = "from torch.distributed.run import main; main()"
-TWO = [
-    "--nproc-per-node",
-    2,
-    "--rdzv-backend",
-    "c10d",
-    "--rdzv-endpoint",
-    "127.0.0.1:0",
-    "--local-addr",
-    "127.0.0.1",
-]
-LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo", "CUDA_VISIBLE_DEVICES": ""}
+from ..support.runs import LOOPBACK, TORCHRUN, TWO
 
 SCRIPT = """
 import json, sys, torch.distributed as dist

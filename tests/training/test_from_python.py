@@ -16,8 +16,7 @@ from dali_jigsaw.cli import main
 from dali_jigsaw.training.step import Stepper
 
 from ..support import TINY, copy_of, metrics, python, write_stripes
-from .test_distributed import LOOPBACK, TORCHRUN, TWO
-from .test_runs import load
+from ..support.runs import LOOPBACK, TORCHRUN, TWO, load
 
 PUZZLE = Puzzle(resize=52, crop=49, tile=12)
 SMALL_RUN = {"puzzle": PUZZLE, "width": 0.03, "workers": 0, "loader": "torch", "batch_size": 5}

@@ -7,7 +7,7 @@ import pytest
 import torch
 from torch.nn import functional as F
 
-from dali_jigsaw import CFN, AlexNetTrunk, JigsawLoader, Puzzle, open_source, train
+from dali_jigsaw import CFN, AlexNetTrunk, JigsawLoader, Puzzle, open_source
 from dali_jigsaw.cli import main
 from dali_jigsaw.training import curves, distributed, run
 from dali_jigsaw.training.distributed import DistContext
@@ -15,13 +15,7 @@ from dali_jigsaw.training.settings import Settings
 from dali_jigsaw.training.step import Stepper
 
 from ..support import SMALL, copy_of, metrics, picture
-from .test_runs import assert_same_run, load
-
-QUICK = {"width": 0.03, "workers": 0, "loader": "torch", "device": "cpu", "precision": "float32"}
-
-
-def fit(data, out, **more):
-    return train(data, out=out, resume=True, **{**QUICK, "puzzle": SMALL, **more})
+from ..support.runs import assert_same_run, fit, load
 
 
 def test_the_rate_is_a_cosine_over_the_epochs_whatever_the_batch_size_becomes(photos, tmp_path):

@@ -12,7 +12,7 @@ from dali_jigsaw import CFN, Puzzle, load_trunk
 from dali_jigsaw.cli import main
 
 from ..support import TINY, copy_of, metrics, picture, write_photos
-from .test_runs import assert_same_run, load
+from ..support.runs import assert_same_run, load
 
 AUGMENT = ["--scale", 0.5, 1, "--color-jitter", 0.4, 0.4, 0.4, 0.1, "--tile-grayscale", 0.1]
 AUGMENT += ["--tile-color-jitter", 0.1, 0, 0, 0, "--unshuffled", 0.5, "--ratio", 0.5, 2]

@@ -8,14 +8,13 @@ import stat
 import pytest
 
 from dali_jigsaw import open_source
-from dali_jigsaw._system.locks import locked
 from dali_jigsaw.cli import main
 from dali_jigsaw.operator.build import build_once
+from dali_jigsaw.storage.locks import locked
 from dali_jigsaw.training import start
 
 from ..support import TINY, encode, picture, snapshot
-from .test_long_runs import fit
-from .test_runs import load
+from ..support.runs import fit, load
 
 
 def run(*words):

@@ -18,7 +18,7 @@ from dali_jigsaw.transfer import probe
 from dali_jigsaw.transfer.weights import read_weights
 
 from ..support import SMALL, write_stripes
-from .test_long_runs import fit
+from ..support.runs import fit
 
 safetensors = pytest.importorskip("safetensors.torch")
 RESNET = models.resnet18().state_dict()

@@ -6,8 +6,6 @@ import os
 import random
 import shutil
 import signal
-import subprocess
-import sys
 import types
 from unittest import mock
 
@@ -15,16 +13,15 @@ import pytest
 import torch
 
 from dali_jigsaw import CFN, JigsawLoader, Permutations, Puzzle
+from dali_jigsaw.advice import slow_loader as advice
+from dali_jigsaw.advice.small_images import sample_sizes
 from dali_jigsaw.cli import main
-from dali_jigsaw.reading.small_images import sample_sizes
 from dali_jigsaw.sources.opening import open_source
-from dali_jigsaw.training import advice, step
+from dali_jigsaw.training import step
 from dali_jigsaw.training.settings import Settings
 
 from ..support import (
     NEEDS_DALI,
-    ROOT,
-    TINY,
     copy_of,
     metrics,
     python,
@@ -32,52 +29,7 @@ from ..support import (
     wait_for,
     write_photos,
 )
-
-
-def arguments(photos, out, *more):
-    common = [
-        "--val",
-        copy_of(photos),
-        "--batch-size",
-        5,
-        "--log-every",
-        3,
-        "--device",
-        "cpu",
-        *TINY,
-    ]
-    return [str(word) for word in ("train", photos, "--out", out, *common, *more)]
-
-
-def load(out):
-    return torch.load(out / "last.pt", weights_only=True)
-
-
-def learned(out):
-    """Everything in metrics.jsonl but the timings."""
-    return [(m["step"], m["epoch"], m.get("loss"), m.get("val_accuracy")) for m in metrics(out)]
-
-
-def assert_same_run(out, expected):
-    assert learned(out) == learned(expected)
-    torch.testing.assert_close(load(out)["model"], load(expected)["model"], rtol=0, atol=0)
-
-
-def start(words, **environment):
-    command = [sys.executable, "-m", "dali_jigsaw", *words]
-    return subprocess.Popen(
-        command,
-        cwd=ROOT,
-        env=os.environ | environment,
-        start_new_session=True,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-    )
-
-
-def logged(out):
-    path = out / "metrics.jsonl"
-    return path.read_text().count("\n") if path.exists() else 0
+from ..support.runs import arguments, assert_same_run, load, logged, start
 
 
 def test_with_no_data_it_learns_on_synthetic_scenes(tmp_path, device, capsys):

@@ -6,11 +6,11 @@ import itertools
 import os
 from collections.abc import Callable
 
-from ..._system.local_files import is_file, is_folder
-from ..._system.remote import RefusedError, Remote, require_support
-from ..._system.retries import retrying
-from ..._system.urls import has_extension, is_url, join, redact
 from ...errors import InputError
+from ...storage.local_files import is_file, is_folder
+from ...storage.remote import RefusedError, Remote, require_support
+from ...storage.retries import retrying
+from ...storage.urls import has_extension, is_url, join, redact
 from ..file_names import KNOWN_EXTENSIONS, SHARD_EXTENSIONS, names_a_file
 from ..fingerprints import spread
 from ..options import SourceOptions

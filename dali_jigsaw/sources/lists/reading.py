@@ -6,11 +6,11 @@ import csv
 import itertools
 import re
 
-from ..._system.local_files import open_retrying
-from ..._system.text import encoding_of, numbered_lines
-from ..._system.urls import parent, redact, refuse_pipe
 from ...errors import InputError
 from ...images.formats import foreign_format
+from ...storage.local_files import open_retrying
+from ...storage.text import encoding_of, numbered_lines
+from ...storage.urls import parent, redact, refuse_pipe
 from ..options import SourceOptions
 from .finder import PathFinder
 from .structured import json_table, numpy_table

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..._system.urls import is_url, redact
 from ...errors import InputError
 from ...images.formats import text_in_place_of_an_image
+from ...storage.urls import is_url, redact
 from .. import columns
 from ..columns import ColumnError
 from ..file_names import names_a_file

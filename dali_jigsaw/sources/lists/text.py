@@ -9,7 +9,7 @@ import statistics
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from ..._system.text import SPREADSHEET_ERROR
+from ...storage.text import SPREADSHEET_ERROR
 from ..columns import is_label_heading, is_path_heading, is_usual_heading
 from ..file_names import KNOWN_EXTENSIONS, names_a_file
 from ..options import SourceOptions

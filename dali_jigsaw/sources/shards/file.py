@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from ..._system import stalls
-from ..._system.local_files import open_retrying
-from ..._system.remote import Remote
-from ..._system.retries import retrying
-from ..._system.urls import is_url, redact
+from ...concurrency import stalls
+from ...storage.local_files import open_retrying
+from ...storage.remote import Remote
+from ...storage.retries import retrying
+from ...storage.urls import is_url, redact
 from ..files import middle_checksum, stamp_of
 from ..options import SourceOptions
 from .inflate import Stored, check_size

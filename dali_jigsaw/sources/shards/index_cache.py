@@ -10,9 +10,9 @@ from pathlib import Path
 
 import numpy as np
 
-from ..._system.locks import locked
-from ..._system.storage import cache_folder, write_atomically
-from ..._system.urls import is_url
+from ...storage.locks import locked
+from ...storage.urls import is_url
+from ...storage.writing import cache_folder, write_atomically
 
 Arrays = dict[str, np.ndarray]
 

@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from ..._system.local_files import open_retrying
-from ..._system.seekable import SeekableFile
 from ...errors import InputError
+from ...storage.local_files import open_retrying
+from ...storage.seekable import SeekableFile
 
 # gzip.open works in 8 KiB steps and so spends its time contending for the GIL.
 _STEP_IN, _STEP_OUT = 2**22, 2**24

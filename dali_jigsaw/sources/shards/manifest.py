@@ -12,13 +12,13 @@ from typing import Any
 
 import numpy as np
 
-from ..._system.local_files import is_file
-from ..._system.remote import Remote
-from ..._system.retries import retrying
-from ..._system.storage import write_atomically
-from ..._system.text import parse_nested
-from ..._system.urls import is_url, join, parent, redact
 from ...errors import FatalReadError, InputError, UnreadableError, describe, require_version
+from ...storage.local_files import is_file
+from ...storage.remote import Remote
+from ...storage.retries import retrying
+from ...storage.text import parse_nested
+from ...storage.urls import is_url, join, parent, redact
+from ...storage.writing import write_atomically
 from ..options import SourceOptions
 from .file import ShardFile
 from .index import ShardIndex

@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from ..._system.retries import is_shortage
-from ..._system.urls import is_url, parent
 from ...errors import InputError, describe
 from ...images.sample import Sample
+from ...storage.retries import is_shortage
+from ...storage.urls import is_url, parent
 from .. import arrow
 from ..columns import ColumnError, group_column, split_column
 from ..files import folders_of, middle_checksum

@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from ..._system.local_files import is_folder
-from ..._system.urls import is_url, redact
 from ...errors import InputError
+from ...storage.local_files import is_folder
+from ...storage.urls import is_url, redact
 from .. import arrow
 from ..columns import ColumnError, group_column
 from ..files import real_paths, whole_checksums

@@ -9,12 +9,12 @@ from typing import TypeVar
 
 import numpy as np
 
-from ..._system.progress import Progress
-from ..._system.retries import retrying
-from ..._system.threads import ReadingPool
-from ..._system.urls import has_extension, is_url
+from ...concurrency.threads import ReadingPool
+from ...display.progress import Progress
 from ...errors import FatalReadError, UnreadableError, describe
 from ...images.formats import LFS_POINTER, foreign_format
+from ...storage.retries import retrying
+from ...storage.urls import has_extension, is_url
 from ..file_names import OTHER_COMPRESSIONS, PARQUET_EXTENSIONS
 from ..store import ABSENT
 from .file import ShardFile, current_stamp

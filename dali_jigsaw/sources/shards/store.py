@@ -12,11 +12,11 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from ..._system.machine import usable_cores
-from ..._system.remote import Remote
-from ..._system.urls import has_extension, is_url, parent, redact
 from ...errors import FatalReadError, UnreadableError
 from ...images.sample import Sample
+from ...machine.resources import usable_cores
+from ...storage.remote import Remote
+from ...storage.urls import has_extension, is_url, parent, redact
 from ..columns import ColumnError, require_group_by_folder
 from ..file_names import TENSOR_EXTENSIONS
 from ..files import checksum, read_extent

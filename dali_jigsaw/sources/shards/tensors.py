@@ -12,10 +12,10 @@ from typing import IO, Any, cast
 import numpy as np
 import torch
 
-from ..._system.retries import is_shortage
 from ...errors import InputError, describe
 from ...images.arrays import channels_first, to_pixels
 from ...images.sample import Sample
+from ...storage.retries import is_shortage
 from ..columns import ColumnError, image_column, label_column
 from ..labels import SEVERAL, label_text
 from ..options import SourceOptions

@@ -1,6 +1,6 @@
 """Text for a terminal."""
 
-from .urls import without_credentials
+from ..storage.urls import without_credentials
 
 
 def printable(text: str) -> str:

@@ -9,8 +9,8 @@ import stat
 from collections.abc import Callable
 from typing import Any
 
+from ..concurrency import stalls
 from ..errors import FatalReadError, UnreadableError, describe
-from . import stalls
 from .retries import retrying
 from .seekable import SeekableFile
 

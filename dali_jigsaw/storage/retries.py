@@ -8,8 +8,8 @@ import traceback
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
+from ..concurrency import stalls
 from ..errors import FatalReadError, UnreadableError, describe
-from . import stalls
 
 PAUSES = (0, 0.025, 0.05, 0.1, 0.2, 0.4, 0.8, 1.6, 3.2)  # seconds before each further try
 _MOST_RETRY_AFTER = 60  # seconds that we wait where a server asks for it

@@ -11,8 +11,8 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from ..errors import InputError, one_of, whole_number
-from .urls import absolute
+from .errors import InputError, one_of, whole_number
+from .storage.urls import absolute
 
 Check = Callable[[str, Any], Any]  # (name, value) to the value as it is kept, or an InputError
 

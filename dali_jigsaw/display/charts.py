@@ -6,7 +6,7 @@ import warnings
 from pathlib import Path
 from typing import Any
 
-from .storage import write_atomically
+from ..storage.writing import write_atomically
 
 
 def new_figure(width: float, height: float) -> Any:

@@ -6,7 +6,7 @@ import os
 import re
 
 from ..errors import InputError
-from .machine import number_from_environment
+from .resources import number_from_environment
 
 _FIRST_SPECIAL_STEP = 0xFFFFFFF0  # the batch script and the interactive shell have such numbers
 

@@ -17,8 +17,8 @@ from urllib.request import getproxies
 
 import numpy as np
 
+from ..concurrency import stalls
 from ..errors import FatalReadError, InputError, describe
-from . import stalls
 from .retries import is_shortage, retrying
 from .seekable import SeekableFile
 from .urls import is_http, redact, split_query, without_credentials

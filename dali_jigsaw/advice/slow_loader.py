@@ -6,11 +6,11 @@ import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from ..loader.flags import LoaderFlags
 from ..loader.loader import JigsawLoader
 from ..loader.placement import default_workers
 from ..pipeline import why_no_dali
-from ..reading.small_images import Size
-from .settings import Settings
+from .small_images import Size
 
 _STAGES = {
     "read": "reading",
@@ -24,7 +24,7 @@ _STAGES = {
 
 def slow_loader_advice(
     loader: JigsawLoader,
-    settings: Settings,
+    flags: LoaderFlags,
     stats: Mapping[str, Any],
     sizes: Sequence[Size],
     is_first_pass: bool,
@@ -35,23 +35,24 @@ def slow_loader_advice(
     at_hand = routes["cache"] + (0 if stage == "read" else routes["array"])
     loads_images = at_hand < 0.9 * sum(routes.values())
     has_one_size = isinstance(resize, int)
-    may_cache = loads_images and has_one_size and not settings.cache and not source.is_random
+    may_cache = loads_images and has_one_size and not flags.cache and not source.is_random
     is_in_files = not (source.datasets or source.runs_user_code)
     large = [size for size in sizes if size.is_jpeg and has_one_size and size[0] >= 2 * int(resize)]
     is_large = loads_images and 2 * len(large) > len(sizes)
     has_idle_cores = loader.num_workers < default_workers(loader.backend == "torch")
+    drafts = all(part.options.draft for part in source.parts)
     remedies = {
-        "--loader dali": loader.backend == settings.backend == "torch" and not why_no_dali(),
+        "--loader dali": loader.backend == flags.backend == "torch" and not why_no_dali(),
         "the native tiler (see `dali-jigsaw doctor`)": loader.tiler == "python",
         "more --workers": has_idle_cores or stage == "workers",
         "--cache memory": may_cache and sys.platform == "linux",
         "--cache disk": may_cache and is_in_files,
-        "a larger --cache-bytes": settings.cache and loads_images and not is_first_pass,
-        "--draft": is_large and stage != "read" and not settings.draft,
+        "a larger --cache-bytes": flags.cache and loads_images and not is_first_pass,
+        "--draft": is_large and stage != "read" and not drafts,
         f"`dali-jigsaw pack --resize {resize}`": is_large and is_in_files,
         "a quicker disk for the data or the cache": stage == "read",
         f"--repeats {2 * loader.repeats} (more puzzles from each image)": loads_images,
     }
     tries = ", ".join(remedy for remedy, helps in remedies.items() if helps) or "more cores"
-    filling = " The cache is still filling." if settings.cache and is_first_pass else ""
+    filling = " The cache is still filling." if flags.cache and is_first_pass else ""
     return f"Its slowest stage is {_STAGES[stage]}.{filling if loads_images else ''} Try {tries}."

@@ -8,7 +8,7 @@ from torchvision.datasets import ImageFolder
 
 from dali_jigsaw import Puzzle, open_source
 
-from .support import ROOT
+from . import ROOT
 
 V1, V2 = (ROOT / "tests" / "stored" / version for version in ("v1", "v2"))
 DATA = V1 / "data"

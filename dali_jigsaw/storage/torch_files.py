@@ -15,8 +15,8 @@ import torch
 from ..errors import InputError, require_version
 from .local_files import is_file, open_retrying
 from .retries import is_shortage
-from .storage import PathLike, write_atomically
 from .urls import redact
+from .writing import PathLike, write_atomically
 
 FORMAT_VERSIONS = {"checkpoint": 1, "export": 1}
 _TEXT_KEYS = ("format", "backbone")  # in safetensors' metadata, where the other keys are JSON

@@ -1,4 +1,4 @@
-"""Data to test on, and ways of comparing what loaders give."""
+"""All that test modules share. This file has data to test on, and ways of comparing batches."""
 
 import dataclasses
 import io
@@ -20,7 +20,7 @@ from PIL import Image
 from dali_jigsaw import Puzzle
 from dali_jigsaw.pipeline import why_no_dali
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 SMALL = Puzzle(resize=52, crop=49, tile=12, flip=0.5, normalize="none")
 AUGMENTED = dataclasses.replace(
     SMALL,

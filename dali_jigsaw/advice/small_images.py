@@ -13,9 +13,9 @@ from PIL import Image
 from ..images.decode import open_header
 from ..images.sample import Sample
 from ..puzzle import Puzzle
+from ..reading.sweep import sweep
 from ..sources.fingerprints import spread
 from ..sources.source import Source
-from .sweep import sweep
 
 SCALE, SCALE_FLAG = (0.4, 1.0), "--scale 0.4 1"
 BLOCK_GRID = (

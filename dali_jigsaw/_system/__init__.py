@@ -1,1 +1,0 @@
-"""The machine, its files and its terminal. Nothing here knows about puzzles."""

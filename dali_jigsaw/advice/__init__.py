@@ -1,0 +1,1 @@
+"""Tell the user what would train better or faster."""

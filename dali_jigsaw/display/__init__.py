@@ -1,0 +1,1 @@
+"""What the user sees: progress bars, charts, and text that is safe for a terminal."""

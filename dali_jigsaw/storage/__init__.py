@@ -1,0 +1,1 @@
+"""Read and write files and URLs, whatever they hold."""
