@@ -3,10 +3,14 @@ PYTHON ?= python3
 DATA ?= $(DALI_JIGSAW_TEST_DATA)/photos/train
 BIN := .venv/bin
 
-.PHONY: demo test test-all lint bench test-gpu test-windows
+.PHONY: demo test-quick test test-all lint bench test-gpu test-windows
 
 demo: .venv/installed
 	$(BIN)/dali-jigsaw train
+
+# The compiled operator is kept in build/, so only a change in plugins/ compiles it again.
+test-quick: .venv/installed-dev
+	TEST_CACHE="$(CURDIR)/build/test-cache" $(BIN)/pytest -n 2 -q -m "not gpu and not slow and not heavy"
 
 test: .venv/installed-dev
 	$(BIN)/pytest -n 2 --dist loadgroup -m "not gpu and not slow"

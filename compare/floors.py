@@ -43,8 +43,7 @@ def read_stage_alone(data: Path, batch_size: int, threads: int) -> Batches:
     )
     schedule = GlobalSchedule(Dealing(len(source), batch_size, 0, 1, False), 0, True, False)
     graph = NativeGraph(cuts, cpu, options, decodes_regions=False, pixels="in place")
-    stage = config.image_stage(accepted_by_dali(batch_size, cpu, options.prefetch, threads))
-    with contextlib.closing(Prefetcher(config, stage, graph)) as prefetcher:
-        prefetcher.start(schedule.jobs(0, 0))
-        while True:
-            yield Taken(len(prefetcher.next().plans[TILES]))
+    accepts = accepted_by_dali(batch_size, cpu, options.prefetch, threads)
+    with contextlib.closing(Prefetcher(config, accepts, graph)) as prefetcher:
+        for prepared in prefetcher.prepared(schedule.jobs(0, 0)):
+            yield Taken(len(prepared.plans[TILES]))

@@ -20,6 +20,7 @@ from dali_jigsaw.comparison.timing import Batches, Contender, Taken, ratio
 from dali_jigsaw.preparation.options import PackOptions
 from dali_jigsaw.preparation.pack import pack
 from dali_jigsaw.reading.fetcher import Fetcher
+from dali_jigsaw.reading.shard_window import ShardWindow
 from dali_jigsaw.schedule import Job, WindowedSchedule
 from dali_jigsaw.schedule.dealing import Dealing
 
@@ -132,17 +133,18 @@ def _dataset_batches(paths: list[Path], workers: int) -> Batches:
 
 
 def _opened_shards(folder: Path, threads: int) -> Batches:
-    with contextlib.closing(Fetcher(open_source(folder), threads)) as fetcher:
+    with contextlib.closing(ShardWindow(open_source(folder), threads)) as window:
         for first in itertools.count():
             shards = tuple((first + step) % _SHARDS for step in range(threads + 1))
-            fetcher.request(Job(0, 0, 0, False, np.arange(0), shards)).shards[shards[0]].result()
+            window.request(Job(0, 0, 0, False, np.arange(0), shards)).shards[shards[0]].result()
             yield Taken(_EACH)
 
 
 def _window_batches(folder: Path, threads: int) -> Batches:
     source, bounds = open_source(folder), np.arange(_SHARDS + 1) * _EACH
     dealing = Dealing(len(source), BATCH, 0, 1, False)
-    with contextlib.closing(Fetcher(source, threads)) as fetcher:
+    fetcher = Fetcher(source)
+    with contextlib.closing(ShardWindow(source, threads)) as window:
         for job in WindowedSchedule(dealing, 0, True, False, bounds, 4).jobs(0, 0):
-            request = fetcher.request(job)
+            request = window.request(job)
             yield Taken(len([fetcher.fetch(request, row) for row in range(len(job.indices))]))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Protocol
 
@@ -10,12 +10,13 @@ import numpy as np
 import torch
 
 from .machine.devices import copy_rows
+from .processes.workers import WorkerOptions
 from .puzzle.finish import Cut
 from .puzzle.plan import Planner, Plans
 from .reading.cache import Cache
 from .reading.samples import ReadReport
+from .reading.shard_window import ShardWindow
 from .reading.stage import BackendAccepts, ImageStage
-from .reading.workers import WorkerOptions
 from .schedule import Job
 from .sources.source import Source
 
@@ -23,7 +24,7 @@ from .sources.source import Source
 @dataclass(frozen=True)
 class BackendConfig:
     """`cuts` go by the planner's names. `batch_size` counts images. `resize` is the
-    short side that all cuts share, if they do."""
+    short side that all cuts share, if they do. `workers` counts threads."""
 
     source: Source
     resize: int | None
@@ -42,8 +43,10 @@ class BackendConfig:
         return images * self.planner.repeats * sum(c.definition.slots for c in self.cuts.values())
 
     def image_stage(self, accepts: BackendAccepts) -> ImageStage:
-        seed = self.planner.seed
-        return ImageStage(self.source, self.resize, self.cache, accepts, self.workers, seed)
+        return ImageStage(self.source, self.resize, self.cache, accepts, self.planner.seed)
+
+    def shard_window(self) -> ShardWindow:
+        return ShardWindow(self.source, self.workers, self.cache.holds if self.cache else None)
 
 
 @dataclass(frozen=True)
@@ -70,13 +73,27 @@ class Batch:
         )
 
 
+# Calling it takes a batch's last steps, which belong on the training loop's thread and CUDA stream.
+Unfinished = Callable[[], Batch]
+
+
 class Backend(Protocol):
-    def start(self, jobs: Iterator[Job]) -> None:
-        """Drop whatever was prefetched, and take jobs from this endless iterator from now on."""
+    @property
+    def needs_callers_thread(self) -> bool:
+        """Whether `batches` does the workers' part itself. That seeds the global generators."""
 
-    def next(self) -> Batch: ...
+    def batches(self, jobs: Iterator[Job]) -> Iterator[Unfinished]:
+        """One for each job, in place of those of an earlier call. Workers start in this call."""
 
-    def close(self) -> None: ...
+    def stop_reading(self) -> None:
+        """From any thread: end every wait in `batches`, and stop all workers and readers."""
 
-    def disown(self) -> None:
+    def close(self) -> None:
+        """Free the rest, once no thread is inside `batches`."""
+
+    def abandon_after_fork(self) -> None:
         """In a forked child: see that nothing here will ever touch what is the parent's."""
+
+
+# The function that a backend is given is called whenever one of its stages finishes a batch.
+MakeBackend = Callable[[BackendConfig, Callable[[], None]], Backend]

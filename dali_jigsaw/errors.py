@@ -5,27 +5,54 @@ from __future__ import annotations
 import enum
 import operator
 from collections.abc import Collection
-from typing import Any
+from typing import Any, NamedTuple
+
+
+class Fault(enum.Enum):
+    """What is to blame for a sample or a shard that cannot be read."""
+
+    FILE = enum.auto()
+    ABSENT = enum.auto()  # a shard that was asked for by name
+    OPTION = enum.auto()  # the data may be sound, and the error names an option that reads it
+    NO_IMAGE = enum.auto()  # a row without one, which is no storage fault
+    DATASET_CODE = enum.auto()
 
 
 class InputError(ValueError):
     """An argument or a file is wrong. Unlike a bug, a command reports it without a traceback."""
 
+    fault = Fault.FILE
 
-class Fault(enum.Enum):
-    """What is to blame for a bad sample."""
 
-    FILE = enum.auto()
-    NO_IMAGE = enum.auto()  # a row without one, which is no storage fault
-    DATASET_CODE = enum.auto()
+class UnplacedError(InputError):
+    """It says what is wrong, and leaves it to a caller to say in which file."""
+
+
+class OptionNeededError(InputError):
+    """The data may be sound, but an option is wrong or is needed."""
+
+    fault = Fault.OPTION
 
 
 class ItemError(InputError):
-    """A dataset's item or a table's row gives no image."""
+    """A dataset's item or a table's row gives no image. `trace` is that of the user's code."""
 
-    def __init__(self, cause: str, fault: Fault = Fault.DATASET_CODE) -> None:
+    def __init__(self, cause: str, fault: Fault = Fault.DATASET_CODE, trace: str = "") -> None:
         super().__init__(cause)
-        self.fault = fault
+        self.fault, self.trace = fault, trace
+
+
+class Failure(NamedTuple):
+    """Why a sample or a shard could not be read, as plain data."""
+
+    cause: str
+    fault: Fault = Fault.FILE
+    trace: str = ""
+
+    @classmethod
+    def of(cls, error: Exception) -> Failure:
+        fault = error.fault if isinstance(error, InputError) else Fault.FILE
+        return cls(describe(error), fault, error.trace if isinstance(error, ItemError) else "")
 
 
 class DivergedError(ArithmeticError):
@@ -41,7 +68,14 @@ class FatalReadError(UnreadableError):
 
 
 class WorkerError(RuntimeError):
-    """A worker process could not start, or has died."""
+    """A worker process could not start or has died, or no batch came in time."""
+
+
+class OriginalTraceback(Exception):
+    """As an error's cause, it shows the traceback that the error had in a worker process."""
+
+    def __str__(self) -> str:
+        return f"\n{self.args[0].rstrip()}"
 
 
 class OperatorError(RuntimeError):

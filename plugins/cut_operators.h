@@ -125,8 +125,13 @@ class CutGpu : public CutOperator<dali::GPUBackend> {
     dali::DeviceGuard guard(output.device_id());  // the driver needs the context to be current
     // The scratchpad frees in stream order, after the kernel. So does the executor for the pinned
     // patches, which it hands over to the stream of their one consumer.
-    dali::kernels::DynamicScratchpad scratchpad(ws.stream());
-    LaunchCut(driver_, kernel_, ws.stream(), scratchpad, plans_, geometry_, decoded_, gathered_,
+    auto make_scratchpad = [&](size_t device_bytes) {
+      // Its first block has this size. Any other would be rounded up to a power of two.
+      dali::kernels::DynamicScratchpad::scratch_sizes_t sizes{};
+      sizes[static_cast<size_t>(dali::mm::memory_kind_id::device)] = device_bytes;
+      return dali::kernels::DynamicScratchpad(ws.stream(), {}, {}, sizes);
+    };
+    LaunchCut(driver_, kernel_, ws.stream(), make_scratchpad, plans_, geometry_, decoded_, gathered_,
               gathered_bytes_, output.raw_mutable_tensor(0));
   }
 

@@ -9,6 +9,10 @@
 
 #include <algorithm>
 
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/asan_interface.h>
+#endif
+
 #include "kernel_arguments.h"
 #include "patches.h"
 
@@ -35,47 +39,89 @@ struct Driver {
   }
 };
 
-// `memory` hands out pinned and device memory that stays valid until the stream has passed this
-// point, as DALI's scratchpad does. So must `gathered`, if it is pinned.
-template <typename Memory>
-void LaunchCut(const Driver &driver, CUfunction kernel, CUstream stream, Memory &memory,
+// Where each of a launch's arrays lies in one allocation. DALI's scratchpad doubles its block
+// whenever one is full, so an allocation for each array would take up to three times the room.
+class DeviceLayout {
+ public:
+  template <typename T>
+  struct Array {
+    size_t offset, count;
+
+    T *In(uint8_t *memory) const {
+#ifdef __SANITIZE_ADDRESS__  // the tests poison the allocation, and so the gaps between the arrays
+      ASAN_UNPOISON_MEMORY_REGION(memory + offset, count * sizeof(T));
+#endif
+      return count ? reinterpret_cast<T *>(memory + offset) : nullptr;
+    }
+  };
+
+  template <typename T>
+  Array<T> Add(size_t count) {
+    const size_t offset = bytes_;
+    bytes_ += (count * sizeof(T) / kAlignment + 1) * kAlignment;
+    return {offset, count};
+  }
+
+  size_t bytes() const { return bytes_; }
+
+  static constexpr size_t kAlignment = 256;
+
+ private:
+  size_t bytes_ = 0;
+};
+
+// `make_memory(device_bytes)` returns what hands out pinned and device memory that stays valid until
+// the stream has passed this point, as DALI's scratchpad does. So must `gathered`, if it is pinned.
+template <typename MakeMemory>
+void LaunchCut(const Driver &driver, CUfunction kernel, CUstream stream, MakeMemory make_memory,
                const std::vector<int32_t> &plans, Geometry geometry,
                const std::vector<Patch> &decoded, const uint8_t *gathered, int64_t gathered_bytes,
                void *out) {
-  auto upload = [&]<typename T>(const T *host, size_t count) {
-    if (count == 0) return static_cast<T *>(nullptr);
-    T *device = memory.template AllocateGPU<T>(count);
-    driver.Check(driver.upload(reinterpret_cast<CUdeviceptr>(device), host, count * sizeof(T), stream));
-    return device;
-  };
-  // A copy from pageable memory may make the host wait for the stream.
-  auto stage = [&]<typename T>(const std::vector<T> &values) {
-    T *pinned = memory.template AllocatePinned<T>(values.size());
-    std::copy(values.begin(), values.end(), pinned);
-    return upload(pinned, values.size());
-  };
-
   const int length = PlanLength(geometry), tile = geometry.tile, bands = BandCount(tile);
+  const size_t rows = plans.size() / length, tiles = rows * geometry.slots, blocks = tiles * bands;
+  if (tiles == 0) return;
+  // The plans are checked before they size anything. The sources are listed again below, once the
+  // patches have an address on the device.
   std::vector<Patch> sources;
-  ListSources(plans.data(), plans.size() / length, geometry, decoded,
-              upload(gathered, gathered_bytes), gathered_bytes, sources);
-  if (sources.empty()) return;
-  const size_t blocks = sources.size() * bands;
+  ListSources(plans.data(), rows, geometry, decoded, gathered, gathered_bytes, sources);
   int64_t words = 0;
-  for (size_t at = 0; at < sources.size(); at++) {
+  for (size_t at = 0; at < tiles; at++) {
     const int32_t *plan = &plans[at / geometry.slots * length];
     for (int band = 0; band < bands; band++) {
       const Box in_crop = BandBox(plan, at % geometry.slots, tile, BandRows(tile, band));
       words = std::max(words, ScratchWords(plan, in_crop));
     }
   }
-  const size_t levels = sources.size() * 3 * tile * tile;
-  CutArguments arguments{stage(plans),
-                         stage(sources),
-                         words ? memory.template AllocateGPU<int32_t>(words * blocks) : nullptr,
-                         memory.template AllocateGPU<uint8_t>(levels),
-                         geometry.effect_columns ? memory.template AllocateGPU<uint8_t>(levels) : nullptr,
-                         memory.template AllocateGPU<BandMoments>(blocks * kWritePass),
+
+  DeviceLayout layout;
+  const auto patches = layout.Add<uint8_t>(gathered_bytes);
+  const auto plan_rows = layout.Add<int32_t>(plans.size());
+  const auto tile_sources = layout.Add<Patch>(tiles);
+  const auto scratch = layout.Add<int32_t>(words * blocks);
+  const auto levels = layout.Add<uint8_t>(tiles * 3 * tile * tile);
+  const auto blurred = layout.Add<uint8_t>(geometry.effect_columns ? levels.count : 0);
+  const auto moments = layout.Add<BandMoments>(blocks * kWritePass);
+  auto memory = make_memory(layout.bytes());
+  uint8_t *device = memory.template AllocateGPU<uint8_t>(layout.bytes(), DeviceLayout::kAlignment);
+
+  auto upload = [&]<typename T>(const T *host, DeviceLayout::Array<T> array) {
+    const auto target = reinterpret_cast<CUdeviceptr>(array.In(device));
+    if (target) driver.Check(driver.upload(target, host, array.count * sizeof(T), stream));
+    return array.In(device);
+  };
+  // A copy from pageable memory may make the host wait for the stream.
+  auto stage = [&]<typename T>(const std::vector<T> &values, DeviceLayout::Array<T> array) {
+    T *pinned = memory.template AllocatePinned<T>(values.size());
+    std::copy(values.begin(), values.end(), pinned);
+    return upload(pinned, array);
+  };
+  ListSources(plans.data(), rows, geometry, decoded, upload(gathered, patches), gathered_bytes, sources);
+  CutArguments arguments{stage(plans, plan_rows),
+                         stage(sources, tile_sources),
+                         scratch.In(device),
+                         levels.In(device),
+                         blurred.In(device),
+                         moments.In(device),
                          out,
                          words,
                          kCutPass,

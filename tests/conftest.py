@@ -28,7 +28,7 @@ def device(request):
     return request.param
 
 
-@pytest.fixture(params=WAYS)
+@pytest.fixture(params=["torch", "native", pytest.param("python", marks=pytest.mark.heavy)])
 def way(request, device):
     """The arguments that choose one backend and tiler, on one device."""
     if request.param != "torch" and why_no_dali():

@@ -103,6 +103,7 @@ def test_hue_is_a_rotation_in_yiq_that_goes_hsvs_way(turn):
 
 
 @pytest.mark.parametrize(("turn", "gap"), [(0.1, 8), (0.2, 9), (0.4, 12)])
+@pytest.mark.heavy
 def test_on_photographs_hue_is_as_far_from_torchvisions_as_the_manual_says(real_data, turn, gap):
     gaps = []
     for path in sorted((real_data / "photos" / "val").iterdir()):

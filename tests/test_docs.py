@@ -26,6 +26,7 @@ def blocks(page, language):
 
 @NEEDS_DALI
 @pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python")], ids=lambda p: p.name)
+@pytest.mark.heavy
 def test_code_samples_run(workplace, page):
     if "run/trunk.pt" in page.read_text():
         assert (

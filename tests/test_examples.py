@@ -13,6 +13,8 @@ from dali_jigsaw.cli import main
 from .support import ROOT, TINY, order, python, write_stripes
 from .support.runs import LOOPBACK, TORCHRUN, TWO
 
+pytestmark = pytest.mark.heavy
+
 
 def example(name):
     return runpy.run_path(str(ROOT / "examples" / f"{name}.py"))

@@ -4,10 +4,13 @@ import sys
 import time
 
 import psutil
+import pytest
 
 from . import gpu_report
 from .gpu_report import Report, Step
 from .support import python, wait_for
+
+pytestmark = pytest.mark.heavy
 
 HANGING = """
 import subprocess, sys, time

@@ -7,7 +7,10 @@ import pytest
 
 from .support import NEEDS_DALI, ROOT, python
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="it needs RLIMIT_DATA")
+pytestmark = [
+    pytest.mark.heavy,
+    pytest.mark.skipif(sys.platform != "linux", reason="it needs RLIMIT_DATA"),
+]
 
 CAPPED = """
 import resource, sys, psutil, pytest
@@ -45,7 +48,7 @@ assert main(["check", f"{scratch}/ids.txt"]) == 0
 assert main(["pack", f"{scratch}/ids.txt", f"{scratch}/p"]) == 0
 assert open_source(f"{scratch}/p").targets == [999999999, 7]
 assert open_source([(b"", 999999999)]).classes[999999999] == "999999999"
-with pytest.raises(ValueError, match="limit of 2,097,152 tiles"):
+with pytest.raises(ValueError, match="tiles, past the limit of 2,097,152"):
     JigsawLoader(photos, batch_size=23, repeats=1024, puzzle=Puzzle.for_size(32, 16)).peek()
 """
     done = python(CAPPED + code, photos, tmp_path)

@@ -3,7 +3,11 @@ import subprocess
 import sys
 import zipfile
 
+import pytest
+
 from .support import NEEDS_DALI, ROOT, TINY, python
+
+pytestmark = pytest.mark.heavy
 
 
 @NEEDS_DALI

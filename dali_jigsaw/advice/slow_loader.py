@@ -10,6 +10,7 @@ from ..loader.flags import LoaderFlags
 from ..loader.loader import JigsawLoader
 from ..loader.placement import default_workers
 from ..pipeline import why_no_dali
+from ..pipeline.options import BATCHES_BEING_READ
 from .small_images import Size
 
 _STAGES = {
@@ -31,7 +32,7 @@ def slow_loader_advice(
 ) -> str:
     """`sizes` are those of a few of the images. A cache is filled in a process's first pass."""
     source, resize, routes = loader.dataset, loader.puzzle.resize, stats["samples"]
-    stage = max(_STAGES, key=stats["seconds"].get)
+    stage = max(_STAGES, key=lambda name: stats["seconds"][name] / _side_by_side(loader, name))
     at_hand = routes["cache"] + (0 if stage == "read" else routes["array"])
     loads_images = at_hand < 0.9 * sum(routes.values())
     has_one_size = isinstance(resize, int)
@@ -56,3 +57,12 @@ def slow_loader_advice(
     tries = ", ".join(remedy for remedy, helps in remedies.items() if helps) or "more cores"
     filling = " The cache is still filling." if flags.cache and is_first_pass else ""
     return f"Its slowest stage is {_STAGES[stage]}.{filling if loads_images else ''} Try {tries}."
+
+
+def _side_by_side(loader: JigsawLoader, stage: str) -> int:
+    """How many batches a stage works on at once. Its seconds are summed over those."""
+    if stage in ("dali", "finish"):
+        return 1
+    if loader.backend == "dali" and stage != "workers":
+        return BATCHES_BEING_READ
+    return max(1, loader.num_workers)

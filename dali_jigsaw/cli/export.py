@@ -18,7 +18,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    from ..transfer.export import checkpoint_file, export
+    from ..transfer.checkpoint import checkpoint_file
+    from ..transfer.export import export
 
     out = options.out or checkpoint_file(options.checkpoint).with_name("trunk.pt")
     content = export(options.checkpoint, out)

@@ -15,13 +15,21 @@ from typing import NoReturn
 
 from .. import __version__
 from ..display.terminal import printable
-from ..errors import DivergedError, InputError, OperatorError
+from ..errors import DivergedError, InputError, OperatorError, WorkerError
 from . import cache, check, compare, doctor, export, pack, permutations, preview, probe, train
 from .output import filtered_output
 
 _COMMANDS = (train, compare, preview, permutations, check, cache, pack, export, probe, doctor)
 # Any other exception is a bug of ours, and keeps its traceback.
-_USERS_TO_FIX = (InputError, OSError, ImportError, DivergedError, MemoryError, OperatorError)
+_USERS_TO_FIX = (
+    InputError,
+    OSError,
+    ImportError,
+    DivergedError,
+    MemoryError,
+    OperatorError,
+    WorkerError,
+)
 
 
 class _Parser(argparse.ArgumentParser):

@@ -61,12 +61,14 @@ def run(options: argparse.Namespace) -> int:
     from ..puzzle.plan import Planner
     from ..sources.fingerprints import spread
     from ..sources.read_only import refuse_outputs
-    from ..transfer.export import model_of, read_checkpoint
+    from ..transfer.checkpoint import Checkpoint
+    from ..transfer.export import model_of
 
     kind = Image.registered_extensions().get(options.out.suffix.lower())
     if kind not in ("PNG", "JPEG", "WEBP"):
         raise InputError(f"{options.out} must end in .png, .jpg or .webp.")
     model, given = None, given_settings(options)
+    table: np.ndarray | None
     if options.checkpoint:
         if "permutations" in given or given["puzzle"].keys() & {
             "grid",
@@ -78,9 +80,9 @@ def run(options: argparse.Namespace) -> int:
                 "The checkpoint fixes --grid, --tile, --image-size, --normalize and "
                 "--permutations; leave them out."
             )
-        checkpoint = read_checkpoint(options.checkpoint)
-        model, table = model_of(checkpoint), checkpoint["permutations"].numpy()
-        puzzle = puzzle_of(overlaid({"puzzle": checkpoint["puzzle"]}, given))
+        checkpoint = Checkpoint.read(options.checkpoint)
+        model, table = model_of(checkpoint), checkpoint.permutations.numpy()
+        puzzle = puzzle_of(overlaid({"puzzle": checkpoint.puzzle}, given))
     else:
         puzzle = puzzle_of(given)
         asked = given.get("permutations")

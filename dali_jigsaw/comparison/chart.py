@@ -40,7 +40,7 @@ def draw_chart(
     axes, speeds = figure.add_subplot(), [row[f"{unit}_per_s"] for row in timed.values()]
     for at, ((name, row), speed) in enumerate(zip(timed.items(), speeds, strict=True)):
         rounds = [rate * speed / row["images_per_s"] for rate in row["images_per_s_rounds"]]
-        axes.barh(at, speed, 0.68, color="#4c9a2a" if "native" in name else "#8a94a0")
+        axes.barh(at, speed, 0.68, color="#4c9a2a" if row.get("tiler") == "native" else "#8a94a0")
         axes.plot([min(rounds), max(rounds)], [at, at], color="#222222", linewidth=1)
         text = f"{speed:,.0f}"
         if at > 0:

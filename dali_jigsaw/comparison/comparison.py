@@ -37,6 +37,7 @@ from .report import TORCH, USUAL, advice
 from .timing import Contender, Timing, race
 
 _DALI = {"native": "DALI, native operator", "python": "DALI, python tiler"}
+_TILERS = {name: tiler for tiler, name in _DALI.items()}
 _PARITY_IMAGES = 256
 
 
@@ -178,8 +179,10 @@ def _timed(
     )
     rows = {}
     for name, (loader, workers) in keys.items():
-        row = rows[name] = timings[name].summary(1 if "yours (" in name else report["repeats"])
-        row |= {"loader": loader, "workers": workers}
+        is_users = contenders[loader, workers].is_users
+        row = rows[name] = timings[name].summary(1 if is_users else report["repeats"])
+        row |= {"loader": loader, "workers": workers, "is_yours": is_users}
+        row["tiler"] = _TILERS.get(loader)
         if "error" not in row:
             row["minutes_an_epoch"] = report["samples"] / row["images_per_s"] / 60
     return rows

@@ -33,7 +33,7 @@ def loader_contender(source: Any, **options: Any) -> Contender:
     card = resolve_device(parse_device(options.get("device"))).index
     workers = max(1, options.get("num_workers") or default_workers(are_processes=True))
     if options["backend"] == "torch":
-        return Contender(make, prefetched=2 * workers, burst=workers, card=card)
+        return Contender(make, prefetched=2 * workers + 1, burst=workers, card=card)
     prefetched = options.get("decoder", DecoderOptions()).prefetch + 4
     if isinstance(source, Source) and source.runs_user_code:
         return Contender(make, prefetched + 2 * workers, burst=workers, card=card)
@@ -63,7 +63,7 @@ def usual_contender(like: JigsawLoader, workers: int, skip: bool) -> Contender:
 
 def own_contender(like: JigsawLoader, workers: int, given: str, data: str) -> Contender:
     make = functools.partial(_own, (given, data, like.batch_size, workers), like.device)
-    return Contender(make, 2 * max(1, workers), max(1, workers), like.device.index)
+    return Contender(make, 2 * max(1, workers), max(1, workers), like.device.index, is_users=True)
 
 
 def training_contender(loading: Contender, like: JigsawLoader, backbone: str) -> Contender:

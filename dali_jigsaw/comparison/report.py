@@ -56,7 +56,7 @@ def _training_verdict(rows: Mapping[str, Any], sound: list[str]) -> str:
     """Against the user's own loader, or else the usual one."""
     best = _best_of_each(rows)
     ours = [row for name, row in best.items() if name in sound]
-    theirs = [row for name, row in best.items() if name == USUAL or name.startswith("yours (")]
+    theirs = [row for name, row in best.items() if name == USUAL or row.get("is_yours")]
     if not (ours and theirs):
         return "Training could not be compared."
     new, old = max(ours, key=_speed), theirs[0]

@@ -45,12 +45,14 @@ class Contender:
         prefetched: How many batches it may have ready when left alone.
         burst: How many it finishes at once: one for each DataLoader worker.
         card: The GPU that it runs on, if any.
+        is_users: Whether it is the user's own loader, which has no repeats.
     """
 
     make: Callable[[], Batches]
     prefetched: int = 3
     burst: int = 1
     card: int | None = None
+    is_users: bool = False
 
 
 @dataclass

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import contextlib
-import os
 import threading
 import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+
+from .per_process import PerProcess
 
 SECONDS = 30.0  # after which a read is reported
 _POLL = 0.25
@@ -64,13 +65,13 @@ class _Watchdog:
                 )
 
 
-_watchdog = _Watchdog()
+_watchdog = PerProcess(_Watchdog)
 
 
 @contextlib.contextmanager
 def watching(names: str | Names) -> Iterator[None]:
     """Around a read of one thing, or of several whose names the watchdog may ask for meanwhile."""
-    wait, watchdog = _Wait((lambda: [names]) if isinstance(names, str) else names), _watchdog
+    wait, watchdog = _Wait((lambda: [names]) if isinstance(names, str) else names), _watchdog.get()
     try:
         watchdog.add(wait)
         yield
@@ -81,7 +82,7 @@ def watching(names: str | Names) -> Iterator[None]:
 @contextlib.contextmanager
 def pausing() -> Iterator[None]:
     """Around a wait that is nothing to report, but that should not hold up closing either."""
-    wait, waits = _Wait(tuple), _watchdog.waits
+    wait, waits = _Wait(tuple), _watchdog.get().waits
     try:
         waits.add(wait)
         yield
@@ -92,13 +93,6 @@ def pausing() -> Iterator[None]:
 def is_stuck(thread: threading.Thread) -> bool:
     """Whether a thread has been in one read for so long that nobody should wait for it to end."""
     long_ago = time.monotonic() - 0.5
-    return any(w.thread == thread.ident and w.began < long_ago for w in _watchdog.waits.copy())
-
-
-def _start_afresh() -> None:
-    global _watchdog
-    _watchdog = _Watchdog()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_start_afresh)
+    return any(
+        w.thread == thread.ident and w.began < long_ago for w in _watchdog.get().waits.copy()
+    )

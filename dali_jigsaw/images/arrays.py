@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from ..errors import InputError
+from ..errors import InputError, OptionNeededError
 from .depth import stack_bands
 from .resize import is_strip
 from .sample import check_size
@@ -25,7 +25,7 @@ def channels_first(shape: tuple[int, ...], by_default: bool) -> bool:
     if first != last and middle in (first, last):  # a square image
         return middle == last
     if 2 * min(first, last) > min(middle, max(first, last)):
-        raise InputError(
+        raise OptionNeededError(
             f"its shape {shape} does not show which axis has the channels; give three bands of it"
         )
     return first < last

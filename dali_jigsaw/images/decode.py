@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import io
-import os
 import threading
 from collections.abc import Iterator
 from typing import Any
@@ -12,6 +11,7 @@ from typing import Any
 import numpy as np
 from PIL import Image, UnidentifiedImageError
 
+from ..concurrency.per_process import PerProcess
 from ..errors import InputError
 from ..storage.retries import is_shortage
 from .deep import DeepFile, open_deep
@@ -44,7 +44,7 @@ TURNS = {
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
-_huge_image = threading.RLock()
+_huge_image = PerProcess(threading.RLock)
 
 
 @contextlib.contextmanager
@@ -146,7 +146,7 @@ def _open(data: bytes) -> Image.Image:
 @contextlib.contextmanager
 def _room_for_huge() -> Iterator[None]:
     # Pillow's own limit refuses a 200-megapixel photograph, and is a global, so it is put back.
-    with _huge_image:
+    with _huge_image.get():
         limit, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None
         try:
             yield
@@ -207,13 +207,3 @@ def _what_it_is(data: bytes) -> str:
     if foreign := foreign_format(data) or text_in_place_of_an_image(data):
         return foreign
     return f"it is in no image format that Pillow reads (it starts with {data[:12]!r})"
-
-
-def _renew_lock() -> None:
-    global _huge_image
-    _huge_image = threading.RLock()
-
-
-if hasattr(os, "register_at_fork"):
-    # A worker may be forked while another loader's thread holds the lock.
-    os.register_at_fork(after_in_child=_renew_lock)

@@ -14,7 +14,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from ..errors import InputError
+from ..errors import InputError, OptionNeededError
 from .depth import Conversion, Ranges, on_white, select_bands, to_8_bits, usual_top
 from .sample import MAX_FILE_BYTES, check_size
 
@@ -55,7 +55,7 @@ class DeepFile:
     def levels(self, conversion: Conversion, ranges: Ranges) -> np.ndarray:
         """uint8 [H, W, 1 or 3]."""
         if self.stack and not conversion.bands:
-            raise InputError(self.stack)
+            raise OptionNeededError(self.stack)
         check_size(*self.size[::-1])
         if self.size[0] * self.size[1] * self.bands * self.dtype.itemsize > MAX_FILE_BYTES:
             raise InputError(f"its {self.mode} values pass the limit of {MAX_FILE_BYTES:,} bytes")
@@ -75,7 +75,7 @@ class DeepFile:
         opaque = self.top or (1 if stored.dtype.kind in "fb" else np.iinfo(stored.dtype).max)
         opacity = (stored[:, :, self.colours, None] / opaque).clip(0, 1)
         if self.format == "TIFF" and 0 < opacity.max() < 0.5:  # tifffile calls any fourth one alpha
-            raise InputError(
+            raise OptionNeededError(
                 "its last band is declared as alpha but is nowhere near opaque, so it may be a "
                 "measured one; choose three with open_source(..., bands=) or --bands"
             )

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple, Protocol
 
 import numpy as np
 
-from ..errors import InputError
+from ..errors import OptionNeededError
 
 ValueRange = tuple[float, float] | Literal["image"] | None
 
@@ -49,7 +49,7 @@ def array_levels(pixels: np.ndarray, conversion: Conversion, ranges: Ranges = No
     top = 1 if values.dtype.kind in "fb" else top
     low, high = float(values.min()), float(values.max())
     if not value_range and not (low > -top / 510 and high < top + top / 510):
-        raise InputError(
+        raise OptionNeededError(
             f"its {values.dtype} values run from {low:g} to {high:g}, but must lie in 0–{top}; "
             'leave normalisation to the Puzzle, or pass value_range=(low, high) or "image" to '
             "open_source (--value-range)"
@@ -61,7 +61,9 @@ def select_bands(values: np.ndarray, bands: tuple[int, ...] | None, colours: int
     """From [H, W, any] to [H, W, 1 or 3]. `colours` are the bands that the format declares."""
     count = values.shape[2]
     if bands and max(bands) >= count:
-        raise InputError(f"it has {count} band(s), numbered from 0, so bands={bands} does not fit")
+        raise OptionNeededError(
+            f"it has {count} band(s), numbered from 0, so bands={bands} does not fit"
+        )
     if bands:
         return values[:, :, list(bands)]
     if count in (1, 3) or colours:
@@ -69,7 +71,7 @@ def select_bands(values: np.ndarray, bands: tuple[int, ...] | None, colours: int
     if count in (2, 4) and values[:, :, -1].min() == values[:, :, -1].max():  # as if opaque
         return values[:, :, :-1]
     or_alpha = ", or if the last is alpha, give a PNG or a PIL image" if count < 5 else ""
-    raise InputError(f"it has {count} bands; {_CHOOSE_BANDS}{or_alpha}")
+    raise OptionNeededError(f"it has {count} bands; {_CHOOSE_BANDS}{or_alpha}")
 
 
 def as_rgb(levels: np.ndarray) -> np.ndarray:

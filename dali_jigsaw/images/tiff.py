@@ -32,7 +32,7 @@ def open_tiff(data: bytes) -> DeepFile | None:
     try:
         with _quietly():
             series = tifffile.TiffFile(io.BytesIO(data)).series[0]
-    except (ValueError, IndexError, TypeError):
+    except (tifffile.TiffFileError, ValueError, IndexError, TypeError):
         return None
     page = series.keyframe
     axes = [(a, n) for a, n in zip(series.axes, series.shape, strict=True) if n > 1 or a in "YX"]

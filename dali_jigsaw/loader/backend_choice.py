@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import functools
 import warnings
-from collections.abc import Callable
 
 import torch
 
-from ..backend import Backend, BackendConfig
+from ..backend import MakeBackend
 from ..errors import InputError, OperatorError
 from ..pipeline import GET_DALI, why_no_dali
 from ..pipeline.options import MOST_PREFETCH, DecoderOptions, GraphChoice
@@ -47,7 +46,12 @@ def graph_for(options: LoaderOptions, device: torch.device) -> GraphChoice | Non
         return None
 
 
-def backend_maker(graph: GraphChoice | None) -> Callable[[BackendConfig], Backend]:
+def may_fall_back(options: LoaderOptions, device: torch.device) -> bool:
+    """Whether a self-check has yet to decide between DALI and the torch backend."""
+    return device.type == "cuda" and (options.backend, options.tiler) == ("auto", "auto")
+
+
+def backend_maker(graph: GraphChoice | None) -> MakeBackend:
     if graph is None:
         return TorchBackend
     from ..pipeline.backend import DaliBackend

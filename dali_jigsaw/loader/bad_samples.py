@@ -5,10 +5,9 @@ from __future__ import annotations
 import warnings
 
 from ..backend import Batch
-from ..errors import FatalReadError, Fault, UnreadableError
-from ..reading.samples import Failure
+from ..errors import Failure, FatalReadError, Fault, UnreadableError
 from ..sources.source import Source
-from ..sources.store import ABSENT, ScanReport
+from ..sources.store import ScanReport
 
 DEFAULT_SHARE = 0.1
 _FEW_SAMPLES, _FEW_SHARDS = 100, 3  # so that a few bad files do not stop a small data set
@@ -24,7 +23,7 @@ _HOW_TO_SKIP = (
     'pass on_error="skip" (--on-error skip) to leave such samples out; `dali-jigsaw check` lists '
     "them all."
 )
-_NAMES_AN_OPTION = ("image_key", "value_range", "bands", "max_shard_bytes", "--root")
+_REMEDIES = {Fault.OPTION: "Or", Fault.NO_IMAGE: "Or", Fault.DATASET_CODE: f"{_IN_CODE} Or"}
 
 
 class BadSamples:
@@ -38,8 +37,8 @@ class BadSamples:
     def check_shards(self) -> None:
         scan, is_empty = self._source.scan_report(), len(self._source) == 0
         self._refuse_absent_shards(scan, is_empty)
-        for shard, cause in scan.damage.items():
-            self._report(shard, Failure(cause), "Skipping what cannot be read of")
+        for shard, failure in scan.damage.items():
+            self._report(shard, failure, "Skipping what cannot be read of")
         if is_empty:
             raise UnreadableError(
                 "The shards hold no readable images; check that they are the right files."
@@ -56,9 +55,9 @@ class BadSamples:
             self._epoch, self._in_epoch = batch.job.epoch, set()
         size = len(self._source)
         allowed = self._allowed(size, world_size, _FEW_SAMPLES)
-        for row, (cause, fault) in sorted(batch.report.failures.items()):
-            index = int(batch.job.indices[row])
-            self._report(self._source.name(index), Failure(cause, fault), "Skipping")
+        for row, failure in sorted(batch.report.failures.items()):
+            index, (cause, fault, _) = int(batch.job.indices[row]), failure
+            self._report(self._source.name(index), failure, "Skipping")
             (self._empty_rows if fault is Fault.NO_IMAGE else self._in_epoch).add(index)
             if len(self._empty_rows) + len(self._in_epoch) == size and self._empty_rows:
                 raise UnreadableError("No row has a readable image; check image_key (--image-key).")
@@ -70,7 +69,7 @@ class BadSamples:
                 )
 
     def _refuse_absent_shards(self, scan: ScanReport, is_empty: bool = False) -> None:
-        absent = [shard for shard, cause in scan.damage.items() if cause == ABSENT]
+        absent = [shard for shard, failure in scan.damage.items() if failure.fault is Fault.ABSENT]
         if absent and (is_empty or self._on_error == "raise"):
             skip = ', or pass on_error="skip" (--on-error skip) to go on without it'
             raise FileNotFoundError(
@@ -84,15 +83,11 @@ class BadSamples:
         return min(self._max_share * count / world_size, max(0, count - 1))
 
     def _report(self, name: str, failure: Failure, action: str) -> None:
-        cause, fault = failure
+        cause, fault, trace = failure
         if self._on_error == "raise":
-            is_sound = fault is Fault.NO_IMAGE or any(
-                option in cause for option in _NAMES_AN_OPTION
-            )
-            remedy = "Or" if is_sound else "Mend or remove it, or"
-            if fault is Fault.DATASET_CODE and not is_sound:
-                remedy = f"{_IN_CODE} Or"
-            raise UnreadableError(f"Cannot read {name}: {cause}. {remedy} {_HOW_TO_SKIP}")
+            remedy = _REMEDIES.get(fault, "Mend or remove it, or")
+            message = f"Cannot read {name}: {cause}. {remedy} {_HOW_TO_SKIP}"
+            raise UnreadableError(f"{message}\n\n{trace}".rstrip())
         if name not in self.skipped:
             self.skipped[name] = cause
             if fault is not Fault.NO_IMAGE or len(self._empty_rows) < _FEW_WARNINGS:

@@ -1,63 +1,107 @@
-"""The running part of a loader: its backend, cache and threads."""
+"""The running part of a loader: its backend, its cache, and the thread that drives them."""
 
 from __future__ import annotations
 
 import atexit
 import ctypes
 import dataclasses
+import itertools
 import os
 import threading
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from multiprocessing.util import Finalize
 
 import numpy as np
 
-from ..backend import Backend, BackendConfig, Batch
+from ..backend import Backend, BackendConfig, Batch, MakeBackend, Unfinished
+from ..concurrency.threads import THREAD_PREFIX, ThreadPool
+from ..concurrency.waiting import Deadline
 from ..errors import FatalReadError, UnreadableError
+from ..machine.devices import take_device
 from ..schedule import Job, Schedule
 from ..torch_backend.backend import reference_batch
 
 _MOST_SUBSTITUTE_TRIES = 1000
-_OWN_THREADS = ("dali_jigsaw", "Dummy", "QueueFeeder", "_pin_memory_loop")  # "Dummy" is DALI's
+_OWN_THREADS = (THREAD_PREFIX, "Dummy", "QueueFeeder")  # "Dummy" is DALI's
+
+
+class _Driver:
+    """A backend, and a thread that keeps one batch ahead of the training loop, whose own thread is
+    needed for launching steps. This is the loop's only wait, and the only one with a deadline."""
+
+    def __init__(self, config: BackendConfig, make_backend: MakeBackend, timeout: float) -> None:
+        self._deadline, self._device = Deadline(timeout), config.device
+        self._thread = ThreadPool(1, "driver")
+        self._batches: Iterator[Unfinished] = iter(())
+        self.backend: Backend = make_backend(config, self._deadline.restart)
+
+    def start(self, jobs: Iterator[Job]) -> None:
+        """Drop whatever was prefetched, and take these jobs from now on."""
+        self._batches = iter(())
+        self._batches = self.backend.batches(jobs)
+        if not self.backend.needs_callers_thread:
+            self._thread.submit(take_device, self._device)
+            steps = itertools.repeat(self._batches)
+            self._batches = self._thread.map(next, steps, ahead=1, checks=[self._deadline.check])
+
+    def next(self) -> Batch:
+        self._deadline.restart()
+        return next(self._batches)()
+
+    def close(self) -> None:
+        self._thread.cancel()
+        self.backend.stop_reading()
+        self._thread.close()
+        self._batches = iter(())
+        self.backend.close()
 
 
 class BatchStream:
-    """Gives the batch at any position. It is quick when asked for the one that comes next."""
+    """Gives the batch at any position. It is quick when asked for the one that comes next.
+
+    Prefetching runs on into the next epoch, unless that would call the user's code before the
+    script has had its turn between epochs.
+    """
 
     def __init__(
-        self,
-        config: BackendConfig,
-        schedule: Schedule,
-        make_backend: Callable[[BackendConfig], Backend],
+        self, config: BackendConfig, schedule: Schedule, make_backend: MakeBackend, timeout: float
     ) -> None:
-        self._config, self._schedule, self._make_backend = config, schedule, make_backend
-        self._backend: Backend | None = None
-        self._head: tuple[int, int] | None = None  # what the backend will give next
+        self._config, self._schedule = config, schedule
+        self._make_backend, self._timeout = make_backend, timeout
+        workers = config.worker_options
+        has_own_copy = workers.count > 0 and workers.are_persistent
+        self._stops_at_epoch_end = config.source.runs_user_code and not has_own_copy
+        self._driver: _Driver | None = None
+        self._next_position: tuple[int, int] | None = None  # of the batch that the driver has next
         self._held: Batch | None = None
-        self.device, self.ranks = (
-            config.device,
-            (schedule.dealing.rank, schedule.dealing.world_size),
-        )
-        self.inherited_by_fork = False  # if so, this process must leave it alone
         _streams.add(self)
+
+    def begin_epoch(self) -> None:
+        if self._stops_at_epoch_end:  # the user's dataset may have changed since
+            self._next_position = self._held = None
 
     def take(self, epoch: int, position: int) -> Batch:
         held, self._held = self._held, None
         if held and (held.job.epoch, held.job.start) == (epoch, position):
             return held
         try:
-            if self._backend is None:
-                self._backend = self._make_backend(self._config)
-            head, self._head = self._head, None  # so that an interruption leaves no wrong one
-            if head != (epoch, position):
-                self._backend.start(self._schedule.jobs(epoch, position))
-            batch = self._backend.next()
+            if self._driver is None:
+                self._driver = _Driver(self._config, self._make_backend, self._timeout)
+            # Cleared first, so that an interruption leaves no wrong position.
+            next_position, self._next_position = self._next_position, None
+            if next_position != (epoch, position):
+                schedule = self._schedule
+                jobs = schedule.epoch_jobs if self._stops_at_epoch_end else schedule.jobs
+                self._driver.start(jobs(epoch, position))
+            batch = self._driver.next()
         except BaseException:  # it may have stopped anywhere, so the next batch starts afresh
-            self.stop_backend()
+            self._close_driver()
             raise
-        job = batch.job
-        self._head = (self._schedule.following(epoch), 0) if job.last else (epoch, job.end)
+        if not batch.job.last:
+            self._next_position = epoch, batch.job.end
+        elif not self._stops_at_epoch_end:
+            self._next_position = self._schedule.following(epoch), 0
         return batch
 
     def put_back(self, batch: Batch) -> None:
@@ -81,34 +125,33 @@ class BatchStream:
         )
 
     def close(self) -> None:
-        self.stop_backend()
+        self._close_driver()
         if self._config.cache:
             self._config.cache.close()
 
-    def disown(self) -> None:
-        self.inherited_by_fork = True
-        if self._backend:
-            self._backend.disown()
+    def abandon_after_fork(self) -> None:
+        if self._driver:
+            self._driver.backend.abandon_after_fork()
         # Its destructors would stop the parent's workers, or wait for threads that are not here.
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
 
-    def stop_backend(self) -> None:
-        backend, self._backend, self._head, self._held = self._backend, None, None, None
-        if backend:
-            backend.close()
+    def _close_driver(self) -> None:
+        driver, self._driver, self._next_position, self._held = self._driver, None, None, None
+        if driver:
+            driver.close()
 
 
 _streams: weakref.WeakSet[BatchStream] = weakref.WeakSet()
 
 
-def _disown_all() -> None:
+def _abandon_all() -> None:
     for stream in list(_streams):
-        stream.disown()
+        stream.abandon_after_fork()
     _streams.clear()
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_disown_all)
+    os.register_at_fork(after_in_child=_abandon_all)
 
 
 def close_with(owner: object, stream: BatchStream) -> Callable[[], object]:
@@ -116,9 +159,9 @@ def close_with(owner: object, stream: BatchStream) -> Callable[[], object]:
 
     def close() -> None:
         atexit.unregister(finalizer)
-        if any(name in threading.current_thread().name for name in _OWN_THREADS):
+        if threading.current_thread().name.startswith(_OWN_THREADS):
             # The collector ran on one of the stream's own threads, which cannot wait for itself.
-            threading.Thread(target=stream.close).start()
+            threading.Thread(target=stream.close, daemon=False).start()
         else:
             stream.close()
 

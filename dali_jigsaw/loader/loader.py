@@ -5,44 +5,33 @@ from __future__ import annotations
 import dataclasses
 import functools
 import itertools
-import multiprocessing
 import time
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from multiprocessing.context import BaseContext
-from typing import Any, Literal, cast
+from typing import Any, Literal, NamedTuple
 
-import numpy as np
 import torch
 from PIL import Image
 from torch.utils.data import DistributedSampler, Sampler
 
-from ..backend import BackendConfig, Batch
+from ..backend import Batch
 from ..errors import UnreadableError, whole_number
-from ..permutations import means_random, resolve_permutations
 from ..permutations.table import Permutations
-from ..pipeline.options import DecoderOptions, GraphChoice
+from ..pipeline.options import DecoderOptions
 from ..puzzle import Puzzle, View
 from ..puzzle.finish import Transform
-from ..puzzle.plan import Planner
-from ..reading.cache import Cache, disk_folder, open_memory_cache
-from ..reading.disk_cache import DiskCache
-from ..reading.worker_process import forks_workers
-from ..reading.workers import WorkerOptions
-from ..schedule import GlobalSchedule, Schedule, WindowedSchedule
-from ..schedule.dealing import Dealing
-from ..sources.opening import open_source
+from ..schedule import Schedule
 from ..sources.source import Source
 from ..storage.writing import PathLike
 from . import placement, state
 from .agreement import check_ranks_agree, describe_for_ranks
-from .backend_choice import backend_maker, choose_backend, graph_for
+from .attributes import LoaderAttributes
 from .bad_samples import BadSamples
 from .batches import BatchStream, close_with
 from .cursor import Cursor
 from .drawing import draw_puzzles, is_readable
 from .options import LoaderOptions
-from .outputs import Outputs
 from .samplers import (
     DistributedEpochSampler,
     EpochSampler,
@@ -50,6 +39,7 @@ from .samplers import (
     follow_sampler,
     with_sampler_applied,
 )
+from .setup import Resolved, Setup, open_stream
 from .stats import Stats
 
 _NO_GOOD_BATCH = (
@@ -62,7 +52,13 @@ _RANDOM_WITH_A_CACHE = (
 )
 
 
-class JigsawLoader:
+class _OpenStream(NamedTuple):
+    resolved: Resolved
+    stream: BatchStream
+    close: Callable[[], object]
+
+
+class JigsawLoader(LoaderAttributes):
     """Batches of jigsaw puzzles. A puzzle is a pure function of (seed, epoch, sample index).
 
     By default it yields `(tiles, labels)`: [B, slots, 3, tile, tile] and [B] int64, on `device`.
@@ -154,38 +150,11 @@ class JigsawLoader:
         timeout: float = 0,
     ) -> None:
         arguments = {k: v for k, v in locals().items() if k not in ("self", "source")}
-        self._options = options = with_sampler_applied(LoaderOptions(**arguments))
-        self.puzzle = cast(Puzzle, options.puzzle or Puzzle())
-        self.views = cast(dict[str, View], options.views or {})
-        self.dtype = cast(torch.dtype, options.dtype)
-        self.batch_size, self.repeats = options.batch_size, options.repeats
-        self.seed = cast(int, options.seed)
-        self.fixed, self.shuffle, self.drop_last = options.fixed, options.shuffle, options.drop_last
-        self.return_indices = options.return_indices
-        self.repeated = 0  # samples yielded a second time, to keep this rank in step
-
+        options = with_sampler_applied(LoaderOptions(**arguments))
         device = placement.parse_device(device)
-        self._rank_and_device = placement.RankAndDevice(options.rank, options.world_size, device)
-        self.backend = choose_backend(options.backend, device)
-        self.dataset = open_source(source, max_shard_bytes=options.max_shard_bytes)
-        if forks_workers(self.num_workers, self._context):
-            for dataset in self.dataset.datasets:
-                dataset.will_be_forked = True
-        if options.cache == "disk":
-            disk_folder(self.dataset, options.cache_dir)
-        elif options.cache_dir is not None:
-            warnings.warn('cache_dir is ignored without cache="disk".', stacklevel=2)
-        self.permutations: Any = None  # a Permutations, unless they are random
-        if not means_random(options.permutations):
-            self.permutations = resolve_permutations(options.permutations, self.puzzle.grid)
-        table = None if self.permutations is None else np.asarray(self.permutations)
-        self._planner = Planner(self.puzzle, table, self.seed, dict(self.views), self.repeats)
-        self._outputs = Outputs(options, self.dtype, self._planner, self.dataset)
-        self.outputs = self._outputs.shape
-        drafts = any(part.options.draft for part in self.dataset.parts)
-        self._resize = self._outputs.shared_resize(
-            "A cache" if options.cache else "draft" if drafts else None
-        )
+        rank_and_device = placement.RankAndDevice(options.rank, options.world_size, device)
+        LoaderAttributes.__init__(self, Setup.of(source, options), rank_and_device)
+        self.repeated = 0  # samples yielded a second time, to keep this rank in step
         self._bad = BadSamples(self.dataset, options.on_error, options.max_bad_share)
         self._cursor = Cursor(self.fixed)
         is_distributed = isinstance(sampler, DistributedSampler)
@@ -193,11 +162,10 @@ class JigsawLoader:
         if sampler is not None:
             follow_sampler(sampler, len(self.dataset), self._cursor)
         self._agreed: set[str] = set()  # for which uses the other ranks were asked
-        self._dealt_to = 1  # the world size in which the cursor reached its position
+        self._world_size_at_position = 1  # in which the cursor reached its position
         self._stats = Stats()
         self._warned: set[str] = set()
-        self._stream: BatchStream | None = None
-        self._close: Callable[[], object] | None = None
+        self._open: _OpenStream | None = None
 
     @property
     def epoch(self) -> int:
@@ -208,31 +176,6 @@ class JigsawLoader:
     def position(self) -> int:
         """How many of that epoch's samples have been delivered, over all ranks."""
         return self._cursor.position
-
-    @property
-    def rank(self) -> int:
-        return self._rank_and_device.ranks[0]
-
-    @property
-    def world_size(self) -> int:
-        return self._rank_and_device.ranks[1]
-
-    @property
-    def device(self) -> torch.device:
-        return self._rank_and_device.device
-
-    @property
-    def tiler(self) -> str | None:
-        """The tiler in use, or None on the torch backend. Asking may compile the operator, and on
-        a GPU where DALI fails its self-check, turns backend="auto" to "torch"."""
-        graph = self._graph()
-        return None if graph is None else graph.tiler
-
-    @property
-    def num_workers(self) -> int:
-        given = self._options.num_workers
-        has_processes = self.backend == "torch" or self.dataset.runs_user_code
-        return placement.default_workers(has_processes) if given is None else given
 
     @property
     def skipped(self) -> dict[str, str]:
@@ -250,19 +193,7 @@ class JigsawLoader:
         return NoBatchSampler()
 
     def __repr__(self) -> str:
-        """It reads nothing and starts nothing, so it leaves out what is not settled yet."""
-        given = {name: getattr(self, name) for name in ("batch_size", "backend", "seed", "outputs")}
-        for name in ("device", "fixed", "shuffle", "drop_last", "repeats", "cache", "on_error"):
-            if (value := getattr(self._options, name)) != getattr(LoaderOptions, name):
-                given[name] = value
-        default = Puzzle()
-        fields = {k: v for k, v in vars(self.puzzle).items() if v != getattr(default, k)}
-        permutations = "random" if self.permutations is None else len(self.permutations)
-        return (
-            f"JigsawLoader({self.dataset!r}, {_as_arguments(given)}, "
-            f"puzzle=Puzzle({_as_arguments(fields)}), permutations={permutations!r}; "
-            f"at epoch {self.epoch}, position {self.position})"
-        )
+        return f"JigsawLoader({self._arguments()}; at epoch {self.epoch}, position {self.position})"
 
     def __len__(self) -> int:
         """The batches in a whole epoch, which is the same on every rank."""
@@ -290,14 +221,14 @@ class JigsawLoader:
     def preview(self, count: int = 4) -> Image.Image:
         """A picture of the next batch's first images and puzzles, which a notebook shows."""
         count, source = whole_number("count", count, 1), self.dataset
-        planner = dataclasses.replace(self._planner, repeats=1)
+        planner = dataclasses.replace(self._setup.planner, repeats=1)
         for epoch, position in self._upcoming_starts():
             for job in self._schedule().epoch_jobs(epoch, position):
                 indices = job.indices.tolist()
-                if self._options.on_error == "skip":
+                if self._setup.options.on_error == "skip":
                     indices = (index for index in indices if is_readable(source, index))
                 if chosen := list(itertools.islice(indices, count)):
-                    transforms = self._outputs.transforms
+                    transforms = self._setup.outputs.transforms
                     return draw_puzzles(
                         source, planner, epoch, chosen, transforms=transforms, device=self.device
                     )[0]
@@ -315,23 +246,24 @@ class JigsawLoader:
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Make the next `iter` yield exactly the rest of the state's epoch."""
-        source, windows = self.dataset, state.windows_plain_tars(state_dict, self.dataset)
-        if windows != source.windows_plain_tars:
-            source = dataclasses.replace(source, windows_plain_tars=windows)
-        schedule = self._schedule(source)
-        epoch, position = state.read_position(state_dict, self._description(source, schedule))
+        setup, windows = self._setup, state.windows_plain_tars(state_dict, self.dataset)
+        if windows != setup.source.windows_plain_tars:
+            source = dataclasses.replace(setup.source, windows_plain_tars=windows)
+            setup = dataclasses.replace(setup, source=source)
+        schedule = self._schedule(setup)
+        epoch, position = state.read_position(state_dict, self._description(setup.source, schedule))
         schedule.dealing.count(position)
-        if source is not self.dataset:
+        if setup is not self._setup:
             self.close()
-            self.dataset = source
+            self._setup = setup
         self._cursor.move_to(epoch, position)
-        self._dealt_to = self.world_size
+        self._world_size_at_position = self.world_size
 
     def close(self) -> None:
         """Stop all workers and threads, and leave the cache. Iterating again restarts them."""
-        close, self._close, self._stream = self._close, None, None
-        if close:
-            close()
+        was_open, self._open = self._open, None
+        if was_open:
+            was_open.close()
 
     def __enter__(self) -> JigsawLoader:
         return self
@@ -341,7 +273,7 @@ class JigsawLoader:
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy, as sent to a spawned process, works out its own rank and device."""
-        return {**self.__dict__, "_stream": None, "_close": None}
+        return {**self.__dict__, "_open": None, "_last_resolved": None}
 
     def _upcoming_starts(self) -> list[tuple[int, int]]:
         """The next `iter`'s (epoch, position), and the following epoch's if that is mid-epoch."""
@@ -355,14 +287,14 @@ class JigsawLoader:
         last = self._schedule().dealing.count(position) == 0
         if last:  # with drop_last, a state from a smaller batch size may leave no whole batch
             self._cursor.advance(iterator_id, position, last)
-        if self._stream and self.dataset.runs_user_code and not self._options.persistent_workers:
-            self._running("iterate").stop_backend()  # so that workers get the dataset as it is now
+        if self._open:
+            self._running("iterate").begin_epoch()
         needs_a_batch = position == 0  # or a loop over epochs that waits for a step would never end
         while not last:
             asked, stream = time.perf_counter(), self._running("iterate")
             if position and self.dataset.shards:
-                state.require_same("world_size", self._dealt_to, stream.ranks[1])
-            batch, self._dealt_to = stream.take(epoch, position), stream.ranks[1]
+                state.require_same("world_size", self._world_size_at_position, self.world_size)
+            batch, self._world_size_at_position = stream.take(epoch, position), self.world_size
             received, items = time.perf_counter(), self._deliver(stream, batch, counted=True)
             self._stats.add(batch.report, asked, received)
             position, last = batch.job.end, batch.job.last
@@ -376,7 +308,7 @@ class JigsawLoader:
 
     def _deliver(self, stream: BatchStream, batch: Batch, counted: bool) -> Any:
         """The batch without its bad samples; None if it has no others and can be passed over."""
-        if batch.report.random and self._options.cache:
+        if batch.report.random and self._setup.options.cache:
             self._warn_once(_RANDOM_WITH_A_CACHE)
         if batch.report.warning:
             self._warn_once(batch.report.warning)
@@ -387,91 +319,38 @@ class JigsawLoader:
                 return None
             batch = stream.substitute(batch.job)  # or the other ranks would wait for good
             self.repeated += counted
-        return self._outputs.make(batch, self.device, copy=not counted)
+        return self._setup.outputs.make(batch, self.device, copy=not counted)
 
-    def _schedule(self, source: Source | None = None) -> Schedule:
-        source = self.dataset if source is None else source
+    def _schedule(self, setup: Setup | None = None) -> Schedule:
         self._bad.check_shards()
-        dealing = Dealing(len(source), self.batch_size, self.rank, self.world_size, self.drop_last)
-        common = dealing, self.seed, self.shuffle, self.fixed
-        if source.shards is None:
-            return GlobalSchedule(*common)
-        bounds, order = source.shards.grouped(self.shuffle)
-        return WindowedSchedule(*common, bounds, self._options.shard_window, order)
-
-    @property
-    def _context(self) -> Any:
-        """On DALI workers are forked unless the user chose, so a dataset need not be picklable."""
-        given = self._options.multiprocessing_context
-        is_free = given is None and multiprocessing.get_start_method(allow_none=True) is None
-        return "fork" if is_free and self.backend == "dali" else given
+        return (setup or self._setup).schedule(self.rank, self.world_size)
 
     @functools.cached_property
     def _fingerprint(self) -> dict[str, Any]:
         return self.dataset.fingerprint()
 
     def _description(self, source: Source, schedule: Schedule) -> dict[str, Any]:
-        return state.describe_run(source, self._fingerprint, self._planner, schedule)
+        return state.describe_run(source, self._fingerprint, self._setup.planner, schedule)
 
     def _running(self, use: str) -> BatchStream:
         """The stream, started anew in a forked child and after a process group has appeared."""
         if self._rank_and_device.settle():
             self._agreed = set()
-        ranks, stream = self._rank_and_device.ranks, self._stream
+        ranks = self._rank_and_device.ranks
         if use not in self._agreed:  # peek() has its own check, since often only rank 0 calls it
             kind = f"{use}-{self.fixed}-{self.shuffle}"
             check_ranks_agree(
                 ranks, kind, functools.partial(describe_for_ranks, self.dataset, self._schedule())
             )
             self._agreed.add(use)
-        if (
-            stream
-            and not stream.inherited_by_fork
-            and (stream.ranks, stream.device) == (ranks, self.device)
-        ):
-            return stream
-        self.close()
-        make_backend = backend_maker(self._graph())
-        self._outputs.require_room(min(self.batch_size, len(self.dataset)), self.device)
-        self._outputs.read_targets()
-        options = self._options
-        config = BackendConfig(
-            source=self.dataset,
-            resize=self._resize,
-            planner=self._planner,
-            cuts=self._outputs.cuts,
-            batch_size=self.batch_size,
-            device=self.device,
-            workers=self.num_workers,
-            cache=self._open_cache(self._resize) if self._resize else None,
-            worker_options=WorkerOptions(
-                self._context, options.prefetch_factor, options.timeout, options.worker_init_fn
-            ),
-        )
-        self._stream = BatchStream(config, self._schedule(), make_backend)
-        self._close = close_with(self, self._stream)
-        return self._stream
-
-    def _graph(self) -> GraphChoice | None:
-        graph = None if self.backend == "torch" else graph_for(self._options, self.device)
-        self.backend = "torch" if graph is None else "dali"
-        return graph
-
-    def _open_cache(self, resize: int) -> Cache | None:
-        source, budget = self.dataset, self._options.cache_bytes
-        if self._options.cache == "disk":
-            native_batch = self.batch_size if self.backend == "dali" else 0
-            folder = disk_folder(source, self._options.cache_dir)
-            return DiskCache(source, resize, folder, budget, native_batch)
-        if self._options.cache == "memory":
-            return open_memory_cache(source, resize, budget, placement.ranks_on_this_host())
-        return None
+        resolved = self._resolved()
+        if self._open is None or self._open.resolved is not resolved:
+            self.close()
+            stream = open_stream(self._setup, resolved)
+            self._open = _OpenStream(resolved, stream, close_with(self, stream))
+        return self._open.stream
 
     def _warn_once(self, message: str | Warning) -> None:
         if str(message) not in self._warned:
             self._warned.add(str(message))
             warnings.warn(message, stacklevel=2)
-
-
-def _as_arguments(values: Mapping[str, Any]) -> str:
-    return ", ".join(f"{name}={value!r}" for name, value in values.items())

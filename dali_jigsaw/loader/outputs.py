@@ -10,8 +10,7 @@ import torch
 
 from ..backend import Batch
 from ..errors import InputError, one_of
-from ..machine.devices import send
-from ..machine.resources import free_memory
+from ..machine.devices import free_memory_on, send
 from ..puzzle.finish import Cut, Transform, apply_transform, mosaic
 from ..puzzle.plan import TILES, UNCUT, Planner
 from ..puzzle.repeats import Repeats
@@ -57,14 +56,14 @@ class Outputs:
         if not self.cuts:  # images are still decoded, so that the same bad ones are left out
             self.cuts[TILES] = Cut(planner.puzzle, "none", torch.uint8)
         self._targets: np.ndarray | None = None
-        self._has_warned_of_draws = False
+        self._has_warned_of_draws = self._has_room = False
         for name in self.transforms:
             one_of("transform's key", name, planner.cut_names)
             if name not in self._asked_cuts:
                 warnings.warn(
                     f"The transform of {name!r} is never called, since that is not among the "
                     'outputs. A view takes its own, as in transform={"image": function}.',
-                    stacklevel=3,
+                    stacklevel=4,
                 )
 
     def shared_resize(self, needed_by: str | None) -> int | None:
@@ -79,22 +78,28 @@ class Outputs:
             )
         return resize
 
-    def require_room(self, images: int, device: torch.device) -> None:
-        """For a batch of this many images."""
-        rows, definitions = (
-            images * self._planner.repeats,
-            [c.definition for c in self.cuts.values()],
-        )
+    def require_room(self, images: int, device: torch.device, batches: int) -> None:
+        """For this many batches of this many images. Only the first call looks, since a loader's
+        own earlier batches leave a card's memory looking taken."""
+        if self._has_room:
+            return
+        rows = images * self._planner.repeats
+        definitions = [cut.definition for cut in self.cuts.values()]
         tiles = rows * sum(each.slots for each in definitions)
-        size = (
-            rows * sum(3 * each.slots * each.tile**2 for each in definitions) * self._dtype.itemsize
-        )
-        if tiles > _MOST_TILES or (device.type == "cpu" and size > free_memory()):
+        if tiles > _MOST_TILES:
             raise InputError(
-                f"A batch would have {tiles:,} tiles in {size:,} bytes, past the limit of "
-                f"{_MOST_TILES:,} tiles or the {free_memory():,} bytes that are free; lower "
+                f"A batch would have {tiles:,} tiles, past the limit of {_MOST_TILES:,}; lower "
                 "batch_size, repeats or grid."
             )
+        values = rows * sum(3 * each.slots * each.tile**2 for each in definitions)
+        size, free = values * self._dtype.itemsize, free_memory_on(device)
+        if free is not None and batches * size > free:
+            held = f", and prefetching holds {batches} of them" if batches > 1 else ""
+            raise InputError(
+                f"A batch would have {tiles:,} tiles in {size:,} bytes{held}, but {free:,} bytes "
+                f"are free on {device}; lower batch_size or repeats, or use a smaller dtype."
+            )
+        self._has_room = True
 
     def read_targets(self) -> None:
         """Before a backend starts, since a dataset may have to be called for them."""

@@ -47,8 +47,8 @@ def describe_run(
 def windows_plain_tars(state: Any, source: Source) -> bool:
     """Whether the state shuffled by shard windows even the tars that are read in place.
 
-    So does one from a URL, for a local copy. Version 1 did so too where a list of paths also named
-    shards that are read whole.
+    A state saved from a URL keeps its windowed order on a local copy. Version 1 also windowed
+    plain tars where a list of paths named shards that are read whole beside them.
     """
     if not isinstance(state, Mapping) or not (
         "format_version" in state and isinstance(state.get("data"), Mapping)

@@ -11,7 +11,23 @@ from collections.abc import Callable
 import numpy as np
 import torch
 
+from .resources import free_memory
+
 _SERIAL = 2**15  # up to this many values, torch works on the calling thread
+
+
+def take_device(device: torch.device) -> None:
+    """A new thread starts on card 0, where even DALI's CPU decoder would make a context."""
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
+
+
+def free_memory_on(device: torch.device) -> int | None:
+    """Bytes, with those that torch's allocator holds unused. None where it cannot be told."""
+    if device.type != "cuda":
+        return free_memory() if device.type == "cpu" else None
+    unused = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+    return torch.cuda.mem_get_info(device)[0] + unused
 
 
 def send(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:

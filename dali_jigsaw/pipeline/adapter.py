@@ -1,108 +1,164 @@
-"""The adapter around DALIGenericIterator.
-
-The pipeline never sees an epoch end: it is fed without end, and the loader counts the batches.
-"""
+"""The adapter around DALIGenericIterator: prepared batches go in, and come out with their tiles."""
 
 from __future__ import annotations
 
-import functools
-import re
 import time
 import traceback
 import weakref
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-import numpy as np
 import torch
 from nvidia.dali.plugin.pytorch import DALIGenericIterator
 
 from ..backend import BackendConfig
-from ..errors import FatalReadError, WorkerError
-from ..reading.stage import ImageStage
-from ..schedule import Job
-from .graph import Graph, cause_of, disown_pipeline
-from .prefetcher import Prefetcher, Prepared
-
-_MOST_UNEXPLAINED = 3
+from .graph import Graph, abandon_pipeline, cause_of
+from .prefetcher import Prepared
+from .recovery import Recovery
 
 Output = tuple[Prepared, list[torch.Tensor]]
 
 
+class _Inputs:
+    """The batches of one call of `PipelineRunner.outputs`.
+
+    DALI loses its prefetched batches when its callback raises. So an error only ends the inputs,
+    and is raised once the batches before it are out.
+    """
+
+    def __init__(self, batches: Iterator[Prepared]) -> None:
+        self._batches: Iterator[Prepared] | None = batches
+        self.again: deque[Prepared] = deque()  # were in flight when the pipeline failed
+        self.error: Exception | None = None
+
+    @property
+    def have_ended(self) -> bool:
+        return self._batches is None and not self.again
+
+    def __next__(self) -> Prepared:
+        if self.again:
+            return self.again.popleft()
+        try:
+            return next(self._batches or iter(()))
+        except Exception as error:
+            if not isinstance(error, StopIteration):
+                self.error = error
+            self._batches = None
+            raise StopIteration from None
+
+
+class _Callback:
+    """A pipeline's external source. It does not refer to the pipeline, which would then keep itself
+    alive. It holds the batches in flight, whose memory the pipeline's threads read."""
+
+    def __init__(self) -> None:
+        self.inputs = _Inputs(iter(()))
+        self.in_flight: deque[Prepared] = deque()
+        self.seconds_waited = 0.0
+
+    def __call__(self) -> Sequence[Any]:
+        start = time.perf_counter()
+        try:
+            self.in_flight.append(next(self.inputs))
+        finally:
+            self.seconds_waited += time.perf_counter() - start
+        return self.in_flight[-1].inputs
+
+
 class PipelineRunner:
-    """For one thread at a time."""
+    """For one thread at a time. The pipeline is rebuilt only after it has failed."""
 
     def __init__(
-        self, config: BackendConfig, graph: Graph, stage: ImageStage, prefetch: int
+        self,
+        config: BackendConfig,
+        graph: Graph,
+        prefetch: int,
+        recovery: Recovery,
+        on_progress: Callable[[], None],
     ) -> None:
-        self._config, self._graph, self._stage, self._prefetch = config, graph, stage, prefetch
-        self._prefetcher = Prefetcher(config, stage, graph)
-        self._in_flight: deque[Prepared] = deque()  # fed to the pipeline, and not yet out
-        self._again: deque[Prepared] = deque()  # were in flight when the pipeline failed
-        self._stale = 0  # how many of those in flight belong to work that was dropped
+        self._config, self._graph, self._prefetch = config, graph, prefetch
+        self._recovery, self._on_progress = recovery, on_progress
+        self._callback = _Callback()
         self._iterator: Any = self._build()
-        self._unexplained = 0  # batches in a row that failed with no file to blame
         self.first_failure: str | None = None
 
-    def start(self, jobs: Iterator[Job]) -> None:
-        self._prefetcher.start(jobs)
-        self._again.clear()
-        self._stale = len(self._in_flight)
-
-    def next(self) -> Output:
-        failures = 0  # of the batch that is wanted
-        start = self._clock()
-        while True:
-            if self._iterator is None:
-                self._iterator = self._build()
-            try:
-                outputs = list(next(self._iterator)[0].values())
-            except Exception as error:
-                traceback.clear_frames(error.__traceback__)  # they would keep the pipeline alive
-                wanted, was_stale = list(self._in_flight)[self._stale :], self._stale > 0
-                self._drop_pipeline()  # DALI loses a prefetch slot on each error
-                is_dalis = isinstance(error, RuntimeError) and not isinstance(error, WorkerError)
-                if failures == 2 or not is_dalis or not (wanted or was_stale):
-                    raise
-                self.first_failure = self.first_failure or cause_of(error)
-                if not was_stale:
-                    failures += 1
-                    wanted[0] = self._prepare_again(wanted[0], error, is_first=failures == 1)
-                self._again.extendleft(reversed(wanted))
-                continue
-            prepared = self._in_flight.popleft()
-            if prepared.samples.file_bytes.any():  # the decoder works
-                self._unexplained = 0
-            if self._stale == 0:
-                seconds = prepared.samples.report.seconds
-                seconds["dali"] = seconds.get("dali", 0) + self._clock() - start
-                return prepared, outputs
-            self._stale -= 1
-
-    def interrupt(self) -> None:
-        """From any thread: make `next` raise, also where it waits for a read that has stalled."""
-        self._prefetcher.interrupt()
-
-    def disown(self) -> Any:
-        if self._prefetcher.user_code:
-            self._prefetcher.user_code.disown()
-        return disown_pipeline(self._pipeline())
+    def outputs(self, batches: Iterator[Prepared]) -> Iterator[Output]:
+        """What an earlier call has left in the pipeline is dropped."""
+        inputs = _Inputs(batches)
+        self._drop_in_flight()
+        try:
+            while output := self._next_output(inputs):
+                yield output
+                del output
+            if inputs.error:
+                raise inputs.error
+        finally:
+            inputs.error = None  # its traceback leads back to `inputs`, and holds batches
 
     def close(self) -> None:
-        self._drop_pipeline()
-        self._prefetcher.close()
-        self._again.clear()
+        """A pipeline stops with its last reference. Should another remain, its callback keeps the
+        batches in flight."""
+        self._iterator = None
+        self._callback.inputs = _Inputs(iter(()))
+        if self._pipeline() is None:
+            self._callback.in_flight.clear()
+        self._callback = _Callback()
+
+    def abandon_after_fork(self) -> Any:
+        return abandon_pipeline(self._pipeline())
+
+    def _drop_in_flight(self) -> None:
+        self._callback.inputs = _Inputs(iter(()))
+        while self._callback.in_flight:
+            try:
+                self._run()
+            except Exception as error:
+                self._note_failure(error)
+
+    def _next_output(self, inputs: _Inputs) -> Output | None:
+        failures = 0
+        while self._callback.in_flight or not inputs.have_ended:
+            if self._iterator is None:
+                self._iterator = self._build()
+            self._callback.inputs = inputs
+            try:
+                return self._run()
+            except StopIteration:  # it has run dry, at the end of these inputs or of earlier ones
+                if not inputs.have_ended:
+                    self._iterator.reset()
+            except Exception as error:
+                in_flight, failures = list(self._callback.in_flight), failures + 1
+                self._note_failure(error)
+                if failures > 2 or not in_flight or not isinstance(error, RuntimeError):
+                    raise
+                in_flight[0] = self._recovery.prepare_again(in_flight[0], error, failures == 1)
+                inputs.again.extendleft(reversed(in_flight))
+        return None
+
+    def _run(self) -> Output:
+        start = self._clock()
+        tensors = list(next(self._iterator)[0].values())
+        prepared = self._callback.in_flight.popleft()
+        seconds = prepared.samples.report.seconds
+        seconds["dali"] = seconds.get("dali", 0) + self._clock() - start
+        self._recovery.note_success(prepared)
+        self._on_progress()
+        return prepared, tensors
+
+    def _note_failure(self, error: Exception) -> None:
+        """DALI loses a prefetch slot on each error, so the pipeline is dropped."""
+        traceback.clear_frames(error.__traceback__)  # they would keep the pipeline alive
+        self.first_failure = self.first_failure or cause_of(error)
+        self.close()
 
     def _clock(self) -> float:
         """It stands still while DALI waits for its inputs."""
-        return time.perf_counter() - self._prefetcher.seconds_waited
+        return time.perf_counter() - self._callback.seconds_waited
 
     def _build(self) -> Any:
-        # The callback must not refer to this object, or the pipeline would keep itself alive.
-        inputs = functools.partial(_next_inputs, self._prefetcher, self._again, self._in_flight)
         pipeline = self._graph.pipeline(
-            inputs,
+            self._callback,
             batch_size=self._config.batch_size,
             num_threads=max(1, self._config.workers),
             device_id=self._config.device.index,  # None on a CPU
@@ -112,43 +168,3 @@ class PipelineRunner:
         self._pipeline = weakref.ref(pipeline)
         names = [f"output{at}" for at in range(self._graph.output_count)]
         return DALIGenericIterator(pipeline, names, prepare_first_batch=False)
-
-    def _prepare_again(self, failed: Prepared, error: Exception, is_first: bool) -> Prepared:
-        """Pillow reads the file that DALI names, or says what is wrong with it.
-
-        A broken decoder names a file too. So DALI gets the rest of the batch once more, and if it
-        fails again, Pillow takes it all. No file is to blame if Pillow then finds nothing wrong.
-        """
-        indices = failed.request.job.indices
-        jpeg_rows = np.flatnonzero(failed.samples.file_bytes)  # DALI's message counts these alone
-        named = jpeg_rows[list(map(int, re.findall(r"decode sample #(\d+)", str(error))))]
-        self._stage.refused.update(indices[named].tolist())
-        if is_first and 0 < len(named) < len(jpeg_rows):
-            return self._prefetcher.prepare(failed.request, failed.plans)
-        redone = self._prefetcher.prepare(failed.request, failed.plans, pillow_only=True)
-        broken = [row for row in jpeg_rows if row in redone.samples.report.failures]
-        self._stage.refused.update(indices[broken].tolist())
-        self._unexplained += 0 if broken else 1
-        if self._unexplained == _MOST_UNEXPLAINED:
-            raise FatalReadError(
-                f"DALI has failed on {_MOST_UNEXPLAINED} batches in a row whose files are sound "
-                f"({cause_of(error)}). On a GPU, try a lower batch_size if memory is short, or "
-                "DecoderOptions(hw_decoder_load=0) (--hw-decoder-load 0); `dali-jigsaw doctor` "
-                'checks the installation, and backend="torch" (--loader torch) needs no DALI.'
-            )
-        return redone
-
-    def _drop_pipeline(self) -> None:
-        """A pipeline stops with its last reference. Should another remain, its callback keeps the
-        batches in flight, whose memory its threads may still read."""
-        self._iterator = None
-        if self._pipeline() is None:
-            self._in_flight.clear()
-        self._in_flight, self._stale = deque(), 0
-
-
-def _next_inputs(
-    prefetcher: Prefetcher, again: deque[Prepared], in_flight: deque[Prepared]
-) -> Sequence[Any]:
-    in_flight.append(again.popleft() if again else prefetcher.next())
-    return in_flight[-1].inputs

@@ -4,31 +4,28 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import functools
 import warnings
-from collections.abc import Iterator
-from concurrent.futures import Future, wait
+from collections.abc import Callable, Iterator
 
-from ..backend import BackendConfig, Batch
-from ..concurrency.threads import ReadingPool
+from ..backend import BackendConfig, Batch, Unfinished
 from ..schedule import Job
 from . import native_graph
 from .adapter import Output, PipelineRunner
 from .budget import accepted_by_dali
 from .fallback_graph import FallbackGraph
-from .graph import Graph, for_card, take_device
+from .graph import Graph, for_card
 from .options import DecoderOptions
+from .prefetcher import Prefetcher
+from .recovery import Recovery
 from .resizer import JpegResizer
-from .user_code import process_count
 
 
 class DaliBackend:
-    """A thread of its own drives the pipeline, one batch ahead, since DALI's iterator takes about a
-    millisecond a batch that the training thread needs for launching its step. Only where the
-    user's code has no workers is all driven from the caller's thread, whose generators it seeds."""
-
     def __init__(
         self,
         config: BackendConfig,
+        on_progress: Callable[[], None],
         tiler: str,
         options: DecoderOptions,
         pixels: native_graph.PixelRoute | None = None,
@@ -45,30 +42,35 @@ class DaliBackend:
         accepts = accepted_by_dali(config.batch_size, device, options.prefetch, config.workers)
         if tiler == "native":
             accepts = dataclasses.replace(accepts, pngs=True, resize_jpegs=self._resizer.resize)
-        stage = config.image_stage(accepts)
+        self._prefetcher = Prefetcher(config, accepts, self._graph, on_progress)
+        recovery = Recovery(self._prefetcher)
         with without_false_warnings():
-            self.runner = PipelineRunner(config, self._graph, stage, options.prefetch)
-        self._thread = ReadingPool(1, "pipeline")
-        self._thread.submit(take_device, device).result()
-        self._coming: Future[Output] = Future()
-        self._is_inline = config.source.runs_user_code and process_count(config) == 0
-        self._must_fork = config.source.runs_user_code
+            self.runner = PipelineRunner(
+                config, self._graph, options.prefetch, recovery, on_progress
+            )
+        self.needs_callers_thread = config.source.runs_user_code and not config.worker_options.count
         self._has_warned = False
-        self._worker_options = config.worker_options
 
-    def start(self, jobs: Iterator[Job]) -> None:
-        if self._is_inline:
-            self.runner.start(jobs)
-        elif self._must_fork:  # on the caller's thread, to which a SQLite dataset is tied
-            self._must_fork = False
-            self.runner.start(jobs)
-            self._coming = self._thread.submit(self.runner.next)
-        else:
-            self._coming.cancel()
-            self._coming = self._thread.submit(_first_output, self.runner, jobs)
+    def batches(self, jobs: Iterator[Job]) -> Iterator[Unfinished]:
+        outputs = self.runner.outputs(self._prefetcher.prepared(jobs))
+        return (functools.partial(self._finish, output) for output in outputs)
 
-    def next(self) -> Batch:
-        prepared, outputs = self.runner.next() if self._is_inline else self._from_the_thread()
+    def stop_reading(self) -> None:
+        self._prefetcher.close()
+
+    def close(self) -> None:
+        self.runner.close()
+        self._resizer.close()
+
+    def abandon_after_fork(self) -> None:
+        self._prefetcher.abandon_after_fork()
+        self._parents_executors = [
+            self.runner.abandon_after_fork(),
+            self._resizer.abandon_after_fork(),
+        ]
+
+    def _finish(self, output: Output) -> Batch:
+        prepared, tensors = output
         if self.runner.first_failure and not self._has_warned:
             self._has_warned = True
             warnings.warn(
@@ -77,26 +79,8 @@ class DaliBackend:
                 stacklevel=2,
             )
         with prepared.samples.report.timing("finish"):
-            tiles = self._graph.tiles(outputs, prepared.plans)
+            tiles = self._graph.tiles(tensors, prepared.plans)
         return Batch(prepared.request.job, prepared.plans, tiles, prepared.samples.report)
-
-    def _from_the_thread(self) -> Output:
-        timeout = self._worker_options.timeout
-        if timeout and wait([self._coming], timeout).not_done:
-            raise self._worker_options.timed_out()
-        output, self._coming = self._coming.result(), self._thread.submit(self.runner.next)
-        return output
-
-    def close(self) -> None:
-        self._thread.shutdown(wait=False)
-        self.runner.interrupt()
-        self._thread.shutdown()
-        self._coming = Future()
-        self.runner.close()
-        self._resizer.close()
-
-    def disown(self) -> None:
-        self._parents_executors = self.runner.disown(), self._resizer.disown()
 
 
 @contextlib.contextmanager
@@ -107,8 +91,3 @@ def without_false_warnings() -> Iterator[None]:
             "ignore", r".* shipped with CUDA runtime.* (cuFFT|NPP) is typically"
         )
         yield
-
-
-def _first_output(runner: PipelineRunner, jobs: Iterator[Job]) -> Output:
-    runner.start(jobs)
-    return runner.next()

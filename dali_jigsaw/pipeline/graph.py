@@ -71,18 +71,12 @@ def decode_whole(jpegs: Node, device: torch.device, options: DecoderOptions) -> 
     )
 
 
-def take_device(device: torch.device) -> None:
-    """A new thread starts on card 0, where even DALI's CPU decoder would make a context."""
-    if device.type == "cuda":
-        torch.cuda.set_device(device)
-
-
 def cause_of(error: Exception) -> str:
     """DALI's message, without the traceback of the graph's definition that comes first."""
     return " ".join(str(error).rpartition("encountered:")[2].split())[:300]
 
 
-def disown_pipeline(pipeline: Any) -> Any:
+def abandon_pipeline(pipeline: Any) -> Any:
     """In a forked child. At exit DALI would wait for the pipeline's threads, which are not here,
     so this takes their executor out of it. What is returned must never be freed."""
     if pipeline is None:

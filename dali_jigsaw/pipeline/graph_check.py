@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
 import itertools
 from pathlib import Path
@@ -54,7 +53,8 @@ def compare_with_reference(device: torch.device, tiler: str, options: DecoderOpt
     turns = range(min(options.prefetch, 4) + 3)
     full = [np.roll(jpegs, turn) for jpegs in (_MIXED, _ALIKE) for turn in turns]
     tolerance = DECODED_ON_A_GPU[options.fancy_upsampling]
-    with temporary_folder(_write_files) as folder:
+    card = device if device.type == "cuda" else -1  # which selects none
+    with temporary_folder(_write_files) as folder, torch.cuda.device(card):
         source = open_source(folder)
         for at, (how, dtype) in enumerate(_FORMS):
             batches = full + _SMALL_BATCHES if at == 0 else _SMALL_BATCHES
@@ -69,13 +69,16 @@ def compare_with_reference(device: torch.device, tiler: str, options: DecoderOpt
             on_cpu = dataclasses.replace(config, device=torch.device("cpu"))
             levels = 1 if how == "none" else _LEVELS_IN_A_NORMALISED_UNIT
             route: PixelRoute | None = "whole" if at == 1 else None  # as with a cache and repeats
-            with contextlib.closing(DaliBackend(config, tiler, options, route)) as backend:
-                backend.start(itertools.cycle(jobs))
-                for job in jobs:
-                    found = backend.next()
+            backend = DaliBackend(config, lambda: None, tiler, options, route)
+            try:
+                for job, finish in zip(jobs, backend.batches(iter(jobs)), strict=True):
+                    found = finish()
                     if cause := backend.runner.first_failure:  # Pillow has covered for the graph
                         raise OperatorError(f"DALI failed on sound files: {cause}")
                     _compare(found, reference_batch(on_cpu, job), levels, tolerance, tiler)
+            finally:
+                backend.stop_reading()
+                backend.close()
 
 
 def _compare(

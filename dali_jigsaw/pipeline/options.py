@@ -19,6 +19,7 @@ from ..options import (
     option,
 )
 
+BATCHES_BEING_READ = 3  # at once, ahead of those in DALI's pipeline
 MOST_PREFETCH = 64
 
 

@@ -9,10 +9,11 @@ import numpy as np
 import torch
 from nvidia.dali import Pipeline, fn, types
 
+from ..machine.devices import take_device
 from ..operator import layout
 from ..puzzle.crops import resized_sizes
 from ..reading.samples import Samples
-from .graph import cause_of, disown_pipeline, external_sources, take_device
+from .graph import abandon_pipeline, cause_of, external_sources
 
 
 class JpegResizer:
@@ -45,8 +46,8 @@ class JpegResizer:
         with self._lock:
             self._pipeline = None
 
-    def disown(self) -> Any:
-        return disown_pipeline(self._pipeline)
+    def abandon_after_fork(self) -> Any:
+        return abandon_pipeline(self._pipeline)
 
     def _build(self) -> Any:
         pipeline = Pipeline(self._batch_size, self._threads, None, seed=0, prefetch_queue_depth=1)

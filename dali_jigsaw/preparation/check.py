@@ -31,7 +31,7 @@ class _Inspected(NamedTuple):
 
 
 def check(source: Source, threads: int, resize: int) -> dict[str, Any]:
-    bad = dict(source.scan_report().damage)
+    bad = {name: failure.cause for name, failure in source.scan_report().damage.items()}
     deep: list[DeepRange] = []
     grey_in_colour = 0
     formats: Counter[str] = Counter()

@@ -56,8 +56,8 @@ def pack(
     Samples keep their order, and so their indices and their puzzles, unless some are skipped.
     """
     refuse_outputs(source, out / MANIFEST, out / _SHARD.format(0))
-    for shard, cause in source.scan_report().damage.items():
-        _report(shard, cause, on_error)
+    for shard, failure in source.scan_report().damage.items():
+        _report(shard, failure.cause, on_error)
     if len(source) == 0:
         raise InputError("The source holds no images, so there is nothing to pack.")
     if not read_manifest(out) and any(not path.name.startswith(".") for path in out.glob("*")):

@@ -16,7 +16,7 @@ from collections.abc import Callable
 import numpy as np
 
 from ..concurrency import stalls
-from ..concurrency.threads import ReadingPool
+from ..concurrency.threads import ThreadPool
 from ..errors import OperatorError, describe
 from ..machine.resources import spare_descriptors
 from ..operator import toolchain
@@ -113,15 +113,15 @@ class NativeBulkReader:
         root, starts = os.fsencode(os.path.join(files.root, "")), files.starts[numbers]
         versions = np.zeros((len(numbers), 4), np.int64)
         for width in (256, 4096):  # of a real path; one that does not fit has a size of -1
-            homes = np.zeros(len(numbers), f"S{width}")
+            real_paths = np.zeros(len(numbers), f"S{width}")
             with stalls.watching(files.root):
                 self._library.jigsaw_stat(
                     *(root, files.packed.ctypes.data, starts.ctypes.data, len(numbers)),
-                    *(self._threads, width, homes.ctypes.data, versions.ctypes.data),
+                    *(self._threads, width, real_paths.ctypes.data, versions.ctypes.data),
                 )
             if (versions[:, 0] >= 0).all():
                 break
-        return Identities(homes, np.zeros(len(numbers), np.int64), versions)
+        return Identities(real_paths, np.zeros(len(numbers), np.int64), versions)
 
     def write_entries(self, files: PackedStrings, images: np.ndarray) -> np.ndarray:
         """Each row of `images` is as `cache_entry.write` takes it. Returns each one's errno."""
@@ -159,7 +159,7 @@ class PythonBulkReader:
 
     def __init__(self, capacity: int, read_header: ReadHeader | None) -> None:
         self.capacity, self._read_header = capacity, read_header
-        self._pool = ReadingPool(thread_count(), "read")
+        self._pool = ThreadPool(thread_count(), "read")
 
     def check_headers(self, samples: Samples, rows: np.ndarray) -> None:
         for row in rows[samples.addresses[rows] != 0].tolist():
@@ -187,16 +187,16 @@ class PythonBulkReader:
         self.check_headers(samples, rows)
 
     def stat(self, files: PackedStrings, numbers: np.ndarray) -> Identities:
-        homes, versions = [b""] * len(numbers), np.zeros((len(numbers), 4), np.int64)
+        real_paths, versions = [b""] * len(numbers), np.zeros((len(numbers), 4), np.int64)
 
         def stat_one(at: int) -> None:
             path = files[numbers[at]]
             with contextlib.suppress(OSError, ValueError), stalls.watching(path):
                 versions[at] = *stamp_of(path), os.stat(path).st_ino % 2**63
-                homes[at] = os.fsencode(os.path.realpath(path))
+                real_paths[at] = os.fsencode(os.path.realpath(path))
 
         self._pool.for_each(stat_one, range(len(numbers)))
-        return Identities(np.array(homes, bytes), np.zeros(len(numbers), np.int64), versions)
+        return Identities(np.array(real_paths, bytes), np.zeros(len(numbers), np.int64), versions)
 
     def write_entries(self, files: PackedStrings, images: np.ndarray) -> np.ndarray:
         errors = np.zeros(len(files), np.int64)
@@ -211,7 +211,7 @@ class PythonBulkReader:
         return errors
 
     def close(self) -> None:
-        self._pool.shutdown(cancel_futures=True)
+        self._pool.close()
 
 
 BulkReader = NativeBulkReader | PythonBulkReader

@@ -12,6 +12,7 @@ import numpy as np
 from ..errors import InputError
 from ..images.decoding import Decoding
 from ..machine.resources import free_memory
+from ..processes import memory_files
 from ..sources.files import FileStore
 from ..sources.fingerprints import spread
 from ..sources.part import Part
@@ -21,7 +22,7 @@ from ..sources.store import Store
 from ..storage.writing import PathLike, refuse_inside
 from .bulk import PythonBulkReader
 from .cache_folder import CacheFolder
-from .memory_cache import SUPPORTED, MemoryCache
+from .memory_cache import MemoryCache
 from .samples import Samples
 
 
@@ -58,12 +59,12 @@ def disk_folder(source: Source, cache_dir: PathLike | None) -> CacheFolder:
 def open_memory_cache(
     source: Source, resize: int, budget: int | None, ranks_on_this_host: int
 ) -> Cache | None:
-    if not SUPPORTED:
+    if not memory_files.SUPPORTED:
         warnings.warn('cache="memory" needs Linux, so every epoch will decode.', stacklevel=2)
         return None
     _ = source.is_random  # now, so that no reading thread calls the user's code to find out
     # By store, so that subsets share one cache, and copies of a sample one entry.
-    stores = {_home_of(part, resize): part for part in source.parts}
+    stores = {_pixels_of(part, resize): part for part in source.parts}
     keys, free = list(map(_key_of, stores.values())), free_memory()
     if None in keys:
         keys, free = [uuid.uuid4().hex], free // ranks_on_this_host
@@ -74,7 +75,7 @@ def open_memory_cache(
         start_of = dict(zip(stores, starts, strict=False))
         cache.entries = np.empty(len(source), np.int64)
         for part, rows, places in source.origins(np.arange(len(source))):
-            cache.entries[rows] = start_of[_home_of(part, resize)] + places
+            cache.entries[rows] = start_of[_pixels_of(part, resize)] + places
     expected = len(source) * 4 * resize**2  # RGB at 4:3
     if budget is not None and min(budget, expected) - cache.used > free:
         warnings.warn(
@@ -85,7 +86,7 @@ def open_memory_cache(
     return cache
 
 
-def _home_of(part: Part, resize: int) -> tuple[Store, Decoding, int]:
+def _pixels_of(part: Part, resize: int) -> tuple[Store, Decoding, int]:
     return part.store, Decoding.of(part.options, resize), id(part.maps) if part.maps else 0
 
 

@@ -37,15 +37,15 @@ def names_and_tags(samples: Identities, decoding: object) -> np.ndarray:
     It is a multilinear hash, which NumPy computes for a whole batch: each 32 bits are the top half
     of a sum of the 32-bit words, each times its own fixed random number.
     """
-    count, width = len(samples.homes), -(-samples.homes.itemsize // 4)
+    count, width = len(samples.paths), -(-samples.paths.itemsize // 4)
     numbers = np.column_stack([samples.versions, np.ones(count, np.int64), samples.rows])
-    homes = samples.homes.astype(f"S{4 * width}").view("<u4").reshape(count, width)
-    words = np.hstack([numbers.view("<u4"), homes]).astype(np.uint64)
+    paths = samples.paths.astype(f"S{4 * width}").view("<u4").reshape(count, width)
+    words = np.hstack([numbers.view("<u4"), paths]).astype(np.uint64)
     random = hashlib.shake_128(repr(decoding).encode()).digest(6 * 8 * words.shape[1])
     factors = np.frombuffer(random, "<u8").reshape(-1, 6).copy()
     factors[:8, :4] = 0  # the name leaves the version out, so a changed file overwrites its entry
     hashes = np.ascontiguousarray(words @ factors >> np.uint64(32), "<u4").view("<u8")
-    return np.where(homes[:, :1] != 0, hashes | np.uint64(1 << 62), np.uint64(0))
+    return np.where(paths[:, :1] != 0, hashes | np.uint64(1 << 62), np.uint64(0))
 
 
 def write(path: str, address: int, height: int, width: int, is_grey: int, tag: int) -> None:

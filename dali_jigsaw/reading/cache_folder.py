@@ -111,7 +111,8 @@ class CacheFolder:
         if mark.exists() and time.time() - mark.stat().st_mtime < 3600:
             return total
         mark.touch()
-        return _measure(self.images)
+        self._set_total(total := _measure(self.images))
+        return total
 
     def _total(self) -> np.ndarray:
         try:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import mmap
 import os
 import shlex
@@ -11,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from ..concurrency import stalls
+from ..concurrency.per_process import PerProcess
 from ..errors import describe
 from ..images.decoding import Decoding
 from ..images.resize import MAX_ASPECT
@@ -53,8 +55,7 @@ class DiskCache:
         self._source, self._resize, self._folder, self._budget = self._arguments
         # Each one's name and tag, or zeros until it is identified. Forked workers share them.
         self._keys = np.ndarray((len(source), 3), np.uint64, mmap.mmap(-1, 24 * len(source)))
-        self._native_batch = native_batch
-        self._readers: dict[int, BulkReader] = {}  # by process, since no thread survives a fork
+        self._readers = PerProcess(functools.partial(_entry_reader, resize, native_batch))
         self._is_full, self._is_usable, self._is_writable = False, True, True
         self.warning: str | Warning | None = None
         try:
@@ -115,14 +116,7 @@ class DiskCache:
 
     @property
     def _reader(self) -> BulkReader:
-        if os.getpid() not in self._readers:
-            reader: BulkReader = PythonBulkReader(2**62, cache_entry.check)
-            if self._native_batch and (library := native_library()):
-                largest = cache_entry.entry_bytes(self._resize, MAX_ASPECT * self._resize)
-                capacity = min(self._native_batch * largest, free_memory())
-                reader = NativeBulkReader(library, max(2**20, capacity), Check.CACHE_ENTRY)
-            self._readers.setdefault(os.getpid(), reader)
-        return self._readers[os.getpid()]
+        return self._readers.get()
 
     def _identify(self, indices: np.ndarray) -> np.ndarray:
         """Which of these samples have a key. The key is computed before the file is read, so a file
@@ -149,7 +143,7 @@ class DiskCache:
     def _stat(self, indices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Which have an entry of any kind, and its size."""
         found = self._reader.stat(self._paths(indices), np.arange(len(indices)))
-        return found.homes != b"", found.versions[:, 0]
+        return found.paths != b"", found.versions[:, 0]
 
     def _paths(self, indices: np.ndarray) -> PackedStrings:
         digits = self._keys[indices, :2].tobytes().hex().encode()
@@ -165,3 +159,11 @@ class DiskCache:
             f"The cache in {root} {why}, so the images that it lacks are decoded each time. "
             f"{remedy}, or empty it with `{clear}`."
         )
+
+
+def _entry_reader(resize: int, native_batch: int) -> BulkReader:
+    if not (native_batch and (library := native_library())):
+        return PythonBulkReader(2**62, cache_entry.check)
+    largest = cache_entry.entry_bytes(resize, MAX_ASPECT * resize)
+    capacity = min(native_batch * largest, free_memory())
+    return NativeBulkReader(library, max(2**20, capacity), Check.CACHE_ENTRY)

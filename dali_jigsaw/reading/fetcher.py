@@ -4,100 +4,36 @@ from __future__ import annotations
 
 import functools
 import threading
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, wait
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
 
 from ..concurrency import stalls
-from ..concurrency.threads import ReadingPool
+from ..concurrency.waiting import Task
 from ..images.arrays import gather_rgb
 from ..images.sample import Sample
 from ..schedule import Job
 from ..sources.part import Part
 from ..sources.shards.index import LoadedShard
 from ..sources.shards.layout import ShardLayout
-from ..sources.shards.store import MOST_THREADS
 from ..sources.source import Source
 from ..sources.store import Extents, ImageArray
 from ..sources.user_calls import call_seeded, seeds_for
-from ..storage.retries import retry_each, retrying
 from .bulk import BulkReader
-from .samples import Block, Samples
-
-_AreCached = Callable[[np.ndarray], np.ndarray]
-
-
-@dataclass(frozen=True)
-class ReadRequest:
-    """A job, with what reading it needs from the loader's own process.
-
-    Attributes:
-        shards: The shards that hold its samples, perhaps still being downloaded or inflated.
-        samples: In their place, for a worker process: the samples taken out of them, by row.
-        made: The rows that the user's code has made already.
-    """
-
-    job: Job
-    shards: dict[int, Future[LoadedShard]] = field(default_factory=dict)
-    samples: dict[int, Sample | Exception] = field(default_factory=dict)
-    made: Block | None = None
+from .samples import Samples
+from .shard_window import ReadRequest, ShardLoader
 
 
 class Fetcher:
-    """It keeps the shard window: threads of the loader's own process load each shard once.
+    """The user's code is called with the global generators set by (`seed`, epoch, index)."""
 
-    The user's code is called with the global generators set by (`seed`, epoch, index).
-    """
-
-    def __init__(self, source: Source, threads: int, seed: int = 0) -> None:
+    def __init__(self, source: Source, seed: int = 0) -> None:
         self._source, self._shards = source, source.whole_shards
         self._seed = seed
-        is_remote = self._shards and any(store.is_remote for store in self._shards.stores)
-        least_threads = MOST_THREADS if is_remote else 1  # downloads wait, and need no core
-        self._loading = ReadingPool(max(threads, least_threads), "inflate")
-        self._window: dict[int, Future[LoadedShard]] = {}
-        self._cached_shards: set[int] = set()
-        self._late: dict[int, Future[LoadedShard]] = {}  # needed, though they seemed cached
+        self._loader = ShardLoader(self._shards, 1)
+        self._late: dict[int, Task[LoadedShard]] = {}  # needed, though they seemed cached
         self._lock = threading.Lock()
-
-    def request(self, job: Job, are_cached: _AreCached | None = None) -> ReadRequest:
-        """Start on the job's shards, and let go of all others. Call this in the jobs' order."""
-        if not self._shards:
-            return ReadRequest(job)
-        held, self._window = self._window, {}
-        for shard in job.shards:
-            if self._is_needed(self._shards, shard, are_cached):
-                load = held.get(shard)
-                if load is None or (load.done() and load.exception()):  # the fault may have passed
-                    load = self._loading.submit(retrying, self._shards.load, shard)
-                self._window[shard] = load
-        return ReadRequest(job, self._window)
-
-    def request_in_order(self, index: int) -> ReadRequest:
-        """For one of a run of rising indices."""
-        wanted: tuple[int, ...] = ()
-        if self._shards and (shard := int(self._shards.holding(index))) >= 0:
-            wanted = tuple(range(shard, self._shards.count)[:2])
-        return self.request(Job(0, index, index + 1, False, np.array([index]), wanted))
-
-    def detach(self, request: ReadRequest, rows: np.ndarray, timeout: float) -> ReadRequest:
-        """The request for these rows, in a form that can be sent to another process. Raises
-        TimeoutError if their shards take longer than a `timeout` that is not 0."""
-        if not self._shards:
-            return request
-        samples: dict[int, Sample | Exception] = {}
-        homes = self._shards.holding(request.job.indices[rows])
-        loads = [request.shards[home] for home in request.shards.keys() & set(homes.tolist())]
-        if timeout and wait(loads, timeout).not_done:
-            raise TimeoutError
-        failures = retry_each(
-            lambda row: samples.update({row: self._stored(request, row)}),
-            [int(row) for row, home in zip(rows, homes, strict=False) if home in request.shards],
-        )
-        return ReadRequest(request.job, samples=samples | failures)
 
     def fetch(self, request: ReadRequest, row: int) -> tuple[Sample, bool]:
         """One sample, and whether the user's code drew from the seeded generators to make it."""
@@ -137,8 +73,8 @@ class Fetcher:
                     bulk.check_headers(samples, at)
 
     def close(self) -> None:
-        self._window, self._late = {}, {}
-        self._loading.shutdown()
+        self._late = {}
+        self._loader.close()
 
     def _located(
         self, request: ReadRequest, part: Part, rows: np.ndarray, places: np.ndarray
@@ -147,10 +83,11 @@ class Fetcher:
         if not (self._shards and part.store in self._shards.stores):
             yield rows, part.store.locate(places), None
             return
-        homes = self._shards.holding(request.job.indices[rows])
-        for shard in np.unique(homes).tolist():
-            load, inside = self._load(self._shards, request, shard), homes == shard
-            if load.exception() is None:
+        shard_of_sample = self._shards.holding(request.job.indices[rows])
+        for shard in np.unique(shard_of_sample).tolist():
+            load, inside = self._load(self._shards, request, shard), shard_of_sample == shard
+            load.wait()
+            if not load.has_failed:
                 yield rows[inside], load.result().locate(places[inside]), load.result()
 
     def _stored(self, request: ReadRequest, row: int) -> Sample:
@@ -164,26 +101,15 @@ class Fetcher:
             return self._load(self._shards, request, shard).result().read(place)
         return part.store.read(place)
 
-    def _load(self, shards: ShardLayout, request: ReadRequest, shard: int) -> Future[LoadedShard]:
+    def _load(self, shards: ShardLayout, request: ReadRequest, shard: int) -> Task[LoadedShard]:
         """A cache on disk may have a torn entry, whose shard is then loaded and kept a while."""
         if shard in request.shards:
             return request.shards[shard]
         with self._lock:
-            load = self._late.pop(shard, None)
-            if load is None or (load.done() and load.exception()):
-                load = self._loading.submit(retrying, shards.load, shard)
+            load = self._loader.load(shards, shard, self._late.pop(shard, None))
             kept = list(self._late.items())[-max(1, len(request.job.shards)) :]
             self._late = dict([*kept, (shard, load)])
             return load
-
-    def _is_needed(self, shards: ShardLayout, shard: int, are_cached: _AreCached | None) -> bool:
-        """The cache is asked in pieces, since one sample that is missing settles it."""
-        members = shards.members(shard)
-        if are_cached and shard not in self._cached_shards:
-            pieces = (np.array(members[at : at + 64]) for at in range(0, len(members), 64))
-            if all(are_cached(piece).all() for piece in pieces):
-                self._cached_shards.add(shard)
-        return len(members) > 0 and shard not in self._cached_shards
 
 
 @functools.lru_cache(maxsize=4)

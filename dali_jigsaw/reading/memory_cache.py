@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import contextlib
-import ctypes
+import functools
 import hashlib
+import io
 import mmap
 import os
 import socket
@@ -17,8 +18,10 @@ from typing import Any
 
 import numpy as np
 
+from ..concurrency.per_process import PerProcess
 from ..errors import InputError, describe
 from ..machine.resources import free_memory
+from ..processes import memory_files
 from ..storage.locks import take_lock
 from ..storage.writing import explaining_temporary_files
 from .samples import Samples
@@ -26,25 +29,42 @@ from .samples import Samples
 if sys.platform != "win32":
     import fcntl
 
-SUPPORTED = sys.platform == "linux" and hasattr(ctypes.CDLL(None), "memfd_create")
-_CLOSE_ON_EXEC = 1
-
 _USED, _FULL, _HEADER = 0, 1, 2  # int64 words, before rows of (offset, height, width, grey)
+
+
+class _FileLock:
+    """Among threads and processes. The file is opened anew, since a forked worker would otherwise
+    share its parent's lock."""
+
+    def __init__(self, file: int) -> None:
+        self._file, self._threads = io.FileIO(f"/proc/self/fd/{file}"), threading.Lock()
+
+    @contextlib.contextmanager
+    def held(self) -> Iterator[None]:
+        with self._threads:
+            fcntl.flock(self._file, fcntl.LOCK_EX)  # flock always works on a memfd
+            try:
+                yield
+            finally:
+                fcntl.flock(self._file, fcntl.LOCK_UN)
+
+    def close(self) -> None:
+        with self._threads:
+            self._file.close()
 
 
 class MemoryCache:
     """Images are added until the budget is spent and never replaced, so a view stays valid.
 
-    The memory is a memfd. It has no name in any file system, so the kernel frees it with its last
-    holder, even after `kill -9`, and a container's small /dev/shm does not limit it. Others reach
-    it through /proc, from the holders' entries in a small roster file.
+    The memory is a memfd, which other processes reach through /proc, from the holders' entries in a
+    small roster file.
     """
 
     warning = None
     entries: np.ndarray | None = None  # each index's row of the table, where it is not the same
     _file: int
     _address: str
-    _threads: threading.Lock
+    _lock: PerProcess[_FileLock]
     _memory: mmap.mmap
     _words: np.ndarray
     _table: np.ndarray
@@ -72,7 +92,7 @@ class MemoryCache:
         return int(self._words[_USED])
 
     def read(self, indices: np.ndarray, samples: Samples) -> np.ndarray:
-        with self._locked():
+        with self._lock.get().held():
             rows, words = self._table[self._rows(indices)], self._words
         samples.addresses = np.where(rows[:, 0], rows[:, 0] + words.ctypes.data, 0)
         samples.sizes, samples.is_grey = rows[:, 1:3], rows[:, 3] != 0
@@ -80,7 +100,7 @@ class MemoryCache:
         return (rows[:, 0] == 0) & (not self.full)
 
     def holds(self, indices: np.ndarray) -> np.ndarray:
-        with self._locked():
+        with self._lock.get().held():
             return self._table[self._rows(indices), 0] != 0
 
     def put(self, indices: np.ndarray, samples: Samples, rows: np.ndarray) -> None:
@@ -91,7 +111,7 @@ class MemoryCache:
         return indices if self.entries is None else self.entries[indices]
 
     def _put(self, index: int, pixels: np.ndarray, is_grey: bool) -> None:
-        with self._locked():
+        with self._lock.get().held():
             offset = self._start + self.used
             if self._table[index, 0]:
                 return
@@ -110,18 +130,14 @@ class MemoryCache:
             self._table[index, 0] = offset
 
     def close(self) -> None:
-        with self._threads:  # a thread left behind in a read may yet come back to `put`
-            file, self._file = self._file, -1
-            os.close(file)
-            del self._words, self._table, self._memory  # the mapping goes with its last view
+        self._lock.get().close()  # a thread that was left behind in a read can then put nothing
+        os.close(self._file)
+        del self._words, self._table, self._memory  # the mapping goes with its last view
         with contextlib.suppress(OSError), self._roster() as holders:
             holders[:] = [holder for holder in holders if self._holds(holder)]
 
     def _create(self, budget: int) -> None:
-        # libc's, since the Python that conda builds has no os.memfd_create.
-        file = ctypes.CDLL(None, use_errno=True).memfd_create(self._name.encode(), _CLOSE_ON_EXEC)
-        if file < 0:
-            raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+        file = memory_files.create(self._name)
         try:
             os.ftruncate(file, self._start + budget)
             self._attach(file)
@@ -133,8 +149,9 @@ class MemoryCache:
             ) from None
 
     def _attach(self, file: int) -> None:
-        self._file, self._pid, self._threads = file, os.getpid(), threading.Lock()
-        self._address = f"{self._pid}/fd/{file}"
+        self._file, self._lock = file, PerProcess(functools.partial(_FileLock, file))
+        self._lock.get()  # now, so that closing needs no spare descriptor
+        self._address = f"{os.getpid()}/fd/{file}"
         self._memory = mmap.mmap(file, 0)
         self._words = np.ndarray(_HEADER, np.int64, self._memory)
         self._table = np.ndarray((self._samples, 4), np.int64, self._memory, 8 * _HEADER)
@@ -148,17 +165,6 @@ class MemoryCache:
         with contextlib.suppress(OSError):
             return os.open(f"/proc/{address}", os.O_RDWR) if self._holds(address) else None
         return None
-
-    @contextlib.contextmanager
-    def _locked(self) -> Iterator[None]:
-        if self._pid != os.getpid():  # a forked worker shares its parent's lock until it reopens
-            self._attach(os.open(f"/proc/self/fd/{self._file}", os.O_RDWR))
-        with self._threads:
-            fcntl.flock(self._file, fcntl.LOCK_EX)  # which memory always has
-            try:
-                yield
-            finally:
-                fcntl.flock(self._file, fcntl.LOCK_UN)
 
     @contextlib.contextmanager
     def _roster(self) -> Iterator[list[str]]:

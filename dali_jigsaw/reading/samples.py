@@ -4,28 +4,17 @@ from __future__ import annotations
 
 import contextlib
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 
-from ..errors import Fault, ItemError, describe
+from ..errors import Failure
+from ..processes.replies import SharedBytes
 
 ROUTES = ("cache", "dali", "pillow", "workers", "array")  # how a sample becomes pixels
 STAGES = ("wait", "read", "workers", "pillow", "dali", "cut", "finish")
-
-
-class Failure(NamedTuple):
-    """Why a sample could not be read. Unlike an exception, it can leave a worker."""
-
-    cause: str
-    fault: Fault = Fault.FILE
-
-    @classmethod
-    def of(cls, error: Exception) -> Failure:
-        return cls(describe(error), error.fault if isinstance(error, ItemError) else Fault.FILE)
 
 
 @dataclass
@@ -66,7 +55,7 @@ class Samples:
         sizes: (height, width), once upright. Of files, only those that DALI may decode have one.
         orientations: Such a file's EXIF orientation. Pixels are upright already.
         is_grey: Whether the sample is stored with one channel.
-        drew: Whether the user's code drew from a global generator to make it.
+        used_seeded_generator: Whether the user's code drew from one to make it.
         routes: How each became pixels, as a position in ROUTES.
         tags: Of the disk cache's entries, which sample each holds.
         is_cropped: Whether the pixels are the plans' crops, stacked, and not the whole image.
@@ -77,7 +66,7 @@ class Samples:
         self.addresses, self.file_bytes, self.tags, self.routes = np.zeros((4, count), np.int64)
         self.sizes = np.zeros((count, 2), np.int64)
         self.orientations = np.ones(count, np.int64)
-        self.is_cropped, self.is_grey, self.drew = np.zeros((3, count), bool)
+        self.is_cropped, self.is_grey, self.used_seeded_generator = np.zeros((3, count), bool)
         self.report = ReadReport()
         self.file_memory: list[object] = []
         self.pixel_memory: list[object] = []
@@ -127,30 +116,26 @@ class Block(NamedTuple):
 
     rows: np.ndarray
     columns: dict[str, np.ndarray]  # those of Samples, with addresses from the block's start
-    memory: torch.Tensor
+    memory: SharedBytes
     report: ReadReport
 
     @classmethod
-    def of(
-        cls, samples: Samples, rows: np.ndarray, share: Callable[[torch.Tensor], torch.Tensor]
-    ) -> Block:
-        views = [samples.view(row).ravel() for row in rows.tolist()]
-        ends = np.cumsum([0, *map(len, views)], dtype=np.int64)
-        memory = share(torch.empty(max(1, int(ends[-1])), dtype=torch.uint8))
-        if views:
-            np.concatenate(views, out=memory.numpy()[: ends[-1]])
-        names = "file_bytes", "sizes", "is_grey", "is_cropped", "drew"
+    def of(cls, samples: Samples, rows: np.ndarray) -> Block:
+        views = [samples.view(row) for row in rows.tolist()]
+        starts = np.cumsum([0, *(view.size for view in views)], dtype=np.int64)[:-1]
+        names = "file_bytes", "sizes", "is_grey", "is_cropped", "used_seeded_generator"
         columns = {name: getattr(samples, name)[rows] for name in names}
-        return cls(rows, {**columns, "addresses": ends[:-1]}, memory, samples.report)
+        return cls(rows, {**columns, "addresses": starts}, SharedBytes(views), samples.report)
 
     def put_into(self, samples: Samples) -> None:
+        memory = self.memory.joined()
         for name, values in self.columns.items():
             getattr(samples, name)[self.rows] = values
-        samples.addresses[self.rows] += self.memory.data_ptr()
+        samples.addresses[self.rows] += memory.ctypes.data
         seconds = samples.report.seconds | {"workers": sum(self.report.seconds.values())}
         samples.report = replace(self.report, failures=dict(self.report.failures), seconds=seconds)
-        samples.file_memory.append(self.memory)
-        samples.pixel_memory.append(self.memory)
+        samples.file_memory.append(memory)
+        samples.pixel_memory.append(memory)
 
 
 class _Borrowed:

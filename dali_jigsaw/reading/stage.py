@@ -1,4 +1,8 @@
-"""From a job to the images that a backend cuts: the cache, then the source, then Pillow."""
+"""From a request to the images that a backend cuts.
+
+What the cache lacks takes four steps: fetch it, route it to a decoder, decode with Pillow what the
+backend does not take, and keep it in the cache.
+"""
 
 from __future__ import annotations
 
@@ -9,15 +13,14 @@ from typing import Any
 
 import numpy as np
 
-from ..concurrency.threads import ReadingPool
-from ..errors import FatalReadError
+from ..concurrency.threads import ThreadPool
+from ..errors import Failure, FatalReadError
 from ..images.decode import plain_jpeg_header
 from ..images.decoding import Decoding
 from ..images.depth import array_levels, as_rgb
 from ..images.resize import is_strip, resize_whole, rgb_pixels, stacked_crops
 from ..images.sample import Sample
 from ..puzzle.plan import Plans
-from ..schedule import Job
 from ..sources.source import Source
 from ..storage.retries import retry_each, retrying
 from .bulk import (
@@ -29,8 +32,9 @@ from .bulk import (
     smallest_within,
 )
 from .cache import Cache
-from .fetcher import Fetcher, ReadRequest
-from .samples import Failure, Samples
+from .fetcher import Fetcher
+from .samples import Block, Samples
+from .shard_window import ReadRequest
 
 
 @dataclass(frozen=True)
@@ -69,68 +73,54 @@ class ImageStage:
         resize: int | None,
         cache: Cache | None,
         accepts: BackendAccepts,
-        shard_threads: int,
         seed: int,
     ) -> None:
-        self._arguments = source, resize, cache, accepts, shard_threads, seed
+        self._arguments = source, resize, cache, accepts, seed
         self._source, self._resize, self._cache, self._accepts = source, resize, cache, accepts
-        self._fetcher = Fetcher(source, shard_threads, seed)
-        self._pillow = ReadingPool(accepts.threads, "pillow")
+        self._fetcher = Fetcher(source, seed)
+        self._pillow = ThreadPool(accepts.threads, "pillow")
         self._bulk = _bulk_reader(accepts)
         self.refused: set[int] = set()  # JPEGs that looked fine, but that the backend failed on
 
-    def request(self, job: Job) -> ReadRequest:
-        """Start on the shards that a job needs. Call this in the jobs' order, from one thread."""
-        return self._fetcher.request(job, self._cache.holds if self._cache else None)
-
-    def detach(self, request: ReadRequest, timeout: float) -> ReadRequest:
-        """The request, in a form that can be sent to a stage in a worker process."""
-        indices = request.job.indices
-        is_theirs = self._made_by_user(indices) if self._accepts.jpeg_pixels else indices >= 0
-        if self._cache and request.shards:
-            is_theirs &= ~self._cache.holds(indices)
-        return self._fetcher.detach(request, np.flatnonzero(is_theirs), timeout)
-
-    def left_to_the_loader(self, request: ReadRequest) -> ReadRequest:
-        """Without its shards, if the workers do all the reading."""
-        return request if self._accepts.jpeg_pixels else ReadRequest(request.job)
-
     def read(self, request: ReadRequest, plans: Plans, pillow_only: bool = False) -> Samples:
-        samples, to_keep = self._read_cache(request.job.indices)
+        indices = request.job.indices
+        samples, is_for_cache = self._read_cache(indices)
         is_cached = samples.has_pixels
         if request.made:
             request.made.put_into(samples)
             is_cached[request.made.rows] = False
             self._bulk.check_headers(samples, np.flatnonzero(samples.file_bytes))
         if len(rows := np.flatnonzero(~samples.has_pixels)):
-            self._fill(request, plans, samples, rows, to_keep & ~samples.drew, pillow_only)
-        samples.note_route(self._made_by_user(request.job.indices), "workers")
+            is_for_cache = is_for_cache & ~samples.used_seeded_generator
+            undecoded = self._fetch(request, samples, rows, is_for_cache)
+            if not pillow_only:
+                undecoded = self._route(indices, samples, undecoded, is_for_cache)
+            self._decode(request, plans, samples, undecoded, is_for_cache)
+            self._keep(indices, samples, rows[is_for_cache[rows]])
+        if not samples.file_bytes.any():
+            samples.file_memory = []
+        samples.note_route(self._source.is_made_by_user(indices), "workers")
         samples.note_route(is_cached, "cache")
         samples.count_routes()
         return samples
 
-    def run_user_code(self, request: ReadRequest, plans: Plans) -> tuple[Samples, np.ndarray]:
-        """The batch with those rows alone that the user's code makes and the cache lacks."""
-        samples, to_keep = self._read_cache(request.job.indices)
-        rows = np.flatnonzero(self._made_by_user(request.job.indices) & ~samples.has_pixels)
-        if len(rows):
-            self._fill(request, plans, samples, rows, to_keep, pillow_only=True)
-        return samples, rows
+    def run_user_code(self, request: ReadRequest, plans: Plans) -> Block:
+        """Those rows alone that the user's code makes and the cache lacks."""
+        indices = request.job.indices
+        samples, is_for_cache = self._read_cache(indices)
+        rows = np.flatnonzero(self._source.is_made_by_user(indices) & ~samples.has_pixels)
+        self._decode(request, plans, samples, rows, is_for_cache)
+        self._keep(indices, samples, rows[is_for_cache[rows]])
+        return Block.of(samples, rows)
 
     def close(self) -> None:
-        self._pillow.shutdown(wait=False)
+        self._pillow.cancel()
         self._fetcher.close()
         self._bulk.close()
-        self._pillow.shutdown()
+        self._pillow.close()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return ImageStage, self._arguments
-
-    def _made_by_user(self, indices: np.ndarray) -> np.ndarray:
-        mask = np.zeros(len(indices), bool)
-        for part, rows, _ in self._source.origins(indices):
-            mask[rows] = part.runs_user_code
-        return mask
 
     def _read_cache(self, indices: np.ndarray) -> tuple[Samples, np.ndarray]:
         """The batch with what the cache holds, and which other rows it would keep."""
@@ -138,69 +128,82 @@ class ImageStage:
         if not self._cache:
             return samples, np.zeros(len(indices), bool)
         with samples.report.timing("read"):
-            to_keep = self._cache.read(indices, samples)
+            is_for_cache = self._cache.read(indices, samples)
         # Caching a random dataset would freeze its first draw.
         samples.report.random = not samples.has_pixels.all() and self._source.is_random
-        return samples, to_keep & (not samples.report.random)
+        return samples, is_for_cache & (not samples.report.random)
 
-    def _fill(
+    def _fetch(
+        self, request: ReadRequest, samples: Samples, rows: np.ndarray, is_for_cache: np.ndarray
+    ) -> np.ndarray:
+        """Read in bulk all that can be. Returns the rows that have no pixels yet."""
+        most_pixels = 0 if is_for_cache[rows].any() else self._accepts.unresized_pixels
+        unread = rows[samples.addresses[rows] == 0]
+        with samples.report.timing("read"):
+            retrying(self._fetcher.fetch_files, request, samples, unread, self._bulk, most_pixels)
+        samples.note_route(rows[samples.has_pixels[rows]], "array")
+        return rows[~samples.has_pixels[rows]]
+
+    def _route(
+        self, indices: np.ndarray, samples: Samples, rows: np.ndarray, is_for_cache: np.ndarray
+    ) -> np.ndarray:
+        """Give the backend the files that it decodes. Returns the rows that are left for Pillow."""
+        for_backend = self._for_the_backend(samples.sizes[rows], indices[rows])
+        if (resized := for_backend & is_for_cache[rows]).any():
+            with samples.report.timing("dali"):
+                for_backend[resized] = self._resize_jpegs(samples, rows[resized])
+        samples.note_route(rows[for_backend], "dali")
+        return rows[~for_backend]
+
+    def _decode(
         self,
         request: ReadRequest,
         plans: Plans,
         samples: Samples,
         rows: np.ndarray,
-        to_keep: np.ndarray,
-        pillow_only: bool,
+        is_for_cache: np.ndarray,
     ) -> None:
-        """Give these rows pixels, or files that the backend decodes."""
+        """One sample at a time, fetching those that bulk reads have left. A bad one turns black."""
         report, indices, accepts = samples.report, request.job.indices, self._accepts
-        most_pixels = 0 if to_keep[rows].any() else accepts.unresized_pixels
-        unread = rows[samples.addresses[rows] == 0]
-        with report.timing("read"):
-            retrying(self._fetcher.fetch_files, request, samples, unread, self._bulk, most_pixels)
-        samples.note_route(rows, "array")  # unless it is left for a decoder
-        rows = rows[~samples.has_pixels[rows]]
-        for_backend = self._for_the_backend(samples.sizes[rows], indices[rows]) & (not pillow_only)
-        if (resized := for_backend & to_keep[rows]).any():
-            with report.timing("dali"):
-                for_backend[resized] = self._resize_jpegs(samples, rows[resized])
-        samples.note_route(rows, "pillow")
-        samples.note_route(rows[for_backend], "dali")
+        is_random = samples.used_seeded_generator
 
         def decode(row: int) -> None:
             sample: Sample
             if samples.addresses[row]:
                 sample = samples.view(row).data
             else:
-                sample, samples.drew[row] = self._fetcher.fetch(request, row)
+                sample, is_random[row] = self._fetcher.fetch(request, row)
             if isinstance(sample, np.ndarray):
                 samples.note_route(row, "array")
             if accepts.any_file and isinstance(sample, bytes) and sample:
                 return samples.put_file(row, sample)
             decoding = Decoding.of(self._source.origin(indices[row])[0].options, self._resize)
             pixels, is_cropped, samples.is_grey[row] = self._pixels(
-                sample, decoding, plans, row, to_keep[row] and not samples.drew[row]
+                sample, decoding, plans, row, is_for_cache[row] and not is_random[row]
             )
             samples.put_pixels(row, pixels, is_cropped)
 
+        samples.note_route(rows, "pillow")
         map_rows: Any = self._pillow.map if accepts.threads else map
-        runs_user_code = not request.made and self._made_by_user(indices[rows]).any()
+        runs_user_code = not request.made and self._source.is_made_by_user(indices[rows]).any()
         with report.timing("workers" if runs_user_code else "pillow"):
-            failures = retry_each(decode, rows[~for_backend].tolist(), map_rows)
+            failures = retry_each(decode, rows.tolist(), map_rows)
         for row, error in failures.items():
-            report.failures[row], to_keep[row] = Failure.of(error), False
+            report.failures[row] = Failure.of(error)
             black = np.zeros((1, 1, 3), np.uint8)
             samples.put_pixels(row, *self._pixels(black, Decoding(), plans, row, False)[:2])
             if isinstance(error, FatalReadError):
                 report.fatal = str(error)
-        report.random |= bool(samples.drew.any())
+        report.random |= bool(is_random.any())
+
+    def _keep(self, indices: np.ndarray, samples: Samples, rows: np.ndarray) -> None:
+        """Cache those of these rows that are whole images, and will be the same next time."""
         if self._cache:
-            to_keep &= samples.has_pixels & ~samples.is_cropped & ~samples.drew
-            with report.timing("read"):
-                self._cache.put(indices, samples, rows[to_keep[rows]])
-            report.warning = self._cache.warning or report.warning
-        if not samples.file_bytes.any():
-            samples.file_memory = []
+            is_fit = samples.has_pixels & ~samples.is_cropped & ~samples.used_seeded_generator
+            is_fit[list(samples.report.failures)] = False
+            with samples.report.timing("read"):
+                self._cache.put(indices, samples, rows[is_fit[rows]])
+            samples.report.warning = self._cache.warning or samples.report.warning
 
     def _resize_jpegs(self, samples: Samples, rows: np.ndarray) -> bool:
         """Whether the backend did it. If not, Pillow will, and names any file that is bad."""

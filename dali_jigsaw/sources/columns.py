@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Sequence
 
-from ..errors import InputError
+from ..errors import OptionNeededError
 from ..storage.urls import redact
 
 # The usual headings, as `_words` gives them. Of several, the earliest here is taken.
@@ -30,7 +30,7 @@ _TEXT_OR_SIZE = re.compile(
 )
 
 
-class ColumnError(InputError):
+class ColumnError(OptionNeededError):
     """The data may be sound, but `image_key` or `label_key` is wrong or is needed."""
 
 

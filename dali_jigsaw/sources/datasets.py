@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import copy
 import functools
-import os
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
@@ -13,8 +13,10 @@ import torch
 from PIL import Image
 
 from ..concurrency import stalls
+from ..concurrency.per_process import PerProcess
 from ..errors import FatalReadError
 from ..images.sample import Sample
+from ..processes.workers import call_in_a_fork
 from ..storage.retries import retrying
 from .columns import ColumnError, group_column, split_column
 from .files import folders_of, real_paths
@@ -25,10 +27,10 @@ from .options import SourceOptions
 from .packed_strings import PackedStrings
 from .splits import splits_by_folder
 from .store import Identities, ImageArray, Role, StatFiles
-from .user_calls import FIXED_SEEDS, blaming, call_in_a_fork, call_seeded, checksums_unless_random
+from .user_calls import FIXED_SEEDS, blaming, call_seeded, checksums_unless_random
 
 _PLAIN_DATA = (list, tuple, np.ndarray, np.memmap, torch.Tensor)
-_loading: dict[int, threading.Lock] = {}  # by process, since a fork may copy a held lock
+_loading = PerProcess(threading.Lock)
 
 _Value = TypeVar("_Value")
 
@@ -43,7 +45,14 @@ class DatasetStore:
         self._dataset, self._options, self._size = dataset, options, len(dataset)
         self._array = array
         self.is_code = array is None and type(dataset) not in _PLAIN_DATA
-        self.will_be_forked = False  # if so, this process must not open the dataset's files
+        self._will_be_forked = False
+
+    def for_forked_workers(self) -> DatasetStore:
+        """A copy that looks at its dataset in a child process. A dataset may open a connection at
+        first use, which forked workers must not share."""
+        store = copy.copy(self)
+        store._will_be_forked = True
+        return store
 
     def __len__(self) -> int:
         return self._size
@@ -57,7 +66,7 @@ class DatasetStore:
             if self.is_code or not isinstance(sample, Image.Image):
                 return sample
             # A list's image may still have to be loaded from its file, and threads share it.
-            with _loading.setdefault(os.getpid(), threading.Lock()):
+            with _loading.get():
                 return sample.copy()
 
     def locate(self, places: np.ndarray) -> ImageArray | Iterable[bytes | None]:
@@ -176,8 +185,7 @@ class DatasetStore:
         return call_seeded(call_each, FIXED_SEEDS)[0]
 
     def _inspect(self, call: Callable[[], _Value]) -> _Value:
-        """A dataset may open a connection at first use, which forked workers must not share."""
-        return call_in_a_fork(call) if self.will_be_forked and self.is_code else call()
+        return call_in_a_fork(call) if self._will_be_forked else call()
 
     @functools.cached_property
     def _probes(self) -> list[int] | None:

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from ..errors import FatalReadError, InputError, describe
+from ..errors import Failure, FatalReadError, InputError, describe
 from ..images.formats import EXTENSIONS, RARE_EXTENSIONS, foreign_format, readable_extensions
 from ..storage.local_files import exists, is_folder
 from ..storage.retries import retrying
@@ -46,7 +46,7 @@ class Listing:
     shards: list[str] = field(default_factory=list)
     unsupported: list[str] = field(default_factory=list)
     others: dict[str, str] = field(default_factory=dict)  # one file for each other extension
-    damage: dict[str, str] = field(default_factory=dict)
+    damage: dict[str, Failure] = field(default_factory=dict)
     without_samples: list[str] = field(default_factory=list)  # empty or unreadable folders
     links: list[str] = field(default_factory=list)
 
@@ -71,7 +71,7 @@ def search(root: str) -> Listing:
         except OSError as error:
             if not relative:
                 raise OSError(error.errno, describe(error), root) from error
-            listing.damage[os.path.join(root, relative)] = describe(error)
+            listing.damage[os.path.join(root, relative)] = Failure.of(error)
             entries = []
         entries = [
             (entry, holds_more) for entry, holds_more in entries if not is_hidden(entry.name)

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from PIL import Image
 
-from ..errors import Fault, InputError, ItemError
+from ..errors import Fault, InputError, ItemError, OptionNeededError
 from ..images.arrays import to_pixels
 from ..images.formats import text_in_place_of_an_image
 from ..images.sample import Sample
@@ -114,7 +114,7 @@ def image_in_cell(cell: Any, root: str | None, folder: str) -> Sample:
     try:
         return read_extent(path := finder.full(os.fspath(cell)), 0, -1)
     except FileNotFoundError:
-        raise InputError(f"there is no {redact(path)}. {finder.advice()}") from None
+        raise OptionNeededError(f"there is no {redact(path)}. {finder.advice()}") from None
 
 
 def path_in_cell(cell: Any, root: str | None, folder: str) -> str:

@@ -68,8 +68,8 @@ def _array_in(dataset: Any) -> Any:
         return dataset if dataset.dtype != object else None
     if type(dataset) is TensorDataset:
         return dataset.tensors[0]
-    homes = {_module_of(type(dataset).__getitem__), _module_of(type(dataset).__len__)}
-    return dataset.data if homes <= _OF_ARRAYS and dataset.transform is None else None
+    modules = {_module_of(type(dataset).__getitem__), _module_of(type(dataset).__len__)}
+    return dataset.data if modules <= _OF_ARRAYS and dataset.transform is None else None
 
 
 def _gives_its_files(folder: Any, is_image_folder: bool) -> bool:

@@ -13,12 +13,13 @@ from PIL import Image
 from ..errors import ItemError
 from ..images.decoding import Decoding
 from ..images.sample import Sample
+from ..processes.workers import call_in_a_fork
 from .datasets import DatasetStore
 from .items import image_in_cell
 from .labels import ClassTable
 from .options import SourceOptions
 from .store import ScanReport, Store
-from .user_calls import blaming, call_in_a_fork, checksums_unless_random
+from .user_calls import blaming, checksums_unless_random
 
 ImageFunction = Callable[[Image.Image], Any]
 

@@ -9,7 +9,7 @@ import itertools
 import os
 from collections.abc import Iterator
 
-from ..errors import FatalReadError, InputError, UnreadableError, describe
+from ..errors import Failure, FatalReadError, InputError, UnreadableError, describe
 from ..images.formats import EXTENSIONS, readable_extensions
 from ..storage.local_files import exists, is_file, is_folder
 from ..storage.remote import Remote, require_support
@@ -244,7 +244,7 @@ def _open_folder(folder: str, options: SourceOptions) -> Source:
             "of which may be the data. Give a pattern such as '*.tar' for the shards, or a "
             'subfolder for the images; split="all" (--split all) takes all the images.'
         )
-    damage = listing.damage | dict.fromkeys(listing.unsupported, UNSUPPORTED)
+    damage = listing.damage | dict.fromkeys(listing.unsupported, Failure(UNSUPPORTED))
     report = ScanReport([folder], damage)
     return Source([Part(folder_of_images(listing, options), options, report)])
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ..concurrency.threads import ReadingPool
+from ..concurrency.threads import ThreadPool
 from ..errors import UnreadableError
 from ..storage.remote import RefusedError, Remote
 from ..storage.urls import is_url, redact
@@ -60,11 +60,11 @@ class RemoteFileStore(FileStore):
             raise UnreadableError(f"the server answers {error.status}") from None
 
     def locate(self, places: np.ndarray) -> Iterator[bytes | None]:
-        pool = ReadingPool(_REQUESTS_AT_ONCE, "download")
+        pool = ThreadPool(_REQUESTS_AT_ONCE, "download")
         try:
             yield from pool.map(self._read_if_possible, places.tolist())
         finally:
-            pool.shutdown(wait=False)
+            pool.cancel()
 
     def fingerprint(self) -> dict[str, Any]:
         files = self.locate(np.array(spread(len(self), 8)))
@@ -72,7 +72,7 @@ class RemoteFileStore(FileStore):
 
     def identify(self, places: np.ndarray, stat_files: StatFiles) -> Identities:
         is_local = np.array([not is_url(self.paths[place]) for place in places], bool)
-        with ReadingPool(_REQUESTS_AT_ONCE, "identify") as pool:
+        with contextlib.closing(ThreadPool(_REQUESTS_AT_ONCE, "identify")) as pool:
             found = Identities.of(list(pool.map(self._url_and_mark, places.tolist())))
         return found.replaced(is_local, stat_files(self.paths, places[is_local]))
 

@@ -201,6 +201,13 @@ class Source:
     def runs_user_code(self) -> bool:
         return any(part.runs_user_code for part in self.parts)
 
+    def is_made_by_user(self, indices: np.ndarray) -> np.ndarray:
+        """Which of these samples come from the user's code."""
+        mask = np.zeros(len(indices), bool)
+        for part, rows, _ in self.origins(indices):
+            mask[rows] = part.runs_user_code
+        return mask
+
     @property
     def is_random(self) -> bool:
         """Whether an index may give other pixels next time. Asking reads a few samples."""
@@ -234,11 +241,11 @@ class Source:
         layout = ShardLayout(stores)
         if self.is_one_store:
             return layout
-        homes = np.full(len(self), -1, np.int32)
+        shard_of_sample = np.full(len(self), -1, np.int32)
         for part, rows, places in self.origins(np.arange(len(self))):
             if part.store in stores:
-                homes[rows] = layout.shards_of(part.store, places)
-        return ShardLayout(stores, homes)
+                shard_of_sample[rows] = layout.shards_of(part.store, places)
+        return ShardLayout(stores, shard_of_sample)
 
     @property
     def whole_shards(self) -> ShardLayout | None:
@@ -295,6 +302,13 @@ def with_options(source: Source, changes: dict[str, Any]) -> Source:
     if is_subset and any(len(old) != len(new) for old, new in stores.items() if old is not new):
         raise InputError("That changes which samples there are; give it where they are opened.")
     return dataclasses.replace(source, parts=parts)
+
+
+def for_forked_workers(source: Source) -> Source:
+    """The same samples, from stores that never call their datasets in this process."""
+    stores: dict[Store, Store] = {s: s.for_forked_workers() for s in source.datasets if s.is_code}
+    parts = [dataclasses.replace(p, store=stores.get(p.store, p.store)) for p in source.parts]
+    return dataclasses.replace(source, parts=parts) if stores else source
 
 
 def _shifted(run: range, by: int) -> range:

@@ -10,13 +10,14 @@ from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
 
+from ..errors import Failure, Fault
 from ..images.sample import Sample
 from .fingerprints import digest_of
 from .labels import ClassTable
 from .packed_strings import PackedStrings
 
 Role = Literal["split", "group", "file"]
-ABSENT = "it does not exist"  # the damage of a shard that was asked for by name
+ABSENT = Failure("it does not exist", Fault.ABSENT)
 
 
 class Store(Protocol):
@@ -59,30 +60,30 @@ class Identities:
     """Of some samples.
 
     Attributes:
-        homes: Where each is, as bytes. It is empty where the sample cannot be identified.
-        rows: Its place there, where a home holds several.
+        paths: Where each is, as bytes. It is empty where the sample cannot be identified.
+        rows: Its place there, where a file holds several.
         versions: [n, 4] int64, which change when the sample does.
     """
 
-    homes: np.ndarray
+    paths: np.ndarray
     rows: np.ndarray
     versions: np.ndarray
 
     @classmethod
     def of(cls, keys: Sequence[tuple[str, object] | None]) -> Identities:
-        """From each one's home, and anything whose text changes when the sample does."""
-        homes = np.array([os.fsencode(key[0]) if key else b"" for key in keys], bytes)
+        """From each one's path, and anything whose text changes when the sample does."""
+        paths = np.array([os.fsencode(key[0]) if key else b"" for key in keys], bytes)
         digests = b"".join(hashlib.sha256(ascii(key).encode()).digest() for key in keys)
         versions = np.frombuffer(digests, "<i8").reshape(-1, 4).copy()
-        return cls(homes, np.zeros(len(keys), np.int64), versions)
+        return cls(paths, np.zeros(len(keys), np.int64), versions)
 
     def replaced(self, at: np.ndarray, others: Identities) -> Identities:
-        homes = self.homes.astype(np.promote_types(self.homes.dtype, others.homes.dtype))
-        homes[at], self.rows[at], self.versions[at] = others.homes, others.rows, others.versions
-        return Identities(homes, self.rows, self.versions)
+        paths = self.paths.astype(np.promote_types(self.paths.dtype, others.paths.dtype))
+        paths[at], self.rows[at], self.versions[at] = others.paths, others.rows, others.versions
+        return Identities(paths, self.rows, self.versions)
 
     def digest(self) -> str:
-        return digest_of(self.homes.tolist(), self.rows, self.versions)
+        return digest_of(self.paths.tolist(), self.rows, self.versions)
 
 
 # Identifies some of these local files by their real paths, sizes, times and inodes.
@@ -115,7 +116,7 @@ class ScanReport:
     """
 
     folders: Sequence[str] = ()
-    damage: Mapping[str, str] = field(default_factory=dict)
+    damage: Mapping[str, Failure] = field(default_factory=dict)
     shards: int = 0
     lost_shards: int = 0
     inputs: Sequence[str] = ()
@@ -124,7 +125,7 @@ class ScanReport:
     def joined(cls, reports: Sequence[ScanReport]) -> ScanReport:
         return cls(
             [folder for report in reports for folder in report.folders],
-            {name: cause for report in reports for name, cause in report.damage.items()},
+            {name: why for report in reports for name, why in report.damage.items()},
             sum(report.shards for report in reports),
             sum(report.lost_shards for report in reports),
             [path for report in reports for path in report.inputs],

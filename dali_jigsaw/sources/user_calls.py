@@ -1,10 +1,9 @@
-"""Call a user's code: with seeded generators, or in a forked process."""
+"""Call a user's code: with seeded generators, and report what it raises."""
 
 from __future__ import annotations
 
-import multiprocessing
+import os
 import random
-import sys
 import traceback
 import zlib
 from collections.abc import Callable, Iterable
@@ -13,29 +12,32 @@ from typing import Any, TypeVar
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
-from torch.utils.data import DataLoader
 
-from ..errors import FatalReadError, ItemError, describe
+from ..errors import FatalReadError, ItemError
 from ..images.sample import Sample
-from ..processes.open_files import readable_files, reopen
 from ..puzzle.philox import RandomStream, words
-from ..storage.retries import retrying
+from ..storage.retries import is_transient, retrying
 
 FIXED_SEEDS = np.zeros(6)  # for calls that only look at a dataset
 
+_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+
 _Result = TypeVar("_Result")
-_MISTAKES_IN_CODE = (TypeError, AttributeError, NameError, LookupError, AssertionError)
 
 
 def blaming(what: str, call: Callable[[], _Result]) -> _Result:
-    """So that a mistake in the user's code is not taken for a damaged file."""
+    """So that a fault in the user's code is not taken for a damaged file."""
     try:
         return call()
-    except _MISTAKES_IN_CODE as error:
-        line = traceback.extract_tb(error.__traceback__)[-1]
-        raise ItemError(
-            f"{what} raised {describe(error)}, at {line.filename}:{line.lineno}"
-        ) from error
+    except Exception as error:
+        if is_transient(error) or isinstance(error, FatalReadError):
+            raise
+        trace = traceback.TracebackException.from_exception(error)
+        theirs = [frame for frame in trace.stack if not frame.filename.startswith(_PACKAGE)]
+        place = f", at {theirs[0].filename}:{theirs[0].lineno}" if theirs else ""
+        words = " ".join(str(error).split()).rstrip(".")
+        cause = f"{what} raised {type(error).__name__}: {words}".rstrip(": ") + place
+        raise ItemError(cause, trace="".join(trace.format())) from error
 
 
 def checksums_unless_random(
@@ -45,15 +47,15 @@ def checksums_unless_random(
 
     def probe(place: int) -> tuple[int, bool]:
         try:
-            sample, drew = retrying(call_seeded, lambda: read(place), FIXED_SEEDS)
-            return zlib.crc32(sample if isinstance(sample, bytes) else sample.tobytes()), drew
+            sample, is_random = retrying(call_seeded, lambda: read(place), FIXED_SEEDS)
+            return zlib.crc32(sample if isinstance(sample, bytes) else sample.tobytes()), is_random
         except FatalReadError:
             raise
         except Exception:  # it is reported when an epoch reaches it
             return 0, False
 
     first, second = (list(map(probe, places)) for _ in range(2))
-    is_steady = first == second and not any(drew for _, drew in first)
+    is_steady = first == second and not any(is_random for _, is_random in first)
     return [checksum for checksum, _ in first] if is_steady else None
 
 
@@ -78,28 +80,6 @@ def call_seeded(call: Callable[[], _Result], six_words: np.ndarray) -> tuple[_Re
         random.setstate(saved[0])
         np.random.set_state(saved[1])
         torch.set_rng_state(saved[2])
-
-
-def call_in_a_fork(call: Callable[[], _Result]) -> _Result:
-    """So that what the call opens is not left open in this process."""
-    if sys.platform != "linux" or multiprocessing.current_process().daemon:  # it cannot fork
-        return call()
-    calls: Any = [call]
-    inherited = readable_files()
-    (result,) = DataLoader(
-        calls,
-        batch_size=None,
-        collate_fn=_call,
-        num_workers=1,
-        multiprocessing_context="fork",
-        worker_init_fn=lambda _: reopen(inherited),
-        generator=torch.Generator(),  # or it would draw from the global one
-    )
-    return result
-
-
-def _call(given: Any) -> Any:
-    return given()
 
 
 def _states() -> tuple[Any, ...]:

@@ -18,6 +18,7 @@ from urllib.request import getproxies
 import numpy as np
 
 from ..concurrency import stalls
+from ..concurrency.per_process import PerProcess
 from ..errors import FatalReadError, InputError, describe
 from .retries import is_shortage, retrying
 from .seekable import SeekableFile
@@ -69,7 +70,7 @@ class Remote:
 
     def __init__(self, options: Mapping[str, Any] | None) -> None:
         self._options = dict(options or {})
-        self._systems: dict[tuple[int, str], Any] = {}  # by process, since none survives a fork
+        self._systems: PerProcess[dict[str, Any]] = PerProcess(dict)  # by scheme
 
     def stamp(self, url: str) -> tuple[int, int, int]:
         """The size, or -1 if the server does not say, and what changes with the content."""
@@ -120,8 +121,8 @@ class Remote:
     def _system(self, url: str) -> Any:
         import fsspec
 
-        key = os.getpid(), url.partition("://")[0].lower()
-        if key not in self._systems:
+        systems, scheme = self._systems.get(), url.partition("://")[0].lower()
+        if scheme not in systems:
             options = {"skip_instance_cache": True, "use_listings_cache": False, **self._options}
             if is_http(url):  # or aiohttp would ignore http_proxy, and quote signed URLs again
                 client = {"trust_env": bool(getproxies()), "requote_redirect_url": False}
@@ -129,8 +130,8 @@ class Remote:
                     "encoded": True,
                     "client_kwargs": client | options.get("client_kwargs", {}),
                 }
-            self._systems[key] = fsspec.filesystem(key[1], **options)
-        return self._systems[key]
+            systems[scheme] = fsspec.filesystem(scheme, **options)
+        return systems[scheme]
 
     def _translate(self, error: BaseException, url: str) -> Exception:
         if is_http(url) and isinstance(error, FileNotFoundError) and error.__cause__:
@@ -175,9 +176,6 @@ class Remote:
         for secret in sorted(secrets, key=len, reverse=True):
             text = text.replace(secret, "…") if len(secret) > 3 else text
         return text[:200]
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_systems": {}}
 
 
 class RemoteFile(SeekableFile):

@@ -57,13 +57,13 @@ def retry_each(
 
     list(map_with(attempt, items))
     for pause in PAUSES:
-        if not (again := [item for item, error in failures.items() if _is_transient(error)]):
+        if not (again := [item for item, error in failures.items() if is_transient(error)]):
             break
         asked_for = max(getattr(failures[item], "retry_after", 0) for item in again)
         with stalls.pausing():
             time.sleep(max(pause, min(asked_for, _MOST_RETRY_AFTER)))
         list(map_with(attempt, again))
-    return {item: _given_up(e) if _is_transient(e) else e for item, e in failures.items()}
+    return {item: _given_up(e) if is_transient(e) else e for item, e in failures.items()}
 
 
 def retrying(call: Callable[..., _Result], *arguments: Any) -> _Result:
@@ -74,7 +74,7 @@ def retrying(call: Callable[..., _Result], *arguments: Any) -> _Result:
     return results[0]
 
 
-def _is_transient(error: Exception) -> bool:
+def is_transient(error: Exception) -> bool:
     return is_shortage(error) or (isinstance(error, OSError) and error.errno in _TRANSIENT)
 
 

@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from ..errors import InputError
+from ..errors import InputError, UnplacedError
 
 _ENCODINGS = (
     "utf-8",
@@ -53,7 +53,7 @@ def _is_utf_8(line: str, encoding: str) -> bool:
 
 def parse_nested(parse: Callable[[Any], Any], text: str | bytes) -> Any:
     """For JSON and TOML, whose parsers and whose values' readers recurse."""
-    too_deep = InputError(f"it is nested more than {_MOST_NESTING} deep")
+    too_deep = UnplacedError(f"it is nested more than {_MOST_NESTING} deep")
     try:
         level = [content := parse(text)]
     except RecursionError:

@@ -6,7 +6,7 @@ import itertools
 import os
 import re
 
-from ..errors import InputError
+from ..errors import UnplacedError
 
 _SCHEME = r"[a-zA-Z][a-zA-Z0-9+.-]+://"
 _URL = re.compile(_SCHEME)
@@ -95,7 +95,9 @@ def absolute(path: str) -> str:
 
 def refuse_pipe(path: str) -> None:
     if re.search(r"(^|::)pipe:", path) and not os.path.lexists(path):
-        raise InputError("WebDataset's pipe: commands are not run; give the shards' URLs instead.")
+        raise UnplacedError(
+            "WebDataset's pipe: commands are not run; give the shards' URLs instead."
+        )
 
 
 def has_extension(path: str, extensions: str | tuple[str, ...]) -> bool:

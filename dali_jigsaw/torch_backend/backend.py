@@ -4,23 +4,24 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 import torch
 
-from ..backend import BackendConfig, Batch
+from ..backend import BackendConfig, Batch, Unfinished
 from ..images.resize import crop_of_resized
 from ..machine.devices import send
+from ..processes.replies import SharedBytes
 from ..puzzle import tiler
 from ..puzzle.crops import CropBoxes, place_batch
 from ..puzzle.finish import augmented
 from ..puzzle.plan import Plan, Plans, with_grey_images
-from ..reading.fetcher import ReadRequest
+from ..reading.feed import Feed
 from ..reading.samples import ReadReport, Samples
+from ..reading.shard_window import ReadRequest
 from ..reading.stage import BackendAccepts, ImageStage
-from ..reading.workers import Workers, shared
 from ..schedule import Job
 
 
@@ -28,7 +29,7 @@ class _Reply(NamedTuple):
     """Tiles leave a worker as uint8, a quarter of the bytes, and become floats on the device."""
 
     plans: Plans
-    tiles: dict[str, torch.Tensor]
+    tiles: dict[str, SharedBytes]
     affines: dict[str, np.ndarray]
     report: ReadReport
 
@@ -40,7 +41,8 @@ def _make_tiles(config: BackendConfig, stage: ImageStage, request: ReadRequest) 
     reply = _Reply(plans, {}, {}, samples.report)
     with samples.report.timing("cut"):
         for name, crop_boxes in place_batch(plans, samples.sizes, samples.is_cropped).items():
-            tiles = reply.tiles[name] = _cut_tiles(samples, plans[name], crop_boxes)
+            tiles = _cut_tiles(samples, plans[name], crop_boxes)
+            reply.tiles[name] = SharedBytes([np.ascontiguousarray(tiles.numpy())])
             affine = tiler.choose_affine(tiles, config.cuts[name].normalize)
             reply.affines[name] = affine.numpy().copy()
     return reply
@@ -48,50 +50,65 @@ def _make_tiles(config: BackendConfig, stage: ImageStage, request: ReadRequest) 
 
 def _cut_tiles(samples: Samples, plan: Plan, crop_boxes: CropBoxes) -> torch.Tensor:
     definition, images = plan.definition, plan.repeats.for_each_row(np.arange(len(samples.sizes)))
-    shape = len(plan), definition.slots, 3, definition.tile, definition.tile
-    tiles, flips = np.empty(shape, np.uint8), plan.flips
+    tiles, flips = np.empty(_shape_of(plan), np.uint8), plan.flips
     for row, out in enumerate(tiles):
         image = samples.view(images[row])
         crop = crop_of_resized(
             image, crop_boxes.corners[row], crop_boxes.extents[row], definition.crop
         )
         tiler.cut_one(crop, plan.tile_corners[row], flips[row], plan.grey[row], out)
-    return shared(augmented(torch.from_numpy(tiles), plan))
+    return augmented(torch.from_numpy(tiles), plan)
 
 
-def _make_batch(config: BackendConfig, job: Job, reply: _Reply) -> Batch:
-    tiles = {}
-    for name, cut in config.cuts.items():
-        parts = reply.tiles[name], torch.from_numpy(reply.affines[name])
-        levels, affine = (send(part, config.device) for part in parts)
-        tiles[name] = cut.laid_out(tiler.apply_affine(levels, affine, cut.dtype))
-    return Batch(job, reply.plans, tiles, reply.report)
+def _shape_of(plan: Plan) -> tuple[int, ...]:
+    return len(plan), plan.definition.slots, 3, plan.definition.tile, plan.definition.tile
+
+
+def _received(config: BackendConfig, job: Job, reply: _Reply) -> Unfinished:
+    """The tiles are pinned now, which spares the training loop's thread a copy."""
+    levels = {
+        name: torch.from_numpy(tiles.joined()).view(_shape_of(reply.plans[name]))
+        for name, tiles in reply.tiles.items()
+    }
+    if config.device.type == "cuda":
+        levels = {name: tiles.pin_memory() for name, tiles in levels.items()}
+
+    def finish() -> Batch:
+        tiles = {}
+        with reply.report.timing("finish"):
+            for name, cut in config.cuts.items():
+                parts = levels[name], torch.from_numpy(reply.affines[name])
+                own, affine = (send(part, config.device) for part in parts)
+                tiles[name] = cut.laid_out(tiler.apply_affine(own, affine, cut.dtype))
+        return Batch(job, reply.plans, tiles, reply.report)
+
+    return finish
 
 
 def reference_batch(config: BackendConfig, job: Job) -> Batch:
     """One batch, made on the calling thread."""
     with contextlib.closing(config.image_stage(BackendAccepts())) as stage:
-        return _make_batch(config, job, _make_tiles(config, stage, stage.request(job)))
+        return _received(config, job, _make_tiles(config, stage, ReadRequest(job)))()
 
 
 class TorchBackend:
-    def __init__(self, config: BackendConfig) -> None:
+    def __init__(self, config: BackendConfig, on_progress: Callable[[], None]) -> None:
         self._config, self._stage = config, config.image_stage(BackendAccepts())
         work = functools.partial(_make_tiles, config, self._stage)
-        card = config.device if config.device.type == "cuda" else None
-        self._workers = Workers(work, self._stage, config.workers, config.worker_options, card)
+        all_rows = functools.partial(np.ones_like, dtype=bool)
+        self._feed = Feed(config.shard_window(), work, all_rows, config.worker_options, on_progress)
+        self.needs_callers_thread = config.worker_options.count == 0
 
-    def start(self, jobs: Iterator[Job]) -> None:
-        self._workers.start(jobs)
+    def batches(self, jobs: Iterator[Job]) -> Iterator[Unfinished]:
+        replies = self._feed.replies(jobs)
+        return (_received(self._config, request.job, reply) for request, reply in replies)
 
-    def next(self) -> Batch:
-        request, reply = self._workers.next()
-        with reply.report.timing("finish"):
-            return _make_batch(self._config, request.job, reply)
-
-    def close(self) -> None:
-        self._workers.close()
+    def stop_reading(self) -> None:
+        self._feed.close()
         self._stage.close()
 
-    def disown(self) -> None:
-        self._workers.disown()
+    def close(self) -> None:
+        """`stop_reading` has left nothing to free."""
+
+    def abandon_after_fork(self) -> None:
+        self._feed.abandon_after_fork()

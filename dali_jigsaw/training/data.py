@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch.nn import functional as F
 
+from ..advice.small_images import Size
 from ..images.synthetic import write_scenes
 from ..loader.flags import LoaderFlags
 from ..loader.loader import JigsawLoader
@@ -24,6 +25,7 @@ from ..sources.read_only import refuse_outputs
 from ..sources.source import Source
 from ..sources.store import ScanReport
 from ..storage.writing import temporary_folder
+from ..transfer.checkpoint import Checkpoint
 from ..transfer.probe import Probe, labelled_parts
 from .distributed import DistContext
 from .settings import Settings
@@ -33,9 +35,18 @@ from .stopping import StopRequest, in_step
 _ALSO_FOR_THE_PROBE = ("backend", "tiler", "num_workers", "on_error")
 
 
+class RunData(NamedTuple):
+    """`sizes` are those of a few of the training images. Only the main rank has a `probe`."""
+
+    loader: JigsawLoader
+    val: JigsawLoader | None
+    probe: Probe | None
+    sizes: Sequence[Size]
+
+
 @contextlib.contextmanager
 def open_sources(
-    settings: Settings, checkpoint: dict[str, Any] | None
+    settings: Settings, checkpoint: Checkpoint | None
 ) -> Iterator[tuple[Source, Source | None]]:
     """The training data, and any that is held out."""
     if settings.data is not None:
@@ -79,15 +90,11 @@ def make_loaders(
     return loader, val
 
 
-def keeps_groups_together(checkpoint: dict[str, Any] | None) -> bool:
-    """A run whose checkpoint lacks this was split sample by sample, and keeps those samples."""
-    return checkpoint is None or checkpoint.get("keeps_groups_together", False)
-
-
 def _open_sources(
-    settings: Settings, data: Any, val: Any, checkpoint: dict[str, Any] | None
+    settings: Settings, data: Any, val: Any, checkpoint: Checkpoint | None
 ) -> tuple[Source, Source | None]:
-    how, is_grouped = settings.source_arguments(), keeps_groups_together(checkpoint)
+    how = settings.source_arguments()
+    is_grouped = checkpoint is None or checkpoint.keeps_groups_together
     source, held_out = open_source(data, **how), None
     if not is_grouped:  # it began without what is missing, and its loader state checks the rest
         parts = [

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from typing_extensions import Unpack
 
-from ..errors import InputError, UnreadableError
+from ..errors import InputError, UnreadableError, WorkerError
 from ..model.cfn import CFN
 from ..sources.opening import open_source
 from ..sources.source import Source
@@ -46,7 +46,8 @@ def train(
             Puzzle, and `val` and `probe` any source.
     """
     given = checked_settings("The call of train", {"data": data, **settings})
-    if isinstance(data, Source) and given.get("draft") is False:  # which is no mere default here
+    # An explicit draft=False overrides the source's.
+    if isinstance(data, Source) and given.get("draft") is False:
         given["data"] = open_source(data, draft=False)
     if "epochs" in given and "steps" in given:
         raise InputError("epochs and steps both say how long to train; give one.")
@@ -89,7 +90,7 @@ def run_training(
             run.save(last=True)
             run.say(f"Stopped and saved at step {run.step}; continue with --resume.")
             return None, stop.number or signal.SIGTERM
-        except UnreadableError:
+        except (UnreadableError, WorkerError):
             if run.step and run.is_unsaved:
                 run.save()
             raise

@@ -23,8 +23,7 @@ class Meter:
         self._dist, self._repeats = dist, repeats
         # Of the steps since the last line, so that a resumed run logs the same.
         saved = saved or {"loss": 0, "accuracy": 0, "steps": 0}
-        unknown = math.nan if saved["steps"] else 0  # some checkpoints have no accuracy
-        sums = [saved["loss"], saved.get("accuracy", unknown)]
+        sums = [saved["loss"], saved["accuracy"]]
         self._sums = torch.tensor(sums, dtype=torch.float32, device=dist.device)
         self._steps = saved["steps"]
         self._restart_clock()
@@ -72,7 +71,7 @@ class Meter:
         """A line for metrics.jsonl. The next one starts here."""
         sums = self.state_dict()
         means = {name: sums[name] / max(1, self._steps) for name in ("loss", "accuracy")}
-        if math.isnan(means["accuracy"]):
+        if math.isnan(means["accuracy"]):  # an upgraded checkpoint has none
             del means["accuracy"]
         seconds = max(time.perf_counter() - self._since, 1e-9)
         waited = self.collect_wait()

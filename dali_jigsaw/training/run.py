@@ -6,24 +6,22 @@ import contextlib
 import math
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import torch
 
 from ..advice.slow_loader import slow_loader_advice
-from ..advice.small_images import Size
 from ..display.progress import Progress
 from ..errors import DivergedError
-from ..loader.loader import JigsawLoader
 from ..loader.state import WINDOWED
 from ..model.cfn import CFN
 from ..model.trunks import trunk_of
-from ..transfer.export import CHECKPOINT, export_of_model
+from ..transfer.checkpoint import CHECKPOINT, Checkpoint
+from ..transfer.export import export_of_model
 from ..transfer.features import OUTPUT
-from ..transfer.probe import Probe
-from .data import keeps_groups_together, validate
+from .data import RunData, validate
 from .distributed import DistContext
 from .meter import Meter
 from .run_folder import RunFolder
@@ -47,24 +45,20 @@ class Run:
         dist: DistContext,
         folder: RunFolder,
         model: CFN,
-        loaders: tuple[JigsawLoader, JigsawLoader | None],
-        probe: Probe | None,
-        checkpoint: dict[str, Any] | None,
-        sizes: Sequence[Size],
+        data: RunData,
+        checkpoint: Checkpoint | None,
     ) -> None:
         self.settings, self.out = settings, folder.path
         self.dist, self._folder = dist, folder
-        self.model, (self.loader, self._val), self._probe = model, loaders, probe
+        self.model, self.loader, self._val, self._probe = model, data.loader, data.val, data.probe
         self.stepper = Stepper(model, settings, dist, self.loader.dtype)
         self.step, self.epoch = 0, 0  # the latter is that in which the latest step began
         self._validated, self._probed = 0, -1  # the steps at which they were last done
         if checkpoint:
-            self._restore_loader(checkpoint["loader"])
-            self.stepper.load_state_dict(checkpoint)
-            self.step, self._validated = checkpoint["step"], checkpoint["validated_step"]
-            self._probed = checkpoint.get("probed_step", -1)
-            of_last_batch = max(0, self.loader.epoch - (self.loader.position == 0))
-            self.epoch = checkpoint.get("step_epoch", of_last_batch)
+            self._restore_loader(checkpoint.loader)
+            self.stepper.restore(checkpoint)
+            self.step, self.epoch = checkpoint.step, checkpoint.step_epoch
+            self._validated, self._probed = checkpoint.validated_step, checkpoint.probed_step
         self._saved = self._progress
         self._loader_state = self.loader.state_dict()  # now, since it reads from the storage
         self._steps_an_epoch = len(self.loader) / settings.accumulate
@@ -72,12 +66,13 @@ class Run:
         self.total = settings.steps or math.ceil(batches / settings.accumulate)
         if checkpoint and settings.schedule == "cosine" and settings.steps is None:
             # With another batch size, the cosine is as far along as the epochs are.
-            offset, before = checkpoint.get("schedule", (0, self._steps_an_epoch))
+            offset, before = checkpoint.schedule
+            before = before or self._steps_an_epoch
             done = round((self.step + offset) * self._steps_an_epoch / before)
             self.stepper.schedule_offset = done - self.step
-        self.meter = Meter(dist, checkpoint["meter"] if checkpoint else None, self.loader.repeats)
-        self._keeps_groups_together = keeps_groups_together(checkpoint)
-        self._slow_lines, self._sizes, self._first_step = 0, sizes, self.step
+        self.meter = Meter(dist, checkpoint.meter if checkpoint else None, self.loader.repeats)
+        self._keeps_groups_together = checkpoint is None or checkpoint.keeps_groups_together
+        self._slow_lines, self._sizes, self._first_step = 0, data.sizes, self.step
         self._drawn = self._saved_at = time.monotonic()
         self._bar = Progress(disable=True)
 
@@ -192,23 +187,22 @@ class Run:
         self._saved, self._saved_at = self._progress, time.monotonic()
         if not self.dist.is_main:
             return
-        self._folder.save(
-            {
-                **self.stepper.state_dict(),
-                "model_arguments": self.model.arguments,
-                "puzzle": self.settings.puzzle.as_dict(),
-                "permutations": torch.from_numpy(np.asarray(self.loader.permutations)),
-                "settings": self.settings.as_dict(),
-                "loader": self._loader_state,
-                "step": self.step,
-                "step_epoch": self.epoch,
-                "validated_step": self._validated,
-                "probed_step": self._probed,
-                "meter": meter,
-                "schedule": (self.stepper.schedule_offset, self._steps_an_epoch),
-                "keeps_groups_together": self._keeps_groups_together,
-            }
+        checkpoint = Checkpoint(
+            **self.stepper.state_dict(),
+            model_arguments=self.model.arguments,
+            puzzle=self.settings.puzzle.as_dict(),
+            permutations=torch.from_numpy(np.asarray(self.loader.permutations)),
+            settings=self.settings.as_dict(),
+            loader=self._loader_state,
+            meter=meter,
+            step=self.step,
+            step_epoch=self.epoch,
+            validated_step=self._validated,
+            probed_step=self._probed,
+            schedule=(self.stepper.schedule_offset, self._steps_an_epoch),
+            keeps_groups_together=self._keeps_groups_together,
         )
+        self._folder.save(checkpoint)
         if last or time.monotonic() - self._drawn > _SECONDS_BETWEEN_PICTURES:
             self._folder.draw(len(self.loader.permutations))
             self._drawn = time.monotonic()

@@ -15,9 +15,9 @@ from ..errors import InputError, describe
 from ..sources.files import stamp_of
 from ..storage.local_files import exists
 from ..storage.retries import retrying
-from ..storage.torch_files import DamagedFileError, read_torch_file, write_torch_file
+from ..storage.torch_files import DamagedFileError, write_torch_file
 from ..storage.writing import only_writer, partial_of, replace, write_atomically
-from ..transfer.export import CHECKPOINT
+from ..transfer.checkpoint import CHECKPOINT, Checkpoint
 from .curves import draw_curves
 from .settings import SETTINGS_VERSION
 
@@ -46,7 +46,7 @@ class RunFolder:
         names = CHECKPOINT, PREVIOUS, "trunk-0.pt", METRICS, SETTINGS, CURVES
         return [self.path / name for name in names]
 
-    def read_checkpoint(self, resume: bool) -> dict[str, Any] | None:
+    def read_checkpoint(self, resume: bool) -> Checkpoint | None:
         self._stamps_when_read, metrics = self._stamps(), self.path / METRICS
         has_checkpoint = any(exists(self.path / name) for name in (CHECKPOINT, PREVIOUS))
         if foreign := self._foreign_files(has_checkpoint):
@@ -66,9 +66,7 @@ class RunFolder:
         return self._newest_sound_checkpoint() if has_checkpoint else None
 
     @contextlib.contextmanager
-    def writing(
-        self, settings: dict[str, Any], checkpoint: dict[str, Any] | None
-    ) -> Iterator[None]:
+    def writing(self, settings: dict[str, Any], checkpoint: Checkpoint | None) -> Iterator[None]:
         """Take the folder, and drop the metrics of steps that the checkpoint does not hold."""
         with only_writer(self.path), contextlib.ExitStack() as stack:
             if self._stamps() != self._stamps_when_read:  # opening the data can take minutes
@@ -89,7 +87,7 @@ class RunFolder:
             with contextlib.suppress(ImportError):
                 from torch.utils.tensorboard import SummaryWriter
 
-                first = checkpoint["step"] + 1 if checkpoint else 0
+                first = checkpoint.step + 1 if checkpoint else 0
                 writer = SummaryWriter(str(self.path / "tensorboard"), purge_step=first)
                 self._events = stack.enter_context(writer)
             yield
@@ -108,13 +106,13 @@ class RunFolder:
         with self._explained():
             write_torch_file(self.path / f"trunk-{export['step']}.pt", "export", export)
 
-    def save(self, checkpoint: dict[str, Any]) -> None:
+    def save(self, checkpoint: Checkpoint) -> None:
         with self._explained():
             with open(self.path / METRICS, "ab") as file:
                 os.fsync(file.fileno())
             if exists(self.path / CHECKPOINT):
                 self._link(CHECKPOINT, PREVIOUS)
-            write_torch_file(self.path / CHECKPOINT, "checkpoint", checkpoint)
+            checkpoint.write(self.path / CHECKPOINT)
 
     def draw(self, labels: int) -> None:
         # On Windows a viewer may hold the picture open, and the next save draws it again.
@@ -139,14 +137,14 @@ class RunFolder:
             foreign += [path for path in found if path.stat().st_size]
         return foreign
 
-    def _newest_sound_checkpoint(self) -> dict[str, Any]:
+    def _newest_sound_checkpoint(self) -> Checkpoint:
         last, previous = self.path / CHECKPOINT, self.path / PREVIOUS
         try:
-            return read_torch_file(last, "checkpoint")
+            return Checkpoint.read(last)
         except (DamagedFileError, FileNotFoundError) as error:
             fault = f"{last} is {'missing' if isinstance(error, OSError) else 'damaged'}"
         try:
-            checkpoint = read_torch_file(previous, "checkpoint")
+            checkpoint = Checkpoint.read(previous)
         except (DamagedFileError, FileNotFoundError):
             raise InputError(
                 f"{fault}, and there is no sound {PREVIOUS} to fall back on; restore it from a "
@@ -154,7 +152,7 @@ class RunFolder:
             ) from None
         self._last_is_damaged = True
         warnings.warn(
-            f"{fault}, so the run falls back on {previous}, from step {checkpoint['step']}.",
+            f"{fault}, so the run falls back on {previous}, from step {checkpoint.step}.",
             stacklevel=2,
         )
         return checkpoint
@@ -171,13 +169,13 @@ class RunFolder:
         finally:
             partial.unlink(missing_ok=True)
 
-    def _metrics_held_by(self, checkpoint: dict[str, Any]) -> list[dict[str, Any]]:
+    def _metrics_held_by(self, checkpoint: Checkpoint) -> list[dict[str, Any]]:
         """By step and not by the file's length, which torn lines would throw off."""
-        step = checkpoint["step"]
+        step = checkpoint.step
         is_held = {
-            "loss": checkpoint["meter"]["steps"] == 0,
-            "val_accuracy": checkpoint["validated_step"] == step,
-            "knn_accuracy": checkpoint.get("probed_step") == step,
+            "loss": checkpoint.meter["steps"] == 0,
+            "val_accuracy": checkpoint.validated_step == step,
+            "knn_accuracy": checkpoint.probed_step == step,
         }
         return [
             line

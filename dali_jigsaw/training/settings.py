@@ -234,7 +234,6 @@ class Settings(ModelOptions, DecoderOptions, LoaderFlags, SourceOptions, RunOpti
         """What was given, over the saved run's settings or else over the recipe's."""
         recipe = given.get("recipe", "demo" if given.get("data") is None else "default")
         one_of("recipe", recipe, RECIPES)
-        saved = saved and {"split": "all", **saved}  # a run with no such key loaded everything
         base = dict(saved or {**RECIPES[recipe], "recipe": recipe})
         if not saved and given.get("optimizer", base.get("optimizer")) != base.get("optimizer"):
             base.update(lr=None, weight_decay=None)  # the recipe's were for another optimiser
@@ -295,7 +294,6 @@ def _without_credentials(value: Any) -> Any:
 
 def _require_same_learning(saved: dict[str, Any], now: dict[str, Any]) -> None:
     fixed = [name for name, item in FLAGS.items() if item.metadata["flag"].fixed_on_resume]
-    saved = {name: FLAGS[name].default for name in fixed} | saved  # an older run may lack some
     if changed := [name for name in (*fixed, "puzzle") if saved[name] != now[name]]:
         sides = "; ".join(f"{name} was {saved[name]}, is now {now[name]}" for name in changed)
         raise InputError(

@@ -20,14 +20,16 @@ from ..advice.small_images import (
     warn_if_scaled_up,
 )
 from ..errors import InputError
+from ..loader.loader import JigsawLoader
 from ..model.cfn import CFN
 from ..model.timm_trunks import is_timm
 from ..permutations import Permutations, permutations_from_flag
 from ..puzzle.tiler import dtype_name
 from ..sources.read_only import refuse_outputs
+from ..transfer.checkpoint import Checkpoint
 from ..transfer.export import expects
 from ..transfer.weights import fitting_weights, read_weights, where_found
-from .data import make_loaders, open_probe, open_sources
+from .data import RunData, make_loaders, open_probe, open_sources
 from .data_paths import data_name
 from .distributed import DistContext
 from .run import Run
@@ -43,91 +45,119 @@ def open_run(
     """Nothing is written until everything has been checked."""
     folder = RunFolder(dist.broadcast_from_main(lambda: out or default_folder(resume)), on_log)
     checkpoint = dist.broadcast_from_main(lambda: folder.read_checkpoint(resume))
-    settings = Settings.resolve(given, checkpoint["settings"] if checkpoint else None)
+    settings = Settings.resolve(given, checkpoint.settings if checkpoint else None)
     dist = dist.on_device(settings.device)
     with contextlib.ExitStack() as stack:
         devices = [] if dist.device.type == "cpu" else [dist.device]
         stack.enter_context(torch.random.fork_rng(devices, device_type=dist.device.type))
         stack.enter_context(torch.enable_grad())
         init = None if checkpoint else _read_init(settings, dist)
-        if init and "found_under" in init:
-            dist.say(where_found(init))
-        if init:
-            asked = RECIPES[given.get("recipe", "default")] | given
-            network = {key: value for key, value in _network_of(init).items() if key not in asked}
-            settings = Settings.resolve(network | given)
-        permutations = _permutations(settings, given, checkpoint)
-        dtype = choose_precision(settings, dist.device)
-        sources = stack.enter_context(open_sources(settings, checkpoint))
-        loaders = make_loaders(settings, *sources, permutations, dist, dtype)
-        has_data = settings.data is not None
-        for source in sources:
-            if source is not None:
-                refuse_outputs(source, *folder.outputs)
-        sizes = dist.broadcast_from_main(lambda: sample_sizes(loaders[0].dataset))
-        is_free = has_data and not checkpoint and "scale" not in given.get("puzzle", {})
-        if is_free and shows_block_grid(sizes, settings.puzzle):
-            dist.say(f"Using {SCALE_FLAG}, since {BLOCK_GRID}. --no-scale turns it off.")
-            scaled = dataclasses.replace(settings.puzzle, scale=SCALE)
-            settings = dataclasses.replace(settings, puzzle=scaled)
-            loaders = make_loaders(settings, *sources, permutations, dist, dtype)
-        opened = [stack.enter_context(loader) for loader in loaders if loader is not None]
-        loader, tiler = loaders[0], loaders[0].tiler  # asking may settle the backend
-        dist.say(
-            f"Backend {loader.backend}, tiler {tiler or 'reference'}, device {loader.device}, "
-            f"{dtype_name(dtype)}, {dist.world_size} rank(s) with {loader.num_workers} worker(s) "
-            "each."
-        )
-        what = f"images from {data_name(settings.data)}" if has_data else "synthetic scenes"
-        dist.say(
-            f"Training on {len(loader.dataset):,} {what}, "
-            f"{len(permutations)} permutations, recipe {settings.recipe}, into {folder.path}"
-            + (f", from step {checkpoint['step']}." if checkpoint else ".")
-        )
-        seed_generators(settings.seed, dist.device)
-        model = CFN(
-            **(checkpoint["model_arguments"] if checkpoint else _new_model(settings, permutations))
-        )
-        if init:
-            _load_init(model, init, settings)
-        probe = None
-        if settings.probe is None and settings.probe_every:
-            warnings.warn("--probe-every is ignored without --probe.", stacklevel=1)
-        if dist.is_main and settings.probe is not None:
-            probe = stack.enter_context(open_probe(settings, dist.device, folder.outputs))
-        run = Run(settings, dist, folder, model, loaders, probe, checkpoint, sizes)
+        settings = _with_network_of(init, settings, given)
+        settings, data = _open_data(stack, settings, given, checkpoint, folder, dist)
+        _announce(settings, data.loader, checkpoint, folder, dist)
+        model = _make_model(settings, len(data.loader.permutations), checkpoint, init, dist)
+        run = Run(settings, dist, folder, model, data, checkpoint)
         if dist.is_main:
-            if has_data:
-                warn_if_scaled_up(sizes, settings.puzzle)
+            if settings.data is not None:
+                warn_if_scaled_up(data.sizes, settings.puzzle)
             saved = settings.as_dict()
-            if shows_block_grid(sizes, settings.puzzle):
+            if shows_block_grid(data.sizes, settings.puzzle):
                 saved["puzzle"]["scale"] = None  # so that --config turns it off too
             stack.enter_context(folder.writing(saved, checkpoint))
         del checkpoint, init
         with run.showing_progress():
             yield run
-        if skipped := sum(len(loader.skipped) for loader in opened):
+        loaders = [loader for loader in (data.loader, data.val) if loader is not None]
+        if skipped := sum(len(loader.skipped) for loader in loaders):
             run.say(f"{skipped} unreadable sample(s) were skipped; `dali-jigsaw check` lists them.")
 
 
+def _open_data(
+    stack: contextlib.ExitStack,
+    settings: Settings,
+    given: dict[str, Any],
+    checkpoint: Checkpoint | None,
+    folder: RunFolder,
+    dist: DistContext,
+) -> tuple[Settings, RunData]:
+    """Also returns the settings, since a new run's puzzle depends on the sizes of its images."""
+    permutations = _permutations(settings, given, checkpoint)
+    dtype = choose_precision(settings, dist.device)
+    source, held_out = stack.enter_context(open_sources(settings, checkpoint))
+    for each in (source, held_out):
+        if each is not None:
+            refuse_outputs(each, *folder.outputs)
+    sizes = dist.broadcast_from_main(lambda: sample_sizes(source))
+    is_new = settings.data is not None and not checkpoint
+    is_scale_free = is_new and "scale" not in given.get("puzzle", {})
+    if is_scale_free and shows_block_grid(sizes, settings.puzzle):
+        dist.say(f"Using {SCALE_FLAG}, since {BLOCK_GRID}. --no-scale turns it off.")
+        scaled = dataclasses.replace(settings.puzzle, scale=SCALE)
+        settings = dataclasses.replace(settings, puzzle=scaled)
+    loader, val = make_loaders(settings, source, held_out, permutations, dist, dtype)
+    stack.enter_context(loader)
+    if val is not None:
+        stack.enter_context(val)
+    probe = None
+    if settings.probe is None and settings.probe_every:
+        warnings.warn("--probe-every is ignored without --probe.", stacklevel=1)
+    if dist.is_main and settings.probe is not None:
+        probe = stack.enter_context(open_probe(settings, dist.device, folder.outputs))
+    return settings, RunData(loader, val, probe, sizes)
+
+
+def _announce(
+    settings: Settings,
+    loader: JigsawLoader,
+    checkpoint: Checkpoint | None,
+    folder: RunFolder,
+    dist: DistContext,
+) -> None:
+    dist.say(
+        f"Backend {loader.backend}, tiler {loader.tiler or 'reference'}, device {loader.device}, "
+        f"{dtype_name(loader.dtype)}, {dist.world_size} rank(s) with {loader.num_workers} "
+        "worker(s) each."
+    )
+    data = settings.data
+    what = "synthetic scenes" if data is None else f"images from {data_name(data)}"
+    dist.say(
+        f"Training on {len(loader.dataset):,} {what}, "
+        f"{len(loader.permutations)} permutations, recipe {settings.recipe}, into {folder.path}"
+        + (f", from step {checkpoint.step}." if checkpoint else ".")
+    )
+
+
 def _permutations(
-    settings: Settings, given: dict[str, Any], checkpoint: dict[str, Any] | None
+    settings: Settings, given: dict[str, Any], checkpoint: Checkpoint | None
 ) -> Permutations:
     if checkpoint and "permutations" not in given:
-        return Permutations(checkpoint["permutations"].numpy())
+        return Permutations(checkpoint.permutations.numpy())
     return permutations_from_flag(settings.permutations, settings.puzzle)
 
 
-def _new_model(settings: Settings, permutations: Permutations) -> dict[str, Any]:
-    return {
-        "num_permutations": len(permutations),
-        "grid": settings.puzzle.grid,
-        "tile": settings.puzzle.tile,
-        "backbone": settings.backbone,
-        "variant": settings.variant,
-        "width": settings.width,
-        "input_scale": 1.0 if settings.puzzle.normalize == "none" else None,
-    }
+def _make_model(
+    settings: Settings,
+    permutations: int,
+    checkpoint: Checkpoint | None,
+    init: dict[str, Any] | None,
+    dist: DistContext,
+) -> CFN:
+    """A checkpoint's weights are restored later, with the optimiser's."""
+    seed_generators(settings.seed, dist.device)
+    if checkpoint:
+        return CFN(**checkpoint.model_arguments)
+    model = CFN(
+        num_permutations=permutations,
+        grid=settings.puzzle.grid,
+        tile=settings.puzzle.tile,
+        backbone=settings.backbone,
+        variant=settings.variant,
+        width=settings.width,
+        input_scale=1.0 if settings.puzzle.normalize == "none" else None,
+    )
+    if init:
+        _load_init(model, init, settings)
+    return model
 
 
 def _read_init(settings: Settings, dist: DistContext) -> dict[str, Any] | None:
@@ -147,15 +177,22 @@ def _read_init(settings: Settings, dist: DistContext) -> dict[str, Any] | None:
         settings.weights_key,
         settings.variant,
     )
-    return dist.broadcast_from_main(lambda: read_weights(*arguments))
+    export = dist.broadcast_from_main(lambda: read_weights(*arguments))
+    if "found_under" in export:
+        dist.say(where_found(export))
+    return export
 
 
-def _network_of(export: dict[str, Any]) -> dict[str, Any]:
-    """The settings that make this trunk."""
-    sizes = {
-        key: value for key, value in export["arguments"].items() if key in ("variant", "width")
-    }
-    return {"backbone": export["backbone"], **sizes}
+def _with_network_of(
+    export: dict[str, Any] | None, settings: Settings, given: dict[str, Any]
+) -> Settings:
+    """The settings that make this trunk, where the user has asked for no others."""
+    if export is None:
+        return settings
+    sizes = {k: v for k, v in export["arguments"].items() if k in ("variant", "width")}
+    network = {"backbone": export["backbone"], **sizes}
+    asked = RECIPES[given.get("recipe", "default")] | given
+    return dataclasses.replace(settings, **{k: v for k, v in network.items() if k not in asked})
 
 
 def _load_init(model: CFN, export: dict[str, Any], settings: Settings) -> None:

@@ -18,6 +18,7 @@ from torch.nn.parallel import DistributedDataParallel
 from ..model.cfn import memory_format
 from ..model.timm_trunks import is_timm
 from ..puzzle.tiler import DTYPES
+from ..transfer.checkpoint import Checkpoint
 from .distributed import DistContext
 from .settings import Settings
 
@@ -91,8 +92,9 @@ class Stepper:
         self._buffers: list[torch.Tensor] = []
         self._rows = 0
         self._queued: deque[torch.cuda.Event] = deque()
-        if settings.compile:
-            self._forward = torch.compile(self._forward)
+        # Only full batches take it. Another size would compile again, or leave a dynamic graph
+        # for all later batches, for which Inductor chooses no convolution layouts.
+        self._compiled = torch.compile(self._forward, dynamic=False) if settings.compile else None
 
     def autocast(self) -> torch.autocast:
         mixed = self.dtype != torch.float32
@@ -113,13 +115,16 @@ class Stepper:
         """
         settings = self._settings
         accumulates = settings.accumulate > 1
-        full_rows = settings.accumulate * settings.batch_size * settings.repeats
+        rows_a_batch = settings.batch_size * settings.repeats
+        full_rows = settings.accumulate * rows_a_batch
+        is_compiled = self._compiled is not None and len(labels) == rows_a_batch
+        forward: Any = self._compiled if is_compiled else self._forward
         if not self.is_mid_step:
             self._begin_step(step, total)
         is_last = len(self._results) + 1 == settings.accumulate
         with contextlib.nullcontext() if is_last else self._no_sync():
             with self.autocast():
-                scores = self._forward(tiles)
+                scores = forward(tiles)
                 loss = F.cross_entropy(scores, labels)
             accuracy = (scores.argmax(1) == labels).float().mean()
             if accumulates:
@@ -195,17 +200,17 @@ class Stepper:
             "scaler": self.scaler.state_dict(),
         }
 
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.model.load_state_dict(state["model"])
+    def restore(self, checkpoint: Checkpoint) -> None:
+        self.model.load_state_dict(checkpoint.model)
         # The groups hold this device's options, such as `fused`, and not the saving one's.
         groups = self.optimizer.state_dict()["param_groups"]
-        self.optimizer.load_state_dict({**state["optimizer"], "param_groups": groups})
+        self.optimizer.load_state_dict({**checkpoint.optimizer, "param_groups": groups})
         # A fused optimiser needs its state to have the parameters' strides, which go by the device.
         for parameter, moments in self.optimizer.state.items():
             for name in (name for name in moments if moments[name].ndim):
                 moments[name] = torch.empty_like(parameter).copy_(moments[name])
-        if state["scaler"]:
-            self.scaler.load_state_dict(state["scaler"])
+        if checkpoint.scaler:
+            self.scaler.load_state_dict(checkpoint.scaler)
 
 
 def _make_optimizer(model: nn.Module, settings: Settings, fused: bool) -> torch.optim.Optimizer:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from ..errors import UnreadableError
+from ..errors import UnreadableError, WorkerError
 from .distributed import DistContext
 
 _PATIENCE = 1.0  # seconds that a wait may go on for once a stop was asked for
@@ -97,11 +97,8 @@ def in_step(
                 batch = None if stop.number else next(iterator, None)
         except Stopped:
             pass
-        except UnreadableError as error:
+        except (UnreadableError, WorkerError) as error:
             fault = error
-        except RuntimeError:
-            if not stop.number:  # else the signal has killed a worker that was still starting
-                raise
         rows = len(batch[0]) if batch else 0
         stops, faults, ended, single, all_rows, due = dist.all_reduce_sum(
             stop.number, fault is not None, rows == 0, rows == 1, rows, is_save_due()
@@ -109,7 +106,7 @@ def in_step(
         if stops:
             raise Stopped
         if faults:
-            raise fault or UnreadableError("Another rank could not read its samples.")
+            raise fault or UnreadableError("Another rank could not get its batch.")
         if ended or batch is None:
             return
         yield AgreedBatch(batch, int(all_rows), single > 0, due > 0)

@@ -10,8 +10,7 @@ from ..model.timm_trunks import is_timm
 from ..model.trunks import AlexNetTrunk
 from ..puzzle.fields import IMAGENET_MEAN, IMAGENET_STD, Normalization
 from ..storage.torch_files import read_torch_file, write_torch_file
-
-CHECKPOINT = "last.pt"
+from .checkpoint import Checkpoint
 
 NORMALIZATION: dict[str, dict[str, Any]] = {
     "tile": {
@@ -29,16 +28,14 @@ NORMALIZATION: dict[str, dict[str, Any]] = {
 }
 
 
-def model_of(checkpoint: dict[str, Any]) -> CFN:
-    model = CFN(**checkpoint["model_arguments"])
-    model.load_state_dict(checkpoint["model"])
+def model_of(checkpoint: Checkpoint) -> CFN:
+    model = CFN(**checkpoint.model_arguments)
+    model.load_state_dict(checkpoint.model)
     return model.eval()
 
 
-def export_of(checkpoint: dict[str, Any]) -> dict[str, Any]:
-    return export_of_model(
-        model_of(checkpoint), checkpoint["puzzle"]["normalize"], checkpoint["step"]
-    )
+def export_of(checkpoint: Checkpoint) -> dict[str, Any]:
+    return export_of_model(model_of(checkpoint), checkpoint.puzzle["normalize"], checkpoint.step)
 
 
 def export_of_model(model: CFN, normalize: Normalization, step: int) -> dict[str, Any]:
@@ -73,17 +70,8 @@ def described(how: Normalization) -> dict[str, Any]:
     }
 
 
-def read_checkpoint(path: Path) -> dict[str, Any]:
-    """From a file, or from a run's folder."""
-    return read_torch_file(checkpoint_file(path), "checkpoint")
-
-
-def checkpoint_file(path: Path) -> Path:
-    return path / CHECKPOINT if path.is_dir() else path
-
-
 def export(checkpoint: Path, out: Path) -> dict[str, Any]:
-    content = export_of(read_checkpoint(checkpoint))
+    content = export_of(Checkpoint.read(checkpoint))
     if out.exists():
         try:
             read_torch_file(out, "export")

@@ -13,7 +13,8 @@ from ..errors import InputError
 from ..model.timm_trunks import is_timm, position_embedding_for, timm_trunk
 from ..model.trunks import make_trunk
 from ..storage.torch_files import kind_of, read_tensors
-from .export import checkpoint_file, described, export_of
+from .checkpoint import Checkpoint, checkpoint_file
+from .export import described, export_of
 
 _NAMES_SHOWN = 8
 _Tensors = dict[str, torch.Tensor]
@@ -31,7 +32,9 @@ def read_weights(
     path = checkpoint_file(Path(given))
     content = read_tensors(path, "give a checkpoint or a state dict, in torch's or safetensors")
     if kind := kind_of(path, content):
-        return export_of(content) if kind == "checkpoint" else content
+        return (
+            export_of(Checkpoint.from_content(path, content)) if kind == "checkpoint" else content
+        )
     export = _export(backbone, size, "tile" if backbone == "alexnet" else "imagenet", {})
     if backbone == "alexnet":
         export["arguments"]["variant"] = variant

@@ -141,6 +141,7 @@ def test_a_pack_stops_at_a_bad_file_or_skips_it(labelled, tmp_path, make_loader)
 
 
 @NEEDS_DALI
+@pytest.mark.heavy
 def test_doctor_runs_each_path_and_gives_the_fix(monkeypatch, capsys):
     monkeypatch.setenv("CXX", "/no/such/g++")
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")

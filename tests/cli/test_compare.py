@@ -47,6 +47,7 @@ def empty(data, batch_size, num_workers):
 
 
 @NEEDS_DALI
+@pytest.mark.heavy
 def test_compare_reports_speed_parity_conditions_and_advice(photos, tmp_path, capsys):
     (tmp_path / "own.py").write_text(OWN)
     flags = ["--prefetch", 3, "--fancy-upsampling", "off", "--device", "cpu", "--workers", 1]
@@ -156,6 +157,7 @@ def test_an_own_loader_is_called_again_when_it_runs_dry(photos, tmp_path, monkey
 
 
 @pytest.mark.parametrize("normalize", ["none", "imagenet", ((0.5,) * 3, (0.2,) * 3)])
+@pytest.mark.heavy
 def test_the_usual_loader_makes_the_same_kind_of_puzzle(photos, make_loader, normalize):
     puzzle = dataclasses.replace(AUGMENTED, normalize=normalize)
     torch.manual_seed(0)
@@ -169,6 +171,7 @@ def test_the_usual_loader_makes_the_same_kind_of_puzzle(photos, make_loader, nor
 
 @NEEDS_DALI
 @pytest.mark.parametrize("tiler", ["native", "python"])
+@pytest.mark.heavy
 def test_compare_fails_where_parity_does(photos, tmp_path, monkeypatch, capsys, tiler):
     from dali_jigsaw.pipeline import fallback_graph, native_graph
 
@@ -190,6 +193,7 @@ def test_compare_fails_where_parity_does(photos, tmp_path, monkeypatch, capsys, 
     assert output.count("FAILED") == 1 and "Use torch DataLoader" in output
 
 
+@pytest.mark.heavy
 def test_any_loader_whose_batch_fits_is_trained_with(photos, make_loader, tmp_path, monkeypatch):
     monkeypatch.setattr(contenders, "tune_process", lambda device: None)
     monkeypatch.syspath_prepend(tmp_path)
@@ -208,6 +212,7 @@ def test_any_loader_whose_batch_fits_is_trained_with(photos, make_loader, tmp_pa
 
 
 @pytest.mark.parametrize(("speed", "start"), [(40, "gets faster"), (10.2, "gets no faster")])
+@pytest.mark.heavy
 def test_the_verdict_begins_with_training_and_names_the_best_workers(
     photos, tmp_path, monkeypatch, speed, start
 ):
@@ -226,7 +231,8 @@ def test_the_verdict_begins_with_training_and_names_the_best_workers(
 
 def test_the_training_verdict_counts_puzzles_and_says_so():
     rows = {
-        name: timing.Timing([speed], [1], [0]).summary(repeats) | {"loader": name}
+        name: timing.Timing([speed], [1], [0]).summary(repeats)
+        | {"loader": name, "is_yours": repeats == 1}
         for name, speed, repeats in (("yours (a:b)", 100, 1), (report.TORCH, 75, 4))
     }
     verdict = report._training_verdict(rows, [report.TORCH])

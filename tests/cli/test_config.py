@@ -41,6 +41,7 @@ def saved(folder):
     return json.loads((folder / "settings.json").read_text())
 
 
+@pytest.mark.heavy
 def test_the_same_file_gives_the_same_weights(workplace, monkeypatch):
     (workplace / "a.toml").write_text(TOML.replace("lr = 1", "lr = 0.01"), "utf-8-sig")
     assert run("train", "--config", "a.toml", "--out", "a", "--device", "cpu") == 0
@@ -52,6 +53,7 @@ def test_the_same_file_gives_the_same_weights(workplace, monkeypatch):
     assert run("train", "--config", "settings.json", "--out", ".", "--resume", "--steps", 4) == 0
 
 
+@pytest.mark.heavy
 def test_flags_override_it(workplace):
     (workplace / "a.toml").write_text(TOML)
     flags = "--epochs", 1, "--lr", 0.002, "--image-size", 40, "--flip", 0.5
@@ -76,6 +78,7 @@ def test_a_flag_turns_off_whatever_the_file_turns_on(workplace):
     assert not found["puzzle"].get("scale")
 
 
+@pytest.mark.heavy
 def test_a_released_runs_settings_are_taken(workplace):
     settings = torch.load(ROOT / "tests/stored/v1/last.pt", weights_only=True)["settings"]
     (workplace / "settings.json").write_text(json.dumps(settings | {"val": None}))
@@ -104,6 +107,7 @@ def test_a_faulty_file_is_named_with_its_key(workplace, capsys, text, message):
     assert not (workplace / "runs").exists()
 
 
+@pytest.mark.heavy
 def test_help_imports_no_torch():
     code = """
         import contextlib, sys

@@ -18,6 +18,7 @@ def more_photos(workplace):
     write_photos(workplace / "more" / "dog", 20, first=11)
 
 
+@pytest.mark.heavy
 def test_train_holds_out_takes_a_share_and_balances(workplace, capsys):
     flags = ["--val-fraction", "0.2", "--fraction", "0.5", "--balance"]
     assert main([*TRAIN, *flags, "--steps", "2"]) == 0
@@ -55,6 +56,7 @@ def test_the_other_commands(workplace, capsys):
 
 
 @pytest.mark.parametrize("data", [["cat", "../more"], ["a.txt", "b.txt"]])
+@pytest.mark.heavy
 def test_several_data_with_a_root_resume_from_another_folder(workplace, monkeypatch, data):
     for number, name in enumerate(["a.txt", "b.txt"]):
         (workplace / name).write_text(f"cat/00{number}.jpg\n")

@@ -20,13 +20,17 @@ from ..support.shards import IMAGES, RUNS, save, tar_shards
 from .control import LIST, OPEN, READ, SLOW, STALL, Faults
 
 KINDS = ["files", "list", "pattern", ".tar", ".tar.gz", ".pt", ".pt.gz", "dataset"]
+CORE = pytest.mark.core
+
+
+def some_in_core(values, *chosen):
+    return [pytest.param(value, marks=CORE if value in chosen else ()) for value in values]
 
 
 @pytest.fixture
 def faults(monkeypatch):
-    with contextlib.suppress(ImportError):  # so that these cases can be run on an older release
-        monkeypatch.setattr("dali_jigsaw.storage.retries.PAUSES", (0.001,) * 14)
-        monkeypatch.setattr("dali_jigsaw.concurrency.stalls.SECONDS", 0.3)
+    monkeypatch.setattr("dali_jigsaw.storage.retries.PAUSES", (0.001,) * 14)
+    monkeypatch.setattr("dali_jigsaw.concurrency.stalls.SECONDS", 0.3)
     faults = Faults(os.environ["FAULTS"])
     yield faults
     faults.clear()
@@ -74,7 +78,7 @@ def make_data(photos, tmp_path, make_loader):
 
 
 @pytest.mark.parametrize("error", [errno.EIO, errno.ESTALE, errno.EMFILE, errno.ENOMEM])
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", some_in_core(KINDS, "files", ".tar.gz", "dataset"))
 def test_passing_errors_cost_nothing(make_loader, make_data, faults, backend, kind, error):
     source, sound = make_data(kind)
     faults.inject("flaky", error, OPEN | READ | LIST, share=0.15)
@@ -109,6 +113,7 @@ def test_a_lasting_error_is_never_kept_as_damage(make_loader, make_data, faults,
 
 
 @pytest.mark.filterwarnings("ignore:Skipping")
+@CORE
 def test_a_lasting_error_is_a_bad_sample(make_loader, make_data, faults, backend):
     loader = make_loader(make_data("files")[0], on_error="skip", **backend)
     faults.inject("flaky/007", errno.EIO)
@@ -119,7 +124,7 @@ def test_a_lasting_error_is_a_bad_sample(make_loader, make_data, faults, backend
 @pytest.mark.parametrize(
     ("error", "fix"), [(errno.EMFILE, "ulimit -n"), (errno.ENOMEM, "batch_size")]
 )
-@pytest.mark.parametrize("kind", ["files", ".tar", ".pt"])
+@pytest.mark.parametrize("kind", some_in_core(["files", ".tar", ".pt"], "files"))
 def test_our_own_shortage_is_no_samples_fault(
     make_loader, make_data, faults, backend, kind, error, fix
 ):
@@ -134,7 +139,7 @@ def test_our_own_shortage_is_no_samples_fault(
     assert len(order(loader)) == 23
 
 
-@pytest.mark.parametrize("kind", ["files", ".tar", ".tar.gz", "dataset"])
+@pytest.mark.parametrize("kind", some_in_core(["files", ".tar", ".tar.gz", "dataset"], "files"))
 def test_a_stalled_read_is_named_and_then_goes_on(
     make_loader, make_data, faults, backend, kind, tmp_path
 ):
@@ -170,7 +175,7 @@ def test_slow_reads_overlap(make_loader, make_data, faults, backend, kind):
     assert faults["most_inside"] > 6  # one for each of the batches being read would be three
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", some_in_core(range(12), 0, 2))
 def test_a_loader_follows_its_model_through_forks_and_faults(
     make_loader, make_data, faults, backend, seed
 ):

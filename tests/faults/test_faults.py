@@ -17,17 +17,21 @@ from ..support import NEEDS_CXX, NEEDS_DALI, ROOT, WAYS, copy_of, python, wait_f
 from ..support.runs import arguments, assert_same_run, load, logged, start
 from .control import SLOW
 
-pytestmark = [NEEDS_CXX, pytest.mark.skipif(sys.platform != "linux", reason="it needs LD_PRELOAD")]
+pytestmark = [
+    pytest.mark.heavy,
+    NEEDS_CXX,
+    pytest.mark.skipif(sys.platform != "linux", reason="it needs LD_PRELOAD"),
+]
 
 BACKENDS = ["torch", pytest.param("native", marks=NEEDS_DALI)]
 LOADERS = ["torch", pytest.param("dali", marks=NEEDS_DALI)]
 
 
 @pytest.mark.parametrize("name", BACKENDS)
-@pytest.mark.slow
-def test_the_cases_that_need_the_shim(faults, tmp_path, name):
+@pytest.mark.parametrize("which", ["core", pytest.param("not core", marks=pytest.mark.slow)])
+def test_the_cases_that_need_the_shim(faults, tmp_path, name, which):
     command = [sys.executable, "-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider"]
-    command += [f"--basetemp={tmp_path / 'cases'}", "tests/faults/cases.py"]
+    command += [f"--basetemp={tmp_path / 'cases'}", "tests/faults/cases.py", "-m", which]
     environment = {k: v for k, v in os.environ.items() if not k.startswith("PYTEST_")}
     environment |= {**faults.environment, "WAY": name, "TEST_CACHE": os.environ["XDG_CACHE_HOME"]}
     done = subprocess.run(
@@ -63,7 +67,7 @@ from tests.faults.control import OPEN, STALL, Faults
 
 def take(stream, epoch, position, real=BatchStream.take):
     if (epoch, position) == (1, 15):
-        stream.stop_backend()
+        stream.close()
         Faults(os.environ["FAULTS"]).inject("flaky/", STALL, OPEN)
     return real(stream, epoch, position)
 
@@ -79,8 +83,11 @@ sys.exit(main(sys.argv[3:]))
 
 
 @pytest.mark.parametrize("loader", LOADERS)
-@pytest.mark.parametrize("signals", [[signal.SIGTERM], [signal.SIGINT] * 2], ids=["term", "twice"])
-@pytest.mark.slow
+@pytest.mark.parametrize(
+    "signals",
+    [[signal.SIGTERM], pytest.param([signal.SIGINT] * 2, marks=pytest.mark.slow)],
+    ids=["term", "twice"],
+)
 def test_a_run_stops_while_a_read_is_stalled(faults, photos, tmp_path, loader, signals):
     def words(out):
         return arguments(
@@ -138,3 +145,10 @@ def test_a_run_killed_at_random_on_flaky_storage_ends_with_the_same_weights(
     )
     assert faults["hits"] > kills
     assert_same_run(out, tmp_path / "whole")
+
+
+@NEEDS_DALI
+@pytest.mark.parametrize("trials", [8, pytest.param(200, marks=pytest.mark.slow)])
+def test_killed_workers_and_signals_at_random_moments_end_cleanly(tmp_path, trials):
+    code = "import runpy; runpy.run_module('tests.faults.chaos', run_name='__main__')"
+    assert python(code, tmp_path, trials, timeout=300 + 20 * trials).stdout.count("ended") == trials

@@ -2,6 +2,7 @@
 
 import io
 import struct
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -143,6 +144,7 @@ def test_a_jpeg_with_a_mistyped_exif_tag_is_turned_on_every_path(make_loader, wa
     assert_same(puzzles(loader), puzzles(make_loader([upright])), loader)
 
 
+@pytest.mark.heavy
 def test_the_libraries_are_imported_only_for_such_files(photos):
     code = """
         import sys
@@ -151,3 +153,11 @@ def test_the_libraries_are_imported_only_for_such_files(photos):
         assert not {"tifffile", "imagecodecs", "chardet"} & sys.modules.keys()
     """
     python(code, photos)
+
+
+def test_pillow_takes_a_tiff_that_an_older_tifffile_refuses(make_loader, monkeypatch):
+    """Before 2025.9.20 its error was no ValueError."""
+    file, old_error = encode(picture(0), "TIFF"), type("TiffFileError", (Exception,), {})
+    monkeypatch.setattr(tifffile, "TiffFileError", old_error)
+    monkeypatch.setattr(tifffile, "TiffFile", mock.Mock(side_effect=old_error))
+    assert_same(puzzles(make_loader([file])), puzzles(make_loader([picture(0)])))

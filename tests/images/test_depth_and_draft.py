@@ -188,6 +188,7 @@ def test_they_are_part_of_the_state_and_of_the_caches_key(large, make_loader, op
             one.load_state_dict(other.state_dict())
 
 
+@pytest.mark.heavy
 def test_the_flags_are_saved_with_a_run_and_reach_every_command(workplace):
     names = sorted(path.name for path in (workplace / "photos" / "cat").iterdir())
     (workplace / "train.txt").write_text(

@@ -36,6 +36,7 @@ def test_depth_is_scaled_and_bad_metadata_is_passed_over():
 
 
 @pytest.mark.filterwarnings("ignore:Corrupt EXIF")
+@pytest.mark.heavy
 def test_every_backend_shows_the_same_whatever_the_extension(make_loader, way, tmp_path):
     for name, content in odd_files().items():
         (tmp_path / f"{name}.JPG").write_bytes(content)
@@ -44,6 +45,7 @@ def test_every_backend_shows_the_same_whatever_the_extension(make_loader, way, t
 
 
 @pytest.mark.filterwarnings("ignore:Skipping")
+@pytest.mark.heavy
 def test_real_awkward_files(make_loader, way, real_data):
     loader = make_loader(real_data / "awkward", on_error="skip", **way)
     found = puzzles(loader)

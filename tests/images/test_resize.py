@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 from PIL import Image
 from torchvision.transforms import functional as TF
 
@@ -21,6 +22,7 @@ WORD = st.sampled_from([0, 2**31, 2**32 - 1]) | st.integers(0, 2**32 - 1)
     words=st.tuples(WORD, WORD),
     levels=st.sampled_from([[0, 255], [254, 255], range(256)]),
 )
+@pytest.mark.heavy
 def test_the_crop_is_that_of_torchvisions_whole_resize(
     short, aspect, upright, resize, words, levels
 ):
@@ -46,6 +48,7 @@ def test_the_crop_is_that_of_torchvisions_whole_resize(
     upright=st.booleans(),
     resize=st.integers(8, 90),
 )
+@pytest.mark.heavy
 def test_a_strip_is_within_two_levels_of_torchvision(short, aspect, upright, resize):
     size = (int(short * aspect), short)[:: 1 if upright else -1]
     image = Image.fromarray(np.random.default_rng(short).integers(0, 256, (*size, 3), np.uint8))

@@ -43,6 +43,7 @@ def test_past_the_budget_the_rest_is_decoded(make_loader, way, folder):
     assert 5 <= delivered[-1] <= 90_000 // (3 * 52 * 52)
 
 
+@pytest.mark.heavy
 def test_processes_share_one_cache_that_outlives_its_maker(
     make_loader, folder, tmp_path, monkeypatch
 ):

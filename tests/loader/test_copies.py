@@ -46,6 +46,7 @@ print("whole")
 @pytest.mark.parametrize(
     "name", [pytest.param(n, marks=NEEDS_DALI if n != "torch" else ()) for n in WAYS]
 )
+@pytest.mark.heavy
 def test_a_fork_after_peek_leaves_both_sides_whole(photos, name):
     assert python(FORKING, photos, repr(WAYS[name])).stdout == "whole\n"
 
@@ -71,6 +72,7 @@ class OneCallerAtATime:
         return np.full((60, 60, 3), index, np.uint8), index % 3
 
 
+@pytest.mark.heavy
 def test_a_child_can_use_torchs_threads_after_the_parents_peek(photos, tmp_path):
     (shutil.copytree(photos, tmp_path / "data") / "bad.jpg").touch()
     code = """

@@ -178,6 +178,7 @@ def test_runs_that_fill_it_at_once_count_each_image_once(
 
 
 @pytest.mark.parametrize("name", ["shard-{0..5}.tar", "train-{0,1}.parquet", "images.txt"])
+@pytest.mark.heavy
 def test_a_second_run_downloads_no_image(
     cached, make_loader, way, photos, files, tmp_path, name, monkeypatch
 ):

@@ -113,6 +113,17 @@ def test_purged_entries_give_their_room_back(cached, entries):
     assert len(entries()) == 23
 
 
+def test_a_full_cache_whose_entries_are_deleted_fills_again(cached, entries, monkeypatch):
+    """Batches far smaller than the budget, whose writers do not take turns."""
+    monkeypatch.setattr(cache_folder, "_MOST_WRITERS", 2)
+    list(cached())
+    room = sum(cache_folder.room_for(path.stat().st_size) for path in entries())
+    for path in entries():
+        path.unlink()
+    list(cached(cache_bytes=room, batch_size=1))
+    assert len(entries()) == 23
+
+
 def test_counting_survives_a_clear(cached, tmp_path, monkeypatch):
     list(cached())
     listed = list(cache_folder._entries((cache := CacheFolder(tmp_path / "cache")).images))

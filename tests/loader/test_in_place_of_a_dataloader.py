@@ -120,6 +120,7 @@ def test_workers_that_do_not_persist_see_a_changed_dataset(make_loader, way, per
     assert seen == [{10}, {10 if persistent else 20}]
 
 
+@pytest.mark.heavy
 def test_a_stalled_worker_times_out(make_loader, way):
     loader = make_loader(Calling(lambda _: time.sleep(30)), timeout=0.3, **way)
     with pytest.raises(RuntimeError, match=r"timed out after 0\.3 seconds"):
@@ -127,6 +128,7 @@ def test_a_stalled_worker_times_out(make_loader, way):
 
 
 @NEEDS_DALI
+@pytest.mark.heavy
 def test_a_stalled_read_times_out_on_dali(make_loader, monkeypatch):
     from dali_jigsaw.reading.stage import ImageStage
 
@@ -135,6 +137,7 @@ def test_a_stalled_read_times_out_on_dali(make_loader, monkeypatch):
         make_loader(backend="dali", timeout=0.2).peek()
 
 
+@pytest.mark.heavy
 def test_a_stalled_shard_times_out(make_loader, way, files, tmp_path, monkeypatch):
     shard = write_tar(tmp_path / "a.tar.gz", {"a.jpg": files[0]})
     monkeypatch.setattr(ShardStore, "load_shard", lambda *_: time.sleep(1.5))

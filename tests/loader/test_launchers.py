@@ -16,6 +16,8 @@ from dali_jigsaw.loader import placement
 from ..support import NEEDS_DALI, ROOT, TINY, copy_of, metrics, python
 from ..support.runs import LOOPBACK, TORCHRUN, TWO
 
+pytestmark = pytest.mark.heavy
+
 LIGHTNING = """
 import json, sys, lightning, torch
 from dali_jigsaw import JigsawLoader

@@ -34,6 +34,7 @@ def resources():
     return process.num_threads(), process.num_fds(), len(process.children(recursive=True))
 
 
+@pytest.mark.heavy
 def test_construction_starts_nothing(photos, tmp_path):
     shard = write_tar(tmp_path / "a.tar.gz", {"0.jpg": (photos / "000.jpg").read_bytes()})
     code = """
@@ -49,6 +50,7 @@ def test_construction_starts_nothing(photos, tmp_path):
     assert python(code, photos, shard).stdout == "0 False\n"
 
 
+@pytest.mark.heavy
 def test_under_spawn_the_top_level_runs_once_for_each_worker(photos, tmp_path):
     script = tmp_path / "script.py"
     script.write_text(
@@ -66,6 +68,7 @@ def test_under_spawn_the_top_level_runs_once_for_each_worker(photos, tmp_path):
 @pytest.mark.parametrize(
     "name", [pytest.param(n, marks=NEEDS_DALI if n != "torch" else ()) for n in WAYS]
 )
+@pytest.mark.heavy
 def test_nothing_is_left_behind(photos, tmp_path, request, name, ending):
     shard = write_tar(tmp_path / "a.tar.gz", {p.name: p.read_bytes() for p in photos.iterdir()})
 
@@ -100,6 +103,7 @@ def test_workers_that_cannot_start_point_to_the_main_guard(make_loader, monkeypa
         make_loader(num_workers=1).peek()
 
 
+@pytest.mark.heavy
 def test_a_closed_or_copied_loader_goes_on(make_loader):
     loader, reference = make_loader(num_workers=1), make_loader()
     assert order(loader) == order(reference)
@@ -108,6 +112,7 @@ def test_a_closed_or_copied_loader_goes_on(make_loader):
         assert order(loader) == order(copy) == order(reference)
 
 
+@pytest.mark.heavy
 def test_a_killed_worker_is_an_error_and_the_next_epoch_works(make_loader, tmp_path):
     import torch
 
@@ -127,6 +132,7 @@ def test_a_killed_worker_is_an_error_and_the_next_epoch_works(make_loader, tmp_p
 @pytest.mark.parametrize(
     "name", [pytest.param(n, marks=NEEDS_DALI if n != "torch" else ()) for n in WAYS]
 )
+@pytest.mark.heavy
 def test_the_process_ends_cleanly_in_the_middle_of_an_epoch(photos, name, ending):
     command = [
         sys.executable,
@@ -149,6 +155,7 @@ def test_the_process_ends_cleanly_in_the_middle_of_an_epoch(photos, name, ending
     assert errors.count(b"Traceback") == (ending == "interrupt"), errors
 
 
+@pytest.mark.heavy
 def test_a_child_process_that_leaves_its_loader_open_still_ends(photos):
     code = """
         import multiprocessing, sys
@@ -164,6 +171,7 @@ def test_a_child_process_that_leaves_its_loader_open_still_ends(photos):
     assert python(code, photos).stdout == "0\n"
 
 
+@pytest.mark.heavy
 def test_workers_end_when_their_parent_is_killed(tmp_path):
     import torch
 
@@ -178,6 +186,7 @@ def test_workers_end_when_their_parent_is_killed(tmp_path):
     assert len(workers) >= 2
 
 
+@pytest.mark.heavy
 def test_a_spawned_worker_leaves_without_shutting_its_interpreter_down(photos, tmp_path):
     (script := tmp_path / "script.py").write_text(
         "import os, sys\nfrom dali_jigsaw import JigsawLoader\n"

@@ -65,6 +65,7 @@ def test_a_transform_of_the_wrong_shape_is_not_advised_about_dtypes(make_loader)
     assert "clamp" not in str(failure.value)
 
 
+@pytest.mark.heavy
 def test_omegaconfs_lists_and_dicts_are_taken(make_loader, photos, tmp_path):
     create = pytest.importorskip("omegaconf").OmegaConf.create
     puzzle = SMALL.as_dict() | {"scale": [0.5, 1], "color_jitter": [[0.5, 1], 0.1, 0, 0]}

@@ -56,6 +56,7 @@ def test_another_revision_at_a_url_has_its_own_labels(files, tmp_path, monkeypat
             assert open_source(f"{server.url}/a.parquet?rev={revision}").targets == labels
 
 
+@pytest.mark.heavy
 def test_a_table_of_paths_is_known_by_its_images_wherever_they_are(tmp_path, make_loader, way):
     names = [path.name for path in sorted(write_photos(tmp_path / "clean", 4).iterdir())]
     (tmp_path / "noisy").mkdir()

@@ -32,6 +32,7 @@ def test_the_signature_shows_the_released_arguments():
     assert {name: parameters[name].default for name in RELEASED} == RELEASED
 
 
+@pytest.mark.heavy
 def test_flags_reach_the_loader_are_saved_and_come_back_on_resume(photos, tmp_path, monkeypatch):
     made = []
     monkeypatch.setattr(

@@ -54,6 +54,7 @@ def assert_same_epoch(make_found, make_expected):
 
 @pytest.mark.parametrize("name", ["tiles", *VIEWS])
 @pytest.mark.parametrize("cache", [None, "memory"])
+@pytest.mark.heavy
 def test_repeats_and_views_are_what_torchvision_makes(make_loader, way, name, cache):
     loader = make_loader(puzzle=SCALED, views=VIEWS, repeats=2, cache=cache, seed=4, **way)
     assert loader.outputs == ("tiles", "labels", *VIEWS, "indices") and len(loader) == 5
@@ -70,6 +71,7 @@ def test_repeats_and_views_are_what_torchvision_makes(make_loader, way, name, ca
         assert_same(found, expected, loader)
 
 
+@pytest.mark.heavy
 def test_strips_other_formats_and_large_images_share_a_batch(make_loader, way, tmp_path):
     write_photos(tmp_path, 3)
     for at, size in enumerate([(30, 200), (260, 41), (600, 500), (70, 90)]):
@@ -81,6 +83,7 @@ def test_strips_other_formats_and_large_images_share_a_batch(make_loader, way, t
             assert gap <= max(1, tolerance(loader)[0])  # a strip may be a level off
 
 
+@pytest.mark.heavy
 def test_asking_for_more_changes_nothing_else(make_loader, way):
     def batches(**options):
         return list(make_loader(puzzle=AUGMENTED, transform=brighten, **way, **options))
@@ -96,6 +99,7 @@ def test_asking_for_more_changes_nothing_else(make_loader, way):
         assert not torch.equal(*many[0].chunk(3)[:2])
 
 
+@pytest.mark.heavy
 def test_everything_at_once_is_the_same_whatever_makes_it(make_loader, way):
     assert_same_epoch(
         lambda: make_loader(**EVERYTHING, **way, batch_size=4), lambda: make_loader(**EVERYTHING)
@@ -128,6 +132,7 @@ def test_resume_and_peek_count_images(make_loader, way):
 
 
 @pytest.mark.filterwarnings("ignore:Skipping")
+@pytest.mark.heavy
 def test_a_bad_image_takes_all_its_rows_with_it(make_loader, way, photos, tmp_path):
     folder = shutil.copytree(photos, tmp_path / "data")
     for index in (0, 7, 8):

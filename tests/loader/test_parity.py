@@ -25,6 +25,7 @@ GEOMETRIES = {
 
 
 @pytest.mark.parametrize("geometry", GEOMETRIES)
+@pytest.mark.heavy
 def test_puzzles_are_what_torchvision_makes_of_the_definition(make_loader, way, geometry):
     loader = make_loader(puzzle=GEOMETRIES[geometry], seed=3, **way)
     assert_same(puzzles(loader), {i: by_definition(loader, i) for i in range(23)}, loader)
@@ -33,6 +34,7 @@ def test_puzzles_are_what_torchvision_makes_of_the_definition(make_loader, way, 
 @pytest.mark.parametrize(
     ("folder", "geometry"), [("photos/val", "default"), ("flowers/val", "scaled")]
 )
+@pytest.mark.heavy
 def test_real_photographs(make_loader, real_data, way, folder, geometry):
     loader = make_loader(real_data / folder, puzzle=GEOMETRIES[geometry], batch_size=32, **way)
     expected = {i: by_definition(loader, i) for i in range(len(loader.dataset))}
@@ -65,6 +67,7 @@ def test_batch_size_and_workers_change_nothing(make_loader, way, batch_size, wor
     assert_same(puzzles(found), puzzles(expected), loader)
 
 
+@pytest.mark.heavy
 def test_spawned_workers_give_the_same(make_loader):
     loader = make_loader(num_workers=1, multiprocessing_context="spawn", cache="memory")
     reference = make_loader()
@@ -74,6 +77,7 @@ def test_spawned_workers_give_the_same(make_loader):
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
 @pytest.mark.parametrize("how", ["tile", "imagenet", "none", ((0.1, 0.5, 0.9), (1, 0.5, 0.01))])
+@pytest.mark.heavy
 def test_normalisation_and_dtype(make_loader, way, how, dtype):
     values = make_loader(**way).peek()[0].double()
     if how == "tile":

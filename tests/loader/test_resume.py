@@ -31,6 +31,7 @@ def test_resume_yields_exactly_the_rest_of_the_epoch(make_loader, way, stop):
 
 
 @pytest.mark.parametrize(("before", "after"), [(1, 3), (2, 1), (3, 2), (4, 2)])
+@pytest.mark.heavy
 def test_a_state_crosses_backends_and_world_sizes(make_loader, way, before, after):
     whole = puzzles(make_loader())
     for stop in range(1, len(make_loader(rank=0, world_size=before))):

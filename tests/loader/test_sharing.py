@@ -28,6 +28,7 @@ class Seeking:
 
 @NEEDS_DALI
 @pytest.mark.parametrize("wrap", [lambda data: data, lambda data: Subset(data, range(40))])
+@pytest.mark.heavy
 def test_two_loaders_never_call_one_dataset_at_once(make_loader, wrap):
     images = [np.asarray(picture(seed)) for seed in range(40)]
     dataset = Seeking(images)
@@ -54,6 +55,7 @@ def test_a_dropped_batch_is_not_reused_while_a_slow_kernel_reads_it(make_loader,
     torch.testing.assert_close([copy.cpu() for copy in copies], expected, rtol=0, atol=0)
 
 
+@pytest.mark.heavy
 def test_the_library_leaves_its_host_process_as_it_found_it(photos, tmp_path):
     code = """
         import csv, pathlib, sys, numpy, torch
@@ -81,6 +83,7 @@ def test_the_library_leaves_its_host_process_as_it_found_it(photos, tmp_path):
     python(code, photos, tmp_path)
 
 
+@pytest.mark.heavy
 def test_a_worker_does_not_inherit_the_commands_allocator():
     code = """
         import ctypes, sys, numpy, torch

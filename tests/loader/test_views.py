@@ -82,6 +82,7 @@ def test_views_that_cannot_be_made_are_refused(make_loader):
             make()
 
 
+@pytest.mark.heavy
 def test_jitter_probability_leaves_the_other_tiles_as_they_were(make_loader, way):
     def tiles(**fields):
         puzzle = dataclasses.replace(SMALL, **fields)
@@ -111,6 +112,7 @@ def test_each_output_has_its_own_transform_and_random_numbers(make_loader):
 
 @pytest.mark.parametrize("permutations", ["random", 5])
 @pytest.mark.parametrize("grid", [2, 7])
+@pytest.mark.heavy
 def test_order_says_which_cell_each_slot_holds(make_loader, way, grid, permutations):
     puzzle = Puzzle(grid, 56, 56, 56 // grid, 0, normalize="none")
     options = {"puzzle": puzzle, "outputs": ("tiles", "order"), "batch_size": 23, **way}
@@ -121,6 +123,7 @@ def test_order_says_which_cell_each_slot_holds(make_loader, way, grid, permutati
     assert tiles.equal(in_order[torch.arange(23)[:, None], order])
 
 
+@pytest.mark.heavy
 def test_random_orders_are_uniform(make_loader):
     puzzle = Puzzle(2, 8, 8, 2, 0)
     loader = make_loader(puzzle=puzzle, permutations="random", repeats=200, batch_size=23)

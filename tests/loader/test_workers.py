@@ -12,7 +12,6 @@ import time
 import zipfile
 
 import numpy as np
-import psutil
 import pytest
 import torch
 from PIL import Image, ImageOps
@@ -22,16 +21,11 @@ from torchvision.transforms import v2
 from dali_jigsaw import UnreadableError, open_source
 
 from ..support import NEEDS_DALI, WAYS, assert_same, picture, puzzles
-from ..support.datasets import Calling
+from ..support.datasets import Calling, worker_processes
 from ..support.shards import tar_shards
 
 IMAGES = [np.asarray(picture(seed)) for seed in range(23)]
 NATIVE = WAYS["native"]
-
-
-def workers():
-    found = psutil.Process().children()
-    return {child.pid for child in found if "resource_tracker" not in " ".join(child.cmdline())}
 
 
 @pytest.mark.parametrize("form", ["bytes", "one array", "a lazy image"])
@@ -58,16 +52,17 @@ def test_an_open_zip_and_a_reused_array_give_the_right_samples(
 
 
 @NEEDS_DALI
+@pytest.mark.heavy
 def test_workers_start_once_for_code_alone_and_end_with_the_loader(make_loader, photos):
-    before = workers()
+    before = worker_processes()
     for data in (photos, np.stack(IMAGES), [(picture(0), 1)], [{"image": IMAGES[0]}]):
-        assert len(list(make_loader(data, **NATIVE))) and workers() == before
+        assert len(list(make_loader(data, **NATIVE))) and worker_processes() == before
     loader = make_loader([photos, Calling(IMAGES.__getitem__)], **NATIVE)
-    found, started = puzzles(loader), workers() - before
+    found, started = puzzles(loader), worker_processes() - before
     loader.set_epoch(7)
-    assert len(list(loader)) == 10 and len(started) == 2 and workers() - before == started
+    assert len(list(loader)) == 10 and len(started) == 2 and worker_processes() - before == started
     loader.close()
-    assert workers() == before
+    assert worker_processes() == before
     assert_same(found, puzzles(make_loader([photos, open_source(IMAGES)])))
 
 
@@ -79,14 +74,14 @@ def test_encoded_files_from_a_worker_reach_dalis_decoder(make_loader, files, mon
 
 
 def test_a_worker_that_dies_is_an_error_and_one_that_hangs_is_ended(make_loader, way):
-    before = workers()
+    before = worker_processes()
     dying = make_loader(Calling(lambda index: os.kill(os.getpid(), signal.SIGKILL)), **way)
     with pytest.raises(RuntimeError, match="DataLoader worker"):
         list(dying)
     hanging = Calling(lambda index: IMAGES[index] if index < 20 else time.sleep(600))
     with make_loader(hanging, shuffle=False, batch_size=2, **way) as loader:
         next(iter(loader))
-    assert workers() == before
+    assert worker_processes() == before
 
 
 def test_a_read_write_file_and_sqlite_serve_each_worker(make_loader, way, tmp_path):
@@ -113,13 +108,13 @@ def test_a_worker_that_never_lets_go_of_the_gil_is_killed(make_loader, way, tmp_
             (tmp_path / "woke").touch()
         return IMAGES[index]
 
-    before = workers()
+    before = worker_processes()
     with make_loader(Calling(item), shuffle=False, batch_size=1, **way) as loader:
         for _ in loader:
             time.sleep(0.2)
             if (tmp_path / "stuck").exists():
                 break
-    assert workers() == before
+    assert worker_processes() == before
     assert not (tmp_path / "woke").exists()
 
 
@@ -130,17 +125,9 @@ def test_a_daemon_runs_the_code_itself(make_loader, monkeypatch):
     assert_same(puzzles(loader), puzzles(make_loader(IMAGES)))
 
 
-def test_a_lack_of_shared_memory_is_named(make_loader, way, monkeypatch):
-    def refuse(tensor):
-        raise RuntimeError("No space left on device")
-
-    monkeypatch.setattr(torch.Tensor, "share_memory_", refuse)
-    with pytest.raises(OSError, match="no shared memory"):
-        list(make_loader(Calling(IMAGES.__getitem__), **way))
-
-
 @pytest.mark.parametrize("cache", [None, "memory"])
 @pytest.mark.parametrize("shards", [False, True], ids=["files", "shards"])
+@pytest.mark.heavy
 def test_map_gives_the_puzzles_of_the_mapped_images(
     make_loader, way, photos, tmp_path, shards, cache
 ):

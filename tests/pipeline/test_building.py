@@ -9,6 +9,8 @@ import pytest
 
 from ..support import NEEDS_DALI, python
 
+pytestmark = pytest.mark.heavy
+
 COMPARED = """
 import sys, torch, warnings
 from dali_jigsaw import *

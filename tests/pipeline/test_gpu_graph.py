@@ -30,6 +30,7 @@ from dali_jigsaw.operator import libraries
 from dali_jigsaw.pipeline import backend, fallback_graph, native_graph
 from dali_jigsaw.pipeline import jigsaw as operator
 from dali_jigsaw.pipeline.graph import for_card
+from dali_jigsaw.pipeline.options import GraphChoice
 
 CPU, CARD = torch.device("cpu"), torch.device("cuda", 0)
 OPTIONS = DecoderOptions(hw_decoder_load=0.8, preallocate=(1200, 1600))
@@ -129,12 +130,18 @@ def test_the_gpus_graph_is_exact_on_the_cpu(make_loader, monkeypatch, cache):
         ({"repeats": 4}, "patches"),
     ],
 )
-def test_a_gpu_gets_a_cached_image_whole_where_that_is_less(make_loader, options, route):
-    loader = make_loader(puzzle=None, batch_size=1, **options)
-    loader.peek()
-    assert (
-        native_graph.pixel_route(dataclasses.replace(loader._stream._config, device=CARD)) == route
-    )
+def test_a_gpu_gets_a_cached_image_whole_where_that_is_less(
+    make_loader, monkeypatch, options, route
+):
+    routes, choose = [], native_graph.pixel_route
+
+    def also_for_a_card(config):
+        routes.append(choose(dataclasses.replace(config, device=CARD)))
+        return choose(config)
+
+    monkeypatch.setattr(native_graph, "pixel_route", also_for_a_card)
+    make_loader(puzzle=None, batch_size=1, backend="dali", tiler="native", **options).peek()
+    assert routes == [route]
 
 
 @pytest.mark.parametrize("how", ["tile", "imagenet"])
@@ -271,3 +278,26 @@ def test_each_rank_takes_its_own_card(monkeypatch, local_rank, cards, chosen, ex
     for name, answer in answers.items():
         monkeypatch.setattr(torch.cuda, name, mock.Mock(return_value=answer))
     assert placement.resolve_device(None) == torch.device("cuda", expected)
+
+
+@pytest.mark.parametrize(("backend", "batches"), [("dali", 4), ("torch", 1)])
+def test_a_batch_that_cannot_fit_on_the_card_is_refused_up_front(
+    make_loader, monkeypatch, backend, batches
+):
+    class Accepted(Exception):
+        pass
+
+    needed = batches * 23 * 100 * 9 * 3 * 64 * 64 * 4
+    monkeypatch.setattr("dali_jigsaw.loader.placement.resolve_device", lambda _: CARD)
+    monkeypatch.setattr(
+        "dali_jigsaw.pipeline.tiler_choice.choose_graph",
+        lambda *_: GraphChoice("native", DecoderOptions()),
+    )
+    monkeypatch.setattr("dali_jigsaw.loader.setup.BatchStream", mock.Mock(side_effect=Accepted))
+    loader = make_loader(backend=backend, puzzle=None, batch_size=64, repeats=100, device="cuda")
+    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda _: (needed - 1, 10**11))
+    with pytest.raises(ValueError, match=r"are free on cuda.*lower batch_size"):
+        loader.peek()
+    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda _: (needed, 10**11))
+    with pytest.raises(Accepted):
+        loader.peek()

@@ -50,10 +50,11 @@ def test_the_operator_checks_its_inputs(make_loader, device, images, corner, mes
     from dali_jigsaw.pipeline import native_graph
     from dali_jigsaw.puzzle.crops import place_batch
     from dali_jigsaw.puzzle.finish import Cut
+    from dali_jigsaw.puzzle.plan import Planner
 
     loader = make_loader(backend="dali", tiler="native", device=device)
     assert loader.tiler == "native"
-    plan = loader._planner.draw(0, np.arange(1))
+    plan = Planner(loader.puzzle, np.asarray(loader.permutations), 0).draw(0, np.arange(1))
     crop_boxes = place_batch({"": plan}, np.array([[49, 49]]), is_cropped=np.array([True]))[""]
     rows = layout.plan_rows(plan, crop_boxes, np.arange(1))
     rows[:, layout.FIRST_SLOT :] = corner

@@ -11,7 +11,7 @@ from torch.utils.data import TensorDataset
 from torchvision import datasets
 
 from dali_jigsaw import UnreadableError
-from dali_jigsaw.reading.stage import ImageStage
+from dali_jigsaw.reading.samples import Samples
 
 from ..support import NEEDS_DALI, WAYS, assert_same, encode, picture, puzzles, write_tar
 from ..support.disk_cache import write_parquet
@@ -60,7 +60,7 @@ def other_pngs():
 
 @pytest.fixture
 def forbid_python(monkeypatch):
-    return lambda: monkeypatch.setattr(ImageStage, "_pixels", None)
+    return lambda: monkeypatch.setattr(Samples, "put_pixels", None)
 
 
 @pytest.mark.parametrize("cache", [None, "memory"])
@@ -88,6 +88,7 @@ def test_other_pngs_are_left_to_pillow(make_loader):
 
 
 @pytest.mark.filterwarnings("ignore:Skipping")
+@pytest.mark.heavy
 def test_a_damaged_png_is_named_as_on_the_torch_backend(make_loader, capfd):
     sound, rng = plain_pngs()[0], np.random.default_rng(0)
     files = [sound, *(sound[:cut] for cut in (20, 40, len(sound) // 2, len(sound) - 5))]

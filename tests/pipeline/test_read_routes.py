@@ -16,10 +16,10 @@ from ..support.odd_images import odd_files, spoil_tables
 
 dali = pytest.importorskip("nvidia.dali")
 
-from dali_jigsaw.pipeline import adapter, budget, fallback_graph, native_graph
+from dali_jigsaw.pipeline import budget, fallback_graph, native_graph
 from dali_jigsaw.reading import stage
 
-from ..support.decoder import failing_decoder
+from ..support.decoder import count_pipelines, failing_decoder
 
 
 @pytest.fixture(params=["native reader", "python reader"])
@@ -31,7 +31,7 @@ def through_pillow(request, monkeypatch):
 
     def noted(self, request, *rest):
         samples = read(self, request, *rest)
-        if self._accepts.jpeg_pixels:
+        if threading.current_thread() is not threading.main_thread():  # where the reference reads
             indices.update(request.job.indices[samples.file_bytes == 0].tolist())
         return samples
 
@@ -48,6 +48,7 @@ def mixed(photos, tmp_path):
 
 
 @pytest.mark.parametrize("suffix", ["", ".tar", ".tar.gz"])
+@pytest.mark.heavy
 def test_only_odd_files_leave_the_fast_path(make_loader, mixed, tmp_path, through_pillow, suffix):
     members = {path.name: path.read_bytes() for path in sorted(mixed.iterdir())}
     source = write_tar(tmp_path / f"a{suffix}", members) if suffix else mixed
@@ -87,6 +88,7 @@ def test_a_jpeg_cut_short_and_closed_is_the_same_on_both(
 
 
 @pytest.mark.parametrize("kind", ["bytes", "rows", "Dataset", "Parquet"])
+@pytest.mark.heavy
 def test_encoded_jpegs_reach_dali_undecoded(make_loader, mixed, tmp_path, through_pillow, kind):
     files = [path.read_bytes() for path in sorted(mixed.iterdir())]
     source = files if kind == "bytes" else [{"bytes": file, "path": None} for file in files]
@@ -140,9 +142,11 @@ def test_of_cached_pixels_only_the_tiles_patches_enter_the_graph(make_loader, mo
 
 
 @pytest.mark.parametrize("kind", ["files", "a.tar", "a.tar.gz", "cache"])
-def test_no_python_runs_for_each_sample(make_loader, tmp_path, kind):
+@pytest.mark.heavy
+def test_no_python_runs_for_each_sample(make_loader, tmp_path, kind, monkeypatch):
     """Counts the lines of Python that run, on any thread, in epochs of equally many batches."""
     jpeg, counts = encode(picture(0, 52, 52)), []
+    monkeypatch.setattr("dali_jigsaw.concurrency.threads._SLOW", 1e9)  # or timing adds threads
 
     def trace(frame, event, argument):
         counts[-1] += 1
@@ -159,12 +163,12 @@ def test_no_python_runs_for_each_sample(make_loader, tmp_path, kind):
         options = {"cache": "memory" if kind == "cache" else None, **WAYS["native"]}
         with make_loader(source, batch_size=batch_size, **options) as first:
             list(first)  # counts the shard, fills the cache, and keeps it alive
-            first._stream.stop_backend()
+            loader = make_loader(first.dataset, batch_size=batch_size, **options)
             counts.append(0)
             threading.settrace(trace), sys.settrace(trace)
             try:
-                assert len(list(first)) == 2
-                first.close()
+                assert len(list(loader)) == 2
+                loader.close()
             finally:
                 threading.settrace(None), sys.settrace(None)
     # Up to eight batches are prepared, so one line a sample would add several thousand.
@@ -191,12 +195,10 @@ def test_on_a_gpu_the_budget_follows_its_free_memory(monkeypatch, free_gigabytes
 
 @pytest.mark.filterwarnings("ignore:Skipping")
 @pytest.mark.parametrize("tiler", ["native", "python"])
+@pytest.mark.heavy
 def test_a_file_that_dali_fails_on_costs_one_rebuild(make_loader, mixed, monkeypatch, tiler):
     (mixed / "005.jpg").write_bytes(spoil_tables((mixed / "005.jpg").read_bytes()))
-    builds, build = [], adapter.PipelineRunner._build
-    monkeypatch.setattr(
-        adapter.PipelineRunner, "_build", lambda self: builds.append(1) or build(self)
-    )
+    builds = count_pipelines(monkeypatch)
     loader = make_loader(mixed, on_error="skip", batch_size=3, shuffle=False, **WAYS[tiler])
     assert np.array_equal([order(loader) for _ in range(4)], [[*range(5), *range(6, 23)]] * 4)
     assert len(builds) == 2

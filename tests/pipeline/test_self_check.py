@@ -26,6 +26,8 @@ from dali_jigsaw.pipeline.self_check import Trial
 from ..support import assert_same, puzzles
 from ..support.decoder import failing_decoder
 
+pytestmark = pytest.mark.heavy
+
 CPU, CARD = torch.device("cpu"), torch.device("cuda", 77)
 OPTIONS = DecoderOptions()
 

@@ -1,6 +1,9 @@
 // Runs the CUDA kernel's source on the host. Each request starts with an int32: 0 for a batch that
 // the DALI operator's launch.h packs, or 1 for a launch that launcher.py has packed.
+#include <sanitizer/asan_interface.h>
+
 #include <memory>
+#include <utility>
 
 #include "cases.h"
 #include "fake_driver.cc"
@@ -13,27 +16,32 @@ CUfunction Function(int element) {
   return function;
 }
 
+// A launch may allocate once on the device, and exactly what it has announced.
 struct Memory {
-  std::vector<std::unique_ptr<uint8_t[]>> blocks;
+  size_t device_bytes;
+  std::vector<std::unique_ptr<uint8_t[]>> blocks = {};
 
   template <typename T>
-  T *AllocateGPU(size_t count) {
-    return reinterpret_cast<T *>(blocks.emplace_back(new uint8_t[count * sizeof(T)]).get());
+  T *AllocateGPU(size_t count, size_t) {
+    jigsaw::Require(count * sizeof(T) == std::exchange(device_bytes, 0), "Another allocation.");
+    T *block = AllocatePinned<T>(count);
+    ASAN_POISON_MEMORY_REGION(block, count * sizeof(T));
+    return block;
   }
 
   template <typename T>
   T *AllocatePinned(size_t count) {
-    return AllocateGPU<T>(count);
+    return reinterpret_cast<T *>(blocks.emplace_back(new uint8_t[count * sizeof(T)]).get());
   }
 };
 
 void AsTheOperator() {
   Case batch;
-  Memory memory;
   batch.Run([&] {
     LaunchCut({cuMemcpyHtoDAsync, cuLaunchKernel, cuGetErrorString}, Function(batch.element),
-              Tag<CUstream>(3), memory, batch.plans, batch.geometry, batch.decoded,
-              batch.gathered.data(), batch.gathered.size(), batch.out.data());
+              Tag<CUstream>(3), [](size_t bytes) { return Memory{bytes}; }, batch.plans,
+              batch.geometry, batch.decoded, batch.gathered.data(), batch.gathered.size(),
+              batch.out.data());
   });
 }
 

@@ -26,7 +26,7 @@ from .harness import (
 )
 
 # One group, so that the harness is compiled once.
-pytestmark = [NEEDS_CXX, pytest.mark.xdist_group("cpu harness")]
+pytestmark = [pytest.mark.heavy, NEEDS_CXX, pytest.mark.xdist_group("cpu harness")]
 
 VECTOR, PORTABLE, HEADER = range(3)
 SIZES = [(1, 1), (2, 7), (66, 66), (256, 300), (375, 500), (501, 333), (900, 1300), (5, 70)]

@@ -27,7 +27,7 @@ from .harness import (
 )
 
 # One group, so that each harness is compiled once.
-pytestmark = [NEEDS_CXX, pytest.mark.xdist_group("kernel harness")]
+pytestmark = [pytest.mark.heavy, NEEDS_CXX, pytest.mark.xdist_group("kernel harness")]
 
 OPERATOR, LAUNCHER = range(2)
 # Up, down, far down, odd sizes, a single pixel, and a strip each way.

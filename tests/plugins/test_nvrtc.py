@@ -16,7 +16,10 @@ from ..support import NEEDS_CXX, NO_GPU, python
 from . import kernel_check, launcher
 from .harness import compile_cxx
 
-pytestmark = pytest.mark.skipif(not torch.version.cuda, reason="this torch brings no NVRTC")
+pytestmark = [
+    pytest.mark.heavy,
+    pytest.mark.skipif(not torch.version.cuda, reason="this torch brings no NVRTC"),
+]
 
 
 @pytest.mark.parametrize("target", ["sm_80", "sm_90"])

@@ -165,6 +165,7 @@ def test_names_in_a_concat_datasets_items_are_numbered_over_all_its_parts():
     ],
     ids=["opened", "lists", "torch's"],
 )
+@pytest.mark.heavy
 def test_mixtures_nest_to_any_depth(tmp_path, nest):
     nested = part = open_source(folder_of(tmp_path, "cat", "dog"))
     for _ in range(1100):

@@ -48,6 +48,7 @@ def read(folder, content):
     ),
     form=st.sampled_from(["relative", "absolute", "windows"]),
 )
+@pytest.mark.heavy
 def test_lists_as_people_save_them(
     folder, rows, label, delimiter, quoting, header, ending, encoding, form
 ):

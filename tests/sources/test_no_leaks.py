@@ -234,6 +234,7 @@ def test_a_probe_holds_out_what_val_fraction_does(scans):
 
 @QUICK
 @given(st.lists(st.tuples(st.integers(0, 11), st.sampled_from([*"abcdef", ""])), min_size=1))
+@pytest.mark.heavy
 def test_groups_are_joined_by_shared_files_and_keys(rows):
     source = open_source(Subset([JPEG] * 12, [file for file, _ in rows]))
     expected = list(range(len(rows)))
@@ -244,6 +245,7 @@ def test_groups_are_joined_by_shared_files_and_keys(rows):
     assert source.groups([key for _, key in rows]).tolist() == expected
 
 
+@pytest.mark.heavy
 def test_a_new_run_or_probe_with_shared_files_is_refused_with_the_count(scans, tmp_path, capsys):
     out = "--out", tmp_path / "run", "--steps", 1, "--batch-size", 4, *TINY
     assert run("train", scans, "--val", scans / "a", *out) == 1
@@ -253,6 +255,7 @@ def test_a_new_run_or_probe_with_shared_files_is_refused_with_the_count(scans, t
     assert "40 of the 40 held-out samples" in capsys.readouterr().err
 
 
+@pytest.mark.heavy
 def test_val_split_holds_out_a_split_of_the_data(tmp_path):
     for at, folder in enumerate(["train/a", "train/b", "val/a", "val/b", "test/a"]):
         write_photos(tmp_path / "data" / folder, 3 if "train" in folder else 1, 3 * at)
@@ -281,6 +284,7 @@ def as_released(folder, **settings):
     torch.save(checkpoint, folder / "last.pt")
 
 
+@pytest.mark.heavy
 def test_a_released_run_goes_on_with_all_splits_but_not_with_a_split_that_leaked(tmp_path):
     data = fill(tmp_path / "data", "train/0.jpg", "train/1.jpg", "val/0.jpg")
     options = {"puzzle": SMALL, "width": 0.03, "batch_size": 2, "workers": 0, "loader": "torch"}

@@ -16,6 +16,8 @@ from ..support.remote import SECRET, bucket, server, surroundings  # noqa: F401
 from ..support.shards import IMAGES, save, tar_shards
 from ..support.tables import CLASSES, TARGETS, write_parquet
 
+pytestmark = pytest.mark.heavy
+
 boto3 = pytest.importorskip("boto3")
 ThreadedMotoServer = pytest.importorskip("moto.server").ThreadedMotoServer
 

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from dali_jigsaw import UnreadableError, open_source
-from dali_jigsaw.reading.fetcher import Fetcher
+from dali_jigsaw.reading.shard_window import ShardWindow
 from dali_jigsaw.sources.shards import inflate
 
 from ..support import assert_same, order, puzzles, snapshot, wait_for, write_tar
@@ -81,9 +81,9 @@ def test_each_shard_is_inflated_about_once_an_epoch(tmp_path, make_loader, way, 
     monkeypatch.setattr(
         inflate, "load", lambda path, *rest: loads.update([path]) or load(path, *rest)
     )
-    holdings, hold = [], Fetcher.request
+    holdings, hold = [], ShardWindow.request
     monkeypatch.setattr(
-        Fetcher, "request", lambda *given: holdings.append(hold(*given)) or holdings[-1]
+        ShardWindow, "request", lambda *given: holdings.append(hold(*given)) or holdings[-1]
     )
     for loader in loaders:
         for _ in range(3):

@@ -82,6 +82,7 @@ def test_one_refused_image_is_a_bad_sample_and_all_are_the_credentials(
         open_source(urls)
 
 
+@pytest.mark.heavy
 def test_a_pattern_on_s3_lists_only_what_it_needs(bucket, monkeypatch):
     import s3fs
 
@@ -97,6 +98,7 @@ def test_a_pattern_on_s3_lists_only_what_it_needs(bucket, monkeypatch):
     assert listed and not any("parquet" in name for name in listed)
 
 
+@pytest.mark.heavy
 def test_an_expired_token_is_not_retried(server):
     server.refused = {"a.tar": 400, "data": 400}
     options = {"endpoint_url": server.url, "key": "me", "secret": SECRET, "token": "old"}

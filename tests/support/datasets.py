@@ -1,4 +1,8 @@
-"""A user's dataset."""
+"""A user's dataset, and the processes that run it."""
+
+import contextlib
+
+import psutil
 
 
 class Calling:
@@ -10,3 +14,14 @@ class Calling:
 
     def __getitem__(self, index):
         return self.function(index)
+
+
+def worker_processes():
+    """The ids of this process's living children, but for multiprocessing's own."""
+    found = set()
+    for child in psutil.Process().children():
+        with contextlib.suppress(psutil.NoSuchProcess):
+            is_alive = child.status() != psutil.STATUS_ZOMBIE
+            if is_alive and "resource_tracker" not in " ".join(child.cmdline()):
+                found.add(child.pid)
+    return found

@@ -1,11 +1,11 @@
-"""Make DALI's decoder fail."""
+"""Make DALI's decoder fail, and count the pipelines that are built."""
 
 import numpy as np
 import pytest
 
 dali = pytest.importorskip("nvidia.dali")
 
-from dali_jigsaw.pipeline import native_graph
+from dali_jigsaw.pipeline import adapter, native_graph
 
 from .odd_images import spoil_tables
 
@@ -23,3 +23,12 @@ def failing_decoder(monkeypatch, refuses):
 
     monkeypatch.setattr(native_graph, "DECODES_REGIONS", ())
     monkeypatch.setattr(native_graph, "decode_whole", decode)
+
+
+def count_pipelines(monkeypatch):
+    """A list that gets an item for each pipeline that is built from now on."""
+    builds, build = [], adapter.DALIGenericIterator
+    monkeypatch.setattr(
+        adapter, "DALIGenericIterator", lambda *a, **k: builds.append(1) or build(*a, **k)
+    )
+    return builds

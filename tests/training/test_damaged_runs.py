@@ -37,6 +37,7 @@ def zero(path, share=0.5):
 
 
 @pytest.mark.parametrize("share", [0, 0.3, 0.6, 0.999])
+@pytest.mark.heavy
 def test_a_damaged_checkpoint_gives_way_to_the_previous_one(photos, runs, run, capsys, share):
     zero(run / "last.pt", share)
     damaged = (run / "last.pt").read_bytes()
@@ -48,6 +49,7 @@ def test_a_damaged_checkpoint_gives_way_to_the_previous_one(photos, runs, run, c
     assert torch.load(run / "previous.pt", weights_only=True)["step"] == 9
 
 
+@pytest.mark.heavy
 def test_a_checkpoint_saved_without_checksums_still_opens(photos, runs, run):
     torch.serialization.set_crc32_options(False)
     try:
@@ -75,6 +77,7 @@ def test_with_both_damaged_nothing_is_resumed_or_lost(photos, run, capsys):
         lambda text: text[:20] + bytes(9) + text[29:],
     ],
 )
+@pytest.mark.heavy
 def test_torn_metrics_cost_only_their_own_lines(photos, runs, run, tear):
     (run / "metrics.jsonl").write_bytes(tear((run / "metrics.jsonl").read_bytes()))
     assert train(photos, run, 12) == 0
@@ -83,6 +86,7 @@ def test_torn_metrics_cost_only_their_own_lines(photos, runs, run, tear):
     assert len(found) == len(expected) - 1
 
 
+@pytest.mark.heavy
 def test_resume_keeps_the_device(photos, run, monkeypatch):
     asked, resolve = [], distributed.resolve_device
     monkeypatch.setattr(distributed, "resolve_device", lambda d: asked.append(d) or resolve(d))
@@ -90,6 +94,7 @@ def test_resume_keeps_the_device(photos, run, monkeypatch):
     assert asked == [torch.device("cpu")]
 
 
+@pytest.mark.heavy
 def test_a_stop_during_validation_saves_and_validates_on_resume(
     photos, runs, tmp_path, monkeypatch
 ):

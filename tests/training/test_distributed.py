@@ -14,6 +14,8 @@ from dali_jigsaw.cli import main
 from ..support import ROOT, TINY, copy_of, metrics, python
 from ..support.runs import LOOPBACK, TORCHRUN, TWO
 
+pytestmark = pytest.mark.heavy
+
 SCRIPT = """
 import json, sys, torch.distributed as dist
 from dali_jigsaw import JigsawLoader
@@ -22,7 +24,9 @@ if __name__ == "__main__":
     dist.init_process_group("gloo")
     seen = [batch[2].tolist() for batch in loader]
     dist.barrier()
-    cached = int(loader._stream._config.cache.holds(range(23)).sum())
+    with JigsawLoader(sys.argv[1], batch_size=23, cache="memory", world_size=1) as whole:
+        list(whole)
+        cached = whole.stats()["samples"]["cache"]
     try:
         error = JigsawLoader(sys.argv[1], batch_size=5, seed=dist.get_rank()).peek() and None
     except ValueError as caught:

@@ -38,6 +38,7 @@ def assert_same_weights(found, expected):
     torch.testing.assert_close(found.state_dict(), expected.state_dict(), rtol=0, atol=0)
 
 
+@pytest.mark.heavy
 def test_it_trains_what_the_command_trains_and_leaves_the_process_alone(photos, tmp_path):
     def process():
         handlers = [signal.getsignal(n) for n in (signal.SIGINT, signal.SIGTERM, signal.SIGALRM)]
@@ -54,6 +55,7 @@ def test_it_trains_what_the_command_trains_and_leaves_the_process_alone(photos, 
     assert_same_weights(train(out=tmp_path / "c", **saved), model)
 
 
+@pytest.mark.heavy
 def test_data_with_no_path_must_be_given_again(photos, tmp_path, capsys):
     part, out = Subset(open_source(photos), range(9)), tmp_path / "run"
     run(part, out, steps=1, val=np.zeros((3, 52, 52, 3), np.uint8))
@@ -102,6 +104,7 @@ def ctrl_c():
 
 @pytest.mark.usefixtures("ctrl_c")
 @pytest.mark.parametrize("batches", [1, 3, 5, 6, 7, 11])
+@pytest.mark.heavy
 def test_a_stop_after_any_batch_resumes_exactly(photos, tmp_path, monkeypatch, batches):
     more = {
         "epochs": 3,
@@ -130,6 +133,7 @@ def test_a_stop_after_any_batch_resumes_exactly(photos, tmp_path, monkeypatch, b
     assert_same_weights(load_trunk(tmp_path / "parts" / "trunk-8.pt"), whole.trunk)
 
 
+@pytest.mark.heavy
 def test_kept_trunks_are_exports_and_probing_changes_no_weight(photos, tmp_path):
     stripes = write_stripes(tmp_path / "stripes", 40)
     options = {"width": 0.1, "variant": "paper"}
@@ -147,6 +151,7 @@ def test_kept_trunks_are_exports_and_probing_changes_no_weight(photos, tmp_path)
 
 
 @pytest.mark.parametrize("file", ["", "trunk-2.pt"])
+@pytest.mark.heavy
 def test_init_sets_the_network_and_its_trunk_and_is_ignored_on_resume(photos, tmp_path, file):
     first = run(photos, tmp_path / "a", steps=2, keep_every=2, width=0.05, variant="paper")
     options = {"init": tmp_path / "a" / file, "lr": 0, "seed": 1, "width": None, "resume": True}
@@ -157,6 +162,7 @@ def test_init_sets_the_network_and_its_trunk_and_is_ignored_on_resume(photos, tm
     assert_same_weights(run(photos, tmp_path / "b", steps=2, **options), second)
 
 
+@pytest.mark.heavy
 def test_init_names_what_does_not_fit(photos, tmp_path):
     run(photos, tmp_path / "a", steps=1)
     with pytest.raises(ValueError, match=r"conv1\.weight.*would stay random"):
@@ -165,6 +171,7 @@ def test_init_names_what_does_not_fit(photos, tmp_path):
         run(photos, tmp_path / "b", steps=1, init=tmp_path / "a", recipe="paper")
 
 
+@pytest.mark.heavy
 def test_published_weights_come_from_init_and_not_from_a_tag(photos, tmp_path, monkeypatch):
     timm = pytest.importorskip("timm")
     name, create = "timm:test_resnet.r160_in1k", timm.create_model
@@ -214,6 +221,7 @@ dist.destroy_process_group()
 """
 
 
+@pytest.mark.heavy
 def test_two_ranks_exchange_gradients_once_a_step_and_resume_exactly(photos, tmp_path):
     assert (
         main(["train", str(photos), "--out", str(tmp_path / "first"), "--steps", "1", *TINY]) == 0

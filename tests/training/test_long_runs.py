@@ -1,6 +1,7 @@
 """Defaults that are right over a long run."""
 
 import math
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -18,6 +19,7 @@ from ..support import SMALL, copy_of, metrics, picture
 from ..support.runs import assert_same_run, fit, load
 
 
+@pytest.mark.heavy
 def test_the_rate_is_a_cosine_over_the_epochs_whatever_the_batch_size_becomes(photos, tmp_path):
     def stop_at_24(line):
         if line["step"] == 24:
@@ -32,6 +34,7 @@ def test_the_rate_is_a_cosine_over_the_epochs_whatever_the_batch_size_becomes(ph
     assert [line["lr"] for line in metrics(tmp_path)] == pytest.approx(expected)
 
 
+@pytest.mark.heavy
 def test_checkpoints_go_by_time_and_change_nothing(photos, tmp_path, monkeypatch):
     fit(photos, tmp_path / "quick", steps=5, batch_size=4, accumulate=2)
     assert not (tmp_path / "quick" / "previous.pt").exists()
@@ -75,7 +78,7 @@ def test_a_timm_model_is_not_channels_last_on_a_cpu_and_resumes_from_one_that_wa
         for name, value in moments.items():
             layout = torch.channels_last if value.ndim == 4 else torch.contiguous_format
             moments[name] = value.clone(memory_format=layout)
-    second.load_state_dict(state)
+    second.restore(SimpleNamespace(**state))
     for each in (first, second):
         each.step(*batch, 1, 9)
     torch.testing.assert_close(first.model.state_dict(), second.model.state_dict(), rtol=0, atol=0)
@@ -106,6 +109,7 @@ def small_images(folder, suffix, side=32):
         ("png", 32, {"image_size": 32}, None),
     ],
 )
+@pytest.mark.heavy
 def test_small_jpegs_get_a_scale_unless_the_user_chose(
     tmp_path, capsys, suffix, side, puzzle, scale
 ):

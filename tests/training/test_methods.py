@@ -28,6 +28,7 @@ def train(data, out, steps, *more):
     return run("train", data, "--out", out, "--steps", steps, "--resume", *common, *more)
 
 
+@pytest.mark.heavy
 def test_an_augmented_run_with_repeats_resumes_on_the_other_loader(photos, tmp_path):
     flags = *TINY, *AUGMENT, "--repeats", 3, "--val", copy_of(photos)
     assert train(photos, tmp_path / "whole", 8, *flags, "--loader", "torch") == 0
@@ -48,6 +49,7 @@ def test_an_augmented_run_with_repeats_resumes_on_the_other_loader(photos, tmp_p
 
 
 @pytest.mark.parametrize("name", ["test_resnet", "test_vit", "test_efficientnet"])
+@pytest.mark.heavy
 def test_a_timm_backbone_trains_exports_and_is_probed(tmp_path, name):
     timm = pytest.importorskip("timm")
     for label in "ab":

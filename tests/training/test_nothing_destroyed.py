@@ -22,6 +22,7 @@ def run(*words):
 
 
 @pytest.mark.parametrize("steps_before", [0, 1])
+@pytest.mark.heavy
 def test_a_job_that_opens_slowly_leaves_what_another_did_meanwhile(
     photos, tmp_path, monkeypatch, steps_before
 ):
@@ -65,6 +66,7 @@ def test_a_run_whose_checkpoint_was_moved_is_not_started_over(photos, tmp_path):
         fit(photos, tmp_path, steps=1)
 
 
+@pytest.mark.heavy
 def test_permissions_and_other_tools_half_files_stay(photos, tmp_path):
     (tmp_path / ".x.partial").touch()
     fit(photos, tmp_path, steps=1)
@@ -123,6 +125,7 @@ def test_packing_again_takes_in_corrected_labels_and_changed_or_mended_files(
 
 
 @pytest.mark.parametrize("number", [errno.ENOLCK, errno.ENOSYS, 524])
+@pytest.mark.heavy
 def test_work_goes_on_where_there_are_no_locks(photos, tmp_path, monkeypatch, number):
     def refuse(*arguments):
         raise OSError(number, "no locks")

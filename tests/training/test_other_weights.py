@@ -56,6 +56,7 @@ def test_the_trunk_is_found_under_any_key_and_prefix(tmp_path, place):
     torch.testing.assert_close(found["state_dict"], TRUNK, rtol=0, atol=0)
 
 
+@pytest.mark.heavy
 def test_two_different_trunks_need_a_key_and_another_network_is_refused(tmp_path):
     other = models.resnet18().state_dict()
     both = under("encoder_k.", other) | under("encoder_q.")
@@ -77,6 +78,7 @@ def test_a_checkpoint_runs_no_code(tmp_path):
     assert not (tmp_path / "sprung").exists()
 
 
+@pytest.mark.heavy
 def test_safetensors_go_in_and_come_out(photos, tmp_path, capsys):
     safetensors.save_file(RESNET, tmp_path / "in.safetensors")
     more = {"steps": 1, "lr": 0, "puzzle": {**vars(SMALL), "normalize": "imagenet"}}
@@ -102,6 +104,7 @@ def test_a_vits_position_embedding_is_interpolated_to_the_tiles(photos, tmp_path
     torch.testing.assert_close(model.trunk.pos_embed.data, torch.full((1, 5, 64), 7.0))
 
 
+@pytest.mark.heavy
 def test_a_probe_keeps_published_statistics_and_refuses_a_deeper_network(
     tmp_path, monkeypatch, capsys
 ):

@@ -23,6 +23,7 @@ def settings(backbone, tile, **more):
     return Settings(backbone=backbone, puzzle=Puzzle(tile=tile), **more)
 
 
+@pytest.mark.heavy
 def test_a_resnet_on_small_tiles_gets_the_gradients_of_float32():
     torch.manual_seed(0)
     model = CFN(5, backbone="resnet18", tile=12).eval()

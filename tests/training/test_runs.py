@@ -12,16 +12,18 @@ from unittest import mock
 import pytest
 import torch
 
-from dali_jigsaw import CFN, JigsawLoader, Permutations, Puzzle
+from dali_jigsaw import CFN, Permutations, Puzzle
 from dali_jigsaw.advice import slow_loader as advice
 from dali_jigsaw.advice.small_images import sample_sizes
 from dali_jigsaw.cli import main
+from dali_jigsaw.loader.outputs import Outputs
 from dali_jigsaw.sources.opening import open_source
-from dali_jigsaw.training import step
+from dali_jigsaw.training import data, step
 from dali_jigsaw.training.settings import Settings
 
 from ..support import (
     NEEDS_DALI,
+    TINY,
     copy_of,
     metrics,
     python,
@@ -29,9 +31,11 @@ from ..support import (
     wait_for,
     write_photos,
 )
+from ..support.datasets import worker_processes
 from ..support.runs import arguments, assert_same_run, load, logged, start
 
 
+@pytest.mark.heavy
 def test_with_no_data_it_learns_on_synthetic_scenes(tmp_path, device, capsys):
     assert (
         main(
@@ -49,6 +53,7 @@ def test_with_no_data_it_learns_on_synthetic_scenes(tmp_path, device, capsys):
 
 
 @pytest.mark.parametrize("precision", ["auto", "float16"])
+@pytest.mark.heavy
 def test_a_run_resumes_on_its_device(photos, tmp_path, device, precision):
     def train(out, steps):
         more = "--device", device, "--precision", precision, "--loader", "torch", "--resume"
@@ -61,6 +66,7 @@ def test_a_run_resumes_on_its_device(photos, tmp_path, device, precision):
     assert losses == pytest.approx(expected, rel=0.02 if device == "cuda" else 0)
 
 
+@pytest.mark.heavy
 def test_what_a_run_leaves(photos, tmp_path):
     assert (
         main(arguments(photos, tmp_path, "--epochs", 2, "--permutations", 12, "--lr", 0.003)) == 0
@@ -90,6 +96,7 @@ def test_what_a_run_leaves(photos, tmp_path):
 
 
 @NEEDS_DALI
+@pytest.mark.heavy
 def test_both_loaders_train_the_same_weights(photos, tmp_path):
     for loader in ("dali", "torch"):
         assert main(arguments(photos, tmp_path / loader, "--steps", 12, "--loader", loader)) == 0
@@ -99,7 +106,7 @@ def test_both_loaders_train_the_same_weights(photos, tmp_path):
 @pytest.mark.parametrize(
     "more",
     [
-        [],
+        pytest.param([], marks=pytest.mark.heavy),
         pytest.param(["--recipe", "paper", "--permutations", 10], marks=pytest.mark.slow),
         pytest.param(["--precision", "bfloat16"], marks=pytest.mark.slow),
     ],
@@ -139,6 +146,7 @@ def test_after_signals_and_kills_a_run_ends_bit_identical(photos, tmp_path, more
     assert not list(out.glob(".*.partial"))
 
 
+@pytest.mark.heavy
 def test_a_run_is_never_overwritten_and_resumes_with_its_own_settings(photos, tmp_path, capsys):
     assert main(arguments(photos, tmp_path, "--steps", 3, "--seed", 5)) == 0
     before = snapshot(tmp_path)
@@ -159,6 +167,7 @@ def test_a_non_finite_loss_leaves_the_last_good_checkpoint(photos, tmp_path, mon
     assert all(value.isfinite().all() for value in load(tmp_path)["model"].values())
 
 
+@pytest.mark.heavy
 def test_a_full_disk_leaves_the_last_good_checkpoint(photos, tmp_path):
     assert main(arguments(photos, tmp_path, "--steps", 3, "--loader", "torch", "--workers", 0)) == 0
     code = """
@@ -173,6 +182,7 @@ def test_a_full_disk_leaves_the_last_good_checkpoint(photos, tmp_path):
     assert not list(tmp_path.glob(".*.partial"))
 
 
+@pytest.mark.heavy
 def test_a_slow_loader_is_pointed_out(photos, tmp_path, capsys, monkeypatch):
     from dali_jigsaw.training.meter import Meter
 
@@ -182,7 +192,7 @@ def test_a_slow_loader_is_pointed_out(photos, tmp_path, capsys, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("data", "flags", "platform", "said", "unsaid"),
+    ("kind", "flags", "platform", "said", "unsaid"),
     [
         ("files", {}, "linux", ["Pillow", "--cache memory", "--cache disk"], ["--draft", "pack"]),
         ("files", {}, "darwin", ["--cache disk", "--repeats 2"], ["--cache memory"]),
@@ -193,9 +203,9 @@ def test_a_slow_loader_is_pointed_out(photos, tmp_path, capsys, monkeypatch):
     ],
 )
 def test_the_advice_names_only_what_would_help(
-    make_loader, photos, monkeypatch, data, flags, platform, said, unsaid
+    make_loader, photos, monkeypatch, kind, flags, platform, said, unsaid
 ):
-    function = {"code": lambda x: x, "random": lambda x: x.rotate(random.random())}.get(data)
+    function = {"code": lambda x: x, "random": lambda x: x.rotate(random.random())}.get(kind)
     source = open_source(photos).map(function) if function else open_source(photos)
     loader = make_loader(source, **flags)
     list(loader), loader.stats(), list(loader)
@@ -206,6 +216,34 @@ def test_the_advice_names_only_what_would_help(
     assert all(part in text for part in said) and not any(part in text for part in unsaid), text
 
 
+@NEEDS_DALI
+@pytest.mark.parametrize(("workers", "blamed"), [(16, "DALI's pipeline"), (2, "dataset's code")])
+def test_the_advice_shares_a_stages_seconds_among_its_workers(make_loader, photos, workers, blamed):
+    loader = make_loader(open_source(photos).map(lambda x: x), backend="dali", num_workers=workers)
+    stats = loader.stats()
+    stats["seconds"].update(workers=40, dali=10)
+    assert blamed in advice.slow_loader_advice(loader, Settings(), stats, [], False)
+
+
+@pytest.mark.parametrize("loader", ["torch", pytest.param("dali", marks=NEEDS_DALI)])
+def test_a_run_whose_worker_dies_is_saved_and_says_one_line(
+    photos, tmp_path, monkeypatch, capsys, loader
+):
+    def step_and_kill(stepper, tiles, labels, number, *rest, real=step.Stepper.step):
+        if number == 4:
+            os.kill((worker_processes() - before).pop(), signal.SIGKILL)
+        return real(stepper, tiles, labels, number, *rest)
+
+    before, flags = worker_processes(), ["--steps", "99", "--loader", loader, "--batch-size", "5"]
+    monkeypatch.setattr(step.Stepper, "step", step_and_kill)
+    monkeypatch.setattr(data, "open_source", lambda *a, **k: open_source(*a, **k).map(lambda x: x))
+    assert main(["train", str(photos), "--out", str(tmp_path), *flags, *TINY]) == 1
+    (line,) = capsys.readouterr().err.splitlines()
+    assert line.startswith("dali-jigsaw: error: A DataLoader worker died")
+    assert load(tmp_path)["step"] >= 5
+
+
+@pytest.mark.heavy
 def test_data_wait_is_the_share_of_time_spent_waiting_for_batches(photos, tmp_path, monkeypatch):
     """On a clock that only the loader and the step move: 3 s for a batch, and 1 s for a step."""
     now = [0.0]
@@ -218,7 +256,7 @@ def test_data_wait_is_the_share_of_time_spent_waiting_for_batches(photos, tmp_pa
         return timed
 
     monkeypatch.setattr("dali_jigsaw.training.meter.time", mock.Mock(perf_counter=lambda: now[0]))
-    monkeypatch.setattr(JigsawLoader, "_deliver", taking(3, JigsawLoader._deliver))
+    monkeypatch.setattr(Outputs, "make", taking(3, Outputs.make))
     monkeypatch.setattr(step.Stepper, "step", taking(1, step.Stepper.step))
     assert (
         main(arguments(photos, tmp_path, "--steps", 10, "--log-every", 5, "--loader", "torch")) == 0
@@ -259,6 +297,7 @@ def test_the_papers_recipe():
     )
 
 
+@pytest.mark.heavy
 def test_a_bad_held_out_file_loses_no_training(photos, tmp_path):
     val, out = shutil.copytree(photos, tmp_path / "val"), tmp_path / "run"
     (val / "zz.jpg").touch()
@@ -269,6 +308,7 @@ def test_a_bad_held_out_file_loses_no_training(photos, tmp_path):
     assert [(m["step"], "loss" in m) for m in metrics(out)] == [(3, True), (3, False)]
 
 
+@pytest.mark.heavy
 def test_an_epoch_whose_last_batch_is_skipped_is_still_validated(photos, tmp_path):
     data = write_photos(tmp_path / "data", 2)
     (data / "bad.jpg").touch()
@@ -302,6 +342,7 @@ elif log.exists() and log.read_text():  # the validation's worker, importing thi
 """
 
 
+@pytest.mark.heavy
 def test_a_signal_that_kills_a_starting_worker_still_saves(photos, tmp_path):
     (script := tmp_path / "script.py").write_text(SIGNALLED_WHILE_A_WORKER_STARTS)
     words = arguments(photos, tmp_path / "run", "--steps", 4, "--loader", "torch")

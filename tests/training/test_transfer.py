@@ -31,6 +31,7 @@ def run(photos, tmp_path_factory):
     return out
 
 
+@pytest.mark.heavy
 def test_a_resnet_loads_straight_into_torchvisions(photos, tmp_path):
     weights = train(photos, tmp_path, "--backbone", "resnet18")
     assert main(["export", str(tmp_path)]) == 0
@@ -57,6 +58,7 @@ def test_the_alexnet_runs_on_whole_images_at_stride_four(run, tmp_path):
 
 
 @pytest.mark.parametrize("labels_mean_something", [True, False])
+@pytest.mark.heavy
 def test_the_probe_finds_a_signal_only_where_there_is_one(run, tmp_path, labels_mean_something):
     for number in range(100):
         stripes = np.asarray(picture(number, 64, 64)) // 4 + (
@@ -90,6 +92,7 @@ def test_the_probe_uses_the_checkpoints_weights(run, tmp_path):
     assert (found["pretrained"]["accuracy"], found["random"]["accuracy"]) == (0.5, 1.0)
 
 
+@pytest.mark.heavy
 def test_the_probe_scores_each_stage_and_its_seed_moves_only_the_random_trunks(
     run, photos, tmp_path, capsys
 ):

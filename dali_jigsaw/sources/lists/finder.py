@@ -6,7 +6,7 @@ import itertools
 import os
 from collections.abc import Callable
 
-from ...errors import InputError
+from ...errors import UnplacedError
 from ...storage.local_files import is_file, is_folder
 from ...storage.remote import RefusedError, Remote, require_support
 from ...storage.retries import retrying
@@ -49,7 +49,7 @@ class PathFinder:
         if (extensions := self._extensions.get(folder + slash)) is None:
             extensions = self._extensions[folder + slash] = self._list(folder + slash)
         if " " in (extension := extensions.get(stem, "")):
-            raise InputError(
+            raise UnplacedError(
                 f"{path!r} has no extension, and there is a file for each of {extension}; "
                 "write the extensions in the list"
             )

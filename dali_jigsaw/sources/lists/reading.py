@@ -6,7 +6,7 @@ import csv
 import itertools
 import re
 
-from ...errors import InputError
+from ...errors import InputError, UnplacedError
 from ...images.formats import foreign_format
 from ...storage.local_files import open_retrying
 from ...storage.text import encoding_of, numbered_lines
@@ -45,9 +45,7 @@ def read_list_file(file: str, data: bytes, options: SourceOptions) -> Listed:
         if _JSON.match(first[1]) and not finder.exists(Spaces().split(first[1])[0]):
             return read_table(place, json_table(place, lines), finder, options)
         return read_table(place, text_table(lines, finder, options), finder, options)
-    except (InputError, csv.Error) as error:
-        if place in str(error):
-            raise
+    except (UnplacedError, csv.Error) as error:
         raise InputError(f"Cannot read the list {place}: {error}.") from None
     finally:
         csv.field_size_limit(limit)

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from ...errors import Failure, Fault
 from ...images.sample import Sample
 from ..packed_strings import PackedStrings
 from ..store import ImageArray
@@ -60,6 +61,12 @@ class ShardIndex:
     memory: np.ndarray  # what max_shard_bytes is held against
     is_read_whole: np.ndarray
     damage: np.ndarray
+    fault: np.ndarray = dataclasses.field(default_factory=lambda: np.asarray(Fault.FILE.name))
+
+    @property
+    def failure(self) -> Failure:
+        """Of a file that has `damage`."""
+        return Failure(str(self.damage), Fault[str(self.fault)])
 
     def arrays(self) -> dict[str, np.ndarray]:
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ...errors import InputError
+from ...errors import InputError, OptionNeededError
 from ...storage.local_files import open_retrying
 from ...storage.seekable import SeekableFile
 
@@ -20,7 +20,7 @@ _STEP_IN, _STEP_OUT = 2**22, 2**24
 Stored = str | np.ndarray  # a path, or a file's bytes
 
 
-class TooLargeError(InputError):
+class TooLargeError(OptionNeededError):
     pass
 
 

@@ -15,11 +15,11 @@ from .store import ShardStore
 
 @dataclass(frozen=True, eq=False)
 class ShardLayout:
-    """`homes` has each sample's shard, or -1 for one that is in none. It is None where the source
+    """`shard_of_sample` is -1 for a sample that is in no shard. It is None where the source
     is one whole store."""
 
     stores: list[ShardStore]
-    homes: np.ndarray | None = None
+    shard_of_sample: np.ndarray | None = None
     _grouped: dict[bool, tuple[np.ndarray, np.ndarray]] = field(default_factory=dict)
 
     @property
@@ -27,24 +27,28 @@ class ShardLayout:
         return int(self._firsts[-1])
 
     def holding(self, indices: np.ndarray | int) -> np.ndarray:
-        return self.stores[0].shards_of(indices) if self.homes is None else self.homes[indices]
+        return (
+            self.stores[0].shards_of(indices)
+            if self.shard_of_sample is None
+            else self.shard_of_sample[indices]
+        )
 
     def shards_of(self, store: Store, places: np.ndarray) -> np.ndarray:
         at = self.stores.index(store)  # type: ignore[arg-type]
         return self._firsts[at] + self.stores[at].shards_of(places)
 
     def members(self, shard: int) -> np.ndarray | range:
-        if self.homes is None:
+        if self.shard_of_sample is None:
             return range(*self.stores[0].bounds[shard : shard + 2])
         order, bounds = self._by_shard
         return order[bounds[shard] : bounds[shard + 1]]
 
     def grouped(self, shuffle: bool) -> tuple[np.ndarray, np.ndarray | None]:
         """The `bounds` and `order` of a windowed schedule."""
-        if self.homes is None:
+        if self.shard_of_sample is None:
             return self.stores[0].bounds, None
         if shuffle not in self._grouped:
-            self._grouped[shuffle] = group_by_shard(self.homes, self.count, shuffle)
+            self._grouped[shuffle] = group_by_shard(self.shard_of_sample, self.count, shuffle)
         return self._grouped[shuffle]
 
     def load(self, shard: int) -> LoadedShard:
@@ -57,6 +61,6 @@ class ShardLayout:
 
     @functools.cached_property
     def _by_shard(self) -> tuple[np.ndarray, np.ndarray]:
-        assert self.homes is not None
-        order = np.argsort(self.homes, kind="stable")
-        return order, np.searchsorted(self.homes[order], np.arange(self.count + 1))
+        assert self.shard_of_sample is not None
+        order = np.argsort(self.shard_of_sample, kind="stable")
+        return order, np.searchsorted(self.shard_of_sample[order], np.arange(self.count + 1))

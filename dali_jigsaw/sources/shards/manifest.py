@@ -12,7 +12,14 @@ from typing import Any
 
 import numpy as np
 
-from ...errors import FatalReadError, InputError, UnreadableError, describe, require_version
+from ...errors import (
+    Failure,
+    FatalReadError,
+    InputError,
+    UnreadableError,
+    describe,
+    require_version,
+)
 from ...storage.local_files import is_file
 from ...storage.remote import Remote
 from ...storage.retries import retrying
@@ -65,9 +72,11 @@ def manifest_beside(shard: str, remote: Remote) -> dict[str, Any] | None:
     return manifest
 
 
-def missing_from_pack(manifest: dict[str, Any], folder: str, shards: set[str]) -> dict[str, str]:
+def missing_from_pack(
+    manifest: dict[str, Any], folder: str, shards: set[str]
+) -> dict[str, Failure]:
     expected = {join(folder, name) for name in manifest["shards"]}
-    return dict.fromkeys(sorted(expected - shards), "it is missing from the pack")
+    return dict.fromkeys(sorted(expected - shards), Failure("it is missing from the pack"))
 
 
 def scan_tar(tar: Path) -> ShardIndex:

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import contextlib
-import os
 import threading
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import torch
+
+from ...concurrency.per_process import PerProcess
 
 
 def _allowed() -> list[Any]:
@@ -27,12 +28,12 @@ class _Users:
         self.lock, self.count, self.undo = threading.Lock(), 0, contextlib.ExitStack()
 
 
-_users: dict[int, _Users] = {}  # by process, since a fork may copy a held lock
+_users = PerProcess(_Users)
 
 
 @contextlib.contextmanager
 def numpy_allowed() -> Iterator[None]:
-    users = _users.setdefault(os.getpid(), _Users())
+    users = _users.get()
     with users.lock:
         if users.count == 0:
             there = torch.serialization.get_safe_globals()

@@ -9,9 +9,9 @@ from typing import TypeVar
 
 import numpy as np
 
-from ...concurrency.threads import ReadingPool
+from ...concurrency.threads import ThreadPool
 from ...display.progress import Progress
-from ...errors import FatalReadError, UnreadableError, describe
+from ...errors import Failure, FatalReadError, UnreadableError, describe
 from ...images.formats import LFS_POINTER, foreign_format
 from ...storage.retries import retrying
 from ...storage.urls import has_extension, is_url
@@ -40,7 +40,7 @@ def index_of(file: ShardFile, kind: ShardFormat, recorded: ShardIndex | None = N
         check_size(int(index.memory), options.max_shard_bytes)
         return index
     except TooLargeError as error:  # not kept, since the limit may be raised
-        return _unreadable(file, str(error))
+        return _unreadable(file, Failure.of(error))
     except FatalReadError:
         raise
     except OSError as error:
@@ -56,12 +56,12 @@ def for_each_file(
     # Processes that start together begin at different files, and find each other's results.
     first = int.from_bytes(os.urandom(4), "little") % count
     order = [(first + step) % count for step in range(count)]
-    pool = ReadingPool(threads, "index")
+    pool = ThreadPool(threads, "index")
     try:
         with Progress(pool.map(work, order), title, count, leave=False, delay=2) as progress:
             results = dict(zip(order, progress, strict=True))
     finally:
-        pool.shutdown(cancel_futures=True)
+        pool.close()
     return [results[file] for file in range(count)]
 
 
@@ -69,16 +69,17 @@ def _scan(file: ShardFile, kind: ShardFormat) -> dict[str, np.ndarray]:
     if 100 < file.stamp[0] < 200:  # the size of a Git LFS pointer
         with file.open() as stored:
             if (start := stored.read(100)).startswith(LFS_POINTER):
-                return _unreadable(file, foreign_format(start) or "").arrays()
+                return _unreadable(file, Failure(foreign_format(start) or "")).arrays()
     if has_extension(file.path, OTHER_COMPRESSIONS):
-        return _unreadable(file, "only gzip is read; unpack it to a plain tar").arrays()
+        return _unreadable(file, Failure("only gzip is read; unpack it to a plain tar")).arrays()
     try:
         return kind.scan(file).arrays()
     except DamagedError as error:
-        return _unreadable(file, str(error)).arrays()
+        return _unreadable(file, Failure.of(error)).arrays()
 
 
-def _unreadable(file: ShardFile, damage: str) -> ShardIndex:
+def _unreadable(file: ShardFile, failure: Failure) -> ShardIndex:
     """A tar or a tensor shard counts as one shard even so, which keeps the others' order."""
     shards = 0 if has_extension(file.path, PARQUET_EXTENSIONS) else 1
-    return make_index(file, groups=np.zeros(shards, np.int64), damage=damage)
+    groups = np.zeros(shards, np.int64)
+    return make_index(file, groups=groups, damage=failure.cause, fault=failure.fault.name)

@@ -117,7 +117,7 @@ class ShardStore:
 
     def identify(self, places: np.ndarray, stat_files: StatFiles) -> Identities:
         files, own = self._starts.searchsorted(places, "right") - 1, self._identities
-        return Identities(own.homes[files], places - self._starts[files], own.versions[files])
+        return Identities(own.paths[files], places - self._starts[files], own.versions[files])
 
     @functools.cached_property
     def bounds(self) -> np.ndarray:
@@ -155,7 +155,7 @@ class ShardStore:
             for folder, pack in self._packs.items():
                 missing |= missing_from_pack(pack, folder, set(self.names))
         damaged = {self.names[at]: index for at, index in enumerate(self._indexes) if index.damage}
-        damage = missing | {name: str(index.damage) for name, index in damaged.items()}
+        damage = missing | {name: index.failure for name, index in damaged.items()}
         lost = len(missing) + sum(not index.groups.any() for index in damaged.values())
         shards = len(self.names) + len(missing)
         return ScanReport(listing.folders, damage, shards, lost, listing.inputs)

@@ -12,7 +12,7 @@ from typing import IO, Any, cast
 import numpy as np
 import torch
 
-from ...errors import InputError, describe
+from ...errors import Fault, InputError, OptionNeededError, describe
 from ...images.arrays import channels_first, to_pixels
 from ...images.sample import Sample
 from ...storage.retries import is_shortage
@@ -34,7 +34,7 @@ _Array = np.ndarray | torch.Tensor
 class TensorFormat:
     def scan(self, file: ShardFile) -> ShardIndex:
         content, damage = inflate.load(file.stored(), file.options.max_shard_bytes)
-        labels, memory = list[str](), len(content)
+        labels, memory, fault = list[str](), len(content), Fault.FILE
         try:
             if not damage:
                 memory = max(memory, _records_size(content))
@@ -42,10 +42,11 @@ class TensorFormat:
         except (TooLargeError, ColumnError):
             raise
         except InputError as error:
-            damage = str(error)
+            damage, fault = str(error), error.fault
         members = [Member(str(at), at, 0, label) for at, label in enumerate(labels)]
         sizes = {"size": len(content), "memory": memory, "checksums": file.checksums()}
-        return make_index(file, members, zlib.crc32(content.data), damage=damage, **sizes)
+        checksum = zlib.crc32(content.data)
+        return make_index(file, members, checksum, damage=damage, fault=fault.name, **sizes)
 
     def load(self, file: ShardFile, index: ShardIndex, group: int, first: int) -> _LoadedTensors:
         limit = file.options.max_shard_bytes
@@ -126,7 +127,7 @@ def _check(item: Any, axes: int, options: SourceOptions) -> None:
             "a list"
         )
     if "uint8" not in str(item.dtype) and not options.value_range:
-        raise InputError(
+        raise OptionNeededError(
             f"it holds {item.dtype} of shape {tuple(item.shape)}; images in a shard must be uint8, "
             "unless value_range is given"
         )
