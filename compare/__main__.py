@@ -11,7 +11,19 @@ import torch
 from dali_jigsaw import JigsawLoader
 from dali_jigsaw.machine.resources import describe_hardware
 
-from . import caches, experiment, host, limits, loaders, methods, routes, shards, sources, step
+from . import (
+    caches,
+    datasets,
+    experiment,
+    host,
+    limits,
+    loaders,
+    methods,
+    routes,
+    shards,
+    sources,
+    step,
+)
 from .before import against_commit
 from .bench import Bench
 from .report import fill
@@ -22,6 +34,7 @@ SECTIONS = {
     "caches": caches.caches,
     "host": host.host,
     "routes": routes.routes,
+    "datasets": datasets.datasets,
     "host_by_route": routes.host_by_route,
     "methods": methods.methods,
     "blur": methods.blur,

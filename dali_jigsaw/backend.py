@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Protocol
 
 import numpy as np
@@ -36,8 +36,8 @@ class BackendConfig:
     cache: Cache | None = None
     worker_options: WorkerOptions = field(default_factory=WorkerOptions)
 
-    def draw(self, epoch: int | np.ndarray, indices: np.ndarray) -> Plans:
-        return {name: self.planner.draw(epoch, indices, name) for name in self.cuts}
+    def draw(self, epoch: int | np.ndarray, keys: np.ndarray) -> Plans:
+        return {name: self.planner.draw(epoch, keys, name) for name in self.cuts}
 
     def tiles_of(self, images: int) -> int:
         return images * self.planner.repeats * sum(c.definition.slots for c in self.cuts.values())
@@ -63,13 +63,13 @@ class Batch:
         """A copy, with the good images' rows alone."""
         good = np.delete(np.arange(len(self.job.indices)), list(self.report.failures))
         return Batch(
-            replace(self.job, indices=self.job.indices[good]),
+            self.job.only(good),
             {name: plan.of_images(good) for name, plan in self.plans.items()},
             {
                 name: copy_rows(self.tiles[name], self.plans[name].rows_of(good))
                 for name in self.tiles
             },
-            ReadReport(),
+            ReadReport(labels=self.report.labels[good]),
         )
 
 
@@ -84,6 +84,9 @@ class Backend(Protocol):
 
     def batches(self, jobs: Iterator[Job]) -> Iterator[Unfinished]:
         """One for each job, in place of those of an earlier call. Workers start in this call."""
+
+    def end_epoch(self) -> None:
+        """Stop the workers, if the next epoch is to have new ones."""
 
     def stop_reading(self) -> None:
         """From any thread: end every wait in `batches`, and stop all workers and readers."""

@@ -19,10 +19,9 @@ def main(export: str, data: str, fraction: float = 0.1, epochs: int = 30) -> flo
     testing = View(224, resize=256, mode="center", normalize=normalize)
     rest, held_out = open_source(data).split(0.2)
     _, few = rest.split(fraction)
-    train, test = (
-        JigsawLoader(part, batch_size=32, views={"image": view}, outputs=("image", "targets"))
-        for part, view in ((few, training), (held_out, testing))
-    )
+    outputs = "image", "targets"
+    train = JigsawLoader(few, 32, shuffle=True, views={"image": training}, outputs=outputs)
+    test = JigsawLoader(held_out, 32, world_size=1, views={"image": testing}, outputs=outputs)
     model = nn.Sequential(trunk, nn.Flatten(), nn.LazyLinear(len(few.classes)))
     model.to(train.device)(train.peek()[0])  # which gives the last layer its size
     optimizer = torch.optim.AdamW(model.train().parameters(), 3e-4)

@@ -60,6 +60,7 @@ def main(domains: list[str], unseen: str, batch_size: int = 128, epochs: int = 3
     test = JigsawLoader(
         open_source(unseen).with_classes(loader.dataset.classes),  # numbered as in training
         batch_size=batch_size,
+        world_size=1,  # under torchrun too, each process scores all of it
         views={"image": View(222, resize=227, mode="center")},
         outputs=("image", "targets"),
     )

@@ -17,7 +17,8 @@ def shuffled(images: torch.Tensor, grid: int) -> torch.Tensor:
 
 def main(folder: str, batch_size: int = 16) -> list[torch.Tensor]:
     puzzle = Puzzle(resize=550, crop=448, flip=0.5, grayscale=0, normalize="imagenet")
-    with JigsawLoader(folder, batch_size, puzzle=puzzle, outputs=("uncut", "targets")) as loader:
+    outputs = "uncut", "targets"
+    with JigsawLoader(folder, batch_size, shuffle=True, puzzle=puzzle, outputs=outputs) as loader:
         images, _targets = loader.peek()
     return [*(shuffled(images, grid) for grid in (8, 4, 2)), images]  # one for each of its stages
 

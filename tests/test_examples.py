@@ -139,3 +139,28 @@ def test_skip_first_batches_is_told_what_to_do_instead(make_loader):
     accelerate = pytest.importorskip("accelerate")
     with pytest.raises(TypeError, match="register_for_checkpointing"):
         next(iter(accelerate.skip_first_batches(make_loader(num_workers=1), 2)))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "arguments"),
+    [
+        ("imagefolder_script", "'photos'"),
+        ("own_shuffle", "'photos', 2"),
+        ("pirl", "'photos', 4"),
+        ("vissl_settings", "'photos', 2"),
+        ("jigendg", "['classes', 'classes'], 'classes', 4, 1"),
+        ("fine_tune", "'run/trunk.pt', 'classes', 0.5, 1"),
+        ("with_lightning", "'photos', 'photos'"),
+    ],
+)
+def test_each_example_runs_on_two_ranks(workplace, name, arguments):
+    write_stripes(workplace / "classes", 10)
+    assert main(["train", "photos", "--out", "run", "--steps", "1", *TINY]) == 0
+    assert main(["export", "run"]) == 0
+    (script := workplace / "script.py").write_text(
+        f"import os, runpy\nos.chdir({str(workplace)!r})\n"
+        f"runpy.run_path({str(ROOT / 'examples' / name)!r} + '.py')['main']({arguments})\n"
+        "print('finished')"
+    )
+    assert python(TORCHRUN, *TWO, script, **LOOPBACK).stdout.count("finished") == 2

@@ -36,8 +36,8 @@ def slow_loader_advice(
     at_hand = routes["cache"] + (0 if stage == "read" else routes["array"])
     loads_images = at_hand < 0.9 * sum(routes.values())
     has_one_size = isinstance(resize, int)
-    may_cache = loads_images and has_one_size and not flags.cache and not source.is_random
-    is_in_files = not (source.datasets or source.runs_user_code)
+    may_cache = loads_images and has_one_size and not flags.cache and None not in source.probe()
+    is_in_files = not source.user_objects
     large = [size for size in sizes if size.is_jpeg and has_one_size and size[0] >= 2 * int(resize)]
     is_large = loads_images and 2 * len(large) > len(sizes)
     has_idle_cores = loader.num_workers < default_workers(loader.backend == "torch")

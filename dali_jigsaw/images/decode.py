@@ -6,7 +6,7 @@ import contextlib
 import io
 import threading
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 from PIL import Image, UnidentifiedImageError
@@ -34,6 +34,7 @@ _HUGE_PIXELS = 40_000_000  # a process decodes such images one at a time
 _UNSAFE_FORMATS = ("EPS", "WMF")  # Pillow hands these to other programs
 # Not a progressive frame's, since a header does not show whether the file has all its scans.
 _USUAL_SEGMENTS = {0xC0, 0xC1, 0xC4, 0xDB, 0xDD, 0xFE, *range(0xE0, 0xF0)}
+_HARMLESS_INFO = {"jfif", "jfif_version", "jfif_unit", "jfif_density", "dpi"}
 _GREY_MODES = ("1", "L", "LA", "La")
 TURNS = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -63,6 +64,13 @@ def decoded(sample: Sample, conversion: Conversion, ranges: Ranges) -> Iterator[
             image = _to_8_bits(file, conversion, ranges)
             turn = TURNS.get(orientation(file))  # only now, since loading a TIFF turns it
         yield image if turn is None else image.transpose(turn)
+
+
+def is_plain_rgb(sample: Sample) -> TypeGuard[Image.Image]:
+    """Whether `decoded` would give it back as it is: it has no file, metadata or transparency."""
+    if type(sample) is not Image.Image or sample.mode != "RGB" or 0 in sample.size:
+        return False
+    return sample.info.keys() <= _HARMLESS_INFO and not getattr(sample, "_exif", None)
 
 
 def room_for(size: tuple[int, int]) -> contextlib.AbstractContextManager[None]:
@@ -162,7 +170,11 @@ def _to_8_bits(image: Image.Image, conversion: Conversion, ranges: Ranges) -> Im
         values = np.asarray(image)[:, :, None]
         if netpbm_top > 255 and conversion.value_range:  # Pillow has stretched it to 65535
             values = (values * (netpbm_top / 65535)).round()
-        levels = to_8_bits(values, usual_top(values), conversion.value_range, ranges)
+        top, is_from_a_file = usual_top(values), bool(image.format)
+        if top == 1 and not is_from_a_file and values.min() >= 0:
+            levels = array_levels(values, conversion, ranges)
+        else:
+            levels = to_8_bits(values, top, conversion.value_range, ranges)
         if "transparency" in image.info:
             levels = on_white(levels, values != image.info["transparency"])
         image = _image_of(levels)

@@ -40,7 +40,7 @@ Ranges = list[DeepRange] | None  # for a caller that wants to hear of deep image
 
 def array_levels(pixels: np.ndarray, conversion: Conversion, ranges: Ranges = None) -> np.ndarray:
     """uint8 [H, W, 1 or 3]. With no `value_range`, floats must lie in 0–1, and integers but uint16
-    in 0–255."""
+    in 0–255. Floats are never stretched unasked: a dark one is a transform's dark picture."""
     values = select_bands(pixels, conversion.bands)
     if values.dtype == np.uint8:
         return values
@@ -54,6 +54,8 @@ def array_levels(pixels: np.ndarray, conversion: Conversion, ranges: Ranges = No
             'leave normalisation to the Puzzle, or pass value_range=(low, high) or "image" to '
             "open_source (--value-range)"
         )
+    if top == 1 and not value_range:
+        return _scaled(values, top)
     return to_8_bits(values, top, value_range, ranges)
 
 

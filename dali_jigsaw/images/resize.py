@@ -27,7 +27,8 @@ def is_strip(size: Any) -> Any:
 
 
 def rgb_pixels(image: Image.Image) -> np.ndarray:
-    return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
+    rgb = image if image.mode == "RGB" else image.convert("RGB")
+    return np.ndarray((*image.size[::-1], 3), np.uint8, rgb.tobytes())
 
 
 def resize_to(image: Image.Image, height: int, width: int) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Check that the ranks of a process group are about to deal out the same epoch."""
+"""Check that the ranks of a process group deal out the same epoch, and all take their share."""
 
 from __future__ import annotations
 
@@ -11,11 +11,13 @@ import torch.distributed as dist
 
 from ..errors import InputError
 from ..schedule import Schedule
-from ..sources.fingerprints import same_data
+from ..sources.fingerprints import digest_of, same_data
 from ..sources.source import Source
 from .placement import in_own_group, resolve_ranks
+from .sharing import CHOOSE
 
 _SECONDS_FOR_OTHER_RANKS = 10.0
+_SECONDS_AFTER_AN_EPOCH = 60.0
 
 
 def describe_for_ranks(source: Source, schedule: Schedule) -> dict[str, Any]:
@@ -45,9 +47,10 @@ def check_ranks_agree(
     comes later still finds rank 0's description.
     """
     rank, world_size = ranks
-    if world_size == 1 or not in_own_group() or ranks != resolve_ranks(None, None):
+    if (store := _store_of(ranks)) is None:
         return
-    store, ours = dist.distributed_c10d._get_default_store(), describe()
+    ours = describe()
+    store.add(f"{_loader_key(kind, ours)}/begun/{rank}", 1)
     turn = store.add(f"dali_jigsaw/{kind}/turns/{rank}", 1)  # pairs up each rank's nth loader
     keys = [f"dali_jigsaw/{kind}/{turn}/{other}" for other in range(world_size)]
     store.set(keys[rank], json.dumps(ours))
@@ -57,6 +60,38 @@ def check_ranks_agree(
             time.sleep(0.01)
         if there:
             _compare(rank, ours, other, json.loads(store.get(keys[other])))
+
+
+def require_other_ranks(
+    ranks: tuple[int, int], kind: str, describe: Callable[[], dict[str, Any]]
+) -> None:
+    """At the end of a loader's first epoch: raise if no other rank has begun one like it."""
+    rank, world_size = ranks
+    if (store := _store_of(ranks)) is None:
+        return
+    key = _loader_key(kind, describe())
+    ended = store.add(f"{key}/ended/{rank}", 1)  # a script may make such a loader again and again
+    others = [f"{key}/begun/{other}" for other in range(world_size) if other != rank]
+    deadline = time.monotonic() + _SECONDS_AFTER_AN_EPOCH
+    while not any(store.add(other, 0) >= ended for other in others):
+        if time.monotonic() > deadline:
+            raise InputError(
+                f"Rank {rank} has come to the end of its share of an epoch, which is 1 in "
+                f"{world_size} samples, and after {_SECONDS_AFTER_AN_EPOCH:g} seconds no other "
+                f"rank has begun it. So a result from it would be partial. {CHOOSE}"
+            )
+        time.sleep(0.05)
+
+
+def _store_of(ranks: tuple[int, int]) -> Any:
+    """The process group's, if these are its ranks and there are several."""
+    if ranks[1] == 1 or not in_own_group() or ranks != resolve_ranks(None, None):
+        return None
+    return dist.distributed_c10d._get_default_store()
+
+
+def _loader_key(kind: str, described: dict[str, Any]) -> str:
+    return f"dali_jigsaw/{kind}/{digest_of(described['data']['samples'], described['settings'])}"
 
 
 def _compare(rank: int, ours: dict[str, Any], other: int, theirs: dict[str, Any]) -> None:

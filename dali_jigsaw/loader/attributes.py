@@ -9,6 +9,7 @@ from typing import Any, cast
 import torch
 
 from ..puzzle import Puzzle, View
+from ..sources.refreshing import lengths_have_changed
 from ..sources.source import Source
 from .backend_choice import graph_for, may_fall_back
 from .options import LoaderOptions, OutputShape
@@ -20,10 +21,11 @@ class LoaderAttributes:
     def __init__(self, setup: Setup, rank_and_device: RankAndDevice) -> None:
         self._setup, self._rank_and_device = setup, rank_and_device
         self._last_resolved: Resolved | None = None
+        self._is_frozen = False  # while persistent workers have their copy of the dataset
 
     @property
     def dataset(self) -> Source:
-        return self._setup.source
+        return self._up_to_date(thoroughly=False).source
 
     @property
     def batch_size(self) -> int:
@@ -100,7 +102,13 @@ class LoaderAttributes:
 
     @property
     def num_workers(self) -> int:
-        return worker_count(self._setup.options, self.dataset, self.backend)
+        return worker_count(self._setup.options, self._setup.source, self.backend)
+
+    def _up_to_date(self, thoroughly: bool) -> Setup:
+        """With the script's changes to its dataset: all of them, or at least those of length."""
+        if not self._is_frozen and (thoroughly or lengths_have_changed(self._setup.source)):
+            self._setup = self._setup.refreshed()
+        return self._setup
 
     def _resolved(self) -> Resolved:
         """Anew in another process, and after a process group has appeared."""
@@ -123,7 +131,7 @@ class LoaderAttributes:
         fields = {k: v for k, v in vars(self.puzzle).items() if v != getattr(default, k)}
         permutations = "random" if self.permutations is None else len(self.permutations)
         return (
-            f"{self.dataset!r}, {_as_arguments(given)}, "
+            f"{self._setup.source!r}, {_as_arguments(given)}, "
             f"puzzle=Puzzle({_as_arguments(fields)}), permutations={permutations!r}"
         )
 

@@ -6,6 +6,7 @@ import warnings
 
 from ..backend import Batch
 from ..errors import Failure, FatalReadError, Fault, UnreadableError
+from ..schedule.dealing import Dealing
 from ..sources.source import Source
 from ..sources.store import ScanReport
 
@@ -28,14 +29,14 @@ _REMEDIES = {Fault.OPTION: "Or", Fault.NO_IMAGE: "Or", Fault.DATASET_CODE: f"{_I
 
 class BadSamples:
     def __init__(self, source: Source, on_error: str, max_share: float | None) -> None:
-        self._source, self._on_error, self._max_share = source, on_error, max_share
+        self._on_error, self._max_share = on_error, max_share
         self._epoch, self._in_epoch = -1, set[int]()
         self._empty_rows = set[int]()
         self.skipped: dict[str, str] = {}
         self._refuse_absent_shards(source.scan_report(count_shards=False))
 
-    def check_shards(self) -> None:
-        scan, is_empty = self._source.scan_report(), len(self._source) == 0
+    def check_shards(self, source: Source) -> None:
+        scan, is_empty = source.scan_report(), len(source) == 0
         self._refuse_absent_shards(scan, is_empty)
         for shard, failure in scan.damage.items():
             self._report(shard, failure, "Skipping what cannot be read of")
@@ -47,17 +48,17 @@ class BadSamples:
         if lost > self._allowed(shards, 1, _FEW_SHARDS):
             raise UnreadableError(f"{lost} of {shards} shards could not be read at all. {_FAULT}")
 
-    def check(self, batch: Batch, world_size: int) -> None:
+    def check(self, batch: Batch, source: Source, dealing: Dealing) -> None:
         """Raise, or note the batch's failures."""
         if batch.report.fatal:
             raise FatalReadError(batch.report.fatal)
         if batch.job.epoch != self._epoch:
             self._epoch, self._in_epoch = batch.job.epoch, set()
-        size = len(self._source)
+        size, world_size = dealing.size, dealing.world_size
         allowed = self._allowed(size, world_size, _FEW_SAMPLES)
         for row, failure in sorted(batch.report.failures.items()):
             index, (cause, fault, _) = int(batch.job.indices[row]), failure
-            self._report(self._source.name(index), failure, "Skipping")
+            self._report(source.name(index), failure, "Skipping")
             (self._empty_rows if fault is Fault.NO_IMAGE else self._in_epoch).add(index)
             if len(self._empty_rows) + len(self._in_epoch) == size and self._empty_rows:
                 raise UnreadableError("No row has a readable image; check image_key (--image-key).")
@@ -65,7 +66,7 @@ class BadSamples:
                 advice = _IN_CODE if fault is Fault.DATASET_CODE else _FAULT
                 raise UnreadableError(
                     f"{len(self._in_epoch)} of this epoch's {size // world_size} samples could "
-                    f"not be read, the latest being {self._source.name(index)} ({cause}). {advice}"
+                    f"not be read, the latest being {source.name(index)} ({cause}). {advice}"
                 )
 
     def _refuse_absent_shards(self, scan: ScanReport, is_empty: bool = False) -> None:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import atexit
 import ctypes
-import dataclasses
 import itertools
 import os
 import threading
@@ -60,28 +59,38 @@ class _Driver:
 class BatchStream:
     """Gives the batch at any position. It is quick when asked for the one that comes next.
 
-    Prefetching runs on into the next epoch, unless that would call the user's code before the
-    script has had its turn between epochs.
+    Unless it `stops_at_epoch_end`, prefetching runs on into the next epoch.
     """
 
     def __init__(
-        self, config: BackendConfig, schedule: Schedule, make_backend: MakeBackend, timeout: float
+        self,
+        config: BackendConfig,
+        make_backend: MakeBackend,
+        timeout: float,
+        stops_at_epoch_end: bool,
     ) -> None:
-        self._config, self._schedule = config, schedule
-        self._make_backend, self._timeout = make_backend, timeout
-        workers = config.worker_options
-        has_own_copy = workers.count > 0 and workers.are_persistent
-        self._stops_at_epoch_end = config.source.runs_user_code and not has_own_copy
+        self._config, self._make_backend, self._timeout = config, make_backend, timeout
+        self._stops_at_epoch_end = stops_at_epoch_end
         self._driver: _Driver | None = None
         self._next_position: tuple[int, int] | None = None  # of the batch that the driver has next
         self._held: Batch | None = None
+        self._schedule: Schedule | None = None  # that the driver's jobs come from
         _streams.add(self)
 
-    def begin_epoch(self) -> None:
-        if self._stops_at_epoch_end:  # the user's dataset may have changed since
+    def end_epoch(self, schedule: Schedule) -> None:
+        """For an epoch that is finished or left, unless a later one has taken the stream over."""
+        # The collector may drop an iterator in a forked child, or on one of the stream's threads.
+        is_elsewhere = self not in _streams or _is_on_own_thread()
+        if self._stops_at_epoch_end and schedule is self._schedule and not is_elsewhere:
             self._next_position = self._held = None
+            if self._driver:
+                self._driver.backend.end_epoch()
 
-    def take(self, epoch: int, position: int) -> Batch:
+    def take(self, schedule: Schedule, epoch: int, position: int) -> Batch:
+        """Each iterator and each peek has a `schedule` object of its own."""
+        if self._stops_at_epoch_end and schedule is not self._schedule:
+            self._next_position = self._held = None
+        self._schedule = schedule
         held, self._held = self._held, None
         if held and (held.job.epoch, held.job.start) == (epoch, position):
             return held
@@ -91,7 +100,6 @@ class BatchStream:
             # Cleared first, so that an interruption leaves no wrong position.
             next_position, self._next_position = self._next_position, None
             if next_position != (epoch, position):
-                schedule = self._schedule
                 jobs = schedule.epoch_jobs if self._stops_at_epoch_end else schedule.jobs
                 self._driver.start(jobs(epoch, position))
             batch = self._driver.next()
@@ -101,20 +109,17 @@ class BatchStream:
         if not batch.job.last:
             self._next_position = epoch, batch.job.end
         elif not self._stops_at_epoch_end:
-            self._next_position = self._schedule.following(epoch), 0
+            self._next_position = schedule.following(epoch), 0
         return batch
 
     def put_back(self, batch: Batch) -> None:
         self._held = batch
 
-    def substitute(self, job: Job) -> Batch:
+    def substitute(self, schedule: Schedule, job: Job) -> Batch:
         """The nearest readable sample, for a rank that must yield something in this step."""
-        size = len(self._config.source)
-        for step in range(1, min(size, _MOST_SUBSTITUTE_TRIES)):
-            indices = np.array([(job.indices[0] + step) % size])
-            batch = reference_batch(
-                self._config, dataclasses.replace(job, indices=indices, shards=())
-            )
+        for index in itertools.islice(schedule.substitutes(job), _MOST_SUBSTITUTE_TRIES):
+            alone = Job(job.epoch, job.start, job.end, job.last, np.array([index]))
+            batch = reference_batch(self._config, alone)
             if batch.report.fatal:
                 raise FatalReadError(batch.report.fatal)
             if not batch.report.failures:
@@ -144,6 +149,10 @@ class BatchStream:
 _streams: weakref.WeakSet[BatchStream] = weakref.WeakSet()
 
 
+def _is_on_own_thread() -> bool:
+    return threading.current_thread().name.startswith(_OWN_THREADS)
+
+
 def _abandon_all() -> None:
     for stream in list(_streams):
         stream.abandon_after_fork()
@@ -159,7 +168,7 @@ def close_with(owner: object, stream: BatchStream) -> Callable[[], object]:
 
     def close() -> None:
         atexit.unregister(finalizer)
-        if threading.current_thread().name.startswith(_OWN_THREADS):
+        if _is_on_own_thread():
             # The collector ran on one of the stream's own threads, which cannot wait for itself.
             threading.Thread(target=stream.close, daemon=False).start()
         else:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 import torch
@@ -17,8 +17,8 @@ from ..puzzle import Puzzle, tiler
 from ..puzzle.crops import place_crops
 from ..puzzle.finish import Transform, apply_transform, augmented
 from ..puzzle.plan import TILES, Plan, Planner, Plans, with_grey_images
+from ..sources.generators import FIXED_SEEDS, Generators, seeds_for
 from ..sources.source import Source
-from ..sources.user_calls import call_seeded, seeds_for
 
 _SIDE, _GAP, _CAPTION = 256, 16, 24
 _INK, _MARK, _RIGHT, _WRONG = "#222222", "#ffd400", "#1a7f37", "#cf222e"
@@ -37,13 +37,16 @@ def draw_puzzles(
     model: _Model | None = None,
     transforms: Mapping[str, Transform] | None = None,
     device: torch.device = _CPU,
+    keys: list[int] | None = None,
 ) -> tuple[Image.Image, list[str]]:
     """A row of pictures for each index, and a line of text for each.
 
-    `device` is where `transforms` expect their tiles. All else is done on the CPU.
+    `device` is where `transforms` expect their tiles. All else is done on the CPU. The draws go by
+    `keys`, which by default are the indices.
     """
     rows = [
-        _row(source, planner, epoch, index, model, transforms or {}, device) for index in indices
+        _row(source, planner, epoch, index, key, model, transforms or {}, device)
+        for index, key in zip(indices, keys or indices, strict=True)
     ]
     widths = [max(row[at][0].width for row in rows) + _GAP for at in range(len(rows[0]))]
     step = _SIDE + _CAPTION + _GAP
@@ -58,13 +61,15 @@ def draw_puzzles(
     return sheet, [f"{source.name(i)}: {text}" for i, text in zip(indices, captions, strict=True)]
 
 
-def _as_in_a_batch(source: Source, seed: int, epoch: int, index: int) -> Sample:
-    return call_seeded(lambda: source.read(index), seeds_for(seed, epoch, index))[0]
+def _read_seeded(source: Source, index: int, seeds: Sequence[int]) -> Sample:
+    part, place = source.origin(index)
+    return Generators(*part.user_objects).call(lambda: part.read(place), seeds)[0]
 
 
 def is_readable(source: Source, index: int) -> bool:
     try:
-        with Decoding.of(source.origin(index)[0].options).open(source.read(index)):
+        sample = _read_seeded(source, index, FIXED_SEEDS)
+        with Decoding.of(source.origin(index)[0].options).open(sample):
             return True
     except FatalReadError:
         raise
@@ -77,16 +82,19 @@ def _row(
     planner: Planner,
     epoch: int,
     index: int,
+    key: int,
     model: _Model | None,
     transforms: Mapping[str, Transform],
     device: torch.device,
 ) -> list[_Panel]:
     puzzle = planner.puzzle
-    plans = {name: planner.draw(epoch, np.array([index]), name) for name in (TILES, *planner.views)}
+    plans = {name: planner.draw(epoch, np.array([key]), name) for name in (TILES, *planner.views)}
     try:
         options = source.origin(index)[0].options
         decoding = Decoding.of(options, planner.shared_resize(plans))
-        with decoding.open(_as_in_a_batch(source, planner.seed, epoch, index)) as image:
+        with decoding.open(
+            _read_seeded(source, index, seeds_for(planner.seed, epoch, key)[0])
+        ) as image:
             plans = dict(with_grey_images(plans, np.array([image.mode == "L"])))
             crops = {name: np.array(stacked_crops(image, [plan])) for name, plan in plans.items()}
             photograph = _photograph(image, plans)
@@ -98,7 +106,7 @@ def _row(
     for name in transforms.keys() & cuts.keys():
         given = send(cuts[name], device)
         cuts[name] = apply_transform(
-            transforms[name], given, planner, name, epoch, np.array([index])
+            transforms[name], given, planner, name, epoch, np.array([key])
         ).cpu()
     plan, tiles = plans[TILES], cuts[TILES]
     label, order = int(plan.labels[0]), plan.order[0]

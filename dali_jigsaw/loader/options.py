@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import inspect
 import multiprocessing
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence, Sized
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 import torch
 
-from ..errors import InputError, one_of
+from ..errors import InputError, one_of, whole_number
 from ..options import (
     Check,
     CheckedOptions,
@@ -32,6 +32,32 @@ from .flags import LoaderFlags
 OUTPUTS = ("tiles", "labels", "indices", "targets", "mosaic", "order", "domains")
 
 OutputShape = tuple[Any, ...] | dict[Any, Any]
+
+
+class _TrueByDefault(int):
+    """True, which can be told from a True that was passed."""
+
+    def __repr__(self) -> str:
+        return "True"
+
+
+SHUFFLE_BY_DEFAULT: Any = _TrueByDefault(1)
+
+
+def _shuffle(name: str, value: Any) -> Any:
+    return value if value is SHUFFLE_BY_DEFAULT else boolean(name, value)
+
+
+def _world_size(name: str, value: Any) -> int | str:
+    if isinstance(value, str) and value != "auto":
+        raise InputError(f'{name}={value!r} must be a number of ranks, or "auto".')
+    return value if isinstance(value, str) else whole_number(name, value, 1)
+
+
+def _sampler(name: str, value: Any) -> Any:
+    if isinstance(value, str) or not (isinstance(value, Sized) and isinstance(value, Iterable)):
+        raise TypeError(f"{name}={value!r} must be an iterable of indices that has a length.")
+    return value
 
 
 def _dtype(name: str, value: Any) -> torch.dtype:
@@ -73,9 +99,7 @@ def _instance_of(kind: Any, what: str) -> Check:
     return check
 
 
-_NO_BATCH_SAMPLER = (
-    "Pass batch_size, shuffle and drop_last, with any DistributedSampler as sampler."
-)
+_NO_BATCH_SAMPLER = "Pass batch_size and drop_last, and a sampler that gives the indices in turn."
 _NO_COLLATE = (
     'Give the batch its shape with outputs, as in outputs={"x": "tiles", "y": "labels"}, and '
     "change its pixels with transform."
@@ -128,9 +152,9 @@ class LoaderOptions(LoaderFlags, CheckedOptions):
     permutations: int | PathLike | Permutations | None = None
     seed: int | None = option(None, int_in_range(0, MAX_SEED))
     fixed: bool = option(False, boolean)
-    shuffle: bool = option(True, boolean)
+    shuffle: bool = option(SHUFFLE_BY_DEFAULT, _shuffle)
     rank: int | None = option(None, int_in_range(0))
-    world_size: int | None = option(None, int_in_range(1))
+    world_size: int | Literal["auto"] | None = option(None, _world_size)
     dtype: torch.dtype | str = option(torch.float32, _dtype)
     return_indices: bool = option(False, boolean)
     max_shard_bytes: int | None = None  # open_source checks it
@@ -139,12 +163,12 @@ class LoaderOptions(LoaderFlags, CheckedOptions):
     outputs: OutputShape | None = option(None, _outputs)
     views: Mapping[str, View | Mapping[str, Any]] | None = option(None, check_views)
     transform: Transform | Mapping[str, Transform] | None = option(None, _transforms)
-    sampler: Any = None  # samplers.py checks it
+    sampler: Any = option(None, _sampler)
     batch_sampler: None = option(None, _refused(_NO_BATCH_SAMPLER))
     collate_fn: None = option(None, _refused(_NO_COLLATE))
     generator: Any = option(None, _instance_of(torch.Generator, "a torch.Generator"))
     worker_init_fn: Any = option(None, _instance_of(Callable, "a function of a worker's number"))
     pin_memory: bool = option(False, boolean)
-    persistent_workers: bool = option(True, boolean)
+    persistent_workers: bool | None = option(None, boolean)
     prefetch_factor: int | None = option(None, int_in_range(1))
     timeout: float = option(0, not_negative)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import warnings
 from typing import Any, cast
 
@@ -15,8 +16,9 @@ from ..puzzle.finish import Cut, Transform, apply_transform, mosaic
 from ..puzzle.plan import TILES, UNCUT, Planner
 from ..puzzle.repeats import Repeats
 from ..puzzle.tiler import check_dtype, normalize
+from ..sources.batch_targets import BatchTargets
+from ..sources.generators import Generators
 from ..sources.source import Source
-from ..sources.user_calls import generator_states
 from .options import OUTPUTS, LoaderOptions
 
 _MOST_TILES = 2**21  # planning takes about 300 bytes for each, however small they are
@@ -55,7 +57,7 @@ class Outputs:
         self.cuts = {name: self._for_the_backend(name) for name in self._asked_cuts}
         if not self.cuts:  # images are still decoded, so that the same bad ones are left out
             self.cuts[TILES] = Cut(planner.puzzle, "none", torch.uint8)
-        self._targets: np.ndarray | None = None
+        self._targets: BatchTargets | None = None
         self._has_warned_of_draws = self._has_room = False
         for name in self.transforms:
             one_of("transform's key", name, planner.cut_names)
@@ -65,6 +67,11 @@ class Outputs:
                     'outputs. A view takes its own, as in transform={"image": function}.',
                     stacklevel=4,
                 )
+
+    def of_source(self, source: Source) -> Outputs:
+        outputs = copy.copy(self)
+        outputs._source, outputs._targets = source, None
+        return outputs
 
     def shared_resize(self, needed_by: str | None) -> int | None:
         """The short side of the one image that all cuts are taken from, if there is one."""
@@ -104,17 +111,11 @@ class Outputs:
     def read_targets(self) -> None:
         """Before a backend starts, since a dataset may have to be called for them."""
         if "targets" in self.names and self._targets is None:
-            self._targets = np.array(self._source.targets, np.int64)
-            if (self._targets < 0).all():
-                warnings.warn(
-                    'outputs has "targets", but the data has no classes, so each is -1. Classes '
-                    "come from subfolders, a list file's labels, .cls members or a dataset.",
-                    stacklevel=2,
-                )
+            self._targets = BatchTargets(self._source)
 
-    def make(self, batch: Batch, device: torch.device, copy: bool) -> Any:
-        """Without the bad images' rows. With `copy`, the batch itself is left for another time."""
-        if batch.report.failures or copy:
+    def make(self, batch: Batch, device: torch.device, keeps: bool) -> Any:
+        """Without the bad images' rows. If it `keeps`, the batch itself is left for later."""
+        if batch.report.failures or keeps:
             batch = batch.without_failures()
         planner, epoch, indices = self._planner, batch.job.epoch, batch.job.indices
         for_each_row = Repeats(planner.repeats).for_each_row
@@ -127,7 +128,7 @@ class Outputs:
         if "labels" in self.names or "order" in self.names:
             plan = batch.plans.get(TILES)
             labels, order = (
-                (plan.labels, plan.order) if plan else planner.draw_shuffles(epoch, indices)
+                (plan.labels, plan.order) if plan else planner.draw_shuffles(epoch, batch.job.keys)
             )
             made |= {"labels": torch.from_numpy(labels), "order": torch.from_numpy(order)}
         if "domains" in self.names:
@@ -135,7 +136,8 @@ class Outputs:
         if "indices" in self.names:
             made["indices"] = torch.from_numpy(for_each_row(indices).astype(np.int64))
         if self._targets is not None:
-            made["targets"] = torch.from_numpy(for_each_row(self._targets[indices]))
+            targets = self._targets.of(indices, batch.report.labels)
+            made["targets"] = torch.from_numpy(for_each_row(targets))
         made = {name: send(made[name], device) for name in self.names}
         if self._pins and device.type == "cpu" and torch.cuda.is_available():
             made = {name: tensor.pin_memory() for name, tensor in made.items()}
@@ -146,7 +148,7 @@ class Outputs:
         if name in self.transforms:
             before = self._generator_states(tiles.device)
             tiles = apply_transform(
-                self.transforms[name], tiles, self._planner, name, job.epoch, job.indices
+                self.transforms[name], tiles, self._planner, name, job.epoch, job.keys
             )
             if before != self._generator_states(tiles.device):
                 self._has_warned_of_draws = True
@@ -158,7 +160,7 @@ class Outputs:
         if self._has_warned_of_draws:
             return None
         of_the_card = torch.cuda.get_rng_state(device).tolist() if device.type == "cuda" else None
-        return generator_states(), of_the_card
+        return Generators().states(), of_the_card
 
     def _for_the_backend(self, name: str) -> Cut:
         definition = self._planner.definition(name)

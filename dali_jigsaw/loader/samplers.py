@@ -3,62 +3,45 @@
 from __future__ import annotations
 
 import dataclasses
+import numbers
 from collections.abc import Callable, Iterator
 from typing import Any
 
 from torch.utils.data import DistributedSampler, RandomSampler, SequentialSampler
 
 from ..errors import InputError
+from ..puzzle.philox import MAX_EPOCH
 from ..schedule import Schedule
+from ..sources.source import Source
 from .cursor import Cursor
 from .options import LoaderOptions
 
-_EQUIVALENTS = (
-    "To choose samples, give Subset(source, indices) as the source; to weigh classes equally, "
-    "open_source(source).balanced(); for an order of your own, a Subset with shuffle=False."
-)
 
-
-def with_sampler_applied(options: LoaderOptions) -> LoaderOptions:
-    """The same options, with `sampler` and `generator` turned into the ones that they stand for."""
-    sampler, generator, changes = options.sampler, options.generator, dict[str, Any]()
+def with_sampler_applied(options: LoaderOptions, source: Source) -> LoaderOptions:
+    """A plain sampler and `generator` become the options that they stand for. Any other sampler
+    stays, to be listed for each epoch."""
+    sampler, generator = options.sampler, options.generator
+    changes: dict[str, Any] = {"shuffle": bool(options.shuffle), "sampler": None, "generator": None}
     seed = None if generator is None else generator.initial_seed()
-    if _is_plain(sampler, DistributedSampler):
-        changes = {"rank": sampler.rank, "world_size": sampler.num_replicas}
-        for name, value in changes.items():
-            if getattr(options, name) not in (None, value):
-                raise InputError(f"The sampler has {name}={value}, so leave {name} out.")
+    if _is_plain(sampler, DistributedSampler) and len(sampler.dataset) == len(source):
         changes["shuffle"], seed = sampler.shuffle, sampler.seed
-    elif _is_plain(sampler, RandomSampler):
-        if sampler.replacement or len(sampler) != len(sampler.data_source):
-            raise InputError(
-                "An epoch here has each sample once, so a RandomSampler can have neither "
-                f"replacement nor num_samples. {_EQUIVALENTS}"
-            )
+    elif _is_plain(sampler, RandomSampler) and _takes_each_once(sampler, len(source)):
         changes["shuffle"] = True
         seed = seed if sampler.generator is None else sampler.generator.initial_seed()
-    elif _is_plain(sampler, SequentialSampler):
+    elif _is_plain(sampler, SequentialSampler) and len(sampler) == len(source):
         changes["shuffle"] = False
     elif sampler is not None:
-        raise InputError(
-            f"This {type(sampler).__name__} cannot be followed, since an epoch here has each "
-            f"sample once, in an order that can be resumed. {_EQUIVALENTS}"
-        )
-    changes["seed"] = (seed or 0) if options.seed is None else options.seed
-    return dataclasses.replace(options, **changes, sampler=None, generator=None)
+        _refuse_whole_shards(sampler, source)
+        changes |= {"shuffle": False, "sampler": sampler}
+    changes |= _ranks_of(sampler, options)
+    changes["seed"] = seed if options.seed is None else options.seed
+    return dataclasses.replace(options, **changes)
 
 
-def follow_sampler(sampler: Any, samples: int, cursor: Cursor) -> None:
-    """Check that it covers the source, and pass its `set_epoch` on to the loader's cursor."""
-    is_distributed = isinstance(sampler, DistributedSampler)
-    covered = len(sampler.dataset if is_distributed else sampler)
-    if covered != samples:
-        raise InputError(
-            f"The sampler draws from {covered:,} samples, and the source has {samples:,}; make it "
-            f"from the same data. {_EQUIVALENTS}"
-        )
-    if is_distributed:
-        cursor.set_epoch(sampler.epoch)
+def follow_epochs(sampler: Any, cursor: Cursor) -> None:
+    """Pass the script's calls of its sampler's `set_epoch` on to the loader's cursor."""
+    if hasattr(type(sampler), "set_epoch") and hasattr(sampler, "__dict__"):
+        _move(cursor, getattr(sampler, "epoch", None))
         vars(sampler).setdefault("set_epoch", _SetEpoch(sampler)).cursors.append(cursor)
 
 
@@ -66,28 +49,71 @@ def _is_plain(sampler: Any, kind: Any) -> bool:
     return isinstance(sampler, kind) and type(sampler).__iter__ is kind.__iter__
 
 
-class _SetEpoch:
-    """Takes the place of a DistributedSampler's method. Reading its `epoch` would not tell a
-    script that asks for the same epoch again from one that never calls `set_epoch`."""
+def _takes_each_once(sampler: Any, samples: int) -> bool:
+    return not sampler.replacement and len(sampler) == len(sampler.data_source) == samples
 
-    def __init__(self, sampler: DistributedSampler[Any]) -> None:
+
+def _ranks_of(sampler: Any, options: LoaderOptions) -> dict[str, int]:
+    """Those of a DistributedSampler, or of one that is written like it."""
+    found = {"rank": getattr(sampler, "rank", None)}
+    found["world_size"] = getattr(sampler, "num_replicas", None)
+    ranks = {name: value for name, value in found.items() if isinstance(value, int)}
+    if len(ranks) < len(found):
+        return {}
+    for name, value in ranks.items():
+        if getattr(options, name) not in (None, "auto", value):
+            raise InputError(f"The sampler has {name}={value}, so leave {name} out.")
+    return ranks
+
+
+def _refuse_whole_shards(sampler: Any, source: Source) -> None:
+    if source.reads_shards_whole:
+        raise InputError(
+            f"Compressed and remote shards, and Parquet's row groups, are read whole, so in the "
+            f"order of this {type(sampler).__name__} each sample would cost a shard. Choose "
+            "samples with Subset(source, indices) or source.balanced(), or make plain tars with "
+            "`dali-jigsaw pack`."
+        )
+
+
+def _move(cursor: Cursor, epoch: Any) -> None:
+    if isinstance(epoch, numbers.Integral):  # some scripts pass any number, as a seed
+        cursor.set_epoch(int(epoch) & MAX_EPOCH)
+
+
+class _SetEpoch:
+    """Takes the place of a sampler's method. Reading its `epoch` would not tell a script that asks
+    for the same epoch again from one that never calls `set_epoch`."""
+
+    def __init__(self, sampler: Any) -> None:
         self._sampler = sampler
         self.cursors: list[Cursor] = []
 
-    def __call__(self, epoch: int) -> None:
-        type(self._sampler).set_epoch(self._sampler, epoch)
+    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
+        result = type(self._sampler).set_epoch(self._sampler, *arguments, **keywords)
         for cursor in self.cursors:
-            cursor.set_epoch(epoch)
+            _move(cursor, arguments[0] if arguments else keywords.get("epoch"))
+        return result
 
 
 class EpochSampler:
-    """`loader.sampler`: the indices that this rank gets in the next `iter`'s whole epoch."""
+    """`loader.sampler`: the indices that this rank gets in the next `iter`'s whole epoch.
 
-    def __init__(self, schedule: Callable[[], Schedule], cursor: Cursor) -> None:
-        self._schedule, self._cursor = schedule, cursor
+    Other attributes are those of the plain sampler that it stands for, if the loader was given one.
+    """
+
+    def __init__(self, schedule: Callable[[], Schedule], cursor: Cursor, given: Any) -> None:
+        self._schedule, self._cursor, self._given = schedule, cursor, given
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or self._given is None:
+            return object.__getattribute__(self, name)
+        return len(self) if name == "num_samples" else getattr(self._given, name)
 
     def set_epoch(self, epoch: int) -> None:
         self._cursor.set_epoch(epoch)
+        if isinstance(self._given, DistributedSampler):
+            self._given.epoch = epoch
 
     def __len__(self) -> int:
         dealing = self._schedule().dealing

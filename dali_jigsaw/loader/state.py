@@ -4,24 +4,85 @@ from __future__ import annotations
 
 import contextlib
 import copy
+import functools
 from collections.abc import Mapping
 from typing import Any
 
 from ..errors import InputError, require_version, whole_number
+from ..processes.workers import call_in_a_fork
 from ..puzzle import Puzzle
 from ..puzzle.philox import MAX_EPOCH
-from ..puzzle.plan import Planner
-from ..schedule import Schedule, WindowedSchedule
+from ..schedule import ListedSchedule, Schedule, WindowedSchedule
 from ..sources.fingerprints import digest_of, from_version_1, is_of_one_store, same_data
+from ..sources.snapshot import Snapshot
 from ..sources.source import Source
+from .setup import Setup
 
 FORMAT_VERSION = 2
 WINDOWED = "shard-windowed"
 
 
-def describe_run(
-    source: Source, fingerprint: Mapping[str, Any], planner: Planner, schedule: Schedule
-) -> dict[str, Any]:
+class FirstData:
+    """The data as it was when the loader was made, which is how a resumed script has it again."""
+
+    def __init__(self, source: Source) -> None:
+        self.source = source
+        self._snapshot = Snapshot([store.dataset for store in source.dataset_stores])
+
+    @functools.cached_property
+    def fingerprint(self) -> dict[str, Any]:
+        def looking_back() -> dict[str, Any]:
+            with self._snapshot.looking_back():
+                return self.source.fingerprint()
+
+        if not self._snapshot.has_changed:
+            found = self.source.fingerprint()
+        elif any(store.will_be_forked for store in self.source.dataset_stores):
+            found = call_in_a_fork(looking_back)
+        else:
+            found = looking_back()
+        return {"samples": len(self.source), **found}
+
+    def describe_epoch(self, source: Source, schedule: Schedule, world_size: int) -> dict[str, Any]:
+        """What an epoch has of its own. It is empty where that is just the first data."""
+        if isinstance(schedule, ListedSchedule):
+            listed = {"order": digest_of(schedule.indices), "rank": schedule.rank}
+            return {"samples": schedule.dealing.size, **listed, "world_size": world_size}
+        now, first = (_samples_of(each) for each in (source, self.source))
+        return {} if now == first else now
+
+
+def _samples_of(source: Source) -> dict[str, Any]:
+    chosen = (step.indices for step in source.selections if step.chooser)
+    return {"samples": len(source), "members": digest_of(*chosen)}
+
+
+def require_same_epoch(before: Mapping[str, Any], now: Mapping[str, Any], first: int) -> None:
+    """At the first resumed batch, of what `describe_epoch` gave. `first` counts the first data."""
+    if "order" not in now and before != now:
+        then, here = (side.get("samples", first) for side in (before, now))
+        found = f"{then:,} samples, and it now has {here:,}"
+        raise InputError(
+            f"The state is from the middle of an epoch in which the dataset had "
+            f"{'other samples than now' if then == here else found}. Before you iterate, bring "
+            "the dataset to what it was in that epoch; or go on to the next with set_epoch."
+        )
+    if before.get("world_size") != now.get("world_size"):
+        raise InputError(
+            f"A sampler's epoch resumes only on the same ranks ({before.get('world_size')} in the "
+            f"state, {now.get('world_size')} here); go on to the next epoch with set_epoch."
+        )
+    # A state holds the order of the rank that saved it, so that rank checks for all.
+    if before.get("rank") == now.get("rank") and before != now:
+        raise InputError(
+            "The state is from the middle of an epoch, and the sampler now gives another order, so "
+            "samples would be repeated and missed. Before you iterate, give the sampler the epoch "
+            "and the generator's state that it had then; or go on to the next with set_epoch."
+        )
+
+
+def describe_run(setup: Setup, first: FirstData, schedule: Schedule) -> dict[str, Any]:
+    source, planner = setup.source, setup.planner
     table = planner.permutations
     described = {
         "format_version": FORMAT_VERSION,
@@ -31,8 +92,8 @@ def describe_run(
         "permutations": "random"
         if table is None
         else {"count": len(table), "digest": digest_of(table)},
-        "data": {"samples": schedule.dealing.size, **copy.deepcopy(fingerprint)},
-        "schedule": "global",
+        "data": copy.deepcopy(first.fingerprint),
+        "schedule": "global" if setup.options.sampler is None else "sampler",
     }
     if reading := source.pixel_options:
         described["reading"] = reading
@@ -80,12 +141,19 @@ def read_position(state: Mapping[str, Any], own: Mapping[str, Any]) -> tuple[int
             "afresh without it."
         )
     epoch = whole_number("the state's epoch", state.get("epoch"), 0, MAX_EPOCH)
-    position = whole_number(
-        "the state's position", state.get("position"), 0, own["data"]["samples"] - 1
-    )
+    samples = this_epoch(state).get("samples", own["data"]["samples"])
+    samples = whole_number("the state's number of samples", samples, 1)
+    position = whole_number("the state's position", state.get("position"), 0, samples - 1)
     for key in ("world_size", "shard_window") if position else ():
         require_same(key, state.get(key), own.get(key))
     return epoch, position
+
+
+def this_epoch(state: Mapping[str, Any]) -> dict[str, Any]:
+    """What `describe_epoch` gave for the epoch that the state is in the middle of."""
+    if not isinstance(described := state.get("this_epoch", {}), Mapping):
+        raise InputError("This is no JigsawLoader state; pass what state_dict() returned.")
+    return dict(described)
 
 
 def _from_version_1(state: Mapping[str, Any], own: Mapping[str, Any]) -> dict[str, Any]:

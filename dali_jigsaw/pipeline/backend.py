@@ -55,6 +55,9 @@ class DaliBackend:
         outputs = self.runner.outputs(self._prefetcher.prepared(jobs))
         return (functools.partial(self._finish, output) for output in outputs)
 
+    def end_epoch(self) -> None:
+        self._prefetcher.end_epoch()
+
     def stop_reading(self) -> None:
         self._prefetcher.close()
 

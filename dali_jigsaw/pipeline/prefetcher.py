@@ -66,6 +66,9 @@ class Prefetcher:
         plans = with_grey_images(plans, samples.is_grey)
         return Prepared(request, plans, samples, self._graph.inputs(plans, samples))
 
+    def end_epoch(self) -> None:
+        self._feed.end_epoch()
+
     def close(self) -> None:
         """From any thread. It ends the waits in `prepared`, also for a read that has stalled."""
         self._threads.cancel()
@@ -82,7 +85,7 @@ def _run_user_code(config: BackendConfig, stage: ImageStage, request: ReadReques
     job = request.job
     if not config.source.is_made_by_user(job.indices).any():
         return None
-    return stage.run_user_code(request, config.draw(job.epoch, job.indices))
+    return stage.run_user_code(request, config.draw(job.epoch, job.keys))
 
 
 def _plans_of(config: BackendConfig, jobs: Iterator[Job]) -> Iterator[Plans]:
@@ -91,7 +94,7 @@ def _plans_of(config: BackendConfig, jobs: Iterator[Job]) -> Iterator[Plans]:
         group = [first, *itertools.islice(jobs, batches_at_once)]
         counts = [len(job.indices) for job in group]
         epochs = np.repeat([job.epoch for job in group], counts)[:, None]
-        plans = config.draw(epochs, np.concatenate([job.indices for job in group]))
+        plans = config.draw(epochs, np.concatenate([job.keys for job in group]))
         for count, end in zip(counts, itertools.accumulate(counts), strict=True):
             images = np.arange(end - count, end)
             yield {name: plan.of_images(images) for name, plan in plans.items()}

@@ -8,19 +8,21 @@ import functools
 import itertools
 import multiprocessing
 import queue
+import random
 import sys
 import threading
 import time
 import traceback
 import warnings
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Literal, TypeVar
 
+import numpy as np
 import torch
-from torch.utils.data import DataLoader, Dataset
+from torch.utils.data import DataLoader, Dataset, get_worker_info
 
 from ..concurrency.threads import THREAD_PREFIX
 from ..concurrency.waiting import Task
@@ -46,13 +48,21 @@ _Result = TypeVar("_Result")
 
 @dataclass(frozen=True)
 class WorkerOptions:
-    """DataLoader's `num_workers`, `multiprocessing_context`, `persistent_workers` and the rest."""
+    """DataLoader's `num_workers`, `multiprocessing_context` and the rest.
+
+    Attributes:
+        restart: Whether an epoch gets new workers. "if changed" goes by `user_objects`.
+        dataset, seed_and_rank: For `get_worker_info()`.
+    """
 
     count: int = 0
     context: Any = None
-    are_persistent: bool = True
+    restart: Literal["never", "always", "if changed"] = "never"
     prefetch_factor: int | None = None
     worker_init_fn: Callable[[int], object] | None = None
+    user_objects: Sequence[Any] = ()
+    dataset: Any = None
+    seed_and_rank: tuple[int, int] = (0, 0)
 
     @property
     def forks(self) -> bool:
@@ -72,6 +82,7 @@ class Workers(Generic[_Result]):
         work: Callable[[Any], _Result],
         options: WorkerOptions,
         on_reply: Callable[[], None] = lambda: None,
+        base_seed: int = 0,
     ) -> None:
         self._on_reply = on_reply
         self._length = options.count * (options.prefetch_factor or _PREFETCH_FACTOR)
@@ -87,18 +98,20 @@ class Workers(Generic[_Result]):
         self._stop_listener, self._stop_sender = multiprocessing.Pipe(duplex=False)
         try:
             with signals_deferred():
-                self._start(work, options)
+                self._start(work, options, base_seed)
         except BaseException:
             self.close()
             raise
 
-    def map(self, requests: Iterable[tuple[_Kept, Any]]) -> Iterator[tuple[_Kept, _Result]]:
+    def map(
+        self, requests: Iterable[tuple[_Kept, Any]], base_seed: int = 0
+    ) -> Iterator[tuple[_Kept, _Result]]:
         """Of each pair the second goes to a worker, and the first comes back with its result.
         Replies to an earlier `map` are dropped."""
         under_way: deque[tuple[_Kept, Any] | None] = deque([None] * self._length)
         for request in itertools.chain(requests, [None] * self._length):
             under_way.append(request and (request[0], None))
-            get_result = self._exchange(request and request[1])
+            get_result = self._exchange(request and (base_seed, request[1]))
             if oldest := under_way.popleft():
                 yield oldest[0], get_result()
 
@@ -123,12 +136,12 @@ class Workers(Generic[_Result]):
     def abandon_after_fork(self) -> None:
         atexit.unregister(self.close)
 
-    def _start(self, work: Callable[[Any], _Result], options: WorkerOptions) -> None:
+    def _start(self, work: Callable[[Any], _Result], options: WorkerOptions, seed: int) -> None:
         with temporary_folder():  # each worker makes a socket there, and would fail in silence
             pass
         context = usable_context(options.context)
         setup = WorkerSetup(context.get_start_method(), self._stop_listener)
-        dataset = _Work(work, setup, options.worker_init_fn)
+        dataset = _Work(work, setup, options, seed)
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "This DataLoader will create")  # said again by iter
             loader = DataLoader(
@@ -235,30 +248,45 @@ class _Sampler:
 
 
 class _Work(Dataset[Any]):
+    """It is pickled whole, so the work and `get_worker_info()` share one copy of the dataset."""
+
     def __init__(
-        self,
-        work: Callable[[Any], Any],
-        setup: WorkerSetup,
-        worker_init_fn: Callable[[int], object] | None,
+        self, work: Callable[[Any], Any], setup: WorkerSetup, options: WorkerOptions, seed: int
     ) -> None:
-        self._work, self._setup, self._worker_init_fn = work, setup, worker_init_fn
+        self._work, self._setup, self._base_seed = work, setup, seed
+        self._worker_init_fn, self._dataset = options.worker_init_fn, options.dataset
         self._init_error: Exception | None = None
 
     def start(self, worker: int) -> None:
         self._setup.in_worker()
+        self._describe_worker()
         try:
             if self._worker_init_fn:
                 self._worker_init_fn(worker)
         except Exception as error:
             self._init_error = error
 
-    def __getitem__(self, request: Any) -> Parcel | None:
-        return None if request is None else Parcel.of(lambda: self._answer(request))
+    def __getitem__(self, message: Any) -> Parcel | None:
+        return None if message is None else Parcel.of(lambda: self._answer(*message))
 
-    def _answer(self, request: Any) -> Any:
+    def _answer(self, base_seed: int, request: Any) -> Any:
         if self._init_error:
             raise self._init_error
+        if base_seed != self._base_seed:
+            self._base_seed = base_seed
+            self._describe_worker()
         return self._work(request)
+
+    def _describe_worker(self) -> None:
+        """As a DataLoader does, since a worker_init_fn reads its seed from any of these."""
+        info: Any = get_worker_info()
+        seed = self._base_seed + info.id
+        object.__setattr__(info, "seed", seed)
+        if self._dataset is not None:
+            object.__setattr__(info, "dataset", self._dataset)
+        random.seed(seed)
+        np.random.seed(divmod(seed, 2**32))
+        torch.default_generator.manual_seed(seed)
 
 
 def _disarm_sigchld(replies: Any) -> None:

@@ -55,12 +55,12 @@ def apply_transform(
     planner: Planner,
     name: str,
     epoch: int,
-    indices: np.ndarray,
+    keys: np.ndarray,
 ) -> torch.Tensor:
     """To the cut `name` of these images. A view's function gets it without the axis of slots."""
     given = tiles if name == TILES else tiles[:, 0]
     expected = _described(given)
-    result = transform(given, _random(planner, name, epoch, indices, tiles.device))
+    result = transform(given, _random(planner, name, epoch, keys, tiles.device))
     if not isinstance(result, torch.Tensor) or _described(result) != expected:
         in_floats = isinstance(result, torch.Tensor) and result.is_floating_point()
         advice = " End it with .round().clamp(0, 255).to(torch.uint8)."
@@ -74,7 +74,7 @@ def apply_transform(
 
 
 def _random(
-    planner: Planner, name: str, epoch: int, indices: np.ndarray, device: torch.device
+    planner: Planner, name: str, epoch: int, keys: np.ndarray, device: torch.device
 ) -> Random:
     """The `random` that a transform gets with this cut of these images."""
     used = 0
@@ -82,7 +82,7 @@ def _random(
     def random(count: int) -> torch.Tensor:
         nonlocal used
         count = whole_number("random's count", count, 0, MAX_WORDS - used)
-        drawn = planner.words(epoch, indices, name, RandomStream.TRANSFORM, count, used)
+        drawn = planner.words(epoch, keys, name, RandomStream.TRANSFORM, count, used)
         used += count
         uniform = (drawn >> np.uint64(8)).astype(np.float32) / np.float32(2**24)
         return send(torch.from_numpy(uniform), device)

@@ -31,7 +31,7 @@ class RandomStream(IntEnum):
     SHARD_ORDER = 3
     WINDOW_ORDER = 4
     PERMUTATIONS = 5
-    DATASET = 6  # seeds for the global generators, while a dataset makes a sample
+    DATASET = 6  # seeds for the generators, while a dataset makes a sample
     CROP = 7  # a random resized crop's area and shape
     JITTER = 8
     TILE_JITTER = 9
@@ -43,6 +43,8 @@ class RandomStream(IntEnum):
     LOOSE_ORDER = 15  # in which samples that are in no shard are shared out among the shards
     VERTICAL_FLIP = 16
     EFFECTS = 17  # blur and solarisation
+    SAMPLER = 18  # seeds for the global generators, while a sampler lists an epoch
+    WORKERS = 19  # get_worker_info().seed
 
 
 def philox(key: int, *counter: ArrayLike) -> np.ndarray:

@@ -1,15 +1,16 @@
 """The reference tiler: cut, grey, mirror and normalise.
 
-On a CPU it works a puzzle at a time in NumPy, since torch's threads would spin on the cores that
-the decoders need. Elsewhere it is batched torch operations, which never make the host wait.
+On a CPU it works a few puzzles at a time in NumPy, since torch's threads would spin on the cores
+that the decoders need. Elsewhere it is batched torch operations, which never make the host wait.
 plugins/tile_math.h is its twin in C++. Sums are kept exact, so all three agree to the bit.
 """
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 import torch
-from numpy.lib.stride_tricks import sliding_window_view
 
 from ..errors import InputError
 from ..machine.devices import convert_into, send
@@ -20,7 +21,7 @@ from .plan import Plan
 DTYPES = {"float32": torch.float32, "float16": torch.float16, "bfloat16": torch.bfloat16}
 TILE_DTYPES = {**DTYPES, "uint8": torch.uint8}  # a network runs in DTYPES alone
 
-_CHANNELS = np.arange(3)
+_VALUES_AT_ONCE = 2**17
 
 
 def check_dtype(dtype: torch.dtype, how: Normalization, whose: str) -> None:
@@ -35,16 +36,32 @@ def dtype_name(dtype: torch.dtype) -> str:
     return str(dtype).removeprefix("torch.")
 
 
-def cut_one(
-    image: np.ndarray, corners: np.ndarray, flips: np.ndarray, grey: np.ndarray, out: np.ndarray
-) -> None:
+def cut_one(image: np.ndarray, corners: np.ndarray, flips: np.ndarray, out: np.ndarray) -> None:
     """Cut uint8 [H, W, 3] into `out`, uint8 [slots, 3, tile, tile]."""
-    squares = sliding_window_view(image, out.shape[2:], axis=(0, 1))
-    tiles = squares[corners[..., 0], corners[..., 1], _CHANNELS]
-    if grey.any():
-        tiles[grey] = grey_level(*tiles[grey].astype(np.int32).swapaxes(0, 1))[:, None]
-    down, across = np.where(flips, -1, 1)
-    out[:] = tiles[..., ::down, ::across]
+    height, width = out.shape[2:]
+    down, across = (-1 if flip else 1 for flip in flips.tolist())
+    tiles = out[..., ::down, ::across]
+    for tile, (red, green, blue) in zip(tiles, corners.tolist(), strict=True):
+        if red == green == blue:
+            y, x = red
+            tile[:] = image[y : y + height, x : x + width].transpose(2, 0, 1)
+            continue
+        for channel, (y, x) in enumerate((red, green, blue)):
+            tile[channel] = image[y : y + height, x : x + width, channel]
+
+
+def make_grey(tiles: np.ndarray, grey: np.ndarray) -> None:
+    """In place, those of uint8 [rows, slots, 3, height, width] that `grey` marks."""
+    rows, slots = np.nonzero(grey)
+    step = _rows_at_once(tiles[0])
+    for at in range(0, len(rows), step):
+        chosen = rows[at : at + step], slots[at : at + step]
+        tiles[chosen] = grey_level(*tiles[chosen].astype(np.int32).swapaxes(0, 1))[:, None]
+
+
+def _rows_at_once(array: np.ndarray) -> int:
+    """As many as stay in the processor's cache, which spreads NumPy's cost for a call."""
+    return max(1, _VALUES_AT_ONCE // math.prod(array.shape[1:]))
 
 
 def cut_batch(
@@ -54,8 +71,9 @@ def cut_batch(
     count, height, width, _ = crops.shape
     if crops.is_cpu:
         out = np.empty((*corners.shape[:3], tile, tile), np.uint8)
-        for row in zip(*(part.numpy() for part in (crops, corners, flips, grey)), out, strict=True):
+        for row in zip(*(part.numpy() for part in (crops, corners, flips)), out, strict=True):
             cut_one(*row)
+        make_grey(out, grey.numpy())
         return torch.from_numpy(out)
 
     planes = crops.permute(0, 3, 1, 2).contiguous().view(-1)
@@ -107,16 +125,17 @@ def apply_affine(tiles: torch.Tensor, affine: torch.Tensor, dtype: torch.dtype) 
     if not tiles.is_cpu:
         return (tiles - mean).mul_(scale).to(dtype)
     out = np.empty(tiles.shape, f"i{dtype.itemsize}")  # NumPy's memory comes in huge pages
-    converted, spare = torch.from_numpy(out).view(dtype), np.empty(tiles.shape[1:], np.float32)
-    for row, (levels, means, scales) in enumerate(
-        zip(tiles.numpy(), mean.numpy(), scale.numpy(), strict=True)
-    ):
-        values = out[row].view(np.float32) if dtype == torch.float32 else spare
-        values[:] = levels
-        values -= means
-        values *= scales
-        if values is spare:
-            convert_into(converted[row], values)
+    converted, levels = torch.from_numpy(out).view(dtype), tiles.numpy()
+    step, means, scales = _rows_at_once(levels), mean.numpy(), scale.numpy()
+    spare = np.empty(levels[:step].shape, np.float32)
+    for rows in (slice(at, at + step) for at in range(0, len(out), step)):
+        is_final = dtype == torch.float32
+        values = out[rows].view(np.float32) if is_final else spare[: len(out[rows])]
+        values[:] = levels[rows]
+        values -= means[rows]
+        values *= scales[rows]
+        if not is_final:
+            convert_into(converted[rows], values)
     return converted
 
 
@@ -131,10 +150,11 @@ def _tile_affine(tiles: torch.Tensor) -> torch.Tensor:
         scale = (squares - mean * mean).clamp_(min=1).sqrt_().reciprocal_()
         return torch.stack([mean, scale], dim=-1).float()
     columns = np.empty((2, *tiles.shape[:3], tiles.shape[-1]))
-    for row, levels in enumerate(tiles.numpy()):
-        floats = levels.astype(np.float32 if narrow else np.float64)
-        columns[0, row] = np.einsum("scyx->scx", floats)
-        columns[1, row] = np.einsum("scyx,scyx->scx", floats, floats)
+    step = _rows_at_once(levels := tiles.numpy())
+    for rows in (slice(at, at + step) for at in range(0, len(levels), step)):
+        floats: np.ndarray = levels[rows].astype(np.float32 if narrow else np.float64)
+        columns[0, rows] = np.einsum("rscyx->rscx", floats)
+        columns[1, rows] = np.einsum("rscyx,rscyx->rscx", floats, floats)
     means, mean_squares = columns.sum(-1) / area
     scales = 1 / np.sqrt((mean_squares - means * means).clip(min=1))
     return torch.from_numpy(np.stack([means, scales], axis=-1).astype(np.float32))

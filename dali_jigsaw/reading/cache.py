@@ -46,7 +46,7 @@ class Cache(Protocol):
 
 def disk_folder(source: Source, cache_dir: PathLike | None) -> CacheFolder:
     """Where this source may be cached on disk. Nothing is read or written."""
-    if source.datasets or source.runs_user_code:
+    if source.user_objects:
         raise InputError(
             f'cache="disk" cannot tell whether the samples of {source!r} are those of an earlier '
             'run, since they come from Python objects; use cache="memory", or give the files.'
@@ -62,7 +62,6 @@ def open_memory_cache(
     if not memory_files.SUPPORTED:
         warnings.warn('cache="memory" needs Linux, so every epoch will decode.', stacklevel=2)
         return None
-    _ = source.is_random  # now, so that no reading thread calls the user's code to find out
     # By store, so that subsets share one cache, and copies of a sample one entry.
     stores = {_pixels_of(part, resize): part for part in source.parts}
     keys, free = list(map(_key_of, stores.values())), free_memory()

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import threading
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,19 +15,26 @@ from ..concurrency.waiting import Task
 from ..images.arrays import gather_rgb
 from ..images.sample import Sample
 from ..schedule import Job
+from ..sources.generators import Generators, seeds_for
+from ..sources.item_labels import UNLABELLED
 from ..sources.part import Part
 from ..sources.shards.index import LoadedShard
 from ..sources.shards.layout import ShardLayout
 from ..sources.source import Source
 from ..sources.store import Extents, ImageArray
-from ..sources.user_calls import call_seeded, seeds_for
 from .bulk import BulkReader
 from .samples import Samples
 from .shard_window import ReadRequest, ShardLoader
 
 
+class Fetched(NamedTuple):
+    sample: Sample
+    label: int = UNLABELLED
+    used_seeded_generator: bool = False
+
+
 class Fetcher:
-    """The user's code is called with the global generators set by (`seed`, epoch, index)."""
+    """The user's code is called with its generators seeded by (`seed`, epoch, index)."""
 
     def __init__(self, source: Source, seed: int = 0) -> None:
         self._source, self._shards = source, source.whole_shards
@@ -34,15 +42,32 @@ class Fetcher:
         self._loader = ShardLoader(self._shards, 1)
         self._late: dict[int, Task[LoadedShard]] = {}  # needed, though they seemed cached
         self._lock = threading.Lock()
+        self._generators: dict[Part, Generators] = {}
+        self._epoch = -1  # in which they were searched for
 
-    def fetch(self, request: ReadRequest, row: int) -> tuple[Sample, bool]:
-        """One sample, and whether the user's code drew from the seeded generators to make it."""
-        index = int(request.job.indices[row])
-        part, _ = self._source.origin(index)
+    @contextlib.contextmanager
+    def calling_user_code(self, job: Job, rows: np.ndarray) -> Iterator[None]:
+        """Around `fetch` for these rows. It leaves the caller's generators as they were."""
+        if job.epoch != self._epoch or job.start == 0:  # the script may have changed its dataset
+            self._generators, self._epoch = {}, job.epoch
+        with contextlib.ExitStack() as undo:
+            for part, among, _ in self._source.origins(job.indices[rows]):
+                if part.runs_user_code and len(among):
+                    if part not in self._generators:
+                        self._generators[part] = Generators(*part.user_objects)
+                    undo.enter_context(self._generators[part].restored_afterwards())
+            yield
+
+    def fetch(self, request: ReadRequest, row: int, notes_draws: bool = False) -> Fetched:
+        """One sample. Noting whether the user's code draws takes longer than the seeding."""
+        part, place = self._source.origin(int(request.job.indices[row]))
         if not part.runs_user_code:
-            return self._stored(request, row), False
-        seeds = _seeds_of(self._seed, request.job)[row]
-        return call_seeded(lambda: part.mapped(self._stored(request, row)), seeds)
+            return Fetched(*self._item(request, row, part, place))
+        generators = self._generators[part]
+        generators.seed(_seeds_of(self._seed, request.job)[row])
+        seeded = notes_draws and generators.states()
+        sample, label = self._item(request, row, part, place)
+        return Fetched(sample, label, notes_draws and generators.states() != seeded)
 
     def fetch_files(
         self,
@@ -90,16 +115,13 @@ class Fetcher:
             if not load.has_failed:
                 yield rows[inside], load.result().locate(places[inside]), load.result()
 
-    def _stored(self, request: ReadRequest, row: int) -> Sample:
+    def _item(self, request: ReadRequest, row: int, part: Part, place: int) -> tuple[Sample, int]:
         if isinstance(sample := request.samples.get(row), Exception):
             raise sample
-        if sample is not None:
-            return sample
-        part, place = self._source.origin(index := int(request.job.indices[row]))
-        if self._shards and part.store in self._shards.stores:
-            shard = int(self._shards.holding(index))
-            return self._load(self._shards, request, shard).result().read(place)
-        return part.store.read(place)
+        if sample is None and self._shards and part.store in self._shards.stores:
+            shard = int(self._shards.holding(int(request.job.indices[row])))
+            sample = self._load(self._shards, request, shard).result().read(place)
+        return part.item(place) if sample is None else (part.mapped(sample), UNLABELLED)
 
     def _load(self, shards: ShardLayout, request: ReadRequest, shard: int) -> Task[LoadedShard]:
         """A cache on disk may have a torn entry, whose shard is then loaded and kept a while."""
@@ -113,9 +135,9 @@ class Fetcher:
 
 
 @functools.lru_cache(maxsize=4)
-def _seeds_of(seed: int, job: Job) -> np.ndarray:
+def _seeds_of(seed: int, job: Job) -> list[list[int]]:
     """For a whole batch, which costs little more than for one sample."""
-    return seeds_for(seed, job.epoch, job.indices)
+    return seeds_for(seed, job.epoch, job.keys)
 
 
 def _gather(array: ImageArray, samples: Samples, rows: np.ndarray, most_pixels: int) -> None:

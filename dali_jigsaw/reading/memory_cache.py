@@ -29,7 +29,8 @@ from .samples import Samples
 if sys.platform != "win32":
     import fcntl
 
-_USED, _FULL, _HEADER = 0, 1, 2  # int64 words, before rows of (offset, height, width, grey)
+_USED, _FULL, _HEADER = 0, 1, 2  # int64 words, before the table
+_COLUMNS = 5  # offset, height, width, grey, label code
 
 
 class _FileLock:
@@ -70,10 +71,10 @@ class MemoryCache:
     _table: np.ndarray
 
     def __init__(self, key: str, samples: int, budget: int) -> None:
-        digest = hashlib.sha256(os.fsencode(f"2 {socket.gethostname()} {samples} {key}"))
+        digest = hashlib.sha256(os.fsencode(f"3 {socket.gethostname()} {samples} {key}"))
         self._name = f"dali_jigsaw-{os.getuid()}-{digest.hexdigest()[:24]}"
         self._samples = samples
-        self._start = 8 * (_HEADER + 4 * samples)
+        self._start = 8 * (_HEADER + _COLUMNS * samples)
         with explaining_temporary_files(), self._roster() as holders:
             found = (file for holder in holders if (file := self._open(holder)) is not None)
             file = next(found, None)
@@ -96,6 +97,7 @@ class MemoryCache:
             rows, words = self._table[self._rows(indices)], self._words
         samples.addresses = np.where(rows[:, 0], rows[:, 0] + words.ctypes.data, 0)
         samples.sizes, samples.is_grey = rows[:, 1:3], rows[:, 3] != 0
+        samples.labels = np.where(rows[:, 0], rows[:, 4], samples.labels)
         samples.pixel_memory.append(words)
         return (rows[:, 0] == 0) & (not self.full)
 
@@ -105,12 +107,13 @@ class MemoryCache:
 
     def put(self, indices: np.ndarray, samples: Samples, rows: np.ndarray) -> None:
         for row in rows.tolist():
-            self._put(self._rows(indices[row]), samples.view(row), samples.is_grey[row])
+            pixels = samples.view(row)
+            self._put(self._rows(indices[row]), pixels, samples.is_grey[row], samples.labels[row])
 
     def _rows(self, indices: Any) -> Any:
         return indices if self.entries is None else self.entries[indices]
 
-    def _put(self, index: int, pixels: np.ndarray, is_grey: bool) -> None:
+    def _put(self, index: int, pixels: np.ndarray, is_grey: bool, label: int) -> None:
         with self._lock.get().held():
             offset = self._start + self.used
             if self._table[index, 0]:
@@ -126,7 +129,7 @@ class MemoryCache:
             if written < pixels.nbytes:  # the host has less memory than the budget
                 self._words[_FULL] = 1
                 return
-            self._table[index, 1:] = *pixels.shape[:2], is_grey
+            self._table[index, 1:] = *pixels.shape[:2], is_grey, label
             self._table[index, 0] = offset
 
     def close(self) -> None:
@@ -154,7 +157,7 @@ class MemoryCache:
         self._address = f"{os.getpid()}/fd/{file}"
         self._memory = mmap.mmap(file, 0)
         self._words = np.ndarray(_HEADER, np.int64, self._memory)
-        self._table = np.ndarray((self._samples, 4), np.int64, self._memory, 8 * _HEADER)
+        self._table = np.ndarray((self._samples, _COLUMNS), np.int64, self._memory, 8 * _HEADER)
 
     def _holds(self, address: str) -> bool:
         with contextlib.suppress(OSError, ValueError):

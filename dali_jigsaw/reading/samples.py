@@ -12,6 +12,7 @@ import numpy as np
 
 from ..errors import Failure
 from ..processes.replies import SharedBytes
+from ..sources.item_labels import UNLABELLED
 
 ROUTES = ("cache", "dali", "pillow", "workers", "array")  # how a sample becomes pixels
 STAGES = ("wait", "read", "workers", "pillow", "dali", "cut", "finish")
@@ -24,13 +25,15 @@ class ReadReport:
     Attributes:
         failures: Why a row could not be read. Its pixels are black.
         fatal: A fault that skipping must not pass over.
-        random: Whether the source proved to be a random dataset.
+        labels: Each row's `label_code`.
+        random: Whether a sample that was to be cached proved to be random.
         warning: What the user should hear of once, however many batches and workers meet it.
         seconds, samples: For `loader.stats()`, by stage and by route.
     """
 
     failures: dict[int, Failure] = field(default_factory=dict)
     fatal: str | None = None
+    labels: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))
     random: bool = False
     warning: str | Warning | None = None
     seconds: dict[str, float] = field(default_factory=dict)
@@ -55,7 +58,9 @@ class Samples:
         sizes: (height, width), once upright. Of files, only those that DALI may decode have one.
         orientations: Such a file's EXIF orientation. Pixels are upright already.
         is_grey: Whether the sample is stored with one channel.
-        used_seeded_generator: Whether the user's code drew from one to make it.
+        labels: The `label_code` of each dataset's item.
+        used_seeded_generator: Whether the user's code drew from one to make it. That is found out
+            only for the rows that a cache would keep.
         routes: How each became pixels, as a position in ROUTES.
         tags: Of the disk cache's entries, which sample each holds.
         is_cropped: Whether the pixels are the plans' crops, stacked, and not the whole image.
@@ -66,10 +71,12 @@ class Samples:
         self.addresses, self.file_bytes, self.tags, self.routes = np.zeros((4, count), np.int64)
         self.sizes = np.zeros((count, 2), np.int64)
         self.orientations = np.ones(count, np.int64)
+        self.labels = np.full(count, UNLABELLED)
         self.is_cropped, self.is_grey, self.used_seeded_generator = np.zeros((3, count), bool)
         self.report = ReadReport()
         self.file_memory: list[object] = []
         self.pixel_memory: list[object] = []
+        self._arrays: dict[int, np.ndarray] = {}  # of the rows that were given one by one
 
     @property
     def has_pixels(self) -> np.ndarray:
@@ -93,7 +100,7 @@ class Samples:
         self.is_grey[rows], self.tags[rows] = headers[..., 3], headers[..., 4]
 
     def put_pixels(self, row: int, pixels: np.ndarray, is_cropped: bool = False) -> None:
-        self.pixel_memory.append(pixels := np.ascontiguousarray(pixels))
+        self._arrays[row] = pixels = np.ascontiguousarray(pixels)
         self.addresses[row], self.sizes[row] = pixels.ctypes.data, pixels.shape[:2]
         self.file_bytes[row], self.orientations[row], self.is_cropped[row] = 0, 1, is_cropped
 
@@ -106,6 +113,8 @@ class Samples:
 
     def view(self, row: int) -> np.ndarray:
         """A file's bytes, or pixels as [H, W, 3]. The view keeps their memory alive."""
+        if row in self._arrays:
+            return self._arrays[row]
         shape = (self.file_bytes[row],) if self.file_bytes[row] else (*self.sizes[row], 3)
         owners = self.file_memory if self.file_bytes[row] else self.pixel_memory
         return np.asarray(_Borrowed(owners, int(self.addresses[row]), tuple(map(int, shape))))
@@ -123,7 +132,7 @@ class Block(NamedTuple):
     def of(cls, samples: Samples, rows: np.ndarray) -> Block:
         views = [samples.view(row) for row in rows.tolist()]
         starts = np.cumsum([0, *(view.size for view in views)], dtype=np.int64)[:-1]
-        names = "file_bytes", "sizes", "is_grey", "is_cropped", "used_seeded_generator"
+        names = "file_bytes", "sizes", "is_grey", "is_cropped", "labels", "used_seeded_generator"
         columns = {name: getattr(samples, name)[rows] for name in names}
         return cls(rows, {**columns, "addresses": starts}, SharedBytes(views), samples.report)
 

@@ -15,7 +15,7 @@ import numpy as np
 
 from ..concurrency.threads import ThreadPool
 from ..errors import Failure, FatalReadError
-from ..images.decode import plain_jpeg_header
+from ..images.decode import is_plain_rgb, plain_jpeg_header
 from ..images.decoding import Decoding
 from ..images.depth import array_levels, as_rgb
 from ..images.resize import is_strip, resize_whole, rgb_pixels, stacked_crops
@@ -102,6 +102,7 @@ class ImageStage:
         samples.note_route(self._source.is_made_by_user(indices), "workers")
         samples.note_route(is_cached, "cache")
         samples.count_routes()
+        samples.report.labels = samples.labels
         return samples
 
     def run_user_code(self, request: ReadRequest, plans: Plans) -> Block:
@@ -128,10 +129,7 @@ class ImageStage:
         if not self._cache:
             return samples, np.zeros(len(indices), bool)
         with samples.report.timing("read"):
-            is_for_cache = self._cache.read(indices, samples)
-        # Caching a random dataset would freeze its first draw.
-        samples.report.random = not samples.has_pixels.all() and self._source.is_random
-        return samples, is_for_cache & (not samples.report.random)
+            return samples, self._cache.read(indices, samples)
 
     def _fetch(
         self, request: ReadRequest, samples: Samples, rows: np.ndarray, is_for_cache: np.ndarray
@@ -165,28 +163,33 @@ class ImageStage:
     ) -> None:
         """One sample at a time, fetching those that bulk reads have left. A bad one turns black."""
         report, indices, accepts = samples.report, request.job.indices, self._accepts
-        is_random = samples.used_seeded_generator
+        is_random, decodings = samples.used_seeded_generator, dict[int, Decoding]()
+        for part, among, _ in self._source.origins(indices[rows]):
+            decodings |= dict.fromkeys(
+                rows[among].tolist(), Decoding.of(part.options, self._resize)
+            )
 
         def decode(row: int) -> None:
             sample: Sample
             if samples.addresses[row]:
                 sample = samples.view(row).data
             else:
-                sample, is_random[row] = self._fetcher.fetch(request, row)
+                fetched = self._fetcher.fetch(request, row, notes_draws=is_for_cache[row])
+                sample, samples.labels[row], is_random[row] = fetched
             if isinstance(sample, np.ndarray):
                 samples.note_route(row, "array")
             if accepts.any_file and isinstance(sample, bytes) and sample:
                 return samples.put_file(row, sample)
-            decoding = Decoding.of(self._source.origin(indices[row])[0].options, self._resize)
             pixels, is_cropped, samples.is_grey[row] = self._pixels(
-                sample, decoding, plans, row, is_for_cache[row] and not is_random[row]
+                sample, decodings[row], plans, row, is_for_cache[row] and not is_random[row]
             )
             samples.put_pixels(row, pixels, is_cropped)
 
         samples.note_route(rows, "pillow")
         map_rows: Any = self._pillow.map if accepts.threads else map
         runs_user_code = not request.made and self._source.is_made_by_user(indices[rows]).any()
-        with report.timing("workers" if runs_user_code else "pillow"):
+        calling = self._fetcher.calling_user_code(request.job, rows[samples.addresses[rows] == 0])
+        with calling, report.timing("workers" if runs_user_code else "pillow"):
             failures = retry_each(decode, rows.tolist(), map_rows)
         for row, error in failures.items():
             report.failures[row] = Failure.of(error)
@@ -241,17 +244,19 @@ class ImageStage:
     ) -> tuple[np.ndarray, bool, bool]:
         """The sample's pixels, whether they are its crops already, and whether it is grey."""
 
-        def stays_unresized(size: tuple[int, ...]) -> bool:
-            is_small = size[0] * size[1] <= self._accepts.unresized_pixels
-            return is_small and not for_cache and not is_strip(size)
+        def stays_as_it_is(size: tuple[int, ...]) -> bool:
+            is_small = size[0] * size[1] <= self._accepts.unresized_pixels and not for_cache
+            return (is_small or min(size[:2]) == self._resize) and not is_strip(size)
 
-        if isinstance(sample, np.ndarray) and stays_unresized(sample.shape):
+        if isinstance(sample, np.ndarray) and stays_as_it_is(sample.shape):
             levels = array_levels(sample, decoding)
             # A copy, since a dataset may fill the same array for its next item.
             return as_rgb(levels).copy(), False, levels.shape[2] == 1
+        if is_plain_rgb(sample) and not decoding.bands and stays_as_it_is(sample.size):
+            return rgb_pixels(sample), False, False
         with decoding.open(sample) as image:
             is_grey = image.mode == "L"
-            if stays_unresized(image.size):
+            if stays_as_it_is(image.size):
                 return rgb_pixels(image), False, is_grey
             own = [plan.of_images([row]) for plan in plans.values()]
             has_one_crop = sum(map(len, own)) == 1

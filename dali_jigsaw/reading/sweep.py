@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Generator, Sequence
 from typing import TypeVar
 
+import numpy as np
+
 from ..concurrency.threads import ThreadPool
 from ..errors import FatalReadError
 from ..images.sample import Sample
@@ -32,7 +34,8 @@ def sweep(
         index = int(request.job.indices[0])
         options = source.origin(index)[0].options
         try:
-            return index, retrying(lambda: visit(fetcher.fetch(request, 0)[0], options))
+            with fetcher.calling_user_code(request.job, np.arange(1)):
+                return index, retrying(lambda: visit(fetcher.fetch(request, 0).sample, options))
         except FatalReadError:
             raise
         except Exception as error:

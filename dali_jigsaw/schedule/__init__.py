@@ -1,5 +1,5 @@
 """Which samples each rank gets, in what order."""
 
-from .schedules import GlobalSchedule, Job, Schedule, WindowedSchedule
+from .schedules import GlobalSchedule, Job, ListedSchedule, Schedule, WindowedSchedule
 
-__all__ = ["GlobalSchedule", "Job", "Schedule", "WindowedSchedule"]
+__all__ = ["GlobalSchedule", "Job", "ListedSchedule", "Schedule", "WindowedSchedule"]

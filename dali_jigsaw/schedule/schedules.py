@@ -1,7 +1,9 @@
-"""The two schedules: one shuffle of everything, or runs of shards mixed within a window."""
+"""The schedules: one shuffle of everything, shards mixed within a window, or a sampler's list."""
 
 from __future__ import annotations
 
+import dataclasses
+import functools
 import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
@@ -14,6 +16,7 @@ from .dealing import Dealing
 from .shuffle import EpochOrder, shuffled
 
 _LOOKUP = 8192  # samples looked up in the order at a time, to spread NumPy's cost for a call
+_RANK_STEP = 0x9E3779B1  # 2**32 over the golden ratio, so that any ranks' occurrences lie far apart
 
 
 def following_epoch(epoch: int, fixed: bool) -> int:
@@ -28,6 +31,7 @@ class Job:
         start, end: The epoch's position, over all ranks, before and after this step.
         last: Whether the step ends the epoch.
         shards: On the windowed schedule, the shards needed now and those needed next.
+        listed_keys: The `keys`, where they are not the indices.
     """
 
     epoch: int
@@ -36,6 +40,15 @@ class Job:
     last: bool
     indices: np.ndarray
     shards: tuple[int, ...] = ()
+    listed_keys: np.ndarray | None = None
+
+    @property
+    def keys(self) -> np.ndarray:
+        """What each sample's random draws go by, beside the seed and the epoch."""
+        return self.indices if self.listed_keys is None else self.listed_keys
+
+    def only(self, rows: np.ndarray) -> Job:
+        return dataclasses.replace(self, indices=self.indices[rows], listed_keys=self.keys[rows])
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,6 +70,15 @@ class Schedule(ABC):
     @abstractmethod
     def epoch_jobs(self, epoch: int, start: int) -> Iterator[Job]: ...
 
+    def substitutes(self, job: Job) -> Iterator[int]:
+        """The samples that may stand in for this job's, nearest first."""
+        size = self.dealing.size
+        return ((int(job.indices[0]) + step) % size for step in range(1, size))
+
+    def sorted_positions(self, indices: np.ndarray) -> np.ndarray:
+        """Where these would stand in the epoch's different indices, in rising order."""
+        return indices
+
 
 class GlobalSchedule(Schedule):
     """Shuffle all samples and deal them to the ranks."""
@@ -72,6 +94,39 @@ class GlobalSchedule(Schedule):
                 shares = np.split(order.at(np.concatenate(shares)), cuts)
             for step, indices in zip(group, shares, strict=True):
                 yield Job(epoch, *step, indices)
+
+
+@dataclass(frozen=True, eq=False)
+class ListedSchedule(Schedule):
+    """One epoch of one rank, as a sampler has listed it. So its dealing has a single rank.
+
+    A key has the index in its low word. Its high word tells an index's occurrences and ranks apart,
+    and is 0 for the first on rank 0.
+    """
+
+    indices: np.ndarray
+    rank: int
+
+    def epoch_jobs(self, epoch: int, start: int) -> Iterator[Job]:
+        for first, end, last in self.dealing.steps(start):
+            yield Job(epoch, first, end, last, self.indices[first:end], (), self._keys[first:end])
+
+    def substitutes(self, job: Job) -> Iterator[int]:
+        return map(int, np.roll(self.indices, -job.end))
+
+    def sorted_positions(self, indices: np.ndarray) -> np.ndarray:
+        return self._different.searchsorted(indices)
+
+    @functools.cached_property
+    def _different(self) -> np.ndarray:
+        return np.unique(self.indices)
+
+    @functools.cached_property
+    def _keys(self) -> np.ndarray:
+        by_index = np.argsort(self.indices, kind="stable")
+        rising, occurrences = self.indices[by_index], np.empty_like(self.indices)
+        occurrences[by_index] = np.arange(len(rising)) - rising.searchsorted(rising)
+        return self.indices ^ (occurrences + self.rank * _RANK_STEP) << 32
 
 
 @dataclass(frozen=True, eq=False)

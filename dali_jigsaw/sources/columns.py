@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 from ..errors import OptionNeededError
 from ..storage.urls import redact
@@ -101,6 +102,18 @@ def split_column(columns: Sequence[str]) -> str | None:
     return next(iter(_usual(columns, _SPLIT_HEADINGS)), None)
 
 
+def named_by(key: str | None, columns: Collection[str]) -> list[str]:
+    """The column that is written so, or else those that differ in case or in outer spaces."""
+    if key is None or key in columns:
+        return [key] if key else []
+    return [name for name in columns if str(name).strip().casefold() == key.strip().casefold()]
+
+
+@functools.lru_cache(maxsize=1024)
+def is_image_heading(name: str) -> bool:
+    return _words(name) in IMAGE_HEADINGS
+
+
 def is_label_heading(name: str) -> bool:
     return _words(name) in (*_LABEL_HEADINGS, "y") or bool(_QUALIFIED_LABEL.search(_words(name)))
 
@@ -133,10 +146,16 @@ def _usual(columns: Sequence[str], headings: Iterable[str]) -> list[str]:
 def _given(
     place: str, columns: Sequence[str], candidates: Sequence[str], option: str, key: str, what: str
 ) -> str:
-    if key not in candidates:
-        fault = f"holds no {what} in" if key in columns else "is no column of"
+    named = named_by(key, columns)
+    if len(named) > 1:
+        raise ColumnError(
+            f"{option}={key!r} could mean {' or '.join(map(repr, named))} of {place}; write it as "
+            "that heading is written."
+        )
+    if not named or named[0] not in candidates:
+        fault = f"holds no {what} in" if named else "is no column of"
         raise ColumnError(f"{option}={key!r} {fault} {place}; {_listed(columns)}.")
-    return key
+    return named[0]
 
 
 def _unclear(

@@ -21,13 +21,15 @@ from ..storage.retries import retrying
 from .columns import ColumnError, group_column, split_column
 from .files import folders_of, real_paths
 from .fingerprints import spread
+from .generators import FIXED_SEEDS, Generators
+from .item_labels import label_code
 from .items import class_table_of, image_of, label_of, number_or_text, paths_in_list
 from .labels import ClassTable, key_text
 from .options import SourceOptions
 from .packed_strings import PackedStrings
 from .splits import splits_by_folder
 from .store import Identities, ImageArray, Role, StatFiles
-from .user_calls import FIXED_SEEDS, blaming, call_seeded, checksums_unless_random
+from .user_calls import Probes, blaming, probe
 
 _PLAIN_DATA = (list, tuple, np.ndarray, np.memmap, torch.Tensor)
 _loading = PerProcess(threading.Lock)
@@ -43,16 +45,20 @@ class DatasetStore:
 
     def __init__(self, dataset: Any, options: SourceOptions, array: Any = None) -> None:
         self._dataset, self._options, self._size = dataset, options, len(dataset)
-        self._array = array
+        self._array, self.has_items = array, array is None
         self.is_code = array is None and type(dataset) not in _PLAIN_DATA
-        self._will_be_forked = False
+        self.will_be_forked = False
 
     def for_forked_workers(self) -> DatasetStore:
         """A copy that looks at its dataset in a child process. A dataset may open a connection at
         first use, which forked workers must not share."""
         store = copy.copy(self)
-        store._will_be_forked = True
+        store.will_be_forked = True
         return store
+
+    @property
+    def dataset(self) -> Any:
+        return self._dataset
 
     def __len__(self) -> int:
         return self._size
@@ -61,13 +67,23 @@ class DatasetStore:
         return f"{type(self._dataset).__name__}[{place}]"
 
     def read(self, place: int) -> Sample:
-        with stalls.watching(self.name(place)):
-            sample = image_of(blaming("the dataset", lambda: self._dataset[place]), self._options)
-            if self.is_code or not isinstance(sample, Image.Image):
-                return sample
-            # A list's image may still have to be loaded from its file, and threads share it.
-            with _loading.get():
-                return sample.copy()
+        return self.item(place)[0]
+
+    def item(self, place: int) -> tuple[Sample, int]:
+        """A sample, and its `label_code`."""
+        with stalls.watching(lambda: [self.name(place)]):
+            item = blaming("the dataset", self._dataset.__getitem__, place)
+            sample = image_of(item, self._options)
+            if not self.is_code and isinstance(sample, Image.Image):
+                # A list's image may still have to be loaded from its file, and threads share it.
+                with _loading.get():
+                    sample = sample.copy()
+        return sample, label_code(item, self._options.label_key)
+
+    def label_codes(self, places: np.ndarray) -> np.ndarray:
+        """Of a list, whose items are at hand."""
+        items = (self._dataset[place] for place in places.tolist())
+        return np.array([label_code(item, self._options.label_key) for item in items], np.int64)
 
     def locate(self, places: np.ndarray) -> ImageArray | Iterable[bytes | None]:
         if self._array is not None:
@@ -89,17 +105,17 @@ class DatasetStore:
         return table if is_changed else table.with_names(_declared_names(self._dataset))
 
     def fingerprint(self) -> dict[str, Any]:
-        paths = self._paths()
+        paths, checksums = self._paths(), [checksum for checksum, _ in self.probe() or []]
         return {
             "members": paths and PackedStrings.pack(paths).digest(),
-            "probes": self._probes or [],
+            "probes": checksums if any(checksums) else [],
         }
 
     def column(self, role: Role) -> Sequence[Any] | None:
         """A list's items are at hand. Those of any other dataset are called only for groups."""
         items, key = self._dataset, self._options.group_key
         if role == "group" and key != "folder":
-            return self._inspect(lambda: call_seeded(self._groups_of_items, FIXED_SEEDS)[0])
+            return self._inspect(lambda: self._call_seeded(self._groups_of_items))
         has_dicts = isinstance(items, list) and isinstance(items[0], Mapping)
         if role == "split" and has_dicts and (name := split_column(list(items[0]))):
             return [key_text(item.get(name)) for item in items]
@@ -116,10 +132,10 @@ class DatasetStore:
         """Nothing shows that a dataset gives what it gave in an earlier run."""
         return Identities.of([None] * len(places))
 
-    @property
-    def is_random(self) -> bool:
-        """Whether an index may give other pixels next time. Asking reads a few samples."""
-        return self._probes is None
+    def probe(self) -> Probes:
+        """Of a few items, as they are now."""
+        places = spread(self._size, 8)
+        return self._inspect(lambda: probe(self.item, places, Generators(self._dataset)))
 
     def _file_if_any(self, place: int) -> bytes | None:
         try:
@@ -182,21 +198,20 @@ class DatasetStore:
                 labels[at] = label
             return labels
 
-        return call_seeded(call_each, FIXED_SEEDS)[0]
+        return self._call_seeded(call_each)
+
+    def _call_seeded(self, call: Callable[[], _Value]) -> _Value:
+        return Generators(self._dataset).call(call, FIXED_SEEDS)[0]
 
     def _inspect(self, call: Callable[[], _Value]) -> _Value:
-        return call_in_a_fork(call) if self._will_be_forked else call()
-
-    @functools.cached_property
-    def _probes(self) -> list[int] | None:
-        return self._inspect(lambda: checksums_unless_random(self.read, spread(self._size, 8)))
+        return call_in_a_fork(call) if self.will_be_forked else call()
 
 
 def listed_classes(targets: list[Any], dataset: Any) -> ClassTable:
     """Its `target_transform` is applied. Its class names hold only if that changes nothing."""
     labels = plain = list(map(number_or_text, targets))
     if (transform := getattr(dataset, "target_transform", None)) is not None:
-        changed, _ = call_seeded(lambda: list(map(transform, targets)), FIXED_SEEDS)
+        changed, _ = Generators(transform).call(lambda: list(map(transform, targets)), FIXED_SEEDS)
         labels = list(map(number_or_text, changed))
     table = class_table_of(labels, is_chosen=False)
     return table.with_names(_declared_names(dataset)) if labels == plain else table

@@ -13,7 +13,7 @@ import numpy as np
 
 from ..images.sample import Sample
 from . import arrow
-from .columns import IMAGE_HEADINGS, ColumnError, group_column, split_column
+from .columns import ColumnError, group_column, is_image_heading, named_by, split_column
 from .datasets import DatasetStore
 from .files import real_paths, whole_checksums
 from .items import image_in_cell, path_in_cell
@@ -31,7 +31,7 @@ def hugging_face_store(dataset: Any, options: SourceOptions) -> Store:
     schema, key = dataset.features.arrow_schema, options.image_key
     if options.group_key and not group_column(_PLACE, schema.names, options.group_key):
         raise ColumnError(f"A Dataset has no folders; give group_key one of {schema.names}.")
-    are_arrays = ({key} if key else {*IMAGE_HEADINGS}) & {*schema.names}
+    are_arrays = set(named_by(key, schema.names) if key else filter(is_image_heading, schema.names))
     are_arrays -= {*arrow.file_columns(schema)}
     if dataset.format["type"] != "custom" and not are_arrays:
         column = arrow.image_column(_PLACE, schema, key)
@@ -96,7 +96,9 @@ def _stored_column(dataset: Any, role: Role, options: SourceOptions) -> Sequence
     if role == "file":
         paths = _paths_in(dataset, options)
         return real_paths(paths) if paths else [(id(dataset), at) for at in range(len(dataset))]
-    name = options.group_key if role == "group" else split_column(dataset.column_names)
+    headings = dataset.column_names
+    name = group_column(_PLACE, headings, options.group_key) if role == "group" else None
+    name = name or split_column(headings)
     if name is None:
         return splits_by_folder(PackedStrings.pack(_paths_in(dataset, options)))
     names = arrow.class_names(dataset.features.arrow_schema).get(name)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import dataclasses
 import os
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -12,12 +14,14 @@ from torch.utils.data import IterableDataset, TensorDataset
 from ..errors import InputError
 from ..images.formats import readable_extensions
 from .datasets import DatasetStore, listed_classes
+from .generators import FIXED_SEEDS, Generators
 from .hugging_face import hugging_face_store
 from .labels import ClassTable
 from .options import SourceOptions
 from .packed_strings import PackedStrings
-from .part import Part
+from .part import Part, Watch
 from .remote_files import file_store
+from .snapshot import Snapshot
 from .splits import splits_of_paths
 from .store import ScanReport
 
@@ -26,6 +30,13 @@ _OF_ARRAYS = {f"torchvision.datasets.{name}" for name in ("cifar", "mnist", "stl
 
 
 def open_dataset(dataset: Any, options: SourceOptions) -> Part:
+    part = _open(dataset, options)
+    has_items = isinstance(part.store, DatasetStore) and part.store.has_items
+    watch = Watch(dataset, options, len(dataset), None if has_items else Snapshot(dataset))
+    return dataclasses.replace(part, watch=watch)
+
+
+def _open(dataset: Any, options: SourceOptions) -> Part:
     # By name, since importing these libraries takes seconds.
     kinds = {f"{base.__module__}.{base.__name__}" for base in type(dataset).__mro__}
     if isinstance(dataset, IterableDataset) or not is_map_style(dataset):
@@ -69,12 +80,25 @@ def _array_in(dataset: Any) -> Any:
     if type(dataset) is TensorDataset:
         return dataset.tensors[0]
     modules = {_module_of(type(dataset).__getitem__), _module_of(type(dataset).__len__)}
-    return dataset.data if modules <= _OF_ARRAYS and dataset.transform is None else None
+    if not modules <= _OF_ARRAYS or dataset.transform is not None:
+        return None
+    targets = getattr(dataset, "targets", getattr(dataset, "labels", None))
+    return None if _draws_targets(dataset, [] if targets is None else targets) else dataset.data
+
+
+def _draws_targets(dataset: Any, targets: Iterable[Any]) -> bool:
+    """Whether its `target_transform` is random, as label noise is, so that no list can hold."""
+    if (transform := dataset.target_transform) is None:
+        return False
+    different = set(targets.tolist() if hasattr(targets, "tolist") else targets)
+    return Generators(transform).call(lambda: list(map(transform, different)), FIXED_SEEDS)[1]
 
 
 def _gives_its_files(folder: Any, is_image_folder: bool) -> bool:
     functions = type(folder).__getitem__, type(folder).__len__, folder.loader
     if folder.transform is not None or {*map(_module_of, functions)} != {_TORCHVISION}:
+        return False
+    if _draws_targets(folder, (target for _, target in folder.samples)):
         return False
     extensions = readable_extensions()
     return is_image_folder or all(str(p).lower().endswith(extensions) for p, _ in folder.samples)

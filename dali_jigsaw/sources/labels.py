@@ -166,6 +166,17 @@ def joined_codes(parts: Iterable[tuple[np.ndarray, np.ndarray]]) -> tuple[list[s
     return different, merged[np.concatenate(codes)]
 
 
+def numbered_together(
+    tables: Sequence[ClassTable], numberings: Sequence[tuple[range, Numbering]]
+) -> ClassTable:
+    """Each step gives a run of the tables one set of classes."""
+    left = dict(enumerate(tables))
+    for run, numbering in numberings:
+        left[run.start] = renumbered([left.pop(n) for n in run if n in left], numbering)
+    (table,) = left.values()
+    return table
+
+
 def renumbered(tables: Sequence[ClassTable], numbering: Numbering) -> ClassTable:
     """One table for these in turn."""
     if isinstance(numbering, tuple):

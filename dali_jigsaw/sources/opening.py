@@ -22,6 +22,7 @@ from .items import is_image
 from .known_datasets import is_map_style, open_dataset
 from .options import SourceOptions
 from .paths import Kind, kind_of, listed_paths, open_files, open_path
+from .selections import Chooser, is_plain
 from .source import Source, join, with_options
 
 _FIXED_WHEN_OPENED = {"root", "image_key", "label_key", "split", "group_key", "storage_options"}
@@ -29,10 +30,6 @@ _FIXED_WHEN_OPENED = {"root", "image_key", "label_key", "split", "group_key", "s
 # read before its workers have forked.
 _A_LIST = MutableSequence | tuple
 _A_PATH = str | os.PathLike
-
-
-class IndexOutOfRangeError(InputError, IndexError):
-    pass
 
 
 def open_source(
@@ -136,20 +133,19 @@ def _open_level(
         return with_options(item, changes) if changes else item
     if isinstance(item, _A_PATH):
         return open_path(os.fspath(item), options)
-    if _is_plain(item, Subset):
-        indices = np.arange(len(item))
-        while _is_plain(item, Subset):
-            indices, item = _checked_indices(item.indices, len(item.dataset))[indices], item.dataset
+    if is_plain(item, Subset):
+        chooser = Chooser(item)
+        (item,) = chooser.inner
         if isinstance(item, Source | ConcatDataset) or _parts_of(item) is not None:
-            return (yield item).take(indices)
+            return (yield item).chosen_by(chooser)
         # Only the samples that the user has chosen must be of one split.
-        return chosen_rows(Source([open_dataset(item, options)]).take(indices), "The Subset")
+        return chosen_rows(Source([open_dataset(item, options)]).chosen_by(chooser), "The Subset")
     sources = []
-    if _is_plain(item, ConcatDataset):
+    if is_plain(item, ConcatDataset):
         domains = [at for at, part in enumerate(item.datasets) if len(part)]
         for at in domains:
             sources.append((yield item.datasets[at]))
-        return join(sources, domains, "own numbers")
+        return join(sources, domains, "own numbers", Chooser(item))
     if (items := _parts_of(item)) is None:
         return chosen_rows(Source([open_dataset(item, options)]), f"The {type(item).__name__}")
     if all(isinstance(each, str) for each in items):
@@ -161,24 +157,6 @@ def _open_level(
         for each in run:
             sources.append((yield each))
     return join(sources, range(len(sources)), "by name")
-
-
-def _is_plain(item: Any, kind: Any) -> bool:
-    """A subclass with a `__getitem__` of its own changes its items, and so is called."""
-    is_kind = isinstance(item, kind) and type(item).__getitem__ is kind.__getitem__
-    return is_kind and len(item) > 0
-
-
-def _checked_indices(given: Any, size: int) -> np.ndarray:
-    indices = np.asarray(given.tolist() if hasattr(given, "tolist") else list(given)).ravel()
-    if indices.dtype == bool:
-        raise InputError("The Subset has a mask for its indices; give np.flatnonzero(mask).")
-    indices = indices.astype(np.int64)
-    if len(strays := indices[(indices < -size) | (indices >= size)]):
-        raise IndexOutOfRangeError(
-            f"The Subset has the index {strays[0]}, but its data set has only {size:,} samples."
-        )
-    return indices % size
 
 
 def _parts_of(source: Any) -> list[Any] | None:

@@ -20,13 +20,16 @@ from ..errors import InputError
 from ..images.sample import Sample
 from . import subsets
 from .columns import ColumnError
+from .dataset_attributes import DatasetAttributes
 from .datasets import DatasetStore
 from .fingerprints import digest_of
-from .labels import ClassTable, Numbering, Targets, key_text, renumbered
+from .labels import ClassTable, Numbering, Targets, key_text, numbered_together
 from .part import ImageFunction, Part
+from .selections import Chooser, Selection, entries_of
 from .shards.layout import ShardLayout
 from .shards.store import ShardStore
 from .store import Role, ScanReport, Store
+from .user_calls import Probes
 
 
 class Origin(NamedTuple):
@@ -37,21 +40,21 @@ class Origin(NamedTuple):
     places: np.ndarray
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Source:
+@dataclass(eq=False, repr=False)
+class Source(DatasetAttributes):
     """Where a data set's samples are. It is what `loader.dataset` shows.
 
     Nothing is counted or read until it is asked for, since making a loader starts no thread.
 
     Attributes:
-        selections: For each run of parts in turn, the entries that are taken, counted from the
-            run's start. None takes them all.
+        selections: The steps, in order, that each choose samples from a run of parts. The last
+            one covers all parts.
         numberings: The steps, in order, that each give a run of parts one set of classes.
         windows_plain_tars: Shuffle plain tars by shard windows too, as a loaded state did.
     """
 
     parts: Sequence[Part]
-    selections: Sequence[tuple[range, np.ndarray | None]] = ((range(1), None),)
+    selections: Sequence[Selection] = (Selection(range(1)),)
     numberings: Sequence[tuple[range, Numbering]] = ()
     windows_plain_tars: bool = False
 
@@ -73,6 +76,12 @@ class Source:
     def classes(self) -> Sequence[str]:
         """The class names; empty for unlabelled data."""
         return self.class_table.names
+
+    @property
+    def class_to_idx(self) -> dict[str, int]:
+        """As an ImageFolder's."""
+        own = None if self.numberings else getattr(self.only_dataset, "class_to_idx", None)
+        return own or {name: number for number, name in enumerate(self.classes)}
 
     @functools.cached_property
     def targets(self) -> Targets:
@@ -127,7 +136,12 @@ class Source:
     def take(self, indices: np.ndarray) -> Source:
         """These samples, in this order. An index may come several times."""
         entries = indices if self._entries is None else self._entries[indices]
-        return Source(self.parts, [(range(len(self.parts)), entries)], self.numberings)
+        return Source(self.parts, [Selection(range(len(self.parts)), entries)], self.numberings)
+
+    def chosen_by(self, subset: Chooser) -> Source:
+        """Unlike `take`, it can follow the Subset's later indices."""
+        step = Selection.by(subset, range(len(self.parts)), [len(self)])
+        return Source(self.parts, [*self.selections, step], self.numberings)
 
     def renumbered(self, names: Sequence[str]) -> Source:
         """The samples of these classes, with each one's position in `names` as its target."""
@@ -142,6 +156,8 @@ class Source:
     def origin(self, index: int) -> tuple[Part, int]:
         index = range(len(self))[index]
         entry = index if self._entries is None else int(self._entries[index])
+        if len(self.parts) == 1:
+            return self.parts[0], entry
         number = int(self._starts.searchsorted(entry, "right")) - 1
         return self.parts[number], entry - int(self._starts[number])
 
@@ -166,13 +182,18 @@ class Source:
     @functools.cached_property
     def class_table(self) -> ClassTable:
         """Raises ColumnError if the labels are ambiguous."""
-        tables = {number: part.class_table for number, part in enumerate(self.parts)}
-        for run, numbering in self.numberings:
-            tables[run.start] = renumbered([tables.pop(n) for n in run if n in tables], numbering)
-        (table,) = tables.values()
+        table = numbered_together([part.class_table for part in self.parts], self.numberings)
         if self._entries is None:
             return table
         return table._replace(targets=table.targets[self._entries])
+
+    def in_own_numbers(self, part: Part, targets: np.ndarray) -> np.ndarray:
+        """From the numbers that classes have in one of its parts."""
+        tables = [
+            each.class_table._replace(targets=targets if each is part else targets[:0])
+            for each in self.parts
+        ]
+        return numbered_together(tables, self.numberings).targets
 
     def class_table_if_clear(self) -> ClassTable:
         """For work that can do without classes."""
@@ -194,7 +215,7 @@ class Source:
         return first if all(other == first for other in others) else {}
 
     @property
-    def datasets(self) -> list[DatasetStore]:
+    def dataset_stores(self) -> list[DatasetStore]:
         return [part.store for part in self.parts if isinstance(part.store, DatasetStore)]
 
     @property
@@ -209,9 +230,13 @@ class Source:
         return mask
 
     @property
-    def is_random(self) -> bool:
-        """Whether an index may give other pixels next time. Asking reads a few samples."""
-        return any(part.is_random for part in self.parts)
+    def user_objects(self) -> list[Any]:
+        """The datasets and the functions that reading goes through."""
+        return [each for part in self.parts for each in part.user_objects]
+
+    def probe(self) -> list[Probes]:
+        """Reads a few samples of each dataset and function. A random one gives None."""
+        return [part.probe() for part in self.parts]
 
     def fingerprint(self) -> dict[str, Any]:
         if self.is_one_store:
@@ -250,8 +275,12 @@ class Source:
     @property
     def whole_shards(self) -> ShardLayout | None:
         """`shards`, if any has to be read whole, as compressed and remote ones do."""
-        is_any = self.shards and any(store.is_read_whole for store in self.shards.stores)
-        return self.shards if is_any else None
+        return self.shards if self.reads_shards_whole else None
+
+    @property
+    def reads_shards_whole(self) -> bool:
+        """Unlike `whole_shards`, asking counts no shard."""
+        return any(store.is_read_whole for store in self._shard_stores)
 
     @property
     def has_plain_tars(self) -> bool:
@@ -270,24 +299,28 @@ class Source:
     @functools.cached_property
     def _entries(self) -> np.ndarray | None:
         """Each index's entry. None where they are the same."""
-        if all(taken is None for _, taken in self.selections):
-            return None
-        runs = []
-        for run, taken in self.selections:
-            start, end = self._starts[run.start], self._starts[run.stop]
-            runs.append(np.arange(start, end) if taken is None else start + taken)
-        return np.concatenate(runs)
+        return entries_of(self.selections, self._starts)
 
 
-def join(sources: Sequence[Source], domains: Iterable[int], numbering: Numbering) -> Source:
+def join(
+    sources: Sequence[Source],
+    domains: Iterable[int],
+    numbering: Numbering,
+    chooser: Chooser | None = None,
+) -> Source:
     """One after another."""
     parts: list[Part] = []
     selections, numberings = [], []
     for source, domain in zip(sources, domains, strict=True):
-        selections += [(_shifted(run, len(parts)), taken) for run, taken in source.selections]
+        selections += [
+            dataclasses.replace(step, run=_shifted(step.run, len(parts)))
+            for step in source.selections
+        ]
         numberings += [(_shifted(run, len(parts)), how) for run, how in source.numberings]
         parts += [dataclasses.replace(part, domain=domain) for part in source.parts]
-    return Source(parts, selections, [*numberings, (range(len(parts)), numbering)])
+    whole = range(len(parts))
+    last = Selection.by(chooser, whole, list(map(len, sources))) if chooser else Selection(whole)
+    return Source(parts, [*selections, last], [*numberings, (whole, numbering)])
 
 
 def with_options(source: Source, changes: dict[str, Any]) -> Source:
@@ -298,7 +331,7 @@ def with_options(source: Source, changes: dict[str, Any]) -> Source:
         if isinstance(store, ShardStore) and not part.maps:
             store = stores.setdefault(store, store.counted_with(options))
         parts.append(dataclasses.replace(part, store=store, options=options))
-    is_subset = any(taken is not None for _, taken in source.selections)
+    is_subset = any(step.indices is not None for step in source.selections)
     if is_subset and any(len(old) != len(new) for old, new in stores.items() if old is not new):
         raise InputError("That changes which samples there are; give it where they are opened.")
     return dataclasses.replace(source, parts=parts)
@@ -306,7 +339,8 @@ def with_options(source: Source, changes: dict[str, Any]) -> Source:
 
 def for_forked_workers(source: Source) -> Source:
     """The same samples, from stores that never call their datasets in this process."""
-    stores: dict[Store, Store] = {s: s.for_forked_workers() for s in source.datasets if s.is_code}
+    called = (store for store in source.dataset_stores if store.is_code)
+    stores: dict[Store, Store] = {store: store.for_forked_workers() for store in called}
     parts = [dataclasses.replace(p, store=stores.get(p.store, p.store)) for p in source.parts]
     return dataclasses.replace(source, parts=parts) if stores else source
 

@@ -35,7 +35,7 @@ class _Reply(NamedTuple):
 
 
 def _make_tiles(config: BackendConfig, stage: ImageStage, request: ReadRequest) -> _Reply:
-    plans = config.draw(request.job.epoch, request.job.indices)
+    plans = config.draw(request.job.epoch, request.job.keys)
     samples = stage.read(request, plans)
     plans = with_grey_images(plans, samples.is_grey)
     reply = _Reply(plans, {}, {}, samples.report)
@@ -56,7 +56,8 @@ def _cut_tiles(samples: Samples, plan: Plan, crop_boxes: CropBoxes) -> torch.Ten
         crop = crop_of_resized(
             image, crop_boxes.corners[row], crop_boxes.extents[row], definition.crop
         )
-        tiler.cut_one(crop, plan.tile_corners[row], flips[row], plan.grey[row], out)
+        tiler.cut_one(crop, plan.tile_corners[row], flips[row], out)
+    tiler.make_grey(tiles, plan.grey)
     return augmented(torch.from_numpy(tiles), plan)
 
 
@@ -102,6 +103,9 @@ class TorchBackend:
     def batches(self, jobs: Iterator[Job]) -> Iterator[Unfinished]:
         replies = self._feed.replies(jobs)
         return (_received(self._config, request.job, reply) for request, reply in replies)
+
+    def end_epoch(self) -> None:
+        self._feed.end_epoch()
 
     def stop_reading(self) -> None:
         self._feed.close()

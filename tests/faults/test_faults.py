@@ -65,11 +65,11 @@ from dali_jigsaw.loader.batches import BatchStream
 from dali_jigsaw.training import stopping
 from tests.faults.control import OPEN, STALL, Faults
 
-def take(stream, epoch, position, real=BatchStream.take):
+def take(stream, schedule, epoch, position, real=BatchStream.take):
     if (epoch, position) == (1, 15):
         stream.close()
         Faults(os.environ["FAULTS"]).inject("flaky/", STALL, OPEN)
-    return real(stream, epoch, position)
+    return real(stream, schedule, epoch, position)
 
 def note(request, name, value):
     vars(request)[name] = value

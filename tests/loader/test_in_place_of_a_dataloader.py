@@ -63,22 +63,10 @@ def test_a_distributed_sampler_sets_the_ranks_and_its_epoch_is_followed(make_loa
         assert order(copy) == epochs[1]
 
 
-class Backwards(data.SequentialSampler):
-    def __iter__(self):
-        return reversed(ALL)
-
-
 @pytest.mark.parametrize(
     ("given", "message"),
     [
-        ({"sampler": data.WeightedRandomSampler([1] * 23, 23)}, r"balanced\(\)"),
-        ({"sampler": data.SubsetRandomSampler([1, 2])}, r"Subset\(source, indices\)"),
-        ({"sampler": data.RandomSampler(ALL, replacement=True)}, "each sample once"),
-        ({"sampler": data.RandomSampler(ALL, num_samples=5)}, "nor num_samples"),
-        ({"sampler": data.DistributedSampler(range(9), 2, 0)}, "from 9 samples"),
         ({"sampler": data.DistributedSampler(ALL, 2, 0), "rank": 1}, "leave rank out"),
-        ({"sampler": Backwards(ALL)}, "shuffle=False"),
-        ({"sampler": [3, 1]}, "Subset"),
         ({"outputs": {"indices": "labels"}}, "rename that output"),
         ({"batch_sampler": [[1, 2]]}, "Pass batch_size"),
         ({"collate_fn": list}, "outputs="),
@@ -107,10 +95,10 @@ def test_worker_init_fn_runs_once_in_each_worker(make_loader, way, tmp_path):
 
     loader = make_loader(Calling(picture), worker_init_fn=note, **way)
     order(loader), order(loader)
-    assert sorted(path.name[0] for path in tmp_path.iterdir()) == ["0", "1"]
+    assert sorted(path.name[0] for path in tmp_path.iterdir()) == ["0", "0", "1", "1"]
 
 
-@pytest.mark.parametrize("persistent", [False, True])
+@pytest.mark.parametrize("persistent", [None, False, True])
 def test_workers_that_do_not_persist_see_a_changed_dataset(make_loader, way, persistent):
     level = [0]
     dataset = Calling(lambda _: np.full((52, 52, 3), level[0], np.uint8))

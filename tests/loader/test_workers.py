@@ -53,11 +53,11 @@ def test_an_open_zip_and_a_reused_array_give_the_right_samples(
 
 @NEEDS_DALI
 @pytest.mark.heavy
-def test_workers_start_once_for_code_alone_and_end_with_the_loader(make_loader, photos):
+def test_persistent_workers_start_once_for_code_alone_and_end_with_the_loader(make_loader, photos):
     before = worker_processes()
     for data in (photos, np.stack(IMAGES), [(picture(0), 1)], [{"image": IMAGES[0]}]):
         assert len(list(make_loader(data, **NATIVE))) and worker_processes() == before
-    loader = make_loader([photos, Calling(IMAGES.__getitem__)], **NATIVE)
+    loader = make_loader([photos, Calling(IMAGES.__getitem__)], persistent_workers=True, **NATIVE)
     found, started = puzzles(loader), worker_processes() - before
     loader.set_epoch(7)
     assert len(list(loader)) == 10 and len(started) == 2 and worker_processes() - before == started

@@ -220,3 +220,14 @@ def test_an_error_has_the_right_cause(tmp_path, make_loader, name, content, caus
         pq.write_table(pa.table(content), tmp_path / name)
     with pytest.raises((ValueError, UnreadableError), match=cause):
         list(make_loader(tmp_path / name))
+
+
+@pytest.mark.parametrize("spell", [str.lower, str.upper, " {} ".format])
+def test_a_key_finds_its_heading_in_any_case(tmp_path, spell):
+    for number in range(4):
+        (tmp_path / f"{number}.jpg").touch()
+    rows = [f"{number}.jpg,{number % 2},{number // 2}" for number in range(4)]
+    (tmp_path / "a.csv").write_text("\n".join(["Scan,Grade,Patient", *rows]))
+    keys = {"image_key": "Scan", "label_key": "Grade", "group_key": "Patient"}
+    source = open_source(tmp_path / "a.csv", **{name: spell(key) for name, key in keys.items()})
+    assert (source.targets, source.groups().tolist()) == ([0, 1, 0, 1], [0, 0, 2, 2])

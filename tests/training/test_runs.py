@@ -234,7 +234,7 @@ def test_a_run_whose_worker_dies_is_saved_and_says_one_line(
             os.kill((worker_processes() - before).pop(), signal.SIGKILL)
         return real(stepper, tiles, labels, number, *rest)
 
-    before, flags = worker_processes(), ["--steps", "99", "--loader", loader, "--batch-size", "5"]
+    before, flags = worker_processes(), ["--steps", "99", "--loader", loader, "--batch-size", "1"]
     monkeypatch.setattr(step.Stepper, "step", step_and_kill)
     monkeypatch.setattr(data, "open_source", lambda *a, **k: open_source(*a, **k).map(lambda x: x))
     assert main(["train", str(photos), "--out", str(tmp_path), *flags, *TINY]) == 1

@@ -149,9 +149,8 @@ def _path_columns(
 
 def _may_be_stems(heading: list[str], label_key: str | None) -> bool:
     """`heading` has one name, or none where there is no header."""
-    return all(
-        name not in ("", label_key) and not columns.is_label_heading(name) for name in heading
-    )
+    is_label = columns.named_by(label_key, heading) or any(map(columns.is_label_heading, heading))
+    return "" not in heading and not is_label
 
 
 def _column_beside(table: Table, at_path: int, width: int, group_key: str | None) -> int | None:
@@ -159,7 +158,7 @@ def _column_beside(table: Table, at_path: int, width: int, group_key: str | None
     if not table.headings:
         return 0 if (at_path, width) == (1, 2) else at_path + 1
     is_a_pair = table.is_text and len(table.headings) == 2 and at_path == 0
-    is_a_pair = is_a_pair and group_key not in table.headings
+    is_a_pair = is_a_pair and not columns.named_by(group_key, table.headings)
     return 1 if is_a_pair and not columns.is_text_or_size(table.headings[1]) else None
 
 

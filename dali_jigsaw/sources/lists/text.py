@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from ...storage.text import SPREADSHEET_ERROR
-from ..columns import is_label_heading, is_path_heading, is_usual_heading
+from ..columns import is_label_heading, is_path_heading, is_usual_heading, named_by
 from ..file_names import KNOWN_EXTENSIONS, names_a_file
 from ..options import SourceOptions
 from .finder import PathFinder
@@ -156,12 +156,15 @@ def _headings(
     def usual(cells: list[str]) -> int:
         return sum(map(is_usual_heading, cells))
 
+    def has_a_key(cells: list[str]) -> bool:
+        return any(named_by(key, cells) for key in keys)
+
     def fits(cells: list[str]) -> bool:
         least = 2 if usual(cells) else max(2, width - 1)
-        return bool(keys & {*cells}) or least <= _filled(cells) <= widest
+        return has_a_key(cells) or least <= _filled(cells) <= widest
 
     def likeness(cells: list[str]) -> tuple[bool, int, int]:
-        return bool(keys & {*cells}), min(_filled(cells), width), usual(cells)
+        return has_a_key(cells), min(_filled(cells), width), usual(cells)
 
     header = max(filter(fits, reversed(titles)), key=likeness, default=[])
     header = header[: max(_filled(header), width)]
@@ -170,7 +173,7 @@ def _headings(
     if len(header) >= width or (is_in_place and not is_path_heading(before_path)):
         return header
     # R and CelebA write no heading over the first column. Any other short line is a title.
-    is_a_title = is_spaced and at_path == 0 and usual(header) and not keys & {*header}
+    is_a_title = is_spaced and at_path == 0 and usual(header) and not has_a_key(header)
     return ["", *header] if header and len(header) == width - 1 and not is_a_title else []
 
 
