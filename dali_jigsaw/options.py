@@ -27,6 +27,7 @@ class Flag:
     metavar: str | tuple[str, ...] | None = None  # a tuple names each of several values
     name: str = ""  # by default the option's
     several: bool = False  # whether it takes one value or more
+    repeats: bool = False  # whether it may be given again, to add a value
     fixed_on_resume: bool = False  # for what decides what is learned
 
 

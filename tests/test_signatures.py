@@ -38,7 +38,7 @@ def test_the_loaders_signature_has_its_options_with_their_defaults_and_choices()
 
 
 def test_open_source_has_the_source_options():
-    declared = {field.name for field in dataclasses.fields(SourceOptions)}
+    declared = {field.name for field in dataclasses.fields(SourceOptions)} - {"rules_of_0_2"}
     assert inspect.signature(open_source).parameters.keys() == {"source", *declared}
 
 

@@ -1,4 +1,4 @@
-"""Decode every image, and report bad files, formats and sizes.
+"""Decode every image, and report bad files, copies, formats and sizes.
 
 Exits with 1 where something cannot be read.
 """
@@ -60,6 +60,10 @@ def run(options: argparse.Namespace) -> int:
         is_most = 2 * count > report["readable"]
         advice = "; to spare them coloured fringes, train with --grayscale 1" if is_most else "."
         print(f"{count:,} image(s) are stored in colour but are really grey{advice}")
+    if report["copies"]:
+        print(f"{report['copies']:,} file(s) have the same content as an earlier one, such as:")
+        for first, copy in report["some_copies"]:
+            print(printable(f"  {copy} = {first}"))
     if report["bad"]:
         print("Mend or remove the bad files, or train with --on-error skip.")
     return 1 if report["bad"] or not report["samples"] else 0

@@ -36,6 +36,7 @@ def add_flags(group: Any, names: Iterable[str], kind: type = Settings, **more: A
         shows_default = field.default is not None and "default" not in flag.help
         add(
             f"--{spelled}",
+            action="append" if flag.repeats else "store",
             type=flag.type,
             choices=flag.choices,
             metavar=flag.metavar or {int: "N", float: "X"}.get(flag.type),

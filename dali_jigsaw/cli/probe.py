@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import argparse
 from pathlib import Path
+from typing import Any
 
-from ..display.terminal import table
+from ..display.terminal import printable, table
 from ..errors import InputError, whole_number
 from ..model.names import backbone_name
 from ..options import positive_fraction
+from ..storage.urls import absolute, redact
 from .flags import add_data_argument, add_flags, add_source_flags, positive, source_arguments
 from .output import write_json
 
@@ -47,9 +49,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    from ..sources.opening import open_held_out, open_source
+    from ..sources.opening import open_held_out, open_with
     from ..sources.read_only import refuse_outputs
-    from ..transfer.probe import probe
+    from ..transfer.probe import COPIES_LEFT_OUT, probe
     from ..transfer.weights import read_weights, where_found
 
     size, how = whole_number("size", options.size, 8, 2048), source_arguments(options)
@@ -59,7 +61,9 @@ def run(options: argparse.Namespace) -> int:
     trunk = read_weights(options.checkpoint, options.backbone, size, options.weights_key)
     if "found_under" in trunk:
         print(where_found(trunk))
-    data = open_source(options.data, **how)
+    if "group_key" not in options and "step" in trunk:
+        how |= _groups_of_the_run(Path(options.checkpoint), options.data)
+    data = open_with(options.data, how)
     val = None
     if options.val or options.val_split:
         val = open_held_out(options.val or options.data, options.val_root, options.val_split, **how)
@@ -85,6 +89,8 @@ def run(options: argparse.Namespace) -> int:
             **result
         )
     )
+    if result["copies_left_out"]:
+        print(COPIES_LEFT_OUT.format(result["copies_left_out"]))
     rows = [["layer", "pretrained trunk", "standard error", "random-init trunk", "over its seeds"]]
     for name, scores in result["layers"].items():
         pretrained, random = scores["pretrained"], scores["random"]
@@ -94,3 +100,33 @@ def run(options: argparse.Namespace) -> int:
     print(table(rows))
     print(f"The commonest class is {result['commonest_class']:.1%} of those held out.")
     return 0
+
+
+def _groups_of_the_run(weights: Path, data: str | list[str]) -> dict[str, Any]:
+    """The options that keep its groups together, if this is its data or a part of that. An export's
+    run is the one in whose folder it lies."""
+    from ..storage.torch_files import kind_of, read_tensors
+    from ..transfer.checkpoint import CHECKPOINT, Checkpoint, checkpoint_file
+
+    for file in dict.fromkeys([checkpoint_file(weights), weights.parent / CHECKPOINT]):
+        if file.is_file() and kind_of(file, content := read_tensors(file, "")) == "checkpoint":
+            run = Checkpoint.from_content(file, content)
+            break
+    else:
+        return {}
+
+    def places(paths: Any) -> list[Path]:
+        return [
+            Path(absolute(redact(path))).resolve()
+            for path in ([paths] if isinstance(paths, str) else paths or [])
+        ]
+
+    is_own = any(
+        ours.is_relative_to(theirs) or theirs.is_relative_to(ours)
+        for ours in places(data)
+        for theirs in places(run.settings["data"]) + places(run.settings["val"])
+    )
+    if not (is_own and (key := run.settings["group_key"])):
+        return {}
+    print(f"Keeping groups together by the run's --group-key {printable(key)}.")
+    return {"group_key": key, "rules_of_0_2": run.rules_of_0_2}

@@ -1,4 +1,4 @@
-"""A TIFF's image is tifffile's first series, which may lie on several pages."""
+"""A TIFF's image is its one series, which may lie on several pages and have smaller copies."""
 
 from __future__ import annotations
 
@@ -22,6 +22,7 @@ _ORIENTATION, _GDAL_NO_DATA = 274, 42113  # tags
 _ALPHAS: dict[Any, Any] = {(1,): "premultiplied", (2,): "straight"}  # by the first extra sample
 # None, three kinds of fax, LZW, two of JPEG, zlib, PackBits, and zlib's older number.
 _PILLOWS_COMPRESSIONS = {*range(1, 9), 32773, 32946}
+_BESIDE_A_SLIDE = ("thumbnail", "label", "macro", "overview")
 _CHANNEL_AXES, _UNNAMED_AXES = "SC", "QI"
 
 
@@ -31,10 +32,18 @@ def open_tiff(data: bytes) -> DeepFile | None:
 
     try:
         with _quietly():
-            series = tifffile.TiffFile(io.BytesIO(data)).series[0]
+            all_series = tifffile.TiffFile(io.BytesIO(data)).series
+            series = max(all_series, key=lambda each: each.keyframe.imagewidth)
     except (tifffile.TiffFileError, ValueError, IndexError, TypeError):
         return None
     page = series.keyframe
+    images = [each for each in all_series if each is series or not _is_a_preview(each, page)]
+    if len(images) > 1:
+        shapes = ", ".join(str(each.shape) for each in images[:5])
+        raise InputError(
+            f"it holds {len(images)} images (series of shapes {shapes}), and a sample is one "
+            "image; save each as a file"
+        )
     axes = [(a, n) for a, n in zip(series.axes, series.shape, strict=True) if n > 1 or a in "YX"]
     names, shape = "".join(axis for axis, _ in axes), tuple(length for _, length in axes)
     others = [axis for axis in names if axis not in "YX"]
@@ -45,7 +54,8 @@ def open_tiff(data: bytes) -> DeepFile | None:
     if len(others) > 1 or (others and others[0] not in _CHANNEL_AXES + _UNNAMED_AXES):
         raise InputError(stack)
     is_one_page = others in ([], ["S"])
-    if is_one_page and (page.dtype is None or _is_pillows(page)):
+    is_first = series is all_series[0]  # which is all that Pillow reads
+    if is_one_page and is_first and (page.dtype is None or _is_pillows(page)):
         return None
     if page.photometric > _RGB and not is_one_page:
         raise InputError(stack)
@@ -79,6 +89,16 @@ def open_tiff(data: bytes) -> DeepFile | None:
         no_data=None if no_data in (None, "") else float(str(no_data).replace(",", ".")),
         stack=f"{stack}, or if they are bands, give bands" if is_unnamed and band_axis == 0 else "",
     )
+
+
+def _is_a_preview(series: Any, main: Any) -> bool:
+    """A thumbnail, a pyramid's level, a mask, or a slide's label: by its tags, or by its shape."""
+    page = series.keyframe
+    if page.is_reduced or page.is_mask or series.name.lower() in _BESIDE_A_SLIDE:
+        return True
+    scale = page.imagewidth / main.imagewidth
+    is_half_at_most = 2 * page.imagewidth <= main.imagewidth + 1
+    return is_half_at_most and abs(page.imagelength - scale * main.imagelength) <= 2
 
 
 def _is_pillows(page: Any) -> bool:

@@ -22,9 +22,10 @@ from ..reading.cache import Cache, disk_folder, open_memory_cache
 from ..reading.disk_cache import DiskCache
 from ..schedule import GlobalSchedule, Schedule, WindowedSchedule
 from ..schedule.dealing import Dealing
+from ..sources.composing import for_forked_workers
 from ..sources.opening import open_source
 from ..sources.refreshing import refreshed, unwatched
-from ..sources.source import Source, for_forked_workers
+from ..sources.source import Source
 from . import placement
 from .backend_choice import backend_maker, choose_backend
 from .batches import BatchStream

@@ -180,7 +180,7 @@ def _how_data_differs(theirs: Any, ours: Mapping[str, Any]) -> str:
         return f"both have {ours['samples']} samples, but those that were read have other content"
     return (
         f"both have {ours['samples']} samples, but their names or their order differ, or they are "
-        "other subsets or mixtures"
+        'other subsets or mixtures. What 0.2.0 split by group_key="folder" needs "folder_path"'
     )
 
 

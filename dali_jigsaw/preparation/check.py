@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 from collections import Counter
 from typing import Any, NamedTuple
 
@@ -21,6 +22,7 @@ from ..sources.options import SourceOptions
 from ..sources.source import Source
 
 _MOST_TINT = 4  # levels, which JPEG may give a grey picture
+_COPIES_SHOWN = 5
 
 
 class _Inspected(NamedTuple):
@@ -28,12 +30,15 @@ class _Inspected(NamedTuple):
     size: tuple[int, int]
     ranges: list[DeepRange]
     is_grey_in_colour: bool
+    digest: bytes
 
 
 def check(source: Source, threads: int, resize: int) -> dict[str, Any]:
     bad = {name: failure.cause for name, failure in source.scan_report().damage.items()}
     deep: list[DeepRange] = []
     grey_in_colour = 0
+    first_with: dict[bytes, int] = {}
+    copies: list[tuple[int, int]] = []
     formats: Counter[str] = Counter()
     sizes = np.zeros((len(source), 2), np.int64)
     is_jpeg = np.zeros(len(source), bool)
@@ -46,6 +51,8 @@ def check(source: Source, threads: int, resize: int) -> dict[str, Any]:
             sizes[index], is_jpeg[index] = result.size, result.kind.startswith(("JPEG ", "MPO "))
             deep += result.ranges
             grey_in_colour += result.is_grey_in_colour
+            if (first := first_with.setdefault(result.digest, index)) != index:
+                copies.append((first, index))
     targets = source.class_table_if_clear().targets
     good = np.flatnonzero(sizes[:, 0])
     short_sides = sizes[good].min(axis=1).tolist()
@@ -71,6 +78,8 @@ def check(source: Source, threads: int, resize: int) -> dict[str, Any]:
         "stretched": sum(each.is_stretched for each in deep),
         "deep_range": [min(r.low for r in deep), max(r.high for r in deep)] if deep else None,
         "grey_in_colour": grey_in_colour,
+        "copies": len(copies),
+        "some_copies": [list(map(source.name, pair)) for pair in copies[:_COPIES_SHOWN]],
     }
 
 
@@ -82,4 +91,5 @@ def _inspect(sample: Sample, options: SourceOptions) -> _Inspected:
     with Decoding.of(options).open(sample, ranges) as image:
         some = np.asarray(image.resize((64, 64), Image.Resampling.NEAREST))
         is_grey_in_colour = some.ndim == 3 and np.ptp(some, axis=2).max() <= _MOST_TINT
-        return _Inspected(kind, image.size, ranges, bool(is_grey_in_colour))
+        digest = hashlib.sha256(sample if isinstance(sample, bytes) else image.tobytes()).digest()
+        return _Inspected(kind, image.size, ranges, bool(is_grey_in_colour), digest[:16])

@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterable, Sequence
 from ..errors import OptionNeededError
 from ..storage.urls import redact
 
-# The usual headings, as `_words` gives them. Of several, the earliest here is taken.
+# The usual headings, as `words_of` gives them. Of several, the earliest here is taken.
 IMAGE_HEADINGS = ("image", "img", "jpg", "jpeg", "png", "pixel_values")
 _PATH_HEADINGS = ("file_name", "filename", "path", "image_path", "filepath", "file_path", "file")
 _LABEL_WORDS = ("label", "labels", "target", "class", "cls")  # these come before a ClassLabel
@@ -18,10 +18,7 @@ _LABEL_HEADINGS = [
     for end in ("", "_id", "_idx", "_index", "_name")
     for word in (*_LABEL_WORDS, "category", "species", "synset", "wnid")
 ]
-_SPLIT_HEADINGS = (
-    *("split", "set", "subset", "partition", "data_split", "split_name", "phase"),
-    *("data_set", "dataset", "mode", "fold"),
-)
+BY_FOLDER = ("folder", "folder_path")  # as a group_key: the folder's name, and its whole path
 
 _QUALIFIED_LABEL = re.compile(r"_(label|class|category|species)(_id|_idx|_index|_name)?$")
 _NO_PHOTOGRAPH = re.compile(r"mask|seg|depth|annot|label|target|^gt|url")
@@ -46,12 +43,12 @@ def image_column(
     candidates = [*files, *paths]
     if key is not None:
         return _given(place, columns, candidates, "image_key", key, "images")
-    photographs = [name for name in candidates if not _NO_PHOTOGRAPH.search(_words(name))]
+    photographs = [name for name in candidates if not _NO_PHOTOGRAPH.search(words_of(name))]
     found = (
-        _usual(files, IMAGE_HEADINGS)
-        or _usual(paths, IMAGE_HEADINGS)
+        usual_column(files, IMAGE_HEADINGS)
+        or usual_column(paths, IMAGE_HEADINGS)
         or [name for name in photographs if name in files]
-        or _usual(paths, _PATH_HEADINGS)
+        or usual_column(paths, _PATH_HEADINGS)
         or photographs
         or candidates
     )
@@ -70,13 +67,13 @@ def label_column(
     """`candidates` hold numbers or text, and `declared` are those with a ClassLabel."""
     if key is not None:
         return _given(place, columns, candidates, "label_key", key, "labels")
-    has_coordinates = bool(_usual(candidates, ["x"]))
+    has_coordinates = bool(usual_column(candidates, ["x"]))
     found = (
-        _usual(candidates, _LABEL_WORDS)
+        usual_column(candidates, _LABEL_WORDS)
         or list(declared)
-        or _usual(candidates, _LABEL_HEADINGS)
-        or [name for name in candidates if _QUALIFIED_LABEL.search(_words(name))]
-        or _usual(candidates, [] if has_coordinates else ["y"])
+        or usual_column(candidates, _LABEL_HEADINGS)
+        or [name for name in candidates if _QUALIFIED_LABEL.search(words_of(name))]
+        or usual_column(candidates, [] if has_coordinates else ["y"])
     )
     if len(found) > 1:
         raise _unclear(place, columns, found, "label_key", "labels")
@@ -85,21 +82,19 @@ def label_column(
 
 def group_column(place: str, columns: Sequence[str], key: str | None) -> str | None:
     """None where samples go by their folders, or by nothing."""
-    if key is None or (key == "folder" and key not in columns):
+    if key == "folder_path" and key not in columns and "folder" in columns:
+        return "folder"  # stored settings that named this column were upgraded to "folder_path"
+    if key is None or (key in BY_FOLDER and not named_by(key, columns)):
         return None
     return _given(place, columns, columns, "group_key", key, "groups")
 
 
 def require_group_by_folder(key: str | None, what: str) -> None:
-    if key not in (None, "folder"):
+    if key not in (None, *BY_FOLDER):
         raise ColumnError(
             f"{what} have no column for group_key={key!r}. Give a list file with that column, or "
             'pass group_key="folder" to keep each folder together.'
         )
-
-
-def split_column(columns: Sequence[str]) -> str | None:
-    return next(iter(_usual(columns, _SPLIT_HEADINGS)), None)
 
 
 def named_by(key: str | None, columns: Collection[str]) -> list[str]:
@@ -111,15 +106,17 @@ def named_by(key: str | None, columns: Collection[str]) -> list[str]:
 
 @functools.lru_cache(maxsize=1024)
 def is_image_heading(name: str) -> bool:
-    return _words(name) in IMAGE_HEADINGS
+    return words_of(name) in IMAGE_HEADINGS
 
 
 def is_label_heading(name: str) -> bool:
-    return _words(name) in (*_LABEL_HEADINGS, "y") or bool(_QUALIFIED_LABEL.search(_words(name)))
+    return words_of(name) in (*_LABEL_HEADINGS, "y") or bool(
+        _QUALIFIED_LABEL.search(words_of(name))
+    )
 
 
 def is_path_heading(name: str) -> bool:
-    return _words(name) in (*IMAGE_HEADINGS, *_PATH_HEADINGS)
+    return words_of(name) in (*IMAGE_HEADINGS, *_PATH_HEADINGS)
 
 
 def is_usual_heading(name: str) -> bool:
@@ -128,18 +125,18 @@ def is_usual_heading(name: str) -> bool:
 
 def is_text_or_size(name: str) -> bool:
     """Whether a heading is that of captions, URLs or sizes, which are no labels."""
-    return bool(_TEXT_OR_SIZE.search(_words(name)))
+    return bool(_TEXT_OR_SIZE.search(words_of(name)))
 
 
-def _words(heading: object) -> str:
+def words_of(heading: object) -> str:
     """ClassId, "Class ID" and class-id are all class_id."""
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", str(heading))
     return "_".join(re.findall(r"[^\W_]+", spaced.lower()))
 
 
-def _usual(columns: Sequence[str], headings: Iterable[str]) -> list[str]:
+def usual_column(columns: Sequence[str], headings: Iterable[str]) -> list[str]:
     """The column with the first of these headings, if any."""
-    by_words = {_words(name): name for name in reversed(columns)}
+    by_words = {words_of(name): name for name in reversed(columns)}
     return [by_words[heading] for heading in headings if heading in by_words][:1]
 
 

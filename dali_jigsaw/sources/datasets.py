@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import functools
 import threading
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, MutableSequence, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -18,8 +18,8 @@ from ..errors import FatalReadError
 from ..images.sample import Sample
 from ..processes.workers import call_in_a_fork
 from ..storage.retries import retrying
-from .columns import ColumnError, group_column, split_column
-from .files import folders_of, real_paths
+from .columns import BY_FOLDER, ColumnError, group_column
+from .files import folders_of, real_paths, relative_paths
 from .fingerprints import spread
 from .generators import FIXED_SEEDS, Generators
 from .item_labels import label_code
@@ -27,6 +27,7 @@ from .items import class_table_of, image_of, label_of, number_or_text, paths_in_
 from .labels import ClassTable, key_text
 from .options import SourceOptions
 from .packed_strings import PackedStrings
+from .split_columns import split_columns, splits_in_columns
 from .splits import splits_by_folder
 from .store import Identities, ImageArray, Role, StatFiles
 from .user_calls import Probes, blaming, probe
@@ -114,19 +115,26 @@ class DatasetStore:
     def column(self, role: Role) -> Sequence[Any] | None:
         """A list's items are at hand. Those of any other dataset are called only for groups."""
         items, key = self._dataset, self._options.group_key
-        if role == "group" and key != "folder":
+        if role == "group" and key not in BY_FOLDER:
             return self._inspect(lambda: self._call_seeded(self._groups_of_items))
         has_dicts = isinstance(items, list) and isinstance(items[0], Mapping)
-        if role == "split" and has_dicts and (name := split_column(list(items[0]))):
-            return [key_text(item.get(name)) for item in items]
+        if role == "split" and has_dicts:
+            names = split_columns(list(items[0]))
+            cells = {name: [key_text(item.get(name)) for item in items] for name in names}
+            if splits := splits_in_columns(cells, self._options):
+                return splits
         paths = self._paths()
         if role == "split":
-            return splits_by_folder(PackedStrings.pack(paths or []))
+            return splits_by_folder([PackedStrings.pack(paths or [])], self._options.split)
         if role == "file":
             return real_paths(paths) if paths else [(id(items), at) for at in range(len(self))]
         if paths is None:
-            raise ColumnError('group_key="folder" needs paths; give `groups` to `split` instead.')
-        return folders_of(paths)
+            raise ColumnError(f"group_key={key!r} needs paths; give `groups` to `split` instead.")
+        return folders_of(paths, key)
+
+    def relative_paths(self, places: np.ndarray) -> list[str] | None:
+        paths = relative_paths(self._path_at, len(self), places) if self._path_at(0) else [""]
+        return paths if all(paths) else None
 
     def identify(self, places: np.ndarray, stat_files: StatFiles) -> Identities:
         """Nothing shows that a dataset gives what it gave in an earlier run."""
@@ -147,6 +155,12 @@ class DatasetStore:
     def _paths(self) -> list[str] | None:
         """Each sample's file, if all are known without calling anything."""
         return paths_in_list(self._dataset, self._options)
+
+    def _path_at(self, place: int) -> str:
+        """The same for one sample, or else ""."""
+        is_a_list = isinstance(self._dataset, MutableSequence | tuple)
+        paths = paths_in_list([self._dataset[place]], self._options) if is_a_list else None
+        return paths[0] if paths else ""
 
     def _groups_of_items(self) -> list[str]:
         key, groups = self._options.group_key, []

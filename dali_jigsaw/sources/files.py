@@ -19,25 +19,29 @@ from ..storage.urls import redact, with_slashes
 from .columns import ColumnError
 from .fingerprints import spread
 from .labels import ClassTable
+from .options import SourceOptions
 from .packed_strings import PackedStrings
 from .splits import splits_by_folder
 from .store import Extents, Identities, Role, StatFiles, Store
+from .strays import under_their_folder
 
 _Value = TypeVar("_Value")
 
 
 class FileStore:
     """`columns` are those of a list file. `links` are the files and folders, among its own, that a
-    listing showed to be links."""
+    listing showed to be symbolic links."""
 
     def __init__(
         self,
         paths: PackedStrings,
+        options: SourceOptions,
         table: ClassTable | ColumnError | None = None,
         columns: Mapping[Role, Sequence[str]] | None = None,
         links: Collection[str] = (),
     ) -> None:
         self.paths, self._table, self._columns, self._links = paths, table, columns or {}, links
+        self._options = options
 
     def __len__(self) -> int:
         return len(self.paths)
@@ -65,10 +69,13 @@ class FileStore:
         if role in self._columns:
             return self._columns[role]
         if role == "split":
-            return splits_by_folder(self.paths)
+            return splits_by_folder([self.paths], self._options.split)
         if role == "group":
-            return folders_of(self.paths.full())
+            return folders_of(self.paths.full(), self._options.group_key)
         return real_paths(self.paths.full(), self._links)
+
+    def relative_paths(self, places: np.ndarray) -> list[str] | None:
+        return relative_paths(self.name, len(self), places)
 
     def identify(self, places: np.ndarray, stat_files: StatFiles) -> Identities:
         return stat_files(self.paths, places)
@@ -91,8 +98,35 @@ def real_paths(paths: list[str], links: Collection[str] = ()) -> list[str]:
     return paths if real_shared == shared else [real_shared + p[len(shared) :] for p in paths]
 
 
-def folders_of(paths: list[str]) -> list[str]:
-    return [with_slashes(path).rpartition("/")[0] for path in real_paths(paths)]
+def folders_of(paths: list[str], group_key: str | None) -> list[str]:
+    folders = [with_slashes(path).rpartition("/")[0] for path in real_paths(paths)]
+    return as_groups(folders, group_key)
+
+
+def as_groups(folders: list[str], group_key: str | None) -> list[str]:
+    """By "folder", a patient's folders are one group in every class and split."""
+    if group_key != "folder":
+        return folders
+    names = {folder: FolderName.of(folder) for folder in set(folders)}
+    return list(map(names.__getitem__, folders))
+
+
+class FolderName(str):
+    """The last name in `path`."""
+
+    path: str
+
+    @classmethod
+    def of(cls, path: str) -> FolderName:
+        name = cls(path.rpartition("/")[2])
+        name.path = path
+        return name
+
+
+def relative_paths(path_at: Callable[[int], str], count: int, places: np.ndarray) -> list[str]:
+    """Without the folders that all of a store's paths share, as far as a sample of them shows."""
+    paths = list(map(path_at, [*places.tolist(), *spread(count, 64)]))
+    return under_their_folder(paths)[: len(places)]
 
 
 def whole_checksums(store: Store, among: int) -> list[int]:

@@ -6,7 +6,7 @@ import contextlib
 import os
 import re
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -16,24 +16,21 @@ from ..images.formats import EXTENSIONS, RARE_EXTENSIONS, foreign_format, readab
 from ..storage.local_files import exists, is_folder
 from ..storage.retries import retrying
 from ..storage.urls import with_slashes
-from .columns import require_group_by_folder
+from .columns import ColumnError, require_group_by_folder
 from .file_names import SHARD_EXTENSIONS, is_hidden
 from .files import FileStore, read_extent
 from .labels import ClassTable
 from .options import SourceOptions
 from .packed_strings import PackedStrings
-from .splits import must_choose, splits_of_paths
+from .shards.manifest import NAME as MANIFEST
+from .splits import is_named_for, split_key, splits_of_paths, splits_to_take
+from .strays import excluded_by, refuse_strays, some_neighbours
 
 UNSUPPORTED = (
     "Pillow cannot read this format; convert it to JPEG, or register a Pillow plugin such as "
     "pillow-heif before making the loader"
 )
 _A_FILE = re.compile(r"\.[a-z][a-z0-9]{0,3}$")
-_IMAGES = re.compile(r"(.*[-_ ]|jpeg|png)?(images?|imgs?|rgb|photos?)(tr|[-_ ].*)?|leftimg8bit")
-_MASKS = re.compile(
-    r"(.*[-_ ])?(.*masks|mask|labels?|ann(otations?)?|trimaps?|seg(mentation)?s?|depth|gt|"
-    r"ground.?truth)(class(aug)?|object|fine|coarse|tr|[-_ ].*)?"
-)
 
 
 @dataclass
@@ -49,13 +46,15 @@ class Listing:
     damage: dict[str, Failure] = field(default_factory=dict)
     without_samples: list[str] = field(default_factory=list)  # empty or unreadable folders
     links: list[str] = field(default_factory=list)
+    packs: list[str] = field(default_factory=list)  # the folders that have a pack.json
+    excluded: list[str] = field(default_factory=list)
 
 
-def search(root: str) -> Listing:
+def search(root: str, exclude: Sequence[str] | None = None) -> Listing:
     """List each folder under `root` once, however many links lead to it."""
     listing, extensions = Listing(root), readable_extensions()
     real_root = os.path.join(os.path.realpath(root), "")
-    waiting, seen = deque([""]), set()
+    waiting, seen, is_excluded = deque([""]), set(), excluded_by(exclude)
     while waiting:
         relative = waiting.popleft()
         real = os.path.join(os.path.realpath(os.path.join(root, relative)), "")
@@ -80,6 +79,9 @@ def search(root: str) -> Listing:
             listing.without_samples.append(relative.rstrip("/"))
         for entry, holds_more in entries:
             path, lower = relative + entry.name, entry.name.lower()
+            if exclude and is_excluded(path):
+                listing.excluded.append(entry.path)
+                continue
             if entry.is_symlink():
                 listing.links.append(entry.path)
             # Linked folders come last, so that a folder keeps its own name.
@@ -93,6 +95,8 @@ def search(root: str) -> Listing:
                 listing.shards.append(entry.path)
             elif lower.endswith(RARE_EXTENSIONS):
                 unsupported.append(path)
+            elif entry.name == MANIFEST:
+                listing.packs.append(os.path.dirname(entry.path))
             elif entry.is_symlink() and not _A_FILE.search(lower) and _leads_nowhere(entry.path):
                 raise FileNotFoundError(
                     f"{entry.path} is a link to nothing, so its images would be missing and other "
@@ -130,19 +134,9 @@ def folder_of_images(listing: Listing, options: SourceOptions) -> FileStore:
     """
     root, wanted = listing.root, options.split
     require_group_by_folder(options.group_key, f"The images in {root}")
-    tops = dict(splits_of_paths(listing.images).values())
-    if not must_choose(root, tops.values(), wanted, [root]):
-        tops, wanted = {"": "all"}, "all"
-    chosen = sorted(top for top, split in tops.items() if split == wanted)
-    if len({os.path.dirname(top) for top in chosen}) < len(chosen):
-        raise InputError(
-            f"{root} has several folders for split={wanted!r}, of which some may hold masks: "
-            f"{', '.join(chosen[:10])}. Give the one that you mean, or a list of several."
-        )
+    tops, wanted = _tops(listing, wanted)
     classes = _classes(listing.images, tops, wanted)
     folders = sorted(classes, key=lambda folder: (classes[folder], folder))
-    if options.split != "all":
-        _refuse_masks(root, folders)
     names = _class_names(listing, tops, wanted)
     if names and names <= (of_training := _class_names(listing, tops, "train")):
         names = of_training  # so held-out data keeps the training numbers
@@ -150,7 +144,50 @@ def folder_of_images(listing: Listing, options: SourceOptions) -> FileStore:
     table = ClassTable.of_names([classes[folder] for folder in folders], counts).only(sorted(names))
     packed = b"".join(os.fsencode(listing.images[folder]) for folder in folders)
     paths = PackedStrings(np.frombuffer(packed, np.uint8), root)
-    return FileStore(paths, table, links=listing.links)
+    refuse_strays(root, list(map(paths.stored, some_neighbours(len(paths)))), options, folders)
+    doubt = _wrapper(root, folders, names) if not options.rules_of_0_2 else None
+    return FileStore(paths, options, doubt or table, links=listing.links)
+
+
+def _tops(listing: Listing, wanted: str | None) -> tuple[dict[str, str], str]:
+    """The folders that are splits, each with its split; and the split to take."""
+    root = listing.root
+    by_name = None if is_named_for(root, wanted) else wanted
+    tops = dict(splits_of_paths(listing.images, by_name).values())
+    if tops and wanted != by_name:  # the root is named for a split, but holds several
+        tops = dict(splits_of_paths(listing.images, wanted).values())
+    taken = splits_to_take(root, tops.values(), wanted, [root])
+    if taken is None or wanted is None:
+        return {"": "all"}, "all"
+    by_parent: dict[str, list[str]] = {}
+    for top in sorted(top for top, split in tops.items() if split in taken):
+        by_parent.setdefault(os.path.dirname(top), []).append(top)
+    for siblings in by_parent.values():
+        exact = [top for top in siblings if split_key(os.path.basename(top)) == wanted]
+        if len(chosen := exact or siblings) > 1:
+            raise InputError(
+                f"{root} has several folders for split={wanted!r}, of which some may hold masks: "
+                f"{', '.join(chosen[:10])}. Give split the name of the one that you mean, or give "
+                "a list of several folders."
+            )
+        tops |= dict.fromkeys(siblings, "") | {chosen[0]: wanted}
+    return tops, wanted
+
+
+def _wrapper(root: str, folders: list[str], classes: set[str]) -> ColumnError | None:
+    """Where the only class has several subfolders, those may be the real classes."""
+    if len(classes) != 1:
+        return None
+    (name,) = classes
+    inside = [parts for parts in (folder.split("/") for folder in folders) if name in parts]
+    depth = len(os.path.commonprefix(inside))  # noqa: RUF071
+    if name not in inside[0][:depth] or len({x[depth] for x in inside if len(x) > depth}) < 2:
+        return None
+    wrapper = os.path.join(root, *inside[0][:depth])
+    return ColumnError(
+        f"{root} has the one class {name!r}, and the subfolders of {wrapper} may be the real "
+        f"classes. For those, give {wrapper} as the data; for the one class, give a list file."
+    )
 
 
 def _classes(folders: Iterable[str], tops: dict[str, str], split: str | None) -> dict[str, str]:
@@ -179,28 +216,13 @@ def _class_names(listing: Listing, tops: dict[str, str], split: str | None) -> s
     return names and names | {name for at, name in empty if name and at.rpartition("/")[2] == name}
 
 
-def _refuse_masks(root: str, folders: list[str]) -> None:
-    siblings: dict[str, set[str]] = {}
-    for parts in (folder.split("/") for folder in folders):
-        for depth, name in enumerate(parts):
-            siblings.setdefault("/".join(parts[:depth]), set()).add(name)
-    for parent, names in siblings.items():
-        masks = sorted(name for name in names if _MASKS.fullmatch(name.lower()))
-        images = sorted(name for name in names - {*masks} if _IMAGES.fullmatch(name.lower()))
-        if masks and images and 2 * len(masks + images) >= len(names):  # else they are classes
-            place = os.path.join(root, parent)
-            raise InputError(
-                f"{place} holds {masks[0]}/ beside {images[0]}/, so masks would be loaded as "
-                f"images. Give {os.path.join(place, images[0])}/ alone, or a pattern for such "
-                'folders; split="all" (--split all) loads both.'
-            )
-
-
 def why_empty(listing: Listing) -> str:
     text = (
         f"There are no images or shards in {listing.root}; looked in all its subfolders for "
         f"{' '.join(EXTENSIONS + SHARD_EXTENSIONS)}."
     )
+    if listing.excluded:
+        return f"{text} exclude leaves out {listing.excluded[0]} and any others; narrow it."
     if unread := listing.unsupported:
         return (
             f"{text} Pillow cannot read {len(unread)} file(s), such as {min(unread)}; convert them."

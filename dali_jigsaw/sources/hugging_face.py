@@ -13,15 +13,18 @@ import numpy as np
 
 from ..images.sample import Sample
 from . import arrow
-from .columns import ColumnError, group_column, is_image_heading, named_by, split_column
+from .columns import ColumnError, group_column, is_image_heading, named_by
 from .datasets import DatasetStore
 from .files import real_paths, whole_checksums
+from .fingerprints import spread
 from .items import image_in_cell, path_in_cell
 from .labels import ClassTable, key_text, label_codes
 from .options import SourceOptions
 from .packed_strings import PackedStrings
+from .split_columns import split_columns, splits_in_columns
 from .splits import splits_by_folder
 from .store import Identities, Role, StatFiles, Store
+from .strays import under_their_folder
 
 _PLACE = "the Dataset"
 
@@ -71,6 +74,9 @@ class _ArrowStore:
     def column(self, role: Role) -> Sequence[Any] | None:
         return _stored_column(self._dataset, role, self._options)
 
+    def relative_paths(self, places: np.ndarray) -> list[str] | None:
+        return _relative_paths(self._dataset, places, self._options)
+
     def identify(self, places: np.ndarray, stat_files: StatFiles) -> Identities:
         """By their content, which is at hand."""
         keys: list[Any] = [None] * len(places)
@@ -91,18 +97,32 @@ class _CalledStore(DatasetStore):
     def column(self, role: Role) -> Sequence[Any] | None:
         return _stored_column(self._dataset, role, self._options)
 
+    def relative_paths(self, places: np.ndarray) -> list[str] | None:
+        return _relative_paths(self._dataset, places, self._options)
+
+
+def _relative_paths(dataset: Any, places: np.ndarray, options: SourceOptions) -> list[str] | None:
+    rows = dataset.select([*places.tolist(), *spread(len(dataset), 64)], keep_in_memory=True)
+    paths = _paths_in(rows, options)
+    return under_their_folder(paths)[: len(places)] if paths else None
+
 
 def _stored_column(dataset: Any, role: Role, options: SourceOptions) -> Sequence[Any] | None:
     if role == "file":
         paths = _paths_in(dataset, options)
         return real_paths(paths) if paths else [(id(dataset), at) for at in range(len(dataset))]
     headings = dataset.column_names
-    name = group_column(_PLACE, headings, options.group_key) if role == "group" else None
-    name = name or split_column(headings)
-    if name is None:
-        return splits_by_folder(PackedStrings.pack(_paths_in(dataset, options)))
-    names = arrow.class_names(dataset.features.arrow_schema).get(name)
-    return [names[cell] if names else key_text(cell) for cell in _cells_of(dataset, name)]
+    if role == "group" and (name := group_column(_PLACE, headings, options.group_key)):
+        return _keys_in(dataset, name)
+    cells = {name: _keys_in(dataset, name) for name in split_columns(headings)}
+    return splits_in_columns(cells, options) or splits_by_folder(
+        [PackedStrings.pack(_paths_in(dataset, options))], options.split
+    )
+
+
+def _keys_in(dataset: Any, column: str) -> list[str]:
+    names = arrow.class_names(dataset.features.arrow_schema).get(column)
+    return [names[cell] if names else key_text(cell) for cell in _cells_of(dataset, column)]
 
 
 def _paths_in(dataset: Any, options: SourceOptions) -> list[str]:

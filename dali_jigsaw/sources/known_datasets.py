@@ -126,5 +126,9 @@ class _CalledFolderStore(DatasetStore):
         paths = [os.path.abspath(path) for path, _ in self._dataset.samples]
         return paths if len(paths) == len(self) else None
 
+    def _path_at(self, place: int) -> str:
+        samples = self._dataset.samples
+        return os.path.abspath(samples[place][0]) if len(samples) == len(self) else ""
+
     def _listed_classes(self) -> ClassTable | None:
         return _folder_classes(self._dataset) if len(self._dataset.samples) == len(self) else None

@@ -15,6 +15,7 @@ from torch.utils.data import ConcatDataset, Dataset, Subset
 from ..errors import InputError
 from ..storage.writing import PathLike
 from .columns import ColumnError
+from .composing import join, with_options
 from .file_names import names_a_file
 from .files import FileStore
 from .held_out import chosen_rows
@@ -23,9 +24,12 @@ from .known_datasets import is_map_style, open_dataset
 from .options import SourceOptions
 from .paths import Kind, kind_of, listed_paths, open_files, open_path
 from .selections import Chooser, is_plain
-from .source import Source, join, with_options
+from .source import Source
 
-_FIXED_WHEN_OPENED = {"root", "image_key", "label_key", "split", "group_key", "storage_options"}
+_FIXED_WHEN_OPENED = {
+    *("root", "image_key", "label_key", "split", "exclude", "group_key", "storage_options"),
+    "rules_of_0_2",
+}
 # OmegaConf's lists are mutable. Any other Sequence may be a dataset, whose items are not to be
 # read before its workers have forked.
 _A_LIST = MutableSequence | tuple
@@ -38,7 +42,8 @@ def open_source(
     root: PathLike | None = None,
     image_key: str | None = None,
     label_key: str | None = None,
-    split: Literal["train", "val", "test", "all"] | None = None,
+    split: str | int | None = None,
+    exclude: str | Sequence[str] | None = None,
     group_key: str | None = None,
     value_range: tuple[float, float] | Literal["image"] | None = None,
     bands: Sequence[int] | None = None,
@@ -56,9 +61,12 @@ def open_source(
         root: The folder that a list's paths are under, also those with a leading slash.
         image_key, label_key: The column, dict key or tar member extension to use.
         split: Which to take, of data that holds several: in subfolders, in its shards' names or in
-            a column. "all" loads them as one set. With neither, such data is an error.
-        group_key: What must stay together in any split, such as a patient: a column or dict key,
-            or "folder" for the folder that holds the file.
+            a column. It is "train", "val", "test", or any value or folder's name as it is written.
+            "all" loads them as one set. With none, such data is an error.
+        exclude: A pattern or several, for files to leave out. It is matched against the path under
+            the folder or in the tar, and `*` also matches `/`.
+        group_key: What must stay together in any split, such as a patient: a column or dict key;
+            "folder" for the name of the file's folder; or "folder_path" for that very folder.
         value_range: For 16-bit, 32-bit and float images: (low, high) maps linearly to 0–255,
             clipped, and "image" uses each image's own least and greatest value.
         bands: Three band numbers from 0, to use as red, green and blue.
@@ -69,6 +77,11 @@ def open_source(
     """
     given = {name: value for name, value in locals().items() if value is not None}
     given.pop("source", None)
+    return open_with(source, given)
+
+
+def open_with(source: Any, given: dict[str, Any]) -> Source:
+    """`given` are any fields of SourceOptions."""
     opened = _open(source, given)
     store, folders = opened.parts[0].store, opened.parts[0].listing.folders
     if isinstance(source, _A_PATH) and isinstance(store, FileStore) and folders:
@@ -77,8 +90,8 @@ def open_source(
                 f"{keys[0]} names a column, but {folders[0]} is a folder of images, whose classes "
                 "are its subfolders; give the list file that has the column."
             )
-        if root is not None:
-            warnings.warn("root does not apply to a folder, and is ignored.", stacklevel=2)
+        if "root" in given:
+            warnings.warn("root does not apply to a folder, and is ignored.", stacklevel=3)
     return opened
 
 
@@ -91,9 +104,10 @@ def open_held_out(
 ) -> Source:
     """With the training data's options. Of its split, only "all" carries over."""
     if isinstance(source, Source) and not is_split_again:
-        arguments["group_key"] = None  # it keeps its own
+        arguments["group_key"] = arguments["exclude"] = None  # it keeps its own
+    carried = "all" if arguments.get("split") == "all" else None
     arguments["root"] = own_root or arguments.get("root")
-    arguments["split"] = own_split or ("all" if arguments.get("split") == "all" else None)
+    arguments["split"] = own_split if own_split is not None else carried
     given = {name: value for name, value in arguments.items() if value is not None}
     try:
         return _open(source, given)
@@ -109,7 +123,7 @@ def _open(source: Any, given: dict[str, Any]) -> Source:
     options = SourceOptions(**given)
     checked = {name: getattr(options, name) for name in given}
     if isinstance(source, Source):
-        fixed = _FIXED_WHEN_OPENED - ({"split"} if options.split == "all" else set())
+        fixed = _FIXED_WHEN_OPENED - {"rules_of_0_2", "split" if options.split == "all" else ""}
         for name in checked.keys() & fixed:
             if any(getattr(part.options, name) != checked[name] for part in source.parts):
                 raise InputError(f"This source is open already; pass {name} where it was opened.")

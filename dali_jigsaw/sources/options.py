@@ -5,6 +5,8 @@ from __future__ import annotations
 import argparse
 import json
 import math
+import numbers
+import os
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -14,7 +16,7 @@ from ..images.depth import ValueRange
 from ..options import CheckedOptions, Flag, absolute_path, int_in_range, option
 from ..storage.text import parse_nested
 from ..storage.urls import redact
-from .splits import split_named
+from .splits import split_key
 
 DEFAULT_SHARD_BYTES = 2**31
 
@@ -26,9 +28,21 @@ def _key(name: str, value: Any) -> str:
 
 
 def split_name(name: str, value: Any) -> str:
-    if not isinstance(value, str) or not (split := value if value == "all" else split_named(value)):
-        raise InputError(f'{name}={value!r} must be "train", "val", "test" or "all".')
-    return split
+    is_a_name = isinstance(value, str | numbers.Integral) and not isinstance(value, bool)
+    if not is_a_name or not str(value).strip():
+        raise InputError(
+            f'{name}={value!r} must be a split as the data has it, such as "train" or 0, or "all".'
+        )
+    return split_key(str(value))
+
+
+def _patterns(name: str, value: Any) -> tuple[str, ...] | None:
+    patterns: Any = [value] if isinstance(value, str | os.PathLike) else value
+    if not isinstance(patterns, Collection) or not all(
+        isinstance(each, str | os.PathLike) and os.fspath(each) for each in patterns
+    ):
+        raise InputError(f'{name}={value!r} must be a pattern such as "*_mask*", or several.')
+    return tuple(os.fspath(each) for each in patterns) or None
 
 
 def _value_range(name: str, value: Any) -> ValueRange:
@@ -82,13 +96,20 @@ class SourceOptions(CheckedOptions):
     split: str | None = option(
         None,
         split_name,
-        Flag("train, val or test, of data that holds several; or all", metavar="NAME"),
+        Flag(
+            "which to take of data that holds several, such as train or 0; or all", metavar="NAME"
+        ),
+    )
+    exclude: tuple[str, ...] | None = option(
+        None,
+        _patterns,
+        Flag("leave out the files that match; it may be repeated", metavar="PATTERN", repeats=True),
     )
     group_key: str | None = option(
         None,
         _key,
         Flag(
-            "what a split keeps together, such as a patient: a column, or the word folder",
+            "what a split keeps together, such as a patient: a column, folder or folder_path",
             metavar="NAME",
             fixed_on_resume=True,
         ),
@@ -117,6 +138,8 @@ class SourceOptions(CheckedOptions):
         int_in_range(1),
         Flag("refuse a shard that takes more memory than this (default 2 GiB)", int),
     )
+    # For a stored run, which keeps its samples: without the rules that 0.2.0 did not have.
+    rules_of_0_2: bool = False
 
     def __repr__(self) -> str:
         public = vars(self) | {"root": self.root and redact(self.root), "storage_options": ...}
@@ -128,3 +151,9 @@ class SourceOptions(CheckedOptions):
             name: getattr(self, name) for name in ("image_key", "value_range", "bands", "draft")
         }
         return json.loads(json.dumps({name: value for name, value in chosen.items() if value}))
+
+
+def with_groups_of_0_2(settings: dict[str, Any]) -> dict[str, Any]:
+    """What 0.2.0 called "folder" is "folder_path"."""
+    is_by_folder = settings.get("group_key") == "folder"
+    return settings | {"group_key": "folder_path"} if is_by_folder else settings

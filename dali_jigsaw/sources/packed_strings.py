@@ -50,17 +50,17 @@ class PackedStrings:
         return len(self.starts) - 1
 
     def __getitem__(self, index: int) -> str:
-        return join(self.root, self._stored(index))
+        return join(self.root, self.stored(index))
 
     def readings(self, index: int) -> list[str]:
         """The paths that a name may mean, the likelier first. Under an HTTP root a name is literal,
         but one with a percent sign may also have been quoted already."""
-        name = self._stored(index)
+        name = self.stored(index)
         is_unclear = "%" in name and is_http(self.root) and not is_url(name)
         literal = [join(self.root, name.replace("%", "%25"))] if is_unclear else []
         return [*literal, join(self.root, name)]
 
-    def _stored(self, index: int) -> str:
+    def stored(self, index: int) -> str:
         index = range(len(self))[index]
         return os.fsdecode(self.packed[self.starts[index] : self.starts[index + 1] - 1].tobytes())
 

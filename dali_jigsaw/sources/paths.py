@@ -23,6 +23,7 @@ from ..storage.urls import (
     with_slashes,
 )
 from . import patterns
+from .composing import join
 from .file_names import (
     KNOWN_EXTENSIONS,
     LIST_EXTENSIONS,
@@ -31,8 +32,8 @@ from .file_names import (
     TENSOR_EXTENSIONS,
     names_a_file,
 )
-from .folder import UNSUPPORTED, folder_of_images, search, why_empty
-from .held_out import chosen_rows
+from .folder import UNSUPPORTED, Listing, folder_of_images, search, why_empty
+from .held_out import chosen_rows, warn_of_no_match
 from .lists.finder import PathFinder
 from .lists.reading import read_list_file, read_start_checked
 from .options import SourceOptions
@@ -40,11 +41,12 @@ from .packed_strings import PackedStrings
 from .part import Part
 from .remote_files import file_store
 from .remote_folders import files_matching
-from .shards.parquet_store import ParquetStore, delta_table
-from .shards.store import ShardStore
-from .source import Source, join
-from .splits import chosen_paths, splits_of_paths
-from .store import ABSENT, ScanReport
+from .shard_paths import may_exist, of_lost_packs, of_one_kind, open_named_shards, open_shards
+from .shards.manifest import NAME as MANIFEST
+from .shards.parquet_store import delta_table
+from .source import Source
+from .store import ScanReport
+from .strays import excluded_by
 
 
 class Kind(enum.Enum):
@@ -156,7 +158,7 @@ def _open_entries(entries: list[str], options: SourceOptions) -> Source:
             sources.append(chosen_rows(Source([Part(store, options)]), redact(entries[0])))
         else:
             is_found = any("*" in entry for entry in entries)  # and not chosen one by one
-            sources.append(_open_named_shards(paths, options, is_found))
+            sources.append(open_named_shards(paths, options, is_found))
     named = [_absolute(name) for entry in entries for name in split_sources(entry)]
     return _with_inputs(join(sources, [0] * len(sources), "by name"), named)
 
@@ -175,7 +177,7 @@ def _expanded(entry: str, remote: Remote, links: list[str]) -> Iterator[str]:
     for pattern in split_sources(entry):
         names = patterns.expand_braces(pattern)
         paths = [path for name in names for path in _matches(name, remote, links)]
-        if not any(map(_may_exist, paths)):
+        if not any(map(may_exist, paths)):
             raise FileNotFoundError(
                 f"There is no folder or file {redact(pattern)}, and it matches no image or shard "
                 "as a pattern; check the path."
@@ -197,11 +199,6 @@ def _matches(name: str, remote: Remote, links: list[str]) -> list[str]:
     # Rare formats too: those that Pillow lacks are then reported as bad samples.
     matches = [match for match in matches if has_extension(match, KNOWN_EXTENSIONS)]
     return matches or ([path] if has_extension(path, SHARD_EXTENSIONS) else [])
-
-
-def _may_exist(path: str) -> bool:
-    """A URL is not asked for yet."""
-    return not patterns.is_glob(path) if is_url(path) else exists(path)
 
 
 def _absolute(path: str) -> str:
@@ -228,8 +225,10 @@ def _open_list(path: str, options: SourceOptions) -> Source:
 
 
 def _open_folder(folder: str, options: SourceOptions) -> Source:
-    listing = search(folder)
-    shards = _one_kind(listing.shards, folder)
+    listing = search(folder, options.exclude)
+    manifests = [os.path.join(pack, MANIFEST) for pack in listing.packs]
+    lost = of_lost_packs(manifests, [*listing.shards, *listing.excluded], options)
+    shards = of_one_kind(sorted([*listing.shards, *lost], key=with_slashes), folder)
     if listing.image_count:  # as the datasets library saves labels beside images
         shards = [path for path in shards if os.path.basename(path) != "metadata.parquet"]
     if not listing.image_count and not shards:
@@ -237,68 +236,42 @@ def _open_folder(folder: str, options: SourceOptions) -> Source:
     # A checkpoint beside images, or a preview beside shards, is no part of the data.
     data_shards = [path for path in shards if not has_extension(path, TENSOR_EXTENSIONS)]
     if len(shards) > listing.image_count:
-        return _open_shards(shards, options, ScanReport([folder], listing.damage), is_found=True)
+        report = ScanReport([folder], listing.damage, excluded=listing.excluded)
+        return open_shards(shards, options, report, is_found=True, lost=lost)
     if len(data_shards) > 1 and options.split != "all":
         raise InputError(
             f"{folder} holds {listing.image_count:,} image(s) and {len(shards):,} shard(s), either "
             "of which may be the data. Give a pattern such as '*.tar' for the shards, or a "
             'subfolder for the images; split="all" (--split all) takes all the images.'
         )
-    damage = listing.damage | dict.fromkeys(listing.unsupported, Failure(UNSUPPORTED))
+    if options.exclude and not listing.excluded:
+        warn_of_no_match(options.exclude, folder, _first_image(listing))
+    damage = listing.damage | lost | dict.fromkeys(listing.unsupported, Failure(UNSUPPORTED))
     report = ScanReport([folder], damage)
     return Source([Part(folder_of_images(listing, options), options, report)])
+
+
+def _first_image(listing: Listing) -> str:
+    return next(iter(listing.images.values())).partition("\0")[0]
 
 
 def _open_remote_folder(url: str, options: SourceOptions) -> Source:
     base, query = split_query(url)
     folder = base.rstrip("/") + "/" + query
     files = _list_remote(Remote(options.storage_options), folder, "**")
-    shards = _one_kind([path for path in files if has_extension(path, SHARD_EXTENSIONS)], folder)
+    found = [path for path in files if has_extension(path, SHARD_EXTENSIONS)]
+    is_excluded, start = excluded_by(options.exclude), len(redact(folder))
+    excluded = [name for name in map(redact, found) if is_excluded(name[start:])]
+    manifests = [path for path in files if redact(path).endswith(f"/{MANIFEST}")]
+    lost = of_lost_packs(manifests, found, options)
+    shards = of_one_kind([path for path in found if redact(path) not in excluded] + [*lost], folder)
     if not shards:
         raise FileNotFoundError(
             f"There are no shards or Parquet files under {redact(folder)}; check the URL. For "
             "single images, give a list file or a pattern such as '*.jpg'."
         )
-    return _open_shards(shards, options, ScanReport([redact(folder)]), is_found=True)
-
-
-def _open_named_shards(paths: list[str], options: SourceOptions, is_found: bool) -> Source:
-    is_there = {path: _may_exist(path) for path in paths}
-    absent = {redact(path): ABSENT for path in paths if not is_there[path]}
-    if not (present := [path for path in paths if is_there[path]]):
-        raise FileNotFoundError(f"There is no shard {redact(paths[0])}; check the path.")
-    return _open_shards(present, options, ScanReport(damage=absent), is_found)
-
-
-def _open_shards(
-    paths: list[str], options: SourceOptions, listing: ScanReport, is_found: bool
-) -> Source:
-    place = listing.folders[0] if listing.folders else f"The data around {redact(paths[0])}"
-    is_parquet = has_extension(paths[0], PARQUET_EXTENSIONS)
-    chosen = chosen_paths(place, paths, options.split)
-    if is_found:
-        absent = dict.fromkeys(patterns.missing_parts(chosen), ABSENT)
-        listing = ScanReport(listing.folders, {**listing.damage, **absent})
-    kind = ParquetStore if is_parquet else ShardStore
-    splits = (
-        splits_of_paths(paths, are_files=True)
-        if options.split not in (None, "train", "all")
-        else {}
-    )
-    training = [path for path, (_, split) in splits.items() if split == "train"]
-    training_store = kind(training, options) if training else None
-    source = Source([Part(kind(chosen, options), options, listing, 0, training_store)])
-    is_to_choose = options.split is not None and chosen is paths  # else nothing is counted yet
-    return chosen_rows(source, place) if is_to_choose else source
-
-
-def _one_kind(shards: list[str], folder: str) -> list[str]:
-    """img2dataset writes a Parquet file of captions beside each tar."""
-    tables = [path for path in shards if has_extension(path, PARQUET_EXTENSIONS)]
-    tables = patterns.without_clutter(tables, folder)
-    others = [path for path in shards if not has_extension(path, PARQUET_EXTENSIONS)]
-    has_tars = any(has_extension(path, (".tar", ".tar.gz", ".tgz")) for path in others)
-    return others if has_tars or len(others) >= len(tables) else tables
+    report = ScanReport([redact(folder)], excluded=excluded)
+    return open_shards(shards, options, report, is_found=True, lost=lost)
 
 
 def _list_remote(remote: Remote, folder: str, pattern: str) -> list[str]:

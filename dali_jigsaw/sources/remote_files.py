@@ -34,8 +34,8 @@ def file_store(
     if "group" not in (columns or {}):
         require_group_by_folder(options.group_key, "Image files")
     if not (is_url(paths.root) or paths.has_urls):
-        return FileStore(paths, table, columns, links)
-    store = RemoteFileStore(paths, table, columns)
+        return FileStore(paths, options, table, columns, links)
+    store = RemoteFileStore(paths, options, table, columns)
     store.remote = Remote(options.storage_options)
     return store
 

@@ -97,7 +97,9 @@ class Source(DatasetAttributes):
         file stay on one side, and so does each group: by `groups`, which has a key for each sample,
         or else by `group_key`. The share is then one of groups.
         """
-        rest, part = subsets.split(self.class_table_if_clear(), self.groups(groups), fraction, seed)
+        keys, table = self._group_keys(groups), self.class_table_if_clear()
+        subsets.require_enough_names(keys, fraction)
+        rest, part = subsets.split(table, self._linked(keys), fraction, seed)
         return self.take(rest), self.take(part)
 
     def with_classes(self, names: Iterable[str | int]) -> Source:
@@ -117,21 +119,33 @@ class Source(DatasetAttributes):
 
     def groups(self, keys: Iterable[Any] | None = None) -> np.ndarray:
         """For each sample, the first index of those that a split keeps with it."""
-        if keys is not None:
-            keys = list(map(key_text, keys.tolist() if hasattr(keys, "tolist") else keys))
-            if len(keys) != len(self):
-                raise InputError(f"groups has {len(keys):,} keys for {len(self):,} samples.")
-        elif any(part.options.group_key for part in self.parts):
-            keys = self.column("group")
+        return self._linked(self._group_keys(keys))
+
+    def _group_keys(self, given: Any) -> Sequence[Any]:
+        if given is None:
+            return self.column("group") if any(p.options.group_key for p in self.parts) else []
+        keys = list(map(key_text, given.tolist() if hasattr(given, "tolist") else given))
+        if len(keys) != len(self):
+            raise InputError(f"groups has {len(keys):,} keys for {len(self):,} samples.")
+        return keys
+
+    def _linked(self, keys: Sequence[Any]) -> np.ndarray:
         return subsets.linked_groups(self.column("file"), *([keys] if keys else []))
 
     def column(self, role: Role) -> Sequence[Any]:
         """Each sample's value, as `Store.column` describes it, or else ""."""
-        values: list[Any] = []
+        columns: dict[Store, Sequence[Any] | None] = {}  # many parts may be subsets of one store
         for part in self.parts:
-            own = part.store.column(role) if role != "group" or part.options.group_key else None
-            values += own or [""] * len(part.store)
-        return values if self._entries is None else [values[at] for at in self._entries.tolist()]
+            if part.store not in columns:
+                is_wanted = role != "group" or part.options.group_key
+                columns[part.store] = part.store.column(role) if is_wanted else None
+        if self.is_one_store:
+            return columns[self.parts[0].store] or [""] * len(self)
+        values = np.full(len(self), "", object)
+        for part, rows, places in self.origins(np.arange(len(self))):
+            if own := columns[part.store]:
+                values[rows] = np.fromiter(map(own.__getitem__, places.tolist()), object)
+        return values.tolist()
 
     def take(self, indices: np.ndarray) -> Source:
         """These samples, in this order. An index may come several times."""
@@ -300,50 +314,3 @@ class Source(DatasetAttributes):
     def _entries(self) -> np.ndarray | None:
         """Each index's entry. None where they are the same."""
         return entries_of(self.selections, self._starts)
-
-
-def join(
-    sources: Sequence[Source],
-    domains: Iterable[int],
-    numbering: Numbering,
-    chooser: Chooser | None = None,
-) -> Source:
-    """One after another."""
-    parts: list[Part] = []
-    selections, numberings = [], []
-    for source, domain in zip(sources, domains, strict=True):
-        selections += [
-            dataclasses.replace(step, run=_shifted(step.run, len(parts)))
-            for step in source.selections
-        ]
-        numberings += [(_shifted(run, len(parts)), how) for run, how in source.numberings]
-        parts += [dataclasses.replace(part, domain=domain) for part in source.parts]
-    whole = range(len(parts))
-    last = Selection.by(chooser, whole, list(map(len, sources))) if chooser else Selection(whole)
-    return Source(parts, [*selections, last], [*numberings, (whole, numbering)])
-
-
-def with_options(source: Source, changes: dict[str, Any]) -> Source:
-    """The same samples, with these options laid over each part's own."""
-    parts, stores = [], dict[Store, Store]()
-    for part in source.parts:
-        options, store = dataclasses.replace(part.options, **changes), part.store
-        if isinstance(store, ShardStore) and not part.maps:
-            store = stores.setdefault(store, store.counted_with(options))
-        parts.append(dataclasses.replace(part, store=store, options=options))
-    is_subset = any(step.indices is not None for step in source.selections)
-    if is_subset and any(len(old) != len(new) for old, new in stores.items() if old is not new):
-        raise InputError("That changes which samples there are; give it where they are opened.")
-    return dataclasses.replace(source, parts=parts)
-
-
-def for_forked_workers(source: Source) -> Source:
-    """The same samples, from stores that never call their datasets in this process."""
-    called = (store for store in source.dataset_stores if store.is_code)
-    stores: dict[Store, Store] = {store: store.for_forked_workers() for store in called}
-    parts = [dataclasses.replace(p, store=stores.get(p.store, p.store)) for p in source.parts]
-    return dataclasses.replace(source, parts=parts) if stores else source
-
-
-def _shifted(run: range, by: int) -> range:
-    return range(run.start + by, run.stop + by)

@@ -46,6 +46,9 @@ class Store(Protocol):
         """A value for each sample: its "split", or None if the store tells of none; its "group",
         by `group_key`; or its "file", which is equal for copies, in any store."""
 
+    def relative_paths(self, places: np.ndarray) -> list[str] | None:
+        """As `exclude` sees them: under the store's folder, or in their tars; or else None."""
+
     def identify(self, places: np.ndarray, stat_files: StatFiles) -> Identities:
         """What tells these samples, as they are now, from any others in any run."""
 
@@ -112,6 +115,7 @@ class ScanReport:
         folders: The folders that were searched, in which nothing may be written.
         damage: Shards, folders or unreadable formats from which samples are missing, and why.
         inputs: The list files, patterns and shards that were named, which no output may be.
+        excluded: The shards that `exclude` left out, which are not missing from their packs.
         lost_shards: How many of the `shards` gave no sample at all because of damage.
     """
 
@@ -120,6 +124,7 @@ class ScanReport:
     shards: int = 0
     lost_shards: int = 0
     inputs: Sequence[str] = ()
+    excluded: Sequence[str] = ()
 
     @classmethod
     def joined(cls, reports: Sequence[ScanReport]) -> ScanReport:

@@ -12,9 +12,11 @@ import numpy as np
 
 from ..errors import InputError, whole_number
 from ..puzzle.philox import MAX_SEED, RandomStream, words
+from .files import FolderName
 from .labels import NO_LABEL, ClassTable
 
 _MOST_BALANCED_SAMPLES = 10**8  # each takes 8 bytes, and 8 more for its target
+_FEW_NAMES = 3
 
 
 def split(
@@ -39,6 +41,23 @@ def split(
             stacklevel=3,
         )
     return np.flatnonzero(~in_part), np.flatnonzero(in_part)
+
+
+def require_enough_names(keys: Sequence[Any], fraction: Any) -> None:
+    """In a layout such as patient/images/, the folders' names are not the patients."""
+    if not (keys and isinstance(keys[0], FolderName) and isinstance(fraction, numbers.Real)):
+        return
+    names, share = set(keys), float(fraction)
+    if len(names) == 1 or (
+        len(names) <= _FEW_NAMES and 0 < len(names) * min(share, 1 - share) < 0.5
+    ):
+        folders = {getattr(key, "path", key) for key in keys}
+        if len(folders) > len(names):
+            raise InputError(
+                f'group_key="folder" goes by name, and the {len(folders):,} folders are all called '
+                f"{' or '.join(map(repr, sorted(names)))}, which is too few groups to split. Pass "
+                'group_key="folder_path" (--group-key folder_path) to make each folder a group.'
+            )
 
 
 def share_of_each_class(

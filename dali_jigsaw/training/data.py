@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -19,14 +20,15 @@ from ..loader.loader import JigsawLoader
 from ..permutations import Permutations
 from ..pipeline.options import DecoderOptions
 from ..sources import subsets
-from ..sources.held_out import refuse_shared_files, share_of
-from ..sources.opening import open_held_out, open_source
+from ..sources.held_out import share_of
+from ..sources.leaks import refuse_shared_files
+from ..sources.opening import open_held_out, open_with
 from ..sources.read_only import refuse_outputs
 from ..sources.source import Source
 from ..sources.store import ScanReport
 from ..storage.writing import temporary_folder
 from ..transfer.checkpoint import Checkpoint
-from ..transfer.probe import Probe, labelled_parts
+from ..transfer.probe import COPIES_LEFT_OUT, Probe, labelled_parts
 from .distributed import DistContext
 from .settings import Settings
 from .step import Stepper
@@ -95,7 +97,7 @@ def _open_sources(
 ) -> tuple[Source, Source | None]:
     how = settings.source_arguments()
     is_grouped = checkpoint is None or checkpoint.keeps_groups_together
-    source, held_out = open_source(data, **how), None
+    source, held_out = open_with(data, how), None
     if not is_grouped:  # it began without what is missing, and its loader state checks the rest
         parts = [
             dataclasses.replace(p, listing=ScanReport(p.listing.folders)) for p in source.parts
@@ -107,7 +109,7 @@ def _open_sources(
         table, alone = source.class_table_if_clear(), np.arange(len(source))
         source, held_out = map(source.take, subsets.split(table, alone, settings.val_fraction, 0))
         remedy = "Start a new run from its weights, with --init and another --out."
-        refuse_shared_files(source, held_out, remedy)
+        refuse_shared_files(source, held_out, remedy, looks_for_links=False)
     elif val is not None or settings.val_split:
         given = data if val is None else val
         held_out = open_held_out(given, settings.val_root, settings.val_split, **how)
@@ -130,9 +132,10 @@ def open_probe(
     size = settings.probe_size or min(224, settings.puzzle.crop)
     options = {name: getattr(settings, name) for name in _ALSO_FOR_THE_PROBE}
     parts = labelled_parts(source, None)
-    return contextlib.closing(
-        Probe(*parts, size, settings.puzzle.normalize, device=device, **options)
-    )
+    probe = Probe(*parts, size, settings.puzzle.normalize, device=device, **options)
+    if copies := probe.counts["copies_left_out"]:
+        warnings.warn(f"--probe: {COPIES_LEFT_OUT.format(copies)}", stacklevel=1)
+    return contextlib.closing(probe)
 
 
 @torch.no_grad()

@@ -9,6 +9,7 @@ from typing import Any
 
 from ..errors import InputError, require_version
 from ..puzzle import Puzzle
+from ..sources.options import with_groups_of_0_2
 from .settings import FLAGS, SETTINGS_VERSION
 
 _PUZZLE_KEYS = [*(field.name for field in dataclasses.fields(Puzzle)), "image_size"]
@@ -23,7 +24,9 @@ def checked_settings(where: object, given: Any) -> dict[str, Any]:
     if not isinstance(puzzle, Mapping):
         raise InputError(f"{where} must have settings by name, and so must its puzzle.")
     values = {**given, "puzzle": dict(puzzle)}
-    require_version(where, values.pop("format_version", SETTINGS_VERSION), SETTINGS_VERSION)
+    if (version := values.pop("format_version", SETTINGS_VERSION)) == 1:
+        values, version = with_groups_of_0_2(values), SETTINGS_VERSION
+    require_version(where, version, SETTINGS_VERSION)
     _require_known(where, values, [*FLAGS, "puzzle"], "")
     _require_known(where, puzzle, _PUZZLE_KEYS, "puzzle.")
     values = {key: value for key, value in values.items() if value is not None}

@@ -16,7 +16,7 @@ class TrainKeywords(TypedDict, total=False):
     puzzle: Puzzle | Mapping[str, Any] | None
     val: Any
     val_root: PathLike | None
-    val_split: Literal["train", "val", "test", "all"] | None
+    val_split: str | int | None
     val_fraction: float | None
     fraction: float | None
     balance: bool
@@ -37,7 +37,8 @@ class TrainKeywords(TypedDict, total=False):
     root: PathLike | None
     image_key: str | None
     label_key: str | None
-    split: Literal["train", "val", "test", "all"] | None
+    split: str | int | None
+    exclude: str | Sequence[str] | None
     group_key: str | None
     value_range: tuple[float, float] | Literal["image"] | None
     bands: Sequence[int] | None

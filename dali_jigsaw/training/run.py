@@ -201,6 +201,7 @@ class Run:
             probed_step=self._probed,
             schedule=(self.stepper.schedule_offset, self._steps_an_epoch),
             keeps_groups_together=self._keeps_groups_together,
+            rules_of_0_2=self.settings.rules_of_0_2,
         )
         self._folder.save(checkpoint)
         if last or time.monotonic() - self._drawn > _SECONDS_BETWEEN_PICTURES:

@@ -30,7 +30,7 @@ from ..sources.options import SourceOptions, split_name
 from ..storage.urls import redact
 from .data_paths import DATA_OR_SCENES, NO_PATH, has_a_path, is_saved_list, path_or_source
 
-SETTINGS_VERSION = 1  # of settings.json; one with no "format_version" is of version 1
+SETTINGS_VERSION = 2  # of settings.json. A config file with no "format_version" has the newest.
 _DATA_KEYS = ("data", "val", "probe")
 
 RECIPES: dict[str, dict[str, Any]] = {
@@ -248,8 +248,8 @@ class Settings(ModelOptions, DecoderOptions, LoaderFlags, SourceOptions, RunOpti
         return {item.name: getattr(self, item.name) for item in flagged(kind).values()}
 
     def source_arguments(self) -> dict[str, Any]:
-        """For `open_source`. A default is left out, so that an open source keeps its own value."""
-        values = self.options_of(SourceOptions).items()
+        """For `open_with`. A default is left out, so that an open source keeps its own value."""
+        values = (self.options_of(SourceOptions) | {"rules_of_0_2": self.rules_of_0_2}).items()
         return {name: value for name, value in values if value != getattr(SourceOptions, name)}
 
     def as_dict(self) -> dict[str, Any]:

@@ -25,6 +25,7 @@ from ..model.cfn import CFN
 from ..model.timm_trunks import is_timm
 from ..permutations import Permutations, permutations_from_flag
 from ..puzzle.tiler import dtype_name
+from ..sources.options import with_groups_of_0_2
 from ..sources.read_only import refuse_outputs
 from ..transfer.checkpoint import Checkpoint
 from ..transfer.export import expects
@@ -45,7 +46,11 @@ def open_run(
     """Nothing is written until everything has been checked."""
     folder = RunFolder(dist.broadcast_from_main(lambda: out or default_folder(resume)), on_log)
     checkpoint = dist.broadcast_from_main(lambda: folder.read_checkpoint(resume))
+    is_of_0_2 = bool(checkpoint and checkpoint.rules_of_0_2)
+    if is_of_0_2:  # a job's script repeats its first command, with --resume
+        given = with_groups_of_0_2(given)
     settings = Settings.resolve(given, checkpoint.settings if checkpoint else None)
+    settings = dataclasses.replace(settings, rules_of_0_2=is_of_0_2)
     dist = dist.on_device(settings.device)
     with contextlib.ExitStack() as stack:
         devices = [] if dist.device.type == "cpu" else [dist.device]

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 
 from ..errors import InputError
+from ..sources.options import with_groups_of_0_2
 from ..storage.torch_files import read_torch_file, write_torch_file
 
 CHECKPOINT = "last.pt"
@@ -29,6 +30,7 @@ class Checkpoint:
             in an epoch. The second is None where it was not saved.
         keeps_groups_together: False for a run that was split sample by sample, and keeps those
             samples.
+        rules_of_0_2: True for a run that was begun by 0.2.0 or earlier. It reads its data as then.
     """
 
     model: dict[str, torch.Tensor]
@@ -46,6 +48,7 @@ class Checkpoint:
     probed_step: int
     schedule: tuple[int, float | None]
     keeps_groups_together: bool
+    rules_of_0_2: bool
 
     @classmethod
     def read(cls, path: Path) -> Checkpoint:
@@ -80,13 +83,17 @@ def _upgraded(content: dict[str, Any]) -> dict[str, Any]:
         "probed_step": -1,
         "schedule": (0, None),
         "keeps_groups_together": False,
+        "rules_of_0_2": True,
     }
     settings = {"split": "all", "group_key": None, "balance": False}
     settings |= {"val_fraction": None, "fraction": None}
+    settings |= content["settings"]
+    if "rules_of_0_2" not in content:
+        settings = with_groups_of_0_2(settings)
     unknown_accuracy = math.nan if meter["steps"] else 0
     return {
         **checkpoint,
         **content,
-        "settings": settings | content["settings"],
+        "settings": settings,
         "meter": {"accuracy": unknown_accuracy, **meter},
     }

@@ -3,23 +3,29 @@
 from __future__ import annotations
 
 import contextlib
+import hashlib
 import math
 import statistics
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import nn
 
+from ..display.progress import Progress
 from ..errors import InputError, one_of
 from ..loader.loader import JigsawLoader
 from ..model.trunks import count_features, make_trunk, normalization_of, trunk_of
 from ..puzzle import Normalization, View
-from ..sources.held_out import refuse_shared_files, share_of
+from ..sources.held_out import share_of
+from ..sources.leaks import refuse_shared_files
 from ..sources.source import Source
 from .classifiers import linear_fit, nearest_neighbours
 from .features import OUTPUT, calibrate, features_of, stages_of
 from .weights import fitting_weights
+
+COPIES_LEFT_OUT = "{:,} held-out image(s) are identical to fitted ones, and are not scored."
 
 _BATCH = 32
 _RANDOM_TRUNKS = 3
@@ -34,12 +40,23 @@ class Probe:
     def __init__(
         self, train: Source, held_out: Source, size: int, normalize: Normalization, **options: Any
     ) -> None:
-        view = View(size, resize=size, mode="center", normalize=normalize)
-        options |= {"views": {"image": view}, "outputs": ("image", "targets"), "fixed": True}
         options |= {"batch_size": _BATCH, "max_bad_share": 1, "rank": 0, "world_size": 1}
+        options |= {"fixed": True, "outputs": ("image", "targets")}
+        copies = _copies(train, held_out, size, options)
+        if len(copies) == len(held_out):
+            raise InputError(
+                f"Each of the {len(copies):,} held-out images is identical to a fitted one, such "
+                f"as {held_out.name(0)}, so there is nothing to score; give other images."
+            )
+        if copies:
+            held_out = held_out.take(np.delete(np.arange(len(held_out)), copies))
+        options["views"] = {"image": View(size, resize=size, mode="center", normalize=normalize)}
         self._train, self._held_out = (JigsawLoader(part, **options) for part in (train, held_out))
         self._size = size
-        self.counts: dict[str, Any] = {"classes": len(train.classes)}
+        self.counts: dict[str, Any] = {
+            "classes": len(train.classes),
+            "copies_left_out": len(copies),
+        }
 
     def accuracies(
         self,
@@ -72,6 +89,24 @@ class Probe:
     def close(self) -> None:
         self._train.close()
         self._held_out.close()
+
+
+def _copies(train: Source, held_out: Source, size: int, options: dict[str, Any]) -> list[int]:
+    """The held-out images whose crops are also fitted on, whatever their files' formats."""
+    view = View(size, resize=size, mode="center", normalize="none")
+    options = options | {"views": {"image": view}, "outputs": ("image", "indices")}
+    options |= {"device": "cpu", "dtype": torch.uint8, "shuffle": False}
+
+    def digests(source: Source) -> dict[int, bytes]:
+        with JigsawLoader(source, **options) as loader:
+            return {
+                index: hashlib.sha256(image).digest()
+                for images, indices in Progress(loader, "Looking for copies", leave=False)
+                for image, index in zip(images.contiguous().numpy(), indices.tolist(), strict=True)
+            }
+
+    fitted = set(digests(train).values())
+    return [index for index, digest in digests(held_out).items() if digest in fitted]
 
 
 def probe(
@@ -133,6 +168,7 @@ def labelled_parts(data: Source, val: Source | None) -> tuple[Source, Source]:
                 f"The data that holds {source.name(0)} has {count} classes; a probe needs two or "
                 "more, as subfolders or as labels in a list file."
             )
+    are_apart = val is not None
     if val is None:
         data, val = data.split(0.2)  # with any unlabelled samples, as --val-fraction splits it
     elif unknown := sorted(set(val.class_table.occurring()) - set(classes)):
@@ -141,5 +177,6 @@ def labelled_parts(data: Source, val: Source | None) -> tuple[Source, Source]:
             "give both the same classes."
         )
     fitted, held_out = data.renumbered(classes), val.renumbered(classes)
-    refuse_shared_files(fitted, held_out, "Give separate data, or leave --val out to split DATA.")
+    remedy = "Give separate data, or leave --val out to split DATA."
+    refuse_shared_files(fitted, held_out, remedy, looks_for_links=are_apart)
     return fitted, held_out

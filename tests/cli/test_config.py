@@ -95,7 +95,7 @@ def test_a_released_runs_settings_are_taken(workplace):
         ('lr = "fast"', "lr='fast' must be a number"),
         ('drop_last = "no"', "must be true or false"),
         ('loader = "jax"', "must be one of 'auto', 'dali', 'torch'"),
-        ('{"format_version": 2}', "format version 2"),
+        ('{"format_version": 3}', "format version 3"),
         ("steps: 4", "not valid TOML"),
     ],
 )

@@ -12,7 +12,7 @@ from PIL import Image
 from dali_jigsaw import UnreadableError, open_source
 from dali_jigsaw.cli import main
 
-from ..support import TINY, assert_same, copy_of, encode, picture, puzzles
+from ..support import TINY, assert_same, encode, picture, puzzles, write_photos
 from ..support.odd_images import png_16
 
 COLOUR = np.asarray(picture(0))
@@ -194,9 +194,9 @@ def test_the_flags_are_saved_with_a_run_and_reach_every_command(workplace):
     (workplace / "train.txt").write_text(
         "".join(f"/cat/{n} {i % 2}\n" for i, n in enumerate(names))
     )
-    (workplace / "val.txt").write_text("".join(f"{name} 1\n" for name in names))
+    (workplace / "val.txt").write_text("".join(f"0{number}.jpg 1\n" for number in range(50, 61)))
     how = ["--root", "photos", "--draft", "--value-range", "0", "4095"]
-    held_out = ["--val", "val.txt", "--val-root", str(copy_of(workplace / "photos" / "cat"))]
+    held_out = ["--val", "val.txt", "--val-root", str(write_photos(workplace / "others", 11, 50))]
     assert main(["train", "train.txt", *how, *held_out, *TINY, "--steps", "1", "--out", "run"]) == 0
     assert main(["train", "--resume", "--steps", "2", "--out", "run"]) == 0
     saved = json.loads((workplace / "run" / "settings.json").read_text())

@@ -89,7 +89,7 @@ def test_large_ids_keep_their_values_and_their_names(opened):
 
 def test_a_column_of_splits_must_be_chosen_from(opened):
     columns = {"image": NAMES, "split": ["Train", "train", "validation", "dev"], "label": LABELS}
-    with pytest.raises(ValueError, match="splits 'Train', 'dev', 'train', 'validation'"):
+    with pytest.raises(ValueError, match="splits 'dev', 'train', 'val'"):
         opened(columns)
     found = [opened(columns, split=split).targets for split in ("train", "val", "all")]
     assert found == [LABELS[:2], LABELS[2:3], LABELS]

@@ -10,31 +10,13 @@ from torch.utils.data import Subset
 from torchvision.datasets import ImageFolder
 
 from dali_jigsaw import open_source, train
-from dali_jigsaw.cli import main
 from dali_jigsaw.transfer.probe import labelled_parts
 
 from ..support import SMALL, TINY, encode, picture, write_photos, write_tar
+from ..support.layouts import fill, names, run
 from ..support.properties import QUICK, given, st
 
 JPEG = encode(picture(0))
-
-
-def fill(folder, *names):
-    for name in names:
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        if name.endswith(".tar"):
-            write_tar(folder / name, {"0.jpg": JPEG})
-        else:
-            (folder / name).write_bytes(JPEG)
-    return folder
-
-
-def names(source):
-    return [source.name(index) for index in range(len(source))]
-
-
-def run(*words):
-    return main(list(map(str, words)))
 
 
 @pytest.mark.parametrize(
@@ -105,7 +87,7 @@ def test_what_would_lose_or_add_samples_is_an_error(tmp_path):
     fill(tmp_path / "c", "0.tar", "1.tar", "0.jpg", "1.jpg")
     for source, options, message in [
         (tmp_path / "a", {}, "a/bee is a link to nothing"),
-        (tmp_path / "b", {}, "Give .*b/train/images/ alone"),
+        (tmp_path / "b", {}, "masks in train/masks/, beside images/"),
         (tmp_path / "c", {}, "either of which may be the data"),
         (tmp_path / "b/train/images", {"label_key": "kind"}, "give the list file"),
         ([[picture(0), picture(1)], [picture(2)]], {}, "inner list of 2 image"),
@@ -209,9 +191,11 @@ def test_held_out_shards_keep_the_training_numbers(tmp_path):
 
 
 def test_a_split_is_one_folder_even_if_that_is_doubled(tmp_path):
-    fill(tmp_path / "a", "train/0.jpg", "train_masks/0.jpg", "test/0.jpg")
-    with pytest.raises(ValueError, match=r"several folders .*: train, train_masks"):
+    fill(tmp_path / "a", "train_images/0.jpg", "train_masks/0.jpg", "test/0.jpg")
+    with pytest.raises(ValueError, match=r"several folders .*: train_images, train_masks"):
         open_source(tmp_path / "a", split="train")
+    chosen = open_source(tmp_path / "a", split="train_images")
+    assert names(chosen) == [f"{tmp_path}/a/train_images/0.jpg"]
     fill(tmp_path / "b", "train/train/sea/0.jpg", "train/train/sky/0.jpg", "test/test/sky/0.jpg")
     assert open_source(tmp_path / "b", split="train").classes == ["sea", "sky"]
 
@@ -279,7 +263,8 @@ def test_a_probe_holds_out_some_of_each_class_of_a_list_that_cycles(tmp_path):
 def as_released(folder, **settings):
     """Without what later releases add to a checkpoint."""
     checkpoint = torch.load(folder / "last.pt", weights_only=True)
-    del checkpoint["keeps_groups_together"], checkpoint["settings"]["split"]
+    del checkpoint["keeps_groups_together"], checkpoint["rules_of_0_2"]
+    del checkpoint["settings"]["split"]
     checkpoint["settings"] |= settings
     torch.save(checkpoint, folder / "last.pt")
 

@@ -83,5 +83,5 @@ SOURCES = {
     "folders_of_plain_and_compressed_tars": lambda: [DATA / "tars", DATA / "compressed"],
     "mixture_with_plain_and_compressed_tars": lambda: [WILD, DATA / "tars", DATA / "compressed"],
     "split_of_compressed_tars": lambda: open_source(DATA / "compressed").split(0.25)[0],
-    "split_by_folders": lambda: open_source(SCANS, group_key="folder").split(0.25)[0],
+    "split_by_folders": lambda: open_source(SCANS, group_key="folder_path").split(0.25)[0],
 }

@@ -53,7 +53,7 @@ def test_an_augmented_run_with_repeats_resumes_on_the_other_loader(photos, tmp_p
 def test_a_timm_backbone_trains_exports_and_is_probed(tmp_path, name):
     timm = pytest.importorskip("timm")
     for label in "ab":
-        write_photos(tmp_path / "data" / label, 5, first=ord(label))
+        write_photos(tmp_path / "data" / label, 5, first=5 * ord(label))
     data, out = tmp_path / "data", tmp_path / "run"
     flags = "--backbone", f"timm:{name}", "--image-size", 128, "--width", 0.03, *AUGMENT[-8:]
     assert train(data, out, 2, *flags, "--workers", 1) == run("export", out) == 0

@@ -236,7 +236,7 @@ def test_a_run_whose_worker_dies_is_saved_and_says_one_line(
 
     before, flags = worker_processes(), ["--steps", "99", "--loader", loader, "--batch-size", "1"]
     monkeypatch.setattr(step.Stepper, "step", step_and_kill)
-    monkeypatch.setattr(data, "open_source", lambda *a, **k: open_source(*a, **k).map(lambda x: x))
+    monkeypatch.setattr(data, "open_with", lambda path, _: open_source(path).map(lambda x: x))
     assert main(["train", str(photos), "--out", str(tmp_path), *flags, *TINY]) == 1
     (line,) = capsys.readouterr().err.splitlines()
     assert line.startswith("dali-jigsaw: error: A DataLoader worker died")

@@ -15,7 +15,7 @@ from dali_jigsaw.model.trunks import make_trunk
 from dali_jigsaw.transfer.classifiers import nearest_neighbours
 from dali_jigsaw.transfer.features import features_of, stages_of
 
-from ..support import TINY, copy_of, picture, write_stripes
+from ..support import TINY, picture, write_photos, write_stripes
 
 
 def train(photos, out, *more):
@@ -98,9 +98,8 @@ def test_the_probe_scores_each_stage_and_its_seed_moves_only_the_random_trunks(
 ):
     listed = tmp_path / "list.txt"  # whose labels mean nothing, so that scores vary
     listed.write_text("".join(f"{photos}/{n:03d}.jpg {n % 3}\n" for n in range(23)))
-    (val := tmp_path / "val.txt").write_text(
-        listed.read_text().replace(str(photos), str(copy_of(photos)))
-    )
+    others, val = write_photos(tmp_path / "others", 23, 50), tmp_path / "val.txt"
+    val.write_text("".join(f"{others}/{50 + n:03d}.jpg {n % 3}\n" for n in range(23)))
 
     def probe(*flags):
         words = ["probe", run, listed, "--val", val, "--size", 64, "--fraction", 0.5, *flags]

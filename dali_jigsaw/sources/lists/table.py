@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import sys
+import unicodedata
 from array import array
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -19,7 +20,8 @@ from ..file_names import names_a_file
 from ..labels import ClassTable, key_text, label_text, read_labels
 from ..options import SourceOptions
 from ..packed_strings import PackedStrings
-from ..splits import split_named
+from ..split_columns import is_split_heading, split_columns, splits_in_columns
+from ..splits import exact_split, split_named
 from ..store import Role
 from .finder import PathFinder
 
@@ -43,7 +45,7 @@ class Listed(NamedTuple):
 
     paths: PackedStrings
     table: ClassTable | ColumnError | None
-    columns: dict[Role, list[str]]
+    columns: dict[Role, Sequence[str]]
 
 
 def read_table(place: str, table: Table, finder: PathFinder, options: SourceOptions) -> Listed:
@@ -61,14 +63,15 @@ def read_table(place: str, table: Table, finder: PathFinder, options: SourceOpti
             raise
         doubt = error.with_traceback(None)
     is_beside = at_label is None and doubt is None
-    if is_beside:
-        at_label = _column_beside(table, at_path, len(head[0]), options.group_key)
-    roles: dict[Role, str | None] = {
-        "split": columns.split_column(others),
-        "group": columns.group_column(place, headings, options.group_key),
-    }
-    values: dict[Role, list[str]] = {role: [] for role, name in roles.items() if name}
-    also_read = [(headings.index(name), values[role]) for role, name in roles.items() if name]
+    group = columns.group_column(place, headings, options.group_key)
+    if is_beside and not (group and len(headings) == 2):
+        at_label = _column_beside(table, at_path, len(head[0]), options)
+    of_splits: dict[str, list[str]] = {name: [] for name in split_columns(others)}
+    values: dict[Role, Sequence[str]] = {}
+    also_read = [(headings.index(name), column) for name, column in of_splits.items()]
+    if group:
+        also_read.append((headings.index(group), groups := list[str]()))
+        values["group"] = groups
     last = max([at_label or 0, *(at for at, _ in also_read)])
     labels: dict[str, int] = {}
     codes = array("i")
@@ -92,7 +95,12 @@ def read_table(place: str, table: Table, finder: PathFinder, options: SourceOpti
     names = PackedStrings.pack(paths(), finder.root)
     finder.require_some(place, names, options)
     texts, by_row = list(labels), np.frombuffer(codes, np.intc)
-    if is_beside and any(texts) and all(map(split_named, filter(None, texts))):
+    if group and not options.rules_of_0_2 and not all(map(str.isascii, groups)):
+        values["group"] = [unicodedata.normalize("NFKC", key) for key in groups]
+    if splits := splits_in_columns(of_splits, options):
+        values["split"] = splits
+    names_a_split = exact_split if options.rules_of_0_2 else split_named
+    if is_beside and any(texts) and all(map(names_a_split, filter(None, texts))):
         return Listed(names, None, {"split": [texts[code] for code in codes], **values})
     if at_label is None:
         return Listed(names, doubt, values)
@@ -153,12 +161,13 @@ def _may_be_stems(heading: list[str], label_key: str | None) -> bool:
     return "" not in heading and not is_label
 
 
-def _column_beside(table: Table, at_path: int, width: int, group_key: str | None) -> int | None:
+def _column_beside(table: Table, at_path: int, width: int, options: SourceOptions) -> int | None:
     """Where a label may stand that no heading names."""
     if not table.headings:
         return 0 if (at_path, width) == (1, 2) else at_path + 1
     is_a_pair = table.is_text and len(table.headings) == 2 and at_path == 0
-    is_a_pair = is_a_pair and not columns.named_by(group_key, table.headings)
+    if is_a_pair and is_split_heading(table.headings[1]) and not options.rules_of_0_2:
+        return None
     return 1 if is_a_pair and not columns.is_text_or_size(table.headings[1]) else None
 
 

@@ -13,6 +13,7 @@ from ...storage.text import SPREADSHEET_ERROR
 from ..columns import is_label_heading, is_path_heading, is_usual_heading, named_by
 from ..file_names import KNOWN_EXTENSIONS, names_a_file
 from ..options import SourceOptions
+from ..split_columns import is_split_heading
 from .finder import PathFinder
 from .table import ROWS_LOOKED_AT, Table
 
@@ -154,7 +155,7 @@ def _headings(
     width, widest = statistics.mode(map(_filled, rows)), max(map(len, rows))
 
     def usual(cells: list[str]) -> int:
-        return sum(map(is_usual_heading, cells))
+        return sum(is_usual_heading(cell) or is_split_heading(cell) for cell in cells)
 
     def has_a_key(cells: list[str]) -> bool:
         return any(named_by(key, cells) for key in keys)

@@ -9,7 +9,8 @@ from typing import Any
 
 from ..labels import ClassTable, joined_codes, read_labels
 from ..options import SourceOptions
-from ..splits import split_in, splits_of_paths
+from ..splits import is_named_for, split_in, splits_of_paths
+from ..strays import excluded_by
 from .index import ShardIndex
 
 _WORDNET = re.compile(r"n\d{8}(\D|$)")  # as in ImageNet
@@ -22,7 +23,7 @@ def tar_classes(
     """`files` are names with their indexes, all from one `pack` or from none."""
     labels, codes = joined_codes((index.label_names, index.label_codes) for _, index in files)
     if not pack and not any(labels):
-        return _classes_from_names(files, options.split)
+        return _classes_from_names(files, options)
     table = read_labels(labels, codes, files[0][0], options.label_key is not None)
     if not pack:
         return table
@@ -30,15 +31,21 @@ def tar_classes(
     return table._replace(numbered=pack.get("numbered_classes", table.numbered))
 
 
-def _classes_from_names(files: list[tuple[str, ShardIndex]], split: str | None) -> ClassTable:
+def _classes_from_names(files: list[tuple[str, ShardIndex]], options: SourceOptions) -> ClassTable:
     """From the members' folders, or else from the tars' own names."""
-    paths = [member.rpartition("/")[0] for _, index in files for member in index.names]
-    if split != "all" and (tops := splits_of_paths(set(paths))):  # then those are the roots
+    members = [member for _, index in files for member in index.names]
+    is_excluded, split = excluded_by(options.exclude), options.split
+    kept = [at for at, member in enumerate(members) if not is_excluded(member)]
+    paths = [members[at].rpartition("/")[0] for at in kept]
+    wanted = None if all(is_named_for(name, split) for name, _ in files) else split
+    if split != "all" and (tops := splits_of_paths(set(paths), wanted)):  # then those are the roots
         paths = [path.removeprefix(tops.get(path, (path,))[0]).lstrip("/") for path in paths]
     folders = [path.split("/") if path else [] for path in paths]
     levels = zip(*folders, strict=False)
     depth = len(list(itertools.takewhile(lambda level: len(set(level)) == 1, levels)))
-    names = [parts[depth] if len(parts) > depth else "" for parts in folders]
+    names = [""] * len(members)
+    for at, parts in zip(kept, folders, strict=True):
+        names[at] = parts[depth] if len(parts) > depth else ""
     filled = [(name, len(index.names)) for name, index in files if len(index.names)]
     stems = [os.path.basename(name).partition(".")[0] for name, _ in filled]
     if not any(names) and stems and _name_classes(stems):

@@ -53,7 +53,7 @@ class ShardIndex:
     lengths: np.ndarray
     label_names: np.ndarray
     label_codes: np.ndarray
-    keys: np.ndarray  # a tar's member extensions, or the values in a column of splits
+    keys: np.ndarray  # a tar's member extensions, or pairs of a heading and a value: see parquet.py
     stamp: np.ndarray  # the file's size and times when it was scanned
     digest: np.ndarray  # tells whether a file with another stamp still holds the same samples
     checksums: np.ndarray  # of a remote file's middle, and of all of it

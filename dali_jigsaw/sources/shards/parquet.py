@@ -15,18 +15,18 @@ from ...images.sample import Sample
 from ...storage.retries import is_shortage
 from ...storage.urls import is_url, parent
 from .. import arrow
-from ..columns import ColumnError, group_column, split_column
+from ..columns import ColumnError, group_column
 from ..files import folders_of, middle_checksum
 from ..items import image_in_cell, path_in_cell
 from ..labels import key_text, label_codes
 from ..packed_strings import PackedStrings
-from ..splits import splits_by_folder
-from ..store import Role
+from ..split_columns import split_columns
 from .file import ShardFile
 from .index import ShardIndex, make_index
 from .inflate import check_size
 
 _ROWS_AT_ONCE = 256
+_MOST_SPLITS = 20  # that an index keeps of a column, to show that a choice is needed
 
 
 class DamagedError(InputError):
@@ -46,14 +46,17 @@ class ParquetFormat:
             columns = [at for at, path in enumerate(paths) if path in (name, f"{name}.bytes")]
             groups = [footer.row_group(at) for at in range(footer.num_row_groups)]
             sizes = [sum(g.column(at).total_uncompressed_size for at in columns) for g in groups]
-            split = split_column(table.schema_arrow.names)
-            splits = sorted(set(map(key_text, _cells(table, split))))[:20] if split else []
+            splits = [
+                (heading, value)
+                for heading, cells in stored_split_columns(table).items()
+                for value in sorted(set(cells))[:_MOST_SPLITS]
+            ]
             middle, content = _checksums(stored, file)
         return make_index(
             file,
             checksum=(middle, content),
             groups=np.array([group.num_rows for group in groups], np.int64),
-            keys=splits,
+            keys=np.array(splits, str).reshape(-1, 2),
             checksums=[middle, 0],
             size=sum(sizes),
             memory=max(sizes, default=0),
@@ -149,24 +152,32 @@ def stored_labels(table: Any, file: ShardFile) -> dict[str, np.ndarray]:
     return {"labels": np.array(labels, str), "codes": codes, "declared": np.array(declared, str)}
 
 
-def stored_column(table: Any, file: ShardFile, role: Role) -> list[Any]:
-    """Each row's split, group or file's path; "" where it has none."""
-    schema, options, image = table.schema_arrow, file.options, _image_column(table, file)
-    name = split_column(schema.names)
-    if role != "split":
-        name = group_column(file.name, schema.names, options.group_key) if role == "group" else None
-    values = [""] * table.metadata.num_rows
-    if name:
-        values = list(map(key_text, _cells(table, name)))
-    elif any(may_name_files(table, file, group) for group in range(table.num_row_groups)):
-        values = [path_in_cell(x, options.root, parent(file.name)) for x in _cells(table, image)]
-        if role == "split":
-            values = splits_by_folder(PackedStrings.pack(values)) or [""] * len(values)
-    if role == "group" and not name:
-        if not all(values):
-            raise ColumnError(f"{file.name} names no folders; give group_key one of its columns.")
-        values = folders_of(values)
-    return values
+def stored_split_columns(table: Any) -> dict[str, list[str]]:
+    names = arrow.class_names(table.schema_arrow)
+    return {
+        heading: [
+            names[heading][cell] if heading in names and cell is not None else key_text(cell)
+            for cell in _cells(table, heading)
+        ]
+        for heading in split_columns(table.schema_arrow.names)
+    }
+
+
+def stored_paths(table: Any, file: ShardFile) -> list[str]:
+    """Each row's file, or "" where it holds its image itself."""
+    if not any(may_name_files(table, file, group) for group in range(table.num_row_groups)):
+        return [""] * table.metadata.num_rows
+    cells = _cells(table, _image_column(table, file))
+    return [path_in_cell(cell, file.options.root, parent(file.name)) for cell in cells]
+
+
+def stored_groups(table: Any, file: ShardFile) -> list[str]:
+    key = file.options.group_key
+    if name := group_column(file.name, table.schema_arrow.names, key):
+        return list(map(key_text, _cells(table, name)))
+    if not all(paths := stored_paths(table, file)):
+        raise ColumnError(f"{file.name} names no folders; give group_key one of its columns.")
+    return folders_of(paths, key)
 
 
 def _image_column(table: Any, file: ShardFile) -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -19,8 +19,10 @@ from ..files import real_paths, whole_checksums
 from ..labels import ClassTable, joined_codes
 from ..options import SourceOptions
 from ..packed_strings import PackedStrings
-from ..splits import must_choose
+from ..split_columns import splits_in_columns
+from ..splits import splits_by_folder, splits_to_take
 from ..store import Identities, Role, StatFiles
+from ..strays import under_their_folder
 from . import parquet
 from .file import ShardFile
 from .index import ShardFormat, ShardIndex
@@ -68,11 +70,11 @@ class ParquetStore(ShardStore):
         return super().fingerprint() | self._named_images()
 
     def column(self, role: Role) -> Sequence[Any] | None:
+        if role == "split":
+            return self._splits()
         values: list[Any] = []
-        for number in np.flatnonzero(np.diff(self._starts)).tolist():
-            file = self._file(number, self._stamps[number])
-            with self._format.opened(file) as (table, _):
-                own = parquet.stored_column(table, file, role)
+        read = parquet.stored_groups if role == "group" else parquet.stored_paths
+        for number, own in self._of_each_file(read):
             if role == "file" and all(own):
                 own = real_paths(own)
             elif role == "file":
@@ -80,6 +82,11 @@ class ParquetStore(ShardStore):
                 own = [path or (shard, row) for row, path in enumerate(own)]
             values += own
         return values
+
+    def relative_paths(self, places: np.ndarray) -> list[str] | None:
+        if not all(paths := self._all_paths()):
+            return None
+        return list(map(under_their_folder(paths).__getitem__, places.tolist()))
 
     def identify(self, places: np.ndarray, stat_files: StatFiles) -> Identities:
         """A row that names a file is known by that file."""
@@ -91,6 +98,25 @@ class ParquetStore(ShardStore):
                 is_named = np.diff(paths.starts)[numbers] > 1
                 found = found.replaced(rows[is_named], stat_files(paths, numbers[is_named]))
         return found
+
+    def _splits(self) -> Sequence[str] | None:
+        columns: dict[str, list[str]] = {}
+        for number, own in self._of_each_file(lambda table, _: parquet.stored_split_columns(table)):
+            for heading, cells in own.items():
+                rows = slice(*self._starts[number : number + 2])
+                columns.setdefault(heading, [""] * len(self))[rows] = cells
+        return splits_in_columns(columns, self._options) or splits_by_folder(
+            [PackedStrings.pack(self._all_paths())], self._options.split
+        )
+
+    def _all_paths(self) -> list[str]:
+        return [path for _, own in self._of_each_file(parquet.stored_paths) for path in own]
+
+    def _of_each_file(self, read: Callable[[Any, ShardFile], Any]) -> Iterator[tuple[int, Any]]:
+        for number in np.flatnonzero(np.diff(self._starts)).tolist():
+            file = self._file(number, self._stamps[number])
+            with self._format.opened(file) as (table, _):
+                yield number, read(table, file)
 
     def _files_named_in(self, shard: int) -> PackedStrings | None:
         if shard not in self._named_files:
@@ -122,7 +148,9 @@ class ParquetStore(ShardStore):
                 arrow.label_column(path, table.schema_arrow, options.label_key)
             group_column(path, table.schema_arrow.names, options.group_key)
             if options.split is None:
-                must_choose(path, parquet.stored_column(table, file, "split"), None, [])
+                splits = splits_in_columns(parquet.stored_split_columns(table), options)
+                paths = PackedStrings.pack([] if splits else parquet.stored_paths(table, file))
+                splits_to_take(path, splits or splits_by_folder([paths], None) or (), None, [])
 
     def _labels_in(self, number: int) -> Arrays:
         def read(file: ShardFile) -> Arrays:
@@ -139,9 +167,17 @@ class ParquetStore(ShardStore):
     def _format_of(self, path: str) -> ShardFormat:
         return self._format
 
-    def _check_keys(self, indexes: list[ShardIndex], keys: list[str]) -> None:
-        if self._options.split is None:
-            must_choose(self.names[0], keys, None, [])
+    def _check_indexes(self, indexes: list[ShardIndex]) -> None:
+        """Each file may hold one split, so the values of all are taken together."""
+        values: dict[str, list[str]] = {}
+        for index in indexes if self._options.split is None else ():
+            for heading, value in index.keys.reshape(-1, 2).tolist():
+                values.setdefault(heading, []).append(value)
+        for heading, cells in values.items():
+            splits = splits_in_columns({heading: cells}, self._options)
+            splits_to_take(self.names[0], splits or (), None, [])
+            if self._options.rules_of_0_2:
+                break
 
     @functools.cached_property
     def _packs(self) -> dict[str, dict[str, Any]]:

@@ -23,7 +23,7 @@ from .index_cache import cached_or_made
 from .inflate import TooLargeError, check_size
 from .parquet import DamagedError
 
-_CACHE_VERSION = 5  # of what is kept in the cache folder, which is then rebuilt
+_CACHE_VERSION = 6  # of what is kept in the cache folder, which is then rebuilt
 
 _Value = TypeVar("_Value")
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import functools
 import hashlib
 import itertools
@@ -19,18 +20,20 @@ from ...storage.remote import Remote
 from ...storage.urls import has_extension, is_url, parent, redact
 from ..columns import ColumnError, require_group_by_folder
 from ..file_names import TENSOR_EXTENSIONS
-from ..files import checksum, read_extent
+from ..files import as_groups, checksum, read_extent
 from ..fingerprints import spread
 from ..labels import ClassTable, renumbered
 from ..options import SourceOptions
 from ..packed_strings import PackedStrings
-from ..splits import must_choose, splits_by_folder
+from ..splits import is_named_for, splits_by_folder, splits_to_take
 from ..store import Extents, Identities, Role, ScanReport, StatFiles
+from ..strays import refuse_strays, some_neighbours
 from .classes import tar_classes
 from .file import ShardFile, current_stamp
 from .index import LoadedShard, ShardFormat, ShardIndex
 from .index_cache import forget
 from .manifest import manifest_beside, missing_from_pack, recorded_index
+from .members import members_at, require_keys
 from .scanning import for_each_file, index_of
 from .tar import TarFormat
 from .tensors import TensorFormat
@@ -100,12 +103,15 @@ class ShardStore:
         """A tar's members are grouped by their folders, and those with none by their tar. In a
         pack, the samples of one group count as copies of one file."""
         if role == "split":
-            return splits_by_folder(*(index.names for index in self._indexes))
+            wanted = self._options.split
+            wanted = None if all(is_named_for(name, wanted) for name in self.names) else wanted
+            return splits_by_folder([index.names for index in self._indexes], wanted)
         values: list[Any] = []
         groups_in = {folder: pack.get("groups", "").split() for folder, pack in self._packs.items()}
         for name, path, index in zip(self.names, self._real_paths, self._indexes, strict=True):
             if role == "group" and parent(name) not in groups_in:
-                values += [member.rpartition("/")[0] or path for member in index.names.full()]
+                folders = [member.rpartition("/")[0] for member in index.names.full()]
+                values += [key or path for key in as_groups(folders, self._options.group_key)]
             elif groups := groups_in.get(parent(name)):
                 numbers = (int(member.partition(".")[0]) for member in index.names.full())
                 values += [(redact(parent(path)), groups[number]) for number in numbers]
@@ -114,6 +120,22 @@ class ShardStore:
             else:
                 values += zip(itertools.repeat(redact(path)), index.offsets.tolist())
         return values
+
+    def relative_paths(self, places: np.ndarray) -> list[str] | None:
+        return members_at(self._indexes, places)
+
+    @property
+    def origins_of_packs(self) -> list[dict[str, Any]]:
+        """The fingerprint of the data that each of its packs was made from."""
+        return [pack["source"] for pack in self._packs.values()]
+
+    def packed_from(self, place: int) -> tuple[dict[str, Any], int] | None:
+        """That of this sample's pack, and the sample's index in that data."""
+        file, row = self._file_and_row(place)
+        if not (pack := self._pack_of(file)):
+            return None
+        number = self._indexes[file].names[row].partition(".")[0]
+        return (pack["source"], int(number)) if number.isdecimal() else None
 
     def identify(self, places: np.ndarray, stat_files: StatFiles) -> Identities:
         files, own = self._starts.searchsorted(places, "right") - 1, self._identities
@@ -153,12 +175,12 @@ class ShardStore:
         missing = dict(listing.damage)
         if listing.folders:  # a pattern or a list may choose only some of a pack
             for folder, pack in self._packs.items():
-                missing |= missing_from_pack(pack, folder, set(self.names))
+                missing |= missing_from_pack(pack, folder, {*self.names, *listing.excluded})
         damaged = {self.names[at]: index for at, index in enumerate(self._indexes) if index.damage}
         damage = missing | {name: index.failure for name, index in damaged.items()}
         lost = len(missing) + sum(not index.groups.any() for index in damaged.values())
         shards = len(self.names) + len(missing)
-        return ScanReport(listing.folders, damage, shards, lost, listing.inputs)
+        return dataclasses.replace(listing, damage=damage, shards=shards, lost_shards=lost)
 
     def _check_what_needs_no_counting(self) -> None:
         require_group_by_folder(self._options.group_key, "Tars and tensor shards")
@@ -238,28 +260,20 @@ class ShardStore:
             )
 
         indexes = for_each_file(len(self._paths), index, self._threads, "Counting shards")
-        self._check_keys(indexes, sorted({key for each in indexes for key in each.keys.tolist()}))
+        self._check_indexes(indexes)
         return indexes
 
-    def _check_keys(self, indexes: list[ShardIndex], keys: list[str]) -> None:
-        image_key, label_key = self._options.image_key, self._options.label_key
-        if self._options.split is None:
-            splits = splits_by_folder(*(index.names for index in indexes))
-            must_choose(self.names[0], splits or (), None, [])
-        has_images = any(index.groups.any() for index in indexes)
-        has_labels = any(any(index.label_names) for index in indexes)
-        ends = f"its members end in {', '.join(keys[:20])}"
-        if keys and not (has_images or image_key or any(index.damage for index in indexes)):
-            raise ColumnError(
-                f"No member of {self.names[0]} has an image's extension; {ends}. Name the images' "
-                "with image_key (--image-key)."
-            )
-        given = ("image_key", image_key, has_images), ("label_key", label_key, has_labels)
-        for option, key, is_found in given:
-            if key and keys and not is_found:
-                raise ColumnError(
-                    f"{option}={key!r} is the extension of no member of {self.names[0]}; {ends}."
-                )
+    def _check_indexes(self, indexes: list[ShardIndex]) -> None:
+        """Where rows are chosen from it, whoever chooses them looks for strays."""
+        options = self._options
+        if options.split is None:
+            splits = splits_by_folder([index.names for index in indexes], None)
+            splits_to_take(self.names[0], splits or (), None, [])
+        is_all_wanted = all(is_named_for(name, options.split) for name in self.names)
+        if (options.split is None or is_all_wanted) and not options.exclude:
+            some = some_neighbours(sum(int(index.groups.sum()) for index in indexes))
+            refuse_strays(self.names[0], members_at(indexes, some) or [], options)
+        require_keys(self.names[0], indexes, options)
 
     @functools.cached_property
     def _packs(self) -> dict[str, dict[str, Any]]:
