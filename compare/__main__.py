@@ -23,6 +23,7 @@ from . import (
     shards,
     sources,
     step,
+    stock,
 )
 from .before import against_commit
 from .bench import Bench
@@ -31,6 +32,8 @@ from .report import fill
 DOCS = Path(__file__).parents[1] / "docs"
 SECTIONS = {
     "headline": loaders.headline,
+    "stock": stock.stock,
+    "bicubic": stock.bicubic,
     "caches": caches.caches,
     "host": host.host,
     "routes": routes.routes,

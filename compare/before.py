@@ -5,9 +5,11 @@ from __future__ import annotations
 import dataclasses
 import importlib
 import multiprocessing
+import os
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
@@ -41,6 +43,8 @@ def against_commit(bench: Bench, commit: str) -> str:
     tiny = {"puzzle": {"resize": 32, "crop": 30, "tile": 2}}
     cases: dict[str, tuple[Any, dict[str, Any]]] = {
         "a folder": (bench.data, {}),
+        "a folder, on the torch backend": (bench.data, {"backend": "torch"}),
+        "a warm memory cache, at batch 50": (bench.data, {"cache": "memory", "batch_size": 50}),
         "tars": (tars, {}),
         "a folder and tars, mixed": ([bench.data, tars], {}),
         "32-pixel PNGs in a tar": (small, tiny),
@@ -48,9 +52,12 @@ def against_commit(bench: Bench, commit: str) -> str:
     }
     for name, (data, options) in cases.items():
         makers = {str(at): partial(_batches, at, data, options) for at in checkouts}
-        contenders = {at: dataclasses.replace(ours(data), make=m) for at, m in makers.items()}
+        ours_here = ours(data, **options)
+        contenders = {at: dataclasses.replace(ours_here, make=m) for at, m in makers.items()}
         now, before = bench.race(contenders).values()
         rows.append([f"{name}, images/s", rate(now), rate(before), f"{ratio(now, before):.2f}×"])
+    new_s, old_s = (_in_a_process(_first_compile, at, bench.data) for at in checkouts)
+    rows.append(["the first compile, s", f"{new_s:.1f}", f"{old_s:.1f}", f"{old_s / new_s:.2f}×"])
     names = [path.name for path in bench.links("n01440764", 1000).iterdir()]
     for name, line in _LISTS.items():
         with open(listed := bench.scratch / name, "w") as file:
@@ -59,7 +66,7 @@ def against_commit(bench: Bench, commit: str) -> str:
         new_s, old_s = map(statistics.median, zip(*turns, strict=True))
         case = f"first batch of a {name} of {_LINES:,} lines, s"
         rows.append([case, f"{new_s:.2f}", f"{old_s:.2f}", f"{old_s / new_s:.2f}×"])
-    return markdown(["DALI, native operator", "now", f"at {commit}", "speed"], rows)
+    return markdown(["on DALI, unless it says otherwise", "now", f"at {commit}", "speed"], rows)
 
 
 def _in_a_process(work: Callable[..., float], *arguments: Any) -> float:
@@ -76,8 +83,18 @@ def _package_in(checkout: Path) -> ModuleType:
 
 
 def _batches(checkout: Path, data: Any, options: dict[str, Any]) -> Batches:
-    with _package_in(checkout).JigsawLoader(data, **OURS, **options) as loader:
+    with _package_in(checkout).JigsawLoader(data, **OURS | options) as loader:
         yield from endless(loader)
+
+
+def _first_compile(checkout: Path, data: Path) -> float:
+    """Up to the first batch, with an empty cache folder."""
+    make_loader = _package_in(checkout).JigsawLoader
+    with tempfile.TemporaryDirectory() as empty:
+        os.environ["XDG_CACHE_HOME"], start = empty, time.perf_counter()
+        with make_loader(data, **OURS) as loader:
+            loader.peek()
+            return time.perf_counter() - start
 
 
 def _first_batch(checkout: Path, listed: Path) -> float:

@@ -13,6 +13,7 @@ from .machine.devices import copy_rows
 from .processes.workers import WorkerOptions
 from .puzzle.finish import Cut
 from .puzzle.plan import Planner, Plans
+from .puzzle.sizes import Resizing
 from .reading.cache import Cache
 from .reading.samples import ReadReport
 from .reading.shard_window import ShardWindow
@@ -23,11 +24,11 @@ from .sources.source import Source
 
 @dataclass(frozen=True)
 class BackendConfig:
-    """`cuts` go by the planner's names. `batch_size` counts images. `resize` is the
-    short side that all cuts share, if they do. `workers` counts threads."""
+    """`cuts` go by the planner's names. `batch_size` counts images. `resize` is
+    that which all cuts share, if they do. `workers` counts threads."""
 
     source: Source
-    resize: int | None
+    resize: Resizing | None
     planner: Planner
     cuts: dict[str, Cut]
     batch_size: int

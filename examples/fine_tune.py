@@ -1,7 +1,4 @@
-"""Fine-tune an exported trunk on a tenth of the labels: python fine_tune.py trunk.pt flowers/
-
-To use a cache, give the training view resize=256 in place of "original".
-"""
+"""Fine-tune an exported trunk on a tenth of the labels: python fine_tune.py trunk.pt flowers/"""
 
 import sys
 

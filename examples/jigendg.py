@@ -3,7 +3,6 @@
 python jigendg.py photo/ cartoon/ painting/ sketch/
 
 It trains on all but the last domain, and tests on that. Each has a subfolder for each class.
-The puzzle is cropped from the original image; to use a cache, give it resize=227 instead.
 """
 
 import sys
@@ -25,7 +24,7 @@ PUZZLE = Puzzle(
     grayscale=0,
     color_jitter=(0.4, 0.4, 0.4, 0.4),
     tile_grayscale=0.1,
-    unshuffled=0.7,
+    unshuffled=0.9,
     normalize="imagenet",
 )
 JIGSAW_WEIGHT = 0.7
@@ -61,7 +60,7 @@ def main(domains: list[str], unseen: str, batch_size: int = 128, epochs: int = 3
         open_source(unseen).with_classes(loader.dataset.classes),  # numbered as in training
         batch_size=batch_size,
         world_size=1,  # under torchrun too, each process scores all of it
-        views={"image": View(222, resize=227, mode="center")},
+        views={"image": View(222, resize="original", mode="stretch")},
         outputs=("image", "targets"),
     )
     model.eval()

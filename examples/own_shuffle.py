@@ -6,6 +6,8 @@ import torch
 
 from dali_jigsaw import JigsawLoader, Puzzle
 
+HALVES = (0.5, 0.5, 0.5), (0.5, 0.5, 0.5)  # the mean and the deviation
+
 
 def shuffled(images: torch.Tensor, grid: int) -> torch.Tensor:
     """The images with their grid × grid cells in one random order."""
@@ -16,7 +18,7 @@ def shuffled(images: torch.Tensor, grid: int) -> torch.Tensor:
 
 
 def main(folder: str, batch_size: int = 16) -> list[torch.Tensor]:
-    puzzle = Puzzle(resize=550, crop=448, flip=0.5, grayscale=0, normalize="imagenet")
+    puzzle = Puzzle(resize=(550, 550), crop=448, flip=0.5, grayscale=0, normalize=HALVES)
     outputs = "uncut", "targets"
     with JigsawLoader(folder, batch_size, shuffle=True, puzzle=puzzle, outputs=outputs) as loader:
         images, _targets = loader.peek()

@@ -2,9 +2,6 @@
 
 Its loss pulls the features of the shuffled tiles and of the whole view towards the image's row in
 a memory bank, which the index names.
-
-Both are cropped from the original image, as torchvision does it. A cache holds one resized image,
-so to use one, put resize=256 in the puzzle. The view follows it, and loses some detail.
 """
 
 import sys
@@ -12,6 +9,8 @@ import sys
 import torch
 
 from dali_jigsaw import JigsawLoader, Puzzle, View
+
+JITTER = 0.4, 0.4, 0.4, 0.4
 
 
 def main(data: str, batch_size: int = 256) -> tuple[torch.Tensor, ...]:
@@ -21,10 +20,12 @@ def main(data: str, batch_size: int = 256) -> tuple[torch.Tensor, ...]:
         puzzle=Puzzle(
             resize="original",
             scale=(0.6, 1),
-            tile_color_jitter=(0.4, 0.4, 0.4, 0.2),
+            flip=0.5,
+            grayscale=0,
+            channel_shift=0,
             normalize="imagenet",
         ),
-        views={"image": View(224, scale=(0.08, 1), flip=0.5)},
+        views={"image": View(224, scale=(0.08, 1), flip=0.5, color_jitter=JITTER, grayscale=0.2)},
         outputs=("tiles", "image", "indices"),
     ) as loader:
         return next(iter(loader))

@@ -1,6 +1,7 @@
 // Carries out one puzzle's plan on the CPU. No DALI, so that it can run under sanitizers.
 #pragma once
 
+#include "cpu.h"
 #include "effects_cpu.h"
 #include "patches.h"
 #include "tile_loops.h"
@@ -28,47 +29,56 @@ void WithBestLoops(Work work) {
 // One for each thread.
 class CpuCutter {
  public:
-  // Writes a puzzle's output, from ListSources' patch for each slot.
-  template <typename Loops, typename Out>
-  void Cut(Loops, const int32_t *plan, Geometry geometry, const Patch *sources, Out *out) {
+  template <typename Loops>
+  void Cut(Loops, const int32_t *plan, const Geometry &geometry, const Patch *sources, Element element,
+           void *out) {
     // The puzzle's jitter needs the mean of all its tiles. Otherwise they go one at a time.
-    const int area = geometry.tile * geometry.tile, together = geometry.puzzle_jitter ? geometry.slots : 1;
+    const int area = geometry.tile.Area(), together = geometry.puzzle_jitter ? geometry.slots : 1;
     levels_.resize(size_t{3} * area * together);
     for (int first = 0; first < geometry.slots; first += together) {
       for (int at = 0; at < together; at++)
-        Extract<Loops>(plan, first + at, geometry.tile, sources[first + at], Planes(at, area));
+        Extract<Loops>(plan, geometry, first + at, sources[first + at], Planes(at, area));
       if (geometry.puzzle_jitter) Jitter<Loops>(PuzzleMatrix(plan, geometry), 0, together, area);
       for (int at = 0; at < together; at++) {
         if (geometry.tile_jitter) Jitter<Loops>(TileMatrix(plan, geometry, first + at), at, 1, area);
         if (geometry.effect_columns) effects_.Apply(EffectsOf(plan, geometry), geometry.tile, Planes(at, area));
-        Write<Loops>(geometry, first + at, Planes(at, area), out);
+        Write<Loops>(geometry, first + at, Planes(at, area), element, out);
       }
     }
   }
 
-  // Resizes a whole image, which may be turned. The result is valid until the next call.
+  // The result is valid until the next call.
   template <typename Loops>
-  Patch Resize(Loops, Patch image, int height, int width) {
-    const Step step{{image.box.height, height}, {image.box.width, width}, {0, 0, height, width}};
-    return image_.Resample<Loops>(image.IsPacked() ? image : Packed(image, image.box), step);
+  Patch Resize(Loops, Patch image, Size size, bool bicubic) {
+    if (!image.IsPacked()) image = Packed(image, image.box);
+    if (image.box.height == size.height && image.box.width == size.width) return image;
+    const Box whole{0, 0, size.height, size.width};
+    return resamplers_[0].Resample<Loops>(image, StepBetween({image.box.height, image.box.width}, size, bicubic, whole));
   }
 
  private:
   uint8_t *Planes(int tile_number, int area) { return &levels_[size_t{3} * area * tile_number]; }
 
   template <typename Loops>
-  void Extract(const int32_t *plan, int slot, int tile, Patch patch, uint8_t *planes) {
-    if (!patch.IsPacked()) patch = Packed(patch, SourceBox(plan, slot, tile));
-    const Box in_crop = TileBox(plan, slot, tile);
+  void Extract(const int32_t *plan, const Geometry &geometry, int slot, Patch patch, uint8_t *planes) {
+    if (!patch.IsPacked()) patch = Packed(patch, SourceBox(plan, geometry, slot));
+    const Box in_crop = TileBox(plan, slot, geometry.window);
     if (ResizesImage(plan))
-      patch = image_.Resample<Loops>(patch, ImageStep(plan, InResized(plan, in_crop)));
+      patch = resamplers_[0].Resample<Loops>(patch, ImageStep(plan, geometry, InResized(plan, geometry, in_crop)));
     patch = FromCropCorner(plan, patch);
-    if (ResizesCrop(plan)) patch = crop_.Resample<Loops>(patch, CropStep(plan, in_crop));
-    const int area = tile * tile;
+    if (ResizesCrop(plan, geometry))
+      patch = resamplers_[1].Resample<Loops>(patch, CropStep(plan, geometry, in_crop));
+    const int area = geometry.tile.Area();
+    if (ResizesWindow(geometry)) {
+      patch = Window(Mirrored(patch, in_crop, plan[kVerticalFlip], plan[kFlip]), Slot(plan, slot)[kGrey]);
+      patch = resamplers_[2].Resample<Loops>(patch, WindowStep(geometry, {0, geometry.tile.height}));
+      for (int c = 0; c < 3; c++) Loops::Extract(patch, patch.box, c, false, planes + c * area);
+      return;
+    }
     Box previous{-1, -1, 0, 0};
     for (int channel = 0; channel < 3; channel++, planes += area) {
-      const Box box = ChannelBox(plan, slot, channel, tile);
-      const Patch rows = plan[kVerticalFlip] ? UpsideDown(patch, box) : patch;
+      const Box box = ChannelBox(plan, slot, channel, geometry.window);
+      const Patch rows = Mirrored(patch, box, plan[kVerticalFlip], false);
       if (!Slot(plan, slot)[kGrey]) {
         Loops::Extract(rows, box, channel, plan[kFlip], planes);
       } else if (box.y == previous.y && box.x == previous.x) {
@@ -92,17 +102,42 @@ class CpuCutter {
     for (int at = first; at < first + count; at++) Loops::Jitter(matrix, mean_grey, Planes(at, area), area);
   }
 
-  template <typename Loops, typename Out>
-  static void Write(Geometry geometry, int slot, const uint8_t *planes, Out *out) {
-    const int tile = geometry.tile, area = tile * tile;
-    const int runs = geometry.mosaic_grid > 1 ? tile : 1;  // of values that lie side by side
+  template <typename Loops>
+  static void Write(const Geometry &geometry, int slot, const uint8_t *planes, Element element, void *out) {
+    const int area = geometry.tile.Area();
+    const int runs = geometry.mosaic.width > 1 ? geometry.tile.height : 1;  // of values side by side
     for (int channel = 0; channel < 3; channel++, planes += area) {
       const Moments moments = geometry.normalize.by_tile ? Loops::Measure(planes, area) : Moments{};
       const Affine affine = ChooseAffine(geometry.normalize, channel, moments, area);
-      Out *start = out + OutputOffset(geometry, slot, channel);
-      for (int run = 0; run < runs; run++)
-        Loops::Write(planes + run * tile, area / runs, affine, start + run * OutputPitch(geometry));
+      const auto write = [&](auto *start) {
+        start += OutputOffset(geometry, slot, channel);
+        for (int run = 0; run < runs; run++)
+          Loops::Write(planes + run * geometry.tile.width, area / runs, affine, start + run * OutputPitch(geometry));
+      };
+      switch (element) {
+        case kFloat32: write(static_cast<float *>(out)); break;
+        case kFloat16: write(static_cast<Float16 *>(out)); break;
+        case kBFloat16: write(static_cast<BFloat16 *>(out)); break;
+        case kUint8: write(static_cast<uint8_t *>(out)); break;
+      }
     }
+  }
+
+  // A copy of a window as a picture of its own, which is what Pillow would resize.
+  Patch Window(Patch window, bool grey) {
+    const Box box = window.box;
+    colours_.resize(Bytes(box));
+    uint8_t *out = colours_.data();
+    for (int y = 0; y < box.height; y++) {
+      const uint8_t *in = window.At(box.y + y, box.x);
+      for (int x = 0; x < box.width; x++, in += window.step, out += 3) {
+        if (grey)
+          memset(out, Grey(in[0], in[1], in[2]), 3);
+        else
+          memcpy(out, in, 3);
+      }
+    }
+    return {colours_.data(), {0, 0, box.height, box.width}};
   }
 
   // The vector loops need pixels side by side, so those of a turned image are copied first. That
@@ -121,7 +156,7 @@ class CpuCutter {
     return {upright_.data(), box};
   }
 
-  Resampler image_, crop_;
+  Resampler resamplers_[3];  // for the image, the crop and the window
   CpuEffects effects_;
   std::vector<uint8_t> levels_, colours_, upright_;
 };

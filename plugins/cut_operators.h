@@ -3,7 +3,7 @@
 #pragma once
 
 #include "buffer_pool.h"
-#include "cut_cpu.h"
+#include "cpu.h"
 #include "dali/core/device_guard.h"
 #include "dali/kernels/dynamic_scratchpad.h"
 #include "launch.h"
@@ -31,8 +31,9 @@ class CutOperator : public RaggedOperator<Backend> {
   bool SetupImpl(std::vector<dali::OutputDesc> &, const dali::Workspace &ws) override {
     const auto &plans = ws.Input<dali::CPUBackend>(0);
     ReadTable(plans, PlanLength(geometry_), plans_);
-    const int64_t pictures = geometry_.mosaic_grid > 1 ? 1 : geometry_.slots;
-    const dali::TensorShape<> puzzle{pictures, 3, OutputPitch(geometry_), OutputPitch(geometry_)};
+    const int64_t pictures = geometry_.slots / geometry_.mosaic.Area();
+    const int64_t height = geometry_.mosaic.height * geometry_.tile.height;
+    const dali::TensorShape<> puzzle{pictures, 3, height, OutputPitch(geometry_)};
     shape_ = dali::TensorListShape<>(plans.num_samples(), plans.sample_dim() + 3);
     for (int sample = 0; sample < plans.num_samples(); sample++)
       shape_.set_tensor_shape(
@@ -78,35 +79,21 @@ class CutCpu : public CutOperator<dali::CPUBackend> {
                        output.order());
     }
     output.SetLayout(layout_);
-    void *data = output.raw_mutable_tensor(0);
-    if (type_ == DALI_FLOAT)
-      Cut(ws, static_cast<float *>(data));
-    else if (type_ == DALI_FLOAT16)
-      Cut(ws, static_cast<Float16 *>(data));
-    else if (type_ == DALI_UINT8)
-      Cut(ws, static_cast<uint8_t *>(data));
-    else
-      Cut(ws, static_cast<BFloat16 *>(data));
-  }
-
- private:
-  template <typename Out>
-  void Cut(dali::Workspace &ws, Out *out) {
+    auto *out = static_cast<uint8_t *>(output.raw_mutable_tensor(0));
+    const Element element = type_ == DALI_FLOAT     ? kFloat32
+                            : type_ == DALI_FLOAT16 ? kFloat16
+                            : type_ == DALI_UINT8   ? kUint8
+                                                    : kBFloat16;
     const size_t slots = geometry_.slots, length = PlanLength(geometry_), rows = plans_.size() / length;
-    const size_t each = slots * 3 * geometry_.tile * geometry_.tile;
     ListSources(plans_.data(), rows, geometry_, decoded_, gathered_, gathered_bytes_, sources_);
-    cutters_.resize(ws.GetThreadPool().NumThreads());
-    InParallel(ws, rows, 1, [&](size_t row, int thread) {
-      WithBestLoops([&](auto loops) {
-        cutters_[thread].Cut(loops, &plans_[row * length], geometry_, &sources_[row * slots],
-                             out + row * each);
-      });
+    InParallel(ws, rows, 1, [&](size_t row) {
+      CutOnCpu(&plans_[row * length], geometry_, &sources_[row * slots], element, out + bytes / rows * row);
     });
   }
 
+ private:
   std::shared_ptr<BufferPool> buffers_;
   std::vector<Patch> sources_;
-  std::vector<CpuCutter> cutters_;
 };
 
 class CutGpu : public CutOperator<dali::GPUBackend> {

@@ -1,6 +1,7 @@
 // Blurs and solarises one tile on the CPU, in loops that the compiler vectorises.
 #pragma once
 
+#include <algorithm>
 #include <vector>
 
 #include "plan.h"
@@ -11,32 +12,33 @@ namespace jigsaw {
 class CpuEffects {
  public:
   // In place, on the tile's three planes.
-  void Apply(Effects effects, int side, uint8_t *planes) {
-    const int area = side * side;
-    for (int c = 0; c < 3 && effects.radius > 0; c++) Blur(effects, side, planes + c * area);
+  void Apply(Effects effects, Size tile, uint8_t *planes) {
+    const int area = tile.Area();
+    for (int c = 0; c < 3 && effects.radius > 0; c++) Blur(effects, tile, planes + c * area);
     if (effects.solarize)
       for (int at = 0; at < 3 * area; at++) planes[at] = Solarized(planes[at]);
   }
 
  private:
   // Each pass works on a copy with reflected margins, as one long run of levels.
-  void Blur(Effects effects, int side, uint8_t *plane) {
-    const int radius = effects.radius, pitch = side + 2 * radius;
-    padded_.resize(size_t{1} * side * pitch);
-    across_.resize(padded_.size());
-    for (int y = 0; y < side; y++) {
-      const uint8_t *in = plane + y * side;
+  void Blur(Effects effects, Size tile, uint8_t *plane) {
+    const auto [height, width] = tile;
+    const int radius = effects.radius, pitch = width + 2 * radius;
+    padded_.resize(std::max(height * pitch, (height + 2 * radius) * width));
+    across_.resize(height * pitch);
+    for (int y = 0; y < height; y++) {
+      const uint8_t *in = plane + y * width;
       uint8_t *row = &padded_[y * pitch + radius];
-      memcpy(row, in, side);
+      memcpy(row, in, width);
       for (int x = 1; x <= radius; x++) {
-        row[-x] = in[Reflected(-x, side)];
-        row[side - 1 + x] = in[Reflected(side - 1 + x, side)];
+        row[-x] = in[Reflected(-x, width)];
+        row[width - 1 + x] = in[Reflected(width - 1 + x, width)];
       }
     }
-    Pass(effects, &padded_[radius], 1, side * pitch - 2 * radius, across_.data());
-    for (int y = 0; y < pitch; y++)
-      memcpy(&padded_[y * side], &across_[Reflected(y - radius, side) * pitch], side);
-    Pass(effects, &padded_[radius * side], side, side * side, plane);
+    Pass(effects, &padded_[radius], 1, height * pitch - 2 * radius, across_.data());
+    for (int y = 0; y < height + 2 * radius; y++)
+      memcpy(&padded_[y * width], &across_[Reflected(y - radius, height) * pitch], width);
+    Pass(effects, &padded_[radius * width], width, height * width, plane);
   }
 
   // Each level's neighbours lie `step` apart.

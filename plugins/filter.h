@@ -1,5 +1,5 @@
-// Antialiased bilinear resampling in Pillow's fixed-point arithmetic: 22-bit weights, across and
-// then down, with 8 bits between the passes. Shared by the CPU operator and the CUDA kernel.
+// Antialiased bilinear and bicubic resampling in Pillow's fixed-point arithmetic: 22-bit weights,
+// across and then down, with 8 bits between the passes. Shared by the CPU operator and the kernel.
 #pragma once
 
 #include "tile_math.h"
@@ -13,14 +13,22 @@ struct Span {
   int first, count;
 };
 
+// From a weighted sum. A bicubic filter has negative weights, so it may pass either end.
+JIGSAW_HD int32_t ResampledLevel(int32_t sum) {
+  const int32_t level = sum >> kWeightBits;
+  return level < 0 ? 0 : level > 255 ? 255 : level;
+}
+
 // One axis of an image, whose `size` pixels become `resized` pixels.
 class Axis {
  public:
-  JIGSAW_HD Axis(int size, int resized)
+  // At the same size either filter copies the pixels, and the bilinear one has fewer taps.
+  JIGSAW_HD Axis(int size, int resized, bool bicubic)
       : size_(size),
+        bicubic_(bicubic && size != resized),
         scale_(static_cast<double>(size) / resized),
-        reach_(scale_ > 1 ? scale_ : 1),
-        inverse_(1 / reach_) {}
+        reach_((bicubic_ ? 2 : 1) * (scale_ > 1 ? scale_ : 1)),
+        inverse_(scale_ > 1 ? 1 / scale_ : 1) {}
 
   JIGSAW_HD int MostTaps() const { return 2 * static_cast<int>(ceil(reach_)) + 1; }
 
@@ -42,22 +50,27 @@ class Axis {
   JIGSAW_HD Span Weights(int at, int32_t *weights) const {
     const Span taps = Taps(at);
     double total = 0;
-    for (int tap = 0; tap < taps.count; tap++) total += Triangle(at, taps.first + tap);
-    for (int tap = 0; tap < taps.count; tap++)
-      weights[tap] =
-          static_cast<int32_t>(0.5 + Triangle(at, taps.first + tap) / total * (1 << kWeightBits));
+    for (int tap = 0; tap < taps.count; tap++) total += Curve(at, taps.first + tap);
+    for (int tap = 0; tap < taps.count; tap++) {
+      const double weight = Curve(at, taps.first + tap) / total * (1 << kWeightBits);
+      weights[tap] = static_cast<int32_t>(weight < 0 ? weight - 0.5 : weight + 0.5);
+    }
     return taps;
   }
 
  private:
   JIGSAW_HD double Centre(int at) const { return (at + 0.5) * scale_; }
 
-  JIGSAW_HD double Triangle(int at, int input) const {
-    const double weight = 1 - fabs((input - Centre(at) + 0.5) * inverse_);
-    return weight > 0 ? weight : 0;
+  // A triangle, or Keys' cubic with a = -0.5.
+  JIGSAW_HD double Curve(int at, int input) const {
+    const double x = fabs((input - Centre(at) + 0.5) * inverse_);
+    if (!bicubic_) return x < 1 ? 1 - x : 0;
+    if (x < 1) return (1.5 * x - 2.5) * x * x + 1;
+    return x < 2 ? (((x - 5) * x + 8) * x - 4) * -0.5 : 0;
   }
 
   int size_;
+  bool bicubic_;
   double scale_, reach_, inverse_;
 };
 

@@ -39,7 +39,7 @@ class GatherJpegs : public RaggedOperator<dali::CPUBackend> {
 
   void RunImpl(dali::Workspace &ws) override {
     auto &jpegs = ws.Output<dali::CPUBackend>(0);
-    InParallel(ws, jpegs.num_samples(), 8, [&](size_t image, int) {
+    InParallel(ws, jpegs.num_samples(), 8, [&](size_t image) {
       const int64_t *row = &table_[image * kImageFields];
       Copy(row, jpegs.mutable_tensor<uint8_t>(image));
       std::copy_n(row + kTop, 2, ws.Output<dali::CPUBackend>(1).mutable_tensor<int32_t>(image));
@@ -80,7 +80,7 @@ class GatherImages : public RaggedOperator<dali::CPUBackend> {
   void RunImpl(dali::Workspace &ws) override {
     auto &output = ws.Output<dali::CPUBackend>(0);
     if (copies_) {
-      InParallel(ws, images_.size(), 1, [&](size_t at, int) {
+      InParallel(ws, images_.size(), 1, [&](size_t at) {
         memcpy(output.raw_mutable_tensor(at), images_[at], shape_.tensor_size(at));
       });
       return;
@@ -125,7 +125,7 @@ class GatherPatches : public RaggedOperator<dali::CPUBackend> {
 
   void RunImpl(dali::Workspace &ws) override {
     auto *gathered = ws.Output<dali::CPUBackend>(0).mutable_tensor<uint8_t>(0);
-    InParallel(ws, copies_.size(), geometry_.slots, [&](size_t at, int) { copies_[at].Run(gathered); });
+    InParallel(ws, copies_.size(), geometry_.slots, [&](size_t at) { copies_[at].Run(gathered); });
   }
 
  private:

@@ -19,10 +19,14 @@ __device__ inline void MakeFilter(const Axis &axis, int first, int count, int32_
   }
 }
 
+__device__ inline int32_t Level(const uint8_t *pixel, int channel, bool grey) {
+  return grey ? Grey(pixel[0], pixel[1], pixel[2]) : pixel[channel];
+}
+
 // Each pixel redoes the pass across for the rows under it. That is a few times the arithmetic of
 // two whole passes, and needs no memory between them, whose size would grow with the image.
 __device__ inline void ResamplePixel(Patch source, const int32_t *across, const int32_t *down,
-                                     uint8_t *out) {
+                                     bool grey, uint8_t *out) {
   const int columns = across[1], rows = down[1];
   const uint8_t *line = source.At(down[0], across[0]);
   int32_t total[3] = {kOneHalf, kOneHalf, kOneHalf};
@@ -30,14 +34,14 @@ __device__ inline void ResamplePixel(Patch source, const int32_t *across, const 
     int32_t sum[3] = {kOneHalf, kOneHalf, kOneHalf};
     const uint8_t *pixel = line + y * source.pitch;
     for (int x = 0; x < columns; x++, pixel += source.step)
-      for (int c = 0; c < 3; c++) sum[c] += pixel[c] * across[2 + x];
-    for (int c = 0; c < 3; c++) total[c] += (sum[c] >> kWeightBits) * down[2 + y];
+      for (int c = 0; c < 3; c++) sum[c] += Level(pixel, c, grey) * across[2 + x];
+    for (int c = 0; c < 3; c++) total[c] += ResampledLevel(sum[c]) * down[2 + y];
   }
-  for (int c = 0; c < 3; c++) out[c] = static_cast<uint8_t>(total[c] >> kWeightBits);
+  for (int c = 0; c < 3; c++) out[c] = static_cast<uint8_t>(ResampledLevel(total[c]));
 }
 
 // Makes the step's box in the block's scratch memory, and moves `scratch` past what it took.
-__device__ inline Patch Resample(Patch source, const Step &step, int32_t *&scratch) {
+__device__ inline Patch Resample(Patch source, const Step &step, int32_t *&scratch, bool grey = false) {
   const Axis &down = step.down, &across = step.across;
   const Box box = step.box;
   const int64_t across_pitch = FilterPitch(across), down_pitch = FilterPitch(down);
@@ -48,7 +52,7 @@ __device__ inline Patch Resample(Patch source, const Step &step, int32_t *&scrat
   __syncthreads();  // the filters are made
   for (int at = threadIdx.x; at < box.height * box.width; at += kBlockSize)
     ResamplePixel(source, across_filter + at % box.width * across_pitch,
-                  down_filter + at / box.width * down_pitch, pixels + 3 * at);
+                  down_filter + at / box.width * down_pitch, grey, pixels + 3 * at);
   __syncthreads();  // the pixels are made
   scratch += StepWords(step);
   return {pixels, box};
@@ -66,7 +70,8 @@ struct Band {
 
 __device__ inline Band OwnBand(const CutArguments &arguments) {
   const Geometry geometry = arguments.geometry;
-  const int tile = geometry.tile, area = tile * tile, bands = BandCount(tile);
+  const Size tile = geometry.tile;
+  const int area = tile.Area(), bands = BandCount(tile);
   const int64_t number = blockIdx.x / bands, puzzle = number / geometry.slots;
   const Span rows = BandRows(tile, blockIdx.x % bands);
   return {arguments.plans + puzzle * PlanLength(geometry),
@@ -74,9 +79,9 @@ __device__ inline Band OwnBand(const CutArguments &arguments) {
           number,
           static_cast<int>(number % geometry.slots),
           rows,
-          rows.count * tile,
+          rows.count * tile.width,
           area,
-          arguments.levels + number * 3 * area + rows.first * tile};
+          arguments.levels + number * 3 * area + rows.first * tile.width};
 }
 
 // Sets each level of the band to `level_of(at, channel)`, and stores their moments for the next pass.
@@ -126,24 +131,33 @@ __device__ inline Moments Measure(const CutArguments &arguments, int64_t first, 
 
 __device__ inline void CutBand(const CutArguments &arguments, const Band &band) {
   const int32_t *plan = band.plan;
-  const int tile = arguments.geometry.tile;
-  const Box in_crop = BandBox(plan, band.slot, tile, band.rows);
+  const Geometry &geometry = arguments.geometry;
+  const Size tile = geometry.tile;
+  const Box in_crop = BandBox(plan, geometry, band.slot, band.rows);
   int32_t *scratch = arguments.scratch + blockIdx.x * arguments.scratch_words;
   Patch patch = arguments.sources[band.tile_number];
-  if (ResizesImage(plan)) patch = Resample(patch, ImageStep(plan, InResized(plan, in_crop)), scratch);
+  if (ResizesImage(plan))
+    patch = Resample(patch, ImageStep(plan, geometry, InResized(plan, geometry, in_crop)), scratch);
   patch = FromCropCorner(plan, patch);
-  if (ResizesCrop(plan)) patch = Resample(patch, CropStep(plan, in_crop), scratch);
+  if (ResizesCrop(plan, geometry)) patch = Resample(patch, CropStep(plan, geometry, in_crop), scratch);
 
   const bool grey = Slot(plan, band.slot)[kGrey], flip = plan[kFlip];
   const bool upside_down = plan[kVerticalFlip];
+  if (ResizesWindow(geometry)) {
+    patch = Mirrored(patch, in_crop, upside_down, flip);
+    patch.box.y = WindowRows(geometry, band.rows).first;
+    patch.box.x = 0;
+    patch = Resample(patch, WindowStep(geometry, band.rows), scratch, grey);
+    FillBand(arguments, band, [&](int at, int channel) -> int32_t { return patch.data[3 * at + channel]; });
+    return;
+  }
   const Box boxes[3] = {ChannelBox(plan, band.slot, 0, tile), ChannelBox(plan, band.slot, 1, tile),
                         ChannelBox(plan, band.slot, 2, tile)};
   FillBand(arguments, band, [&](int at, int channel) -> int32_t {
     const Box box = boxes[channel];
-    const int row = band.rows.first + at / tile, x = at % tile;
-    const int y = upside_down ? tile - 1 - row : row;
-    const uint8_t *pixel = patch.At(box.y + y, box.x + (flip ? box.width - 1 - x : x));
-    return grey ? Grey(pixel[0], pixel[1], pixel[2]) : pixel[channel];
+    const int row = band.rows.first + at / tile.width, x = at % tile.width;
+    const int y = upside_down ? tile.height - 1 - row : row;
+    return Level(patch.At(box.y + y, box.x + (flip ? box.width - 1 - x : x)), channel, grey);
   });
 }
 
@@ -178,18 +192,18 @@ __device__ inline uint8_t BlurAt(Effects effects, const uint8_t *line, int step,
 // The pass across writes to its own memory, from which the pass down reads other bands' rows too.
 __device__ inline void BlurBand(const CutArguments &arguments, const Band &band) {
   const Effects effects = EffectsOf(band.plan, arguments.geometry);
-  const int tile = arguments.geometry.tile;
+  const int height = arguments.geometry.tile.height, width = arguments.geometry.tile.width;
   uint8_t *across = arguments.across + band.tile_number * 3 * band.area;
   if (arguments.pass == kAcrossPass) {
     for (int c = 0; c < 3; c++)
       for (int at = threadIdx.x; at < band.pixels; at += kBlockSize)
-        across[c * band.area + band.rows.first * tile + at] =
-            BlurAt(effects, band.levels + c * band.area + at / tile * tile, 1, tile, at % tile);
+        across[c * band.area + band.rows.first * width + at] =
+            BlurAt(effects, band.levels + c * band.area + at / width * width, 1, width, at % width);
     return;
   }
   FillBand(arguments, band, [&](int at, int channel) -> int32_t {
-    const uint8_t *column = across + channel * band.area + at % tile;
-    const uint8_t level = BlurAt(effects, column, tile, tile, band.rows.first + at / tile);
+    const uint8_t *column = across + channel * band.area + at % width;
+    const uint8_t level = BlurAt(effects, column, width, height, band.rows.first + at / width);
     return effects.solarize ? Solarized(level) : level;
   });
 }
@@ -210,7 +224,7 @@ __device__ inline void WriteBand(const CutArguments &arguments, const Band &band
     const Affine affine = affines[channel];
     Out *out = puzzle + OutputOffset(geometry, band.slot, channel) + band.rows.first * pitch;
     for (int at = threadIdx.x; at < band.pixels; at += kBlockSize)
-      Store(out + at / geometry.tile * pitch + at % geometry.tile,
+      Store(out + at / geometry.tile.width * pitch + at % geometry.tile.width,
             Apply(affine, band.levels[channel * band.area + at]));
   }
 }

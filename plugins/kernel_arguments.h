@@ -22,7 +22,7 @@ struct CutArguments {
   const int32_t *plans;
   const Patch *sources;  // one for each tile
   int32_t *scratch;
-  uint8_t *levels;       // [tiles, 3, tile, tile], between the passes
+  uint8_t *levels;       // [tiles, 3, height, width], between the passes
   uint8_t *across;       // likewise, between a blur's two passes; only with effects
   BandMoments *moments;  // [blocks, kWritePass]: what each earlier pass left in the levels
   void *out;
@@ -31,28 +31,35 @@ struct CutArguments {
   Geometry geometry;
 };
 
-JIGSAW_HD bool IsNeeded(int pass, Geometry geometry) {
+JIGSAW_HD bool IsNeeded(int pass, const Geometry &geometry) {
   if (pass == kPuzzleJitterPass) return geometry.puzzle_jitter;
   if (pass == kAcrossPass || pass == kDownPass) return geometry.effect_columns;
   return pass != kTileJitterPass || geometry.tile_jitter;
 }
 
-JIGSAW_HD int BandCount(int tile) {
-  const int most_rows = kBandPixels / tile;
-  return (tile + most_rows - 1) / most_rows;
+JIGSAW_HD int BandCount(Size tile) {
+  const int most_rows = kBandPixels / tile.width;
+  return (tile.height + most_rows - 1) / most_rows;
 }
 
 // The rows of a tile that are in one band.
-JIGSAW_HD Span BandRows(int tile, int band) {
-  const int first = band * tile / BandCount(tile);
-  return {first, (band + 1) * tile / BandCount(tile) - first};
+JIGSAW_HD Span BandRows(Size tile, int band) {
+  const int first = band * tile.height / BandCount(tile);
+  return {first, (band + 1) * tile.height / BandCount(tile) - first};
+}
+
+// The rows of the mirrored window that these rows of a tile are made from.
+JIGSAW_HD Span WindowRows(const Geometry &geometry, Span rows) {
+  return ResizesWindow(geometry) ? WindowStep(geometry, rows).down.Taps(rows) : rows;
 }
 
 // The part of the crop that holds all three channels of these rows of a tile.
-JIGSAW_HD Box BandBox(const int32_t *plan, int slot, int tile, Span rows) {
-  const Box box = TileBox(plan, slot, tile);
-  const int first = plan[kVerticalFlip] ? tile - rows.first - rows.count : rows.first;
-  return {box.y + first, box.x, box.height - tile + rows.count, box.width};
+JIGSAW_HD Box BandBox(const int32_t *plan, const Geometry &geometry, int slot, Span tile_rows) {
+  const Box box = TileBox(plan, slot, geometry.window);
+  const Span rows = WindowRows(geometry, tile_rows);
+  const int height = geometry.window.height;
+  const int first = plan[kVerticalFlip] ? height - rows.first - rows.count : rows.first;
+  return {box.y + first, box.x, box.height - height + rows.count, box.width};
 }
 
 // A filter has a row for each output pixel: its first tap, its count of taps, and their weights.
@@ -65,9 +72,11 @@ JIGSAW_HD int64_t StepWords(const Step &step) {
          (3 * box.height * box.width + 3) / 4;
 }
 
-JIGSAW_HD int64_t ScratchWords(const int32_t *plan, Box in_crop) {
-  return (ResizesImage(plan) ? StepWords(ImageStep(plan, InResized(plan, in_crop))) : 0) +
-         (ResizesCrop(plan) ? StepWords(CropStep(plan, in_crop)) : 0);
+JIGSAW_HD int64_t ScratchWords(const int32_t *plan, const Geometry &geometry, int slot, Span rows) {
+  const Box in_crop = BandBox(plan, geometry, slot, rows);
+  return (ResizesImage(plan) ? StepWords(ImageStep(plan, geometry, InResized(plan, geometry, in_crop))) : 0) +
+         (ResizesCrop(plan, geometry) ? StepWords(CropStep(plan, geometry, in_crop)) : 0) +
+         (ResizesWindow(geometry) ? StepWords(WindowStep(geometry, rows)) : 0);
 }
 
 }  // namespace jigsaw

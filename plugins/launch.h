@@ -77,7 +77,7 @@ void LaunchCut(const Driver &driver, CUfunction kernel, CUstream stream, MakeMem
                const std::vector<int32_t> &plans, Geometry geometry,
                const std::vector<Patch> &decoded, const uint8_t *gathered, int64_t gathered_bytes,
                void *out) {
-  const int length = PlanLength(geometry), tile = geometry.tile, bands = BandCount(tile);
+  const int length = PlanLength(geometry), bands = BandCount(geometry.tile);
   const size_t rows = plans.size() / length, tiles = rows * geometry.slots, blocks = tiles * bands;
   if (tiles == 0) return;
   // The plans are checked before they size anything. The sources are listed again below, once the
@@ -87,10 +87,8 @@ void LaunchCut(const Driver &driver, CUfunction kernel, CUstream stream, MakeMem
   int64_t words = 0;
   for (size_t at = 0; at < tiles; at++) {
     const int32_t *plan = &plans[at / geometry.slots * length];
-    for (int band = 0; band < bands; band++) {
-      const Box in_crop = BandBox(plan, at % geometry.slots, tile, BandRows(tile, band));
-      words = std::max(words, ScratchWords(plan, in_crop));
-    }
+    for (int band = 0; band < bands; band++)
+      words = std::max(words, ScratchWords(plan, geometry, at % geometry.slots, BandRows(geometry.tile, band)));
   }
 
   DeviceLayout layout;
@@ -98,7 +96,7 @@ void LaunchCut(const Driver &driver, CUfunction kernel, CUstream stream, MakeMem
   const auto plan_rows = layout.Add<int32_t>(plans.size());
   const auto tile_sources = layout.Add<Patch>(tiles);
   const auto scratch = layout.Add<int32_t>(words * blocks);
-  const auto levels = layout.Add<uint8_t>(tiles * 3 * tile * tile);
+  const auto levels = layout.Add<uint8_t>(tiles * 3 * geometry.tile.Area());
   const auto blurred = layout.Add<uint8_t>(geometry.effect_columns ? levels.count : 0);
   const auto moments = layout.Add<BandMoments>(blocks * kWritePass);
   auto memory = make_memory(layout.bytes());

@@ -28,18 +28,25 @@ inline Geometry ReadGeometry(const dali::OpSpec &spec) {
   const auto affine = spec.GetRepeatedArgument<float>("affine");
   Require(affine.size() == 6, "affine must be a mean and a scale for each channel.");
   const auto number = [&](const char *name) { return spec.GetArgument<int>(name); };
+  const auto size = [&](const char *name, int most) {
+    const auto sides = spec.GetRepeatedArgument<int>(name);
+    Require(sides.size() == 2 && std::min(sides[0], sides[1]) > 0 && std::max(sides[0], sides[1]) <= most,
+            "A size must be a height and a width, from 1 to its limit.");
+    return Size{sides[0], sides[1]};
+  };
   const Geometry geometry{
       number("slots"),
-      number("tile"),
-      number("mosaic_grid"),
+      size("crop", kMaxSide),
+      size("window", kMaxTile),
+      size("tile", kMaxTile),
+      size("mosaic", 4096),
+      number("bicubic") != 0,
       number("puzzle_jitter") != 0,
       number("tile_jitter") != 0,
       number("effect_columns"),
       {number("by_tile"), {affine[0], affine[1]}, {affine[2], affine[3]}, {affine[4], affine[5]}}};
-  const int64_t grid = geometry.mosaic_grid;
   Require(geometry.slots > 0 && geometry.slots <= 4096, "slots must lie between 1 and 4096.");
-  Require(geometry.tile > 0 && geometry.tile <= kMaxTile, "tile must lie between 1 and 4096.");
-  Require(grid == 1 || (grid > 1 && grid * grid == geometry.slots), "mosaic_grid must fit slots.");
+  Require(geometry.mosaic.Area() == 1 || geometry.mosaic.Area() == geometry.slots, "mosaic must fit slots.");
   Require(geometry.effect_columns == 0 || (geometry.effect_columns > 1 && geometry.effect_columns < 4096),
           "effect_columns must be 0, or lie between 2 and 4095.");
   return geometry;
@@ -71,16 +78,16 @@ void ReadTable(const dali::TensorList<dali::CPUBackend> &input, int columns, std
   }
 }
 
-// Calls `work(item, thread)` for each item, `run` neighbouring items at a time. It makes one task
+// Calls `work(item)` for each item, `run` neighbouring items at a time. It makes one task
 // for each thread, since a task costs more than a small item.
 template <typename Work>
 void InParallel(dali::Workspace &ws, size_t items, size_t run, Work work) {
   auto &threads = ws.GetThreadPool();
   std::atomic<size_t> next{0};
   for (size_t task = 0; task < std::min<size_t>(threads.NumThreads(), (items + run - 1) / run); task++)
-    threads.AddWork([&](int thread) {
+    threads.AddWork([&](int) {
       for (size_t first; (first = next.fetch_add(run)) < items;)
-        for (size_t item = first; item < std::min(items, first + run); item++) work(item, thread);
+        for (size_t item = first; item < std::min(items, first + run); item++) work(item);
     });
   threads.RunAll();
 }

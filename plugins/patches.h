@@ -28,28 +28,32 @@ inline void CheckSpan(int64_t first, int64_t count, int64_t size) {
 }
 
 // Throws unless the crop's box lies in the resized image, and every tile in the crop.
-inline void CheckPlan(const int32_t *plan, Geometry geometry) {
-  CheckSpan(0, plan[kCropSide], kMaxSide);
+inline void CheckPlan(const int32_t *plan, const Geometry &geometry) {
+  const int crop[] = {geometry.crop.height, geometry.crop.width};
+  const int window[] = {geometry.window.height, geometry.window.width};
   for (int axis = 0; axis < 2; axis++) {
     CheckSpan(0, plan[kHeight + axis], kMaxSide);
     CheckSpan(0, plan[kResizedHeight + axis], kMaxSide);
     CheckSpan(plan[kCropY + axis], plan[kCropHeight + axis], plan[kResizedHeight + axis]);
     for (int slot = 0; slot < geometry.slots; slot++)
       for (int channel = 0; channel < 3; channel++)
-        CheckSpan(Slot(plan, slot)[kCorners + channel * 2 + axis], geometry.tile, plan[kCropSide]);
+        CheckSpan(Slot(plan, slot)[kCorners + channel * 2 + axis], window[axis], crop[axis]);
   }
 }
 
 inline int64_t Bytes(Box box) { return 3 * static_cast<int64_t>(box.height) * box.width; }
 
 // The part of the whole image that a tile is made from.
-inline Box SourceBox(const int32_t *plan, int slot, int tile) {
-  const Box in_crop = TileBox(plan, slot, tile);
+inline Box SourceBox(const int32_t *plan, const Geometry &geometry, int slot) {
+  const Box in_crop = TileBox(plan, slot, geometry.window);
   Require(in_crop.height <= 2 * kMaxTile && in_crop.width <= 2 * kMaxTile,
           "The channels of a tile lie too far apart.");
-  const Box box = InResized(plan, in_crop);
+  Require(!ResizesWindow(geometry) ||
+              (in_crop.height == geometry.window.height && in_crop.width == geometry.window.width),
+          "A window that is resized can have no channel shift.");
+  const Box box = InResized(plan, geometry, in_crop);
   Require(Bytes(box) < 1 << 30, "A tile covers over a gigabyte of the resized image.");
-  return ResizesImage(plan) ? ImageStep(plan, box).Under() : box;
+  return ResizesImage(plan) ? ImageStep(plan, geometry, box).Under() : box;
 }
 
 inline void CheckInside(Box inner, Box outer) {
@@ -101,7 +105,7 @@ inline int64_t ListCopies(const int32_t *plans, int64_t rows, Geometry geometry,
     if (!image.data) continue;
     CheckPlan(plan, geometry);
     for (int slot = 0; slot < geometry.slots; slot++) {
-      const Box box = SourceBox(plan, slot, geometry.tile);
+      const Box box = SourceBox(plan, geometry, slot);
       CheckInside(box, image.box);
       copies.push_back({image, box, offset});
       offset += Bytes(box);
@@ -121,7 +125,7 @@ inline void ListSources(const int32_t *plans, int64_t rows, Geometry geometry,
     const int32_t *plan = plans + row * PlanLength(geometry);
     CheckPlan(plan, geometry);
     for (int slot = 0; slot < geometry.slots; slot++) {
-      const Box box = SourceBox(plan, slot, geometry.tile);
+      const Box box = SourceBox(plan, geometry, slot);
       if (static_cast<size_t>(plan[kImage]) < decoded.size()) {
         Patch image = Upright(decoded[plan[kImage]], plan[kOrientation]);
         image.box.y = plan[kOriginY];

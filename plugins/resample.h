@@ -15,13 +15,14 @@
 namespace jigsaw {
 
 // Two neighbouring taps' weights as pairs of 16-bit numbers, which AVX2 multiplies and adds in one
-// instruction. A weight has 23 bits, so it is split in two, and each part has a sum of its own.
+// instruction. A weight has 24 bits with its sign, so it is split in two, each with its own sum.
 struct WeightPair {
   static constexpr int kLowBits = 11, kLow = (1 << kLowBits) - 1;
   int32_t high, low;
 
   static WeightPair Of(int32_t first, int32_t second) {
-    return {first >> kLowBits | second >> kLowBits << 16, (first & kLow) | (second & kLow) << 16};
+    const int32_t high = (first >> kLowBits & 0xFFFF) | second >> kLowBits << 16;
+    return {high, (first & kLow) | (second & kLow) << 16};
   }
 };
 
@@ -60,7 +61,7 @@ struct PortablePasses {
         int32_t sum[3] = {kOneHalf, kOneHalf, kOneHalf};
         for (int tap = 0; tap < filter.taps[x].count; tap++, pixel += 3)
           for (int c = 0; c < 3; c++) sum[c] += pixel[c] * weights[tap];
-        for (int c = 0; c < 3; c++) out[y * pitch + 3 * x + c] = sum[c] >> kWeightBits;
+        for (int c = 0; c < 3; c++) out[y * pitch + 3 * x + c] = ResampledLevel(sum[c]);
       }
     }
   }
@@ -74,7 +75,7 @@ struct PortablePasses {
       std::fill_n(sums, kVector, kOneHalf);
       for (int tap = 0; tap < taps; tap++)
         for (int i = 0; i < kVector; i++) sums[i] += rows[tap * pitch + begin + i] * weights[tap];
-      for (int i = 0; i < kVector; i++) out[begin + i] = sums[i] >> kWeightBits;
+      for (int i = 0; i < kVector; i++) out[begin + i] = ResampledLevel(sums[i]);
     }
   }
 
@@ -103,6 +104,7 @@ struct Avx2Passes {
       low = _mm256_add_epi32(low, _mm256_madd_epi16(values, _mm256_set1_epi32(weights.low)));
     }
 
+    // Packing them to bytes clips them.
     JIGSAW_AVX2 __m256i Levels() const {
       const __m256i sum = _mm256_add_epi32(_mm256_slli_epi32(high, WeightPair::kLowBits), low);
       return _mm256_srai_epi32(sum, kWeightBits);
@@ -127,6 +129,10 @@ struct Avx2Passes {
         AcrossFourRows<2>(source, top + y, filter, out + y * pitch, pitch);
       else if (filter.most_taps <= 4)
         AcrossFourRows<4>(source, top + y, filter, out + y * pitch, pitch);
+      else if (filter.most_taps <= 6)
+        AcrossFourRows<6>(source, top + y, filter, out + y * pitch, pitch);
+      else if (filter.most_taps <= 8)
+        AcrossFourRows<8>(source, top + y, filter, out + y * pitch, pitch);
       else
         AcrossFourRows<0>(source, top + y, filter, out + y * pitch, pitch);
     }
@@ -154,7 +160,7 @@ struct Avx2Passes {
           const uint8_t *upper = pixel + half * step + 3 * tap;
           const __m256i bytes = LoadHalves(upper, upper + 2 * step);
           sums[half].Add(_mm256_shuffle_epi8(bytes, first), pairs[tap / 2]);
-          if (kTaps != 2) sums[half].Add(_mm256_shuffle_epi8(bytes, second), pairs[tap / 2 + 1]);
+          if (tap + 2 != kTaps) sums[half].Add(_mm256_shuffle_epi8(bytes, second), pairs[tap / 2 + 1]);
         }
       }
       const __m256i words = _mm256_packus_epi32(sums[0].Levels(), sums[1].Levels());

@@ -2,7 +2,7 @@
 // them: upright, and resized as Pillow does it.
 #pragma once
 
-#include "cut_cpu.h"
+#include "cpu.h"
 #include "operator_base.h"
 
 namespace jigsaw {
@@ -30,22 +30,18 @@ class ResizeCpu : public RaggedOperator<dali::CPUBackend> {
 
   void RunImpl(dali::Workspace &ws) override {
     auto &output = ws.Output<dali::CPUBackend>(0);
-    cutters_.resize(ws.GetThreadPool().NumThreads());
-    InParallel(ws, images_.size(), 1, [&](size_t at, int thread) {
-      WithBestLoops([&](auto loops) {
-        const int32_t *row = &table_[at * kFields];
-        const Patch resized = cutters_[thread].Resize(loops, images_[at], row[kWantedHeight], row[kWantedWidth]);
-        memcpy(output.raw_mutable_tensor(at), resized.data, Bytes(resized.box));
-      });
+    InParallel(ws, images_.size(), 1, [&](size_t at) {
+      const int32_t *row = &table_[at * kFields];
+      const Size size{row[kWantedHeight], row[kWantedWidth]};
+      ResizeOnCpu(images_[at], size, row[kBicubic], output.mutable_tensor<uint8_t>(at));
     });
   }
 
  private:
-  enum Field { kWantedHeight, kWantedWidth, kTurn, kFields };  // the turn is EXIF's orientation
+  enum Field { kWantedHeight, kWantedWidth, kTurn, kBicubic, kFields };  // the turn is EXIF's orientation
 
   std::vector<int32_t> table_;
   std::vector<Patch> images_;
-  std::vector<CpuCutter> cutters_;
 };
 
 }  // namespace jigsaw

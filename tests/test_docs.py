@@ -7,6 +7,7 @@ import shlex
 import zlib
 
 import pytest
+import torch
 
 from dali_jigsaw import JigsawLoader, Puzzle, View
 from dali_jigsaw.cli import main
@@ -43,6 +44,21 @@ def test_code_samples_run(workplace, page):
 
 
 @NEEDS_DALI
+@pytest.mark.heavy
+@pytest.mark.filterwarnings("ignore:.*the data has no classes")
+def test_each_recipe_gives_one_batch_on_both_backends(photos):
+    names = {}
+    for block in blocks(ROOT / "docs" / "recipes.md", "python"):
+        exec(block, names)
+    recipes = [x for x in names.values() if isinstance(x, dict) and x.keys() & {"puzzle", "views"}]
+    assert len(recipes) == 10
+    for recipe in recipes:
+        options = {**recipe, "num_workers": 0, "device": "cpu"}
+        found = [JigsawLoader(photos, 3, backend=b, **options).peek() for b in ("dali", "torch")]
+        torch.testing.assert_close(*found, rtol=0, atol=0)
+
+
+@NEEDS_DALI
 @pytest.mark.slow
 def test_the_guides_study_has_the_same_batches_on_both_backends(real_data, monkeypatch):
     (study,) = (text for text in blocks(ROOT / "docs" / "guide.md", "python") if "split(" in text)
@@ -68,7 +84,7 @@ def test_the_guides_diff_gives_three_items_with_75_pixel_tiles(workplace):
     added = [line[1:] for line in diff.splitlines() if line[0] == "+" and "parser" not in line]
     Permutations.generate(10).save("permutations_1000.npy")
     script = {"args": argparse.Namespace(data="photos", batch_size=2, loader="torch")}
-    exec("\n".join(added), script)
+    exec("\n".join(added[:-1]), script)  # the last line is inside the loop
     with script["loader"] as loader:
         tiles, labels, _ = loader.peek()
     assert tiles.shape == (2, 9, 3, 75, 75) and labels.max() < 10

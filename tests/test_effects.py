@@ -76,7 +76,7 @@ def test_the_torch_operations_for_a_gpu_give_the_cpus_bits():
     rows = Planner(Puzzle(**EFFECTS), TABLE, 0).draw(0, np.arange(20)).effects
     tiles = torch.from_numpy(np.random.default_rng(0).integers(0, 256, (20, 9, 3, 5, 5), np.uint8))
     reflected = torch.from_numpy(np.pad(np.arange(5), 6, "reflect"))
-    found = effects._on_a_device(tiles, torch.from_numpy(rows), reflected)
+    found = effects._on_a_device(tiles, torch.from_numpy(rows), [reflected] * 2)
     assert torch.equal(found, effects.apply_effects(tiles, torch.from_numpy(rows)))
 
 

@@ -8,6 +8,7 @@ import shutil
 import pytest
 import torch
 
+from dali_jigsaw import Puzzle
 from dali_jigsaw.cli import main
 
 from .support import ROOT, TINY, order, python, write_stripes
@@ -54,6 +55,17 @@ def test_the_own_shuffle_example_rearranges_one_crop(workplace):
     assert images.shape == (2, 3, 448, 448) and not torch.equal(puzzles[0], images)
     for puzzle in puzzles:
         assert torch.equal(puzzle.flatten(2).sort().values, images.flatten(2).sort().values)
+
+
+def test_the_rotation_examples_labels_undo_it(photos, make_loader):
+    tiles, _, _, turns, missing = example("rotated_and_missing")["main"](photos, 4)
+    puzzle = Puzzle(max_offset=0, normalize="none")
+    upright = make_loader(puzzle=puzzle, permutations="random", batch_size=4).peek()[0]
+    upright[range(4), missing] = 0
+    for tile, count, expected in zip(
+        *(x.flatten(0, 1) for x in (tiles, turns, upright)), strict=True
+    ):
+        assert torch.equal(tile.rot90(-int(count), (1, 2)), expected)
 
 
 def test_the_imagefolder_example(workplace, capsys):
@@ -148,6 +160,7 @@ def test_skip_first_batches_is_told_what_to_do_instead(make_loader):
         ("imagefolder_script", "'photos'"),
         ("own_shuffle", "'photos', 2"),
         ("pirl", "'photos', 4"),
+        ("rotated_and_missing", "'photos', 4"),
         ("vissl_settings", "'photos', 2"),
         ("jigendg", "['classes', 'classes'], 'classes', 4, 1"),
         ("fine_tune", "'run/trunk.pt', 'classes', 0.5, 1"),

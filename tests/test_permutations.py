@@ -152,7 +152,6 @@ def test_what_programs_write(tmp_path, text):
         ("1 0 x 3\n3 2 1 0\n", "row 1 .* 'x'"),
         ("1 0 2\n3 2 1 0\n2 3 1 0\n", "row 1 "),
         ("1 0 2 3\n3 2 1.5 0\n", "row 2"),
-        ("1 0 2 3 4 5\n", "fits no square grid"),
         ("", "no rows"),
     ],
 )

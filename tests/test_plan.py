@@ -2,9 +2,10 @@ import numpy as np
 import pytest
 
 from dali_jigsaw import Puzzle
-from dali_jigsaw.puzzle.crops import place_crops, resized_sizes
+from dali_jigsaw.puzzle.crops import place_crops
 from dali_jigsaw.puzzle.philox import philox
 from dali_jigsaw.puzzle.plan import Planner
+from dali_jigsaw.puzzle.sizes import resized_sizes
 
 from .support.plans import COUNT, TABLE, digest, is_uniform
 
@@ -99,7 +100,7 @@ def test_resized_sizes_are_torchvisions():
     [
         ({"tile": 84}, "does not fit in a 85-pixel cell"),
         ({"crop": 300}, "crop=300"),
-        ({"grid": 1}, "grid=1"),
+        ({"grid": 0}, "grid=0"),
         ({"tile": 6.5}, "whole number"),
         ({"flip": float("nan")}, "probability"),
         ({"normalize": "batch"}, "one of"),

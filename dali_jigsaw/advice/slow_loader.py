@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -35,10 +36,10 @@ def slow_loader_advice(
     stage = max(_STAGES, key=lambda name: stats["seconds"][name] / _side_by_side(loader, name))
     at_hand = routes["cache"] + (0 if stage == "read" else routes["array"])
     loads_images = at_hand < 0.9 * sum(routes.values())
-    has_one_size = isinstance(resize, int)
-    may_cache = loads_images and has_one_size and not flags.cache and None not in source.probe()
+    may_cache = loads_images and not flags.cache and None not in source.probe()
     is_in_files = not source.user_objects
-    large = [size for size in sizes if size.is_jpeg and has_one_size and size[0] >= 2 * int(resize)]
+    least = 2 * resize if isinstance(resize, int) else math.inf
+    large = [size for size in sizes if size.is_jpeg and size.short_side >= least]
     is_large = loads_images and 2 * len(large) > len(sizes)
     has_idle_cores = loader.num_workers < default_workers(loader.backend == "torch")
     drafts = all(part.options.draft for part in source.parts)

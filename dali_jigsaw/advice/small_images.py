@@ -13,6 +13,7 @@ from PIL import Image
 from ..images.decode import open_header
 from ..images.sample import Sample
 from ..puzzle import Puzzle
+from ..puzzle.sizes import fits_in, pair
 from ..reading.sweep import sweep
 from ..sources.fingerprints import spread
 from ..sources.source import Source
@@ -48,7 +49,10 @@ def shows_block_grid(sizes: Sequence[Size], puzzle: Puzzle) -> bool:
     """Whether most are JPEGs in which a tile's position varies by less than one block."""
     if puzzle.scale or puzzle.mode != "random" or not isinstance(puzzle.resize, int):
         return False
-    play = (puzzle.resize - puzzle.crop + puzzle.cell - puzzle.tile) / puzzle.resize
+    if puzzle.max_offset is not None or not fits_in(puzzle.window_shape, puzzle.cell):
+        return False  # the user has asked for fixed positions
+    room = max(np.subtract(pair(puzzle.cell), puzzle.window_shape))
+    play = (puzzle.resize - min(puzzle.crop_shape) + room) / puzzle.resize
     return 2 * sum(is_jpeg and play * side < _JPEG_BLOCK for side, is_jpeg in sizes) > len(sizes)
 
 

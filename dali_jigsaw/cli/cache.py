@@ -12,24 +12,24 @@ from ..display.progress import Progress
 from ..display.terminal import printable
 from ..options import absolute_path
 from ..puzzle import Puzzle
+from ..puzzle.fields import ORIGINAL
 from .flags import (
     add_data_argument,
     add_flags,
     add_source_flags,
     add_threads_flag,
     given_flags,
-    positive,
     source_arguments,
 )
 
+_PUZZLE_FLAGS = "resize", "interpolation"
 _LOADER_FLAGS = "cache_dir", "cache_bytes", "max_bad_share"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add_data_argument(parser, nargs="*")
-    about = f"the short side that training will resize to (default {Puzzle.resize})"
-    add("--resize", type=positive, default=Puzzle.resize, metavar="N", help=about)
+    add_flags(parser.add_argument_group("as training will have them"), _PUZZLE_FLAGS, Puzzle)
     add("--clear", action="store_true", help="first remove the cached images, of all data sets")
     add_flags(parser, _LOADER_FLAGS)
     add_threads_flag(parser)
@@ -59,10 +59,12 @@ def _fill(options: argparse.Namespace) -> None:
     from ..reading.disk_cache import CacheFullWarning
     from ..sources.opening import open_source
 
+    fields = given_flags(options, _PUZZLE_FLAGS)
+    fields["mode"] = "stretch" if fields.get("resize") == ORIGINAL else "center"
     loader = JigsawLoader(
         open_source(options.data, **source_arguments(options)),
         batch_size=128,
-        puzzle=Puzzle(grid=2, resize=options.resize, crop=2, tile=1, channel_shift=0),
+        puzzle=Puzzle(grid=1, crop=1, tile=1, channel_shift=0, **fields),
         outputs=("indices",),
         cache="disk",
         shuffle=False,

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import argparse
+import math
 from pathlib import Path
 
 from ..permutations import Permutations, count_or_file, resolve_permutations
 from ..permutations.generate import METHODS
-from .flags import positive
+from ..puzzle.fields import MAX_GRID
+from ..puzzle.sizes import area, size_from_text, size_in_range
 
 _SHOWN = 3
 
@@ -18,7 +20,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "set", nargs="?", metavar="N|FILE", help="how many to make (default 100), or a file to read"
     )
     add("--out", type=Path, metavar="FILE", help="save as .npy, .csv, .tsv, .txt or .bin")
-    add("--grid", type=positive, metavar="N", help="cells along a side (default 3, or the file's)")
+    about = "cells along a side, or rows x columns (default 3, or the file's)"
+    add("--grid", type=size_from_text, metavar="N|HxW", help=about)
     add(
         "--method",
         choices=METHODS,
@@ -35,12 +38,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    given, grid = count_or_file(options.set), options.grid or 3
+    given = count_or_file(options.set)
+    grid = size_in_range(1, MAX_GRID)("grid", 3 if options.grid is None else options.grid)
     if isinstance(given, str):
         found = resolve_permutations(given, grid) if options.grid else Permutations.load(given)
     else:
-        count = (24 if grid == 2 else 100) if given is None else given
-        found = Permutations.generate(count, grid**2, options.seed, options.method)
+        count = min(100, math.factorial(area(grid))) if given is None else given
+        found = Permutations.generate(count, area(grid), options.seed, options.method)
     least, mean = found.distances()
     print(
         f"{len(found)} permutations of {found.tiles} tiles; "

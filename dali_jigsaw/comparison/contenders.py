@@ -142,7 +142,7 @@ def _training(
     model = CFN(permutations, puzzle.grid, puzzle.tile, backbone=settings.backbone)
     stepper, meter = Stepper(model, settings, dist, choose_precision(settings, device)), Meter(dist)
     tune_process(device)
-    shape = puzzle.slots, 3, puzzle.tile, puzzle.tile
+    shape = puzzle.slots, 3, *puzzle.tile_shape
     for step, taken in enumerate(meter.timed(make())):
         arrays = [torch.as_tensor(array, device=device) for array in arrays_in(taken.batch)]
         labels = [array for array in arrays if array.ndim == 1 and not array.is_floating_point()]

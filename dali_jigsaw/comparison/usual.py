@@ -13,12 +13,15 @@ import torch
 from PIL import Image, ImageFilter
 from torch.utils.data import DataLoader, Dataset, RandomSampler
 from torchvision import transforms
+from torchvision.transforms import InterpolationMode
 from torchvision.transforms import functional as TF
 from torchvision.utils import make_grid
 
 from ..images.depth import array_levels, as_rgb
 from ..puzzle import IMAGENET_MEAN, IMAGENET_STD, Normalization, Puzzle, View
 from ..puzzle.definition import Definition, resizes_crop
+from ..puzzle.plan import window_ranges
+from ..puzzle.sizes import pair
 from ..sources.source import Source
 
 _MOST_BAD_IN_A_ROW = 100
@@ -46,14 +49,18 @@ class TileByTile(Dataset[tuple[torch.Tensor, ...]]):
         cuts: dict[str, Definition] = {**self._views}
         if {"tiles", "mosaic", "uncut"} & {*self._outputs} - {*self._views}:
             cuts["tiles"] = puzzle
-        # A resized crop comes straight from the decoded image, as people write it.
-        self._crops = {
-            name: (None if resizes_crop(cut) else cut.resize or puzzle.resize, _whole_picture(cut))
-            for name, cut in cuts.items()
-        }
+        self._crops = {}
+        for name, cut in cuts.items():
+            method = InterpolationMode(cut.interpolation or puzzle.interpolation)
+            # A resized crop comes straight from the decoded image, as people write it.
+            resize = None if resizes_crop(cut) else cut.resize or puzzle.resize
+            self._crops[name] = (resize, method), _whole_picture(cut, method)
+        self._regions = _regions_of_the_windows(puzzle)
+        method = InterpolationMode(puzzle.interpolation)
         self._targets = source.targets if "targets" in self._outputs else None
         self._tile = _compose(
-            transforms.RandomCrop(puzzle.tile + puzzle.channel_shift),
+            transforms.RandomCrop([side + puzzle.channel_shift for side in puzzle.window_shape]),
+            puzzle.window and transforms.Resize(puzzle.tile_shape, method),
             _jitter(puzzle.tile_color_jitter, puzzle.jitter_probability),
             puzzle.tile_grayscale and transforms.RandomGrayscale(puzzle.tile_grayscale),
             transforms.PILToTensor(),
@@ -64,23 +71,24 @@ class TileByTile(Dataset[tuple[torch.Tensor, ...]]):
 
     def __getitem__(self, index: int) -> tuple[torch.Tensor, ...]:
         image = self._open(index)
-        sides = {side for side, _ in self._crops.values()}
-        resized = {side: TF.resize(image, side) if side else image for side in sides}
+        ways = {way for way, _ in self._crops.values()}
+        resized = {way: TF.resize(image, *way) if way[0] else image for way in ways}
         draws = [self._draw(index, resized) for _ in range(self.repeats)]
         return tuple(torch.stack(parts) for parts in zip(*draws, strict=True))
 
     def _draw(self, index: int, resized: Mapping[Any, Image.Image]) -> list[torch.Tensor]:
-        pictures = {name: crop(resized[side]) for name, (side, crop) in self._crops.items()}
+        pictures = {name: crop(resized[way]) for name, (way, crop) in self._crops.items()}
         label, puzzle = int(torch.randint(len(self._table), ())), self._puzzle
         made: dict[str, Any] = {"labels": label, "order": self._table[label], "indices": index}
         made["domains"] = self._source.origin(index)[0].domain
         made["targets"] = self._targets and self._targets[index]
         if grey := "tiles" in pictures and bool(torch.rand(()) < puzzle.grayscale):
             pictures["tiles"] = TF.to_grayscale(pictures["tiles"], 3)
+        made["boxes"] = self._regions[self._table[label]]  # of the right shape, for timing
         if {"tiles", "mosaic"} & {*self._outputs}:
             made["tiles"] = torch.stack(self._cut(pictures["tiles"], label, grey))
         if "mosaic" in self._outputs:
-            made["mosaic"] = make_grid(made["tiles"], puzzle.grid, padding=0)
+            made["mosaic"] = make_grid(made["tiles"], pair(puzzle.grid)[1], padding=0)
         if "uncut" in self._outputs and "uncut" not in self._views:
             made["uncut"] = self._normalised(TF.pil_to_tensor(pictures["tiles"]), puzzle.normalize)
         for name, view in self._views.items():
@@ -103,13 +111,11 @@ class TileByTile(Dataset[tuple[torch.Tensor, ...]]):
 
     def _cut(self, image: Image.Image, label: int, grey: bool) -> list[torch.Tensor]:
         puzzle, tiles = self._puzzle, []
-        grid, side, cell = puzzle.grid, puzzle.tile, puzzle.crop // puzzle.grid
-        for number in self._table[label].tolist():
-            tile = self._tile(
-                TF.crop(image, number // grid * cell, number % grid * cell, cell, cell)
-            )
+        height, width = puzzle.tile_shape
+        for region in self._regions[self._table[label]].tolist():
+            tile = self._tile(TF.crop(image, *region))
             shifts = torch.randint(1 if grey else puzzle.channel_shift + 1, (3, 2)).tolist()
-            channels = [tile[c, y : y + side, x : x + side] for c, (y, x) in enumerate(shifts)]
+            channels = [tile[c, y : y + height, x : x + width] for c, (y, x) in enumerate(shifts)]
             tiles.append(self._normalised(torch.stack(channels), puzzle.normalize))
         return tiles
 
@@ -140,17 +146,24 @@ def usual_loader(
     )
 
 
-def _whole_picture(cut: Definition) -> Callable[[Any], Any]:
+def _regions_of_the_windows(puzzle: Puzzle) -> np.ndarray:
+    """The top, left, height and width of the part of each cell in which its window may lie."""
+    starts, choices = window_ranges(puzzle)
+    sizes = choices - 1 + puzzle.window_shape + puzzle.channel_shift
+    return np.hstack([starts, np.broadcast_to(sizes, starts.shape)])
+
+
+def _whole_picture(cut: Definition, method: InterpolationMode) -> Callable[[Any], Any]:
     """All that is done to a view, or to a puzzle's crop before it is cut."""
     crops = {
         "random": transforms.RandomCrop,
         "center": transforms.CenterCrop,
-        "stretch": transforms.Resize,
+        "stretch": functools.partial(transforms.Resize, interpolation=method),
     }
     return _compose(
-        transforms.RandomResizedCrop(cut.crop, cut.scale, cut.ratio)
+        transforms.RandomResizedCrop(cut.crop_shape, cut.scale, cut.ratio, method)
         if cut.scale
-        else crops[cut.mode]((cut.crop, cut.crop)),
+        else crops[cut.mode](cut.crop_shape),
         cut.flip and transforms.RandomHorizontalFlip(cut.flip),
         cut.vertical_flip and transforms.RandomVerticalFlip(cut.vertical_flip),
         _jitter(cut.color_jitter, cut.jitter_probability),

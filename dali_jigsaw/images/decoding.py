@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from ..puzzle.crops import resized_sizes
+from ..puzzle.sizes import Resizing, pair, resized_sizes
 from .decode import TURNS, decoded, open_image, orientation, room_for
 from .depth import Conversion, Ranges, ValueRange
 from .resize import is_strip
@@ -22,17 +22,17 @@ class Decoding:
     """It is the cache key's other half, so all that changes an image's pixels belongs here.
 
     Attributes:
-        resize: The short side of the image that cuts are taken from. None is its own size.
+        resize: That of the image that cuts are taken from. None is its own size.
         value_range, bands, draft: As in `open_source`.
     """
 
-    resize: int | None = None
+    resize: Resizing | None = None
     value_range: ValueRange = None
     bands: tuple[int, ...] | None = None
     draft: bool = False
 
     @classmethod
-    def of(cls, options: Conversion, resize: int | None = None) -> Decoding:
+    def of(cls, options: Conversion, resize: Resizing | None = None) -> Decoding:
         return cls(resize, options.value_range, options.bands, options.draft)
 
     @contextlib.contextmanager
@@ -56,19 +56,21 @@ class Decoding:
     def _drafts(self, size: Any) -> Any:
         if not (self.draft and self.resize) or self.bands:
             return False
-        return (np.minimum(*size) >= 2 * self.resize) & np.logical_not(is_strip(size))
+        is_large = np.minimum(*size) >= 2 * max(pair(self.resize.size))
+        return is_large & np.logical_not(is_strip(size))
 
 
-def _drafted(image: Any, resize: int, file_bytes: int) -> Image.Image:
+def _drafted(image: Any, resize: Resizing, file_bytes: int) -> Image.Image:
     """libjpeg skips the detail that resizing would throw away."""
-    width, height = resized_sizes(np.array(image.size), resize).tolist()
+    stored_as, least = orientation(image), max(pair(resize.size))
+    way_round = 1 if stored_as >= 5 else -1  # from (width, height) as stored to upright (y, x)
+    width, height = resized_sizes(image.size[::way_round], resize.size).tolist()[::way_round]
     with room_for(image.size):
-        _, (_, _, right, bottom) = image.draft(None, (resize, resize))
+        _, (_, _, right, bottom) = image.draft(None, (least, least))
         image.decodermaxblock = file_bytes  # one call, which needs the GIL only once
-        turn = TURNS.get(orientation(image))
         image = image if image.mode in ("L", "RGB") else image.convert("RGB")
     # The last row and column may stand for fewer pixels than the others, which the box allows for.
-    bilinear = Image.Resampling.BILINEAR
-    image = image.resize((width, image.height), bilinear, (0, 0, right, image.height))
-    image = image.resize((width, height), bilinear, (0, 0, width, bottom))
+    method, turn = Image.Resampling[resize.interpolation.upper()], TURNS.get(stored_as)
+    image = image.resize((width, image.height), method, (0, 0, right, image.height))
+    image = image.resize((width, height), method, (0, 0, width, bottom))
     return image if turn is None else image.transpose(turn)

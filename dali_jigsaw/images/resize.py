@@ -1,24 +1,24 @@
-"""Resize with Pillow, and take the plans' crops.
-
-The two passes are always asked for one by one, across and then down. Left to itself Pillow 13 swaps
-them for tall images, which rounds differently, and a puzzle must not change with Pillow's version.
-"""
+"""Resize with Pillow, and take the plans' crops."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
-from ..puzzle.crops import place_crops, resized_sizes
+from ..puzzle.crops import place_crops
+from ..puzzle.definition import Definition
 from ..puzzle.plan import Plan
+from ..puzzle.sizes import Resizing, resized_sizes
+from ..puzzle.tiler import resize_to
 
 # A strip longer than this is never resized whole: at 4×6000 that would be 98 megapixels.
 MAX_ASPECT = 4
 
-_BILINEAR = Image.Resampling.BILINEAR
+_Pair = Sequence[int]
 
 
 def is_strip(size: Any) -> Any:
@@ -31,38 +31,47 @@ def rgb_pixels(image: Image.Image) -> np.ndarray:
     return np.ndarray((*image.size[::-1], 3), np.uint8, rgb.tobytes())
 
 
-def resize_to(image: Image.Image, height: int, width: int) -> np.ndarray:
-    narrowed = image.resize((width, image.height), _BILINEAR)
-    return rgb_pixels(narrowed.resize((width, height), _BILINEAR))
+def resize_whole(image: Image.Image, resize: Resizing) -> np.ndarray:
+    shape = resized_sizes(image.size[::-1], resize.size).tolist()
+    return rgb_pixels(resize_to(image, shape, resize.interpolation))
 
 
-def resize_whole(image: Image.Image, short_side: int) -> np.ndarray:
-    return resize_to(image, *resized_sizes(np.array(image.size[::-1]), short_side).tolist())
-
-
-def crop_of_resized(
-    resized: np.ndarray, corner: np.ndarray, extent: np.ndarray, side: int
+def crop_of(
+    pixels: np.ndarray, resized: _Pair, corner: _Pair, extent: _Pair, definition: Definition
 ) -> np.ndarray:
-    (y, x), (height, width) = corner.tolist(), extent.tolist()
-    box = resized[y : y + height, x : x + width]
-    return box if height == width == side else resize_to(Image.fromarray(box), side, side)
+    """From an image at any size. The pairs are one row of CropBoxes."""
+    if pixels.shape[:2] != tuple(resized):
+        return _crop_of_an_image(Image.fromarray(pixels), resized, corner, extent, definition)
+    (y, x), (height, width) = corner, extent
+    box = pixels[y : y + height, x : x + width]
+    if (height, width) == definition.crop_shape:
+        return box
+    method = str(definition.interpolation)
+    return rgb_pixels(resize_to(Image.fromarray(box), definition.crop_shape, method))
 
 
 def stacked_crops(image: Image.Image, plans: list[Plan]) -> np.ndarray:
     """The crop for each row of each plan, one under another, without resizing the whole image."""
-    crops = [
-        resize_to(_resized_part(image, *map(np.ndarray.tolist, box)), *[plan.definition.crop] * 2)
-        for plan in plans
-        for box in zip(*place_crops(plan, np.array([image.size[::-1]]))[1:], strict=True)
-    ]
+    crops = []
+    for plan in plans:
+        columns = (each.tolist() for each in place_crops(plan, np.array([image.size[::-1]]))[1:])
+        for resized, corner, extent in zip(*columns, strict=True):
+            crops.append(_crop_of_an_image(image, resized, corner, extent, plan.definition))
     if len(crops) == 1:
         return crops[0]
-    width = max(map(len, crops))
-    return np.concatenate([np.pad(c, [(0, 0), (0, width - len(c)), (0, 0)]) for c in crops])
+    width = max(crop.shape[1] for crop in crops)
+    return np.concatenate([np.pad(c, [(0, 0), (0, width - c.shape[1]), (0, 0)]) for c in crops])
+
+
+def _crop_of_an_image(
+    image: Image.Image, resized: _Pair, corner: _Pair, extent: _Pair, definition: Definition
+) -> np.ndarray:
+    box = _resized_part(image, resized, corner, extent, definition)
+    return rgb_pixels(resize_to(box, definition.crop_shape, str(definition.interpolation)))
 
 
 def _resized_part(
-    image: Image.Image, resized: list[int], corner: list[int], extent: list[int]
+    image: Image.Image, resized: _Pair, corner: _Pair, extent: _Pair, definition: Definition
 ) -> Image.Image:
     """A box of the resized image, computing little else.
 
@@ -72,28 +81,31 @@ def _resized_part(
     (height, width), (y, x), (tall, wide) = resized, corner, extent
     if (width, height) == image.size:
         return image.crop((x, y, x + wide, y + tall))
-    top, bottom = _reach(y, tall, image.height / height, image.height)
+    method = Image.Resampling[str(definition.interpolation).upper()]
+    top, bottom = _reach(y, tall, image.height / height, image.height, method)
 
-    if is_strip(image.size):
+    if is_strip(image.size) and isinstance(definition.resize, int):
         across, down = image.width / width, image.height / height
-        left, right = _reach(x, wide, across, image.width)
+        left, right = _reach(x, wide, across, image.width, method)
         part = image.crop((left, top, right, bottom))
         box: tuple[float, float, float, float]
         box = x * across - left, 0, min((x + wide) * across - left, part.width), part.height
-        part = part.resize((wide, part.height), _BILINEAR, box)
+        part = part.resize((wide, part.height), method, box)
         box = 0, y * down - top, wide, min((y + tall) * down - top, part.height)
-        return part.resize((wide, tall), _BILINEAR, box)
+        return part.resize((wide, tall), method, box)
 
     rows = image if height <= width else image.crop((0, top, image.width, bottom))
     top = 0 if height <= width else top
-    narrowed = rows.resize((width, rows.height), _BILINEAR)
+    narrowed = rows.resize((width, rows.height), method)
     # The rows that were left out come back black; no pixel of the box depends on them.
     columns = narrowed.crop((x, -top, x + wide, image.height - top))
-    return columns.resize((wide, height), _BILINEAR).crop((0, y, wide, y + tall))
+    return columns.resize((wide, height), method).crop((0, y, wide, y + tall))
 
 
-def _reach(start: int, count: int, scale: float, size: int) -> tuple[int, int]:
+def _reach(
+    start: int, count: int, scale: float, size: int, method: Image.Resampling
+) -> tuple[int, int]:
     """The input pixels that can affect `count` output pixels from `start` on."""
-    margin = max(scale, 1) + 1
+    margin = max(scale, 1) * (2 if method == Image.Resampling.BICUBIC else 1) + 1
     first, end = math.floor(start * scale - margin), math.ceil((start + count) * scale + margin)
     return max(0, first), min(size, end)

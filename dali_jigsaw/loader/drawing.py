@@ -17,12 +17,14 @@ from ..puzzle import Puzzle, tiler
 from ..puzzle.crops import place_crops
 from ..puzzle.finish import Transform, apply_transform, augmented
 from ..puzzle.plan import TILES, Plan, Planner, Plans, with_grey_images
+from ..puzzle.sizes import Pair, pair
 from ..sources.generators import FIXED_SEEDS, Generators, seeds_for
 from ..sources.source import Source
 
 _SIDE, _GAP, _CAPTION = 256, 16, 24
 _INK, _MARK, _RIGHT, _WRONG = "#222222", "#ffd400", "#1a7f37", "#cf222e"
 _VIEW = "#00c2ff"
+_LEAST_NUMBERED = 24  # pixels; a number would hide a smaller tile
 _CPU = torch.device("cpu")
 
 _Model = Callable[[torch.Tensor], torch.Tensor]
@@ -107,7 +109,7 @@ def _row(
         given = send(cuts[name], device)
         cuts[name] = apply_transform(
             transforms[name], given, planner, name, epoch, np.array([key])
-        ).cpu()
+        )[0].cpu()
     plan, tiles = plans[TILES], cuts[TILES]
     label, order = int(plan.labels[0]), plan.order[0]
     panels = [
@@ -119,7 +121,8 @@ def _row(
         ),
     ]
     for name in planner.views:
-        picture = _picture(cuts[name][0, 0], _SIDE)
+        height, width = plans[name].definition.tile_shape
+        picture = _picture(cuts[name][0, 0], _fitted(height, width))
         panels.append((picture, f"view {name}{_notes(plans[name])}", _INK))
     if model is not None and planner.permutations is not None:
         with torch.no_grad():
@@ -157,31 +160,43 @@ def _photograph(image: Image.Image, plans: Plans) -> Image.Image:
 
     def outline(start: np.ndarray, sides: np.ndarray, colour: str) -> tuple[float, float]:
         (y, x), (height, width) = (start - origin) * zoom, np.maximum(1, sides * zoom - 1)
-        draw.rectangle((x, y, x + width, y + height), outline=colour, width=2)
+        thickness = 2 if min(height, width) >= _LEAST_NUMBERED else 1
+        draw.rectangle((x, y, x + width, y + height), outline=colour, width=thickness)
         return x, y
 
     for name in list(plans)[1:]:
         to_puzzles = resized / boxes[name].resized[0]
         outline(boxes[name].corners[0] * to_puzzles, boxes[name].extents[0] * to_puzzles, _VIEW)
-    stretch = extent / plan.definition.crop
+    stretch = extent / plan.definition.crop_shape
+    sides = plan.definition.window_shape * stretch
     for cell, window in zip(plan.order[0], plan.tile_corners[0, :, 1], strict=True):
-        _number(
-            draw, *outline(corner + window * stretch, plan.definition.tile * stretch, _MARK), cell
-        )
+        x, y = outline(corner + window * stretch, sides, _MARK)
+        if min(sides) * zoom >= _LEAST_NUMBERED:
+            _number(draw, x, y, cell)
     return picture
 
 
-def _picture(tile: torch.Tensor, side: int) -> Image.Image:
-    return Image.fromarray(tile.permute(1, 2, 0).numpy()).resize((side, side))
+def _fitted(height: int, width: int) -> Pair:
+    """The size at which a picture of this shape is drawn."""
+    zoom = min(_SIDE / height, 2 * _SIDE / width)
+    return max(1, round(height * zoom)), max(1, round(width * zoom))
+
+
+def _picture(tile: torch.Tensor, size: Pair) -> Image.Image:
+    return Image.fromarray(tile.permute(1, 2, 0).numpy()).resize(size[::-1])
 
 
 def _board(tiles: torch.Tensor, cells: np.ndarray, puzzle: Puzzle) -> Image.Image:
-    board = Image.new("RGB", (_SIDE, _SIDE), "white")
-    pitch = (_SIDE + 4) // puzzle.grid
+    grid = np.array(pair(puzzle.grid))
+    size, gap = _fitted(*(grid * puzzle.tile_shape).tolist()), 4 if grid.max() <= 8 else 1
+    pitch = np.maximum((np.array(size) + gap) // grid, gap + 1)
+    board = Image.new("RGB", np.maximum(size, pitch * grid - gap)[::-1].tolist(), "white")
+    height, width = (pitch - gap).tolist()
     for slot, (tile, cell) in enumerate(zip(tiles, cells, strict=True)):
-        y, x = (pitch * place for place in divmod(slot, puzzle.grid))
-        board.paste(_picture(tile, pitch - 4), (x, y))
-        _number(ImageDraw.Draw(board), x, y, cell)
+        y, x = (pitch * divmod(slot, grid[1])).tolist()
+        board.paste(_picture(tile, (height, width)), (x, y))
+        if min(height, width) >= _LEAST_NUMBERED:
+            _number(ImageDraw.Draw(board), x, y, cell)
     return board
 
 

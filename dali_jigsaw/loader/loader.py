@@ -29,14 +29,14 @@ from .setup import Setup
 class JigsawLoader(LoaderEpochs):
     """Batches of jigsaw puzzles. A puzzle is a pure function of (seed, epoch, sample index).
 
-    By default it yields `(tiles, labels)`: [B, slots, 3, tile, tile] and [B] int64, on `device`.
+    By default it yields `(tiles, labels)`: [B, slots, 3, height, width] and [B], on `device`.
     Each `iter` starts the next epoch. Making a loader starts no process, thread or CUDA context.
 
     Args:
         source: A folder, a list of paths, a list file, shards, Parquet, a URL, a map-style dataset,
             or what `open_source` made of one; a list of several; or a Subset or ConcatDataset.
         backend: "dali", "torch", or "auto" for DALI where it imports.
-        permutations: A count, a file or a Permutations; by default 100, or all 24 of a 2×2 grid.
+        permutations: A count, a file or a Permutations; by default 100, or all of a small grid's.
             "random" shuffles over all orders, and gives the output "order" in place of "labels".
         seed: The same on every rank; by default 0, or the sampler's or the generator's.
             `torch.manual_seed` has no effect.
@@ -48,7 +48,7 @@ class JigsawLoader(LoaderEpochs):
             that each epoch is to be shared out, and 1 gives every rank all of it.
         tiler: What cuts the tiles on DALI: "native" (our C++ and CUDA operator), "python" (torch
             operations), or "auto" for native where it can be built.
-        cache: Keep resized images, up to `cache_bytes` (by default half of what is free): "memory"
+        cache: Keep decoded images, up to `cache_bytes` (by default half of what is free): "memory"
             once for a host, or "disk" in `cache_dir`, where later runs find them.
         on_error: "raise", or "skip" to leave unreadable samples out and list them in `skipped`.
         max_bad_share: With "skip", stop once more of an epoch than this is bad. By default a
@@ -61,14 +61,15 @@ class JigsawLoader(LoaderEpochs):
         decoder: The settings of DALI's decoder.
         outputs: What a batch holds: any of "tiles", "labels", "indices", "targets" (classes),
             "mosaic" (the tiles as one picture), "order" (each slot's cell), "domains" (which part
-            of a mixture), "uncut" (the puzzle's crop) and the views' names, in tuples and dicts
-            that may nest. By default tiles, labels and each view.
+            of a mixture), "uncut" (the puzzle's crop), "boxes" (the windows in that), the views'
+            names and a transform's labels, in tuples and dicts that may nest. By default
+            tiles, labels and each view.
         views: Uncut pictures from the same decode, as a dict of names to Views.
         repeats: Independent puzzles from each decode. B images give `repeats` × B rows, draw
             after draw. `batch_size`, `len()` and the state count images.
         transform: `transform(tiles, random)` gets and returns uint8 tiles on the device, before
             normalisation. `random(n)` gives [rows, n] in [0, 1), which replay as puzzles do.
-            A dict gives one for "tiles" and for any view, by name.
+            It may return `(tiles, {name: labels})`. A dict gives one for "tiles" and for any view.
         sampler: A plain RandomSampler, SequentialSampler or DistributedSampler. It sets `shuffle`,
             and the last also the seed and the ranks. Any other gives this rank's indices in order.
         batch_sampler, collate_fn: Errors that show the equivalent here.

@@ -12,9 +12,10 @@ import torch
 from ..backend import Batch
 from ..errors import InputError, one_of
 from ..machine.devices import free_memory_on, send
-from ..puzzle.finish import Cut, Transform, apply_transform, mosaic
-from ..puzzle.plan import TILES, UNCUT, Planner
+from ..puzzle.finish import Cut, Labels, Transform, apply_transform, mosaic
+from ..puzzle.plan import BOXES, TILES, UNCUT, Planner
 from ..puzzle.repeats import Repeats
+from ..puzzle.sizes import Resizing, area
 from ..puzzle.tiler import check_dtype, normalize
 from ..sources.batch_targets import BatchTargets
 from ..sources.generators import Generators
@@ -47,12 +48,15 @@ class Outputs:
             self.shape = shape | more if isinstance(shape, dict) else (*shape, "indices")
         self.names = _names_in(self.shape)
         self._pins = options.pin_memory
-        for name in self.names:
-            one_of("outputs", name, [*OUTPUTS, UNCUT, *planner.views])
+        self._own_names = list(dict.fromkeys([*OUTPUTS, UNCUT, BOXES, *planner.views]))
+        for name in () if self.transforms else self.names:  # a transform's labels show only later
+            one_of("outputs", name, self._own_names)
         if "labels" in self.names and planner.permutations is None:
             raise InputError('permutations="random" has no "labels"; ask for the output "order".')
 
         asked = [TILES if name == "mosaic" else name for name in self.names]
+        if set(asked) - set(self._own_names):
+            asked += self.transforms
         self._asked_cuts = [name for name in planner.cut_names if name in asked]
         self.cuts = {name: self._for_the_backend(name) for name in self._asked_cuts}
         if not self.cuts:  # images are still decoded, so that the same bad ones are left out
@@ -73,15 +77,16 @@ class Outputs:
         outputs._source, outputs._targets = source, None
         return outputs
 
-    def shared_resize(self, needed_by: str | None) -> int | None:
-        """The short side of the one image that all cuts are taken from, if there is one."""
+    def shared_resize(self, drafts: bool) -> Resizing | None:
+        """That of the one image that all cuts are taken from, unless it is the original."""
         resize = self._planner.shared_resize(self.cuts)
-        if needed_by and resize is None:
-            sides = {name: self._planner.resize(name) or "original" for name in self.cuts}
+        if drafts and resize is None:
+            definitions = {name: cut.definition for name, cut in self.cuts.items()}
+            ways = {name: (each.resize, each.interpolation) for name, each in definitions.items()}
             raise InputError(
-                f"{needed_by} gives one resized image for each sample, so all outputs must share "
-                f"one number as their resize, but they have {sides}; give them one, or do "
-                "without it."
+                "draft gives one resized image for each sample, so all outputs must share one size "
+                f"as their resize, and one interpolation, but they have {ways}; give them one, or "
+                "do without it."
             )
         return resize
 
@@ -98,7 +103,7 @@ class Outputs:
                 f"A batch would have {tiles:,} tiles, past the limit of {_MOST_TILES:,}; lower "
                 "batch_size, repeats or grid."
             )
-        values = rows * sum(3 * each.slots * each.tile**2 for each in definitions)
+        values = rows * sum(3 * each.slots * area(each.tile) for each in definitions)
         size, free = values * self._dtype.itemsize, free_memory_on(device)
         if free is not None and batches * size > free:
             held = f", and prefetching holds {batches} of them" if batches > 1 else ""
@@ -119,7 +124,17 @@ class Outputs:
             batch = batch.without_failures()
         planner, epoch, indices = self._planner, batch.job.epoch, batch.job.indices
         for_each_row = Repeats(planner.repeats).for_each_row
-        made = {name: self._finished(name, batch) for name in self._asked_cuts}
+        made: dict[str, torch.Tensor] = {}
+        for name in self._asked_cuts:
+            made[name], labels_of_the_transform = self._finished(name, batch)
+            if taken := [
+                key for key in labels_of_the_transform if key in (*self._own_names, *made)
+            ]:
+                raise InputError(
+                    f"The transform gives a label {taken[0]!r}, which is the name of another "
+                    "output; rename it."
+                )
+            made |= labels_of_the_transform
         if "mosaic" in self.names:
             is_made = self.cuts[TILES].as_mosaic
             made["mosaic"] = (
@@ -131,6 +146,9 @@ class Outputs:
                 (plan.labels, plan.order) if plan else planner.draw_shuffles(epoch, batch.job.keys)
             )
             made |= {"labels": torch.from_numpy(labels), "order": torch.from_numpy(order)}
+        if BOXES in self.names and BOXES not in planner.views:
+            plan = batch.plans.get(TILES) or planner.draw(epoch, batch.job.keys)
+            made[BOXES] = torch.from_numpy(plan.boxes)
         if "domains" in self.names:
             made["domains"] = torch.from_numpy(for_each_row(self._source.domains(indices)))
         if "indices" in self.names:
@@ -138,23 +156,26 @@ class Outputs:
         if self._targets is not None:
             targets = self._targets.of(indices, batch.report.labels)
             made["targets"] = torch.from_numpy(for_each_row(targets))
+        for name in set(self.names) - made.keys():
+            one_of("outputs", name, list(dict.fromkeys([*self._own_names, *made])))
         made = {name: send(made[name], device) for name in self.names}
         if self._pins and device.type == "cpu" and torch.cuda.is_available():
             made = {name: tensor.pin_memory() for name, tensor in made.items()}
         return _filled(self.shape, made)
 
-    def _finished(self, name: str, batch: Batch) -> torch.Tensor:
+    def _finished(self, name: str, batch: Batch) -> tuple[torch.Tensor, Labels]:
         tiles, plan, job = batch.tiles[name], batch.plans[name], batch.job
+        labels: Labels = {}
         if name in self.transforms:
             before = self._generator_states(tiles.device)
-            tiles = apply_transform(
+            tiles, labels = apply_transform(
                 self.transforms[name], tiles, self._planner, name, job.epoch, job.keys
             )
             if before != self._generator_states(tiles.device):
                 self._has_warned_of_draws = True
                 warnings.warn(_GLOBAL_DRAWS, stacklevel=2)
             tiles = normalize(tiles, plan.definition.normalize, self._dtype)
-        return tiles if name == TILES else tiles[:, 0]
+        return tiles if name == TILES else tiles[:, 0], labels
 
     def _generator_states(self, device: torch.device) -> object:
         if self._has_warned_of_draws:

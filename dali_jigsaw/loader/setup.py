@@ -18,6 +18,7 @@ from ..processes.worker_setup import chosen_start_method
 from ..processes.workers import WorkerOptions
 from ..puzzle import Puzzle, View
 from ..puzzle.plan import Planner
+from ..puzzle.sizes import Resizing
 from ..reading.cache import Cache, disk_folder, open_memory_cache
 from ..reading.disk_cache import DiskCache
 from ..schedule import GlobalSchedule, Schedule, WindowedSchedule
@@ -42,7 +43,7 @@ class Setup:
 
     Attributes:
         permutations: None where they are random.
-        resize: The short side that all outputs share, if they do.
+        resize: That which all outputs share, if they do.
         backend: The one to try. On a GPU, "dali" has yet to pass its self-check.
         shares_unasked: Whether several ranks get a share each, though the script has not said so.
         doubt: An error's text, if it has to say so.
@@ -53,7 +54,7 @@ class Setup:
     permutations: Permutations | None
     planner: Planner
     outputs: Outputs
-    resize: int | None
+    resize: Resizing | None
     backend: str
     shares_unasked: bool
     doubt: str | None
@@ -74,7 +75,7 @@ class Setup:
         planner = Planner(puzzle, table, options.seed or 0, views, options.repeats)
         outputs = Outputs(options, cast(torch.dtype, options.dtype), planner, source)
         drafts = any(part.options.draft for part in source.parts)
-        resize = outputs.shared_resize("A cache" if options.cache else "draft" if drafts else None)
+        resize = outputs.shared_resize(drafts)
         shares_unasked = options.world_size is None and options.sampler is None
         doubt = doubt_about_sharing(given, options.shuffle, outputs.names)
         sharing = shares_unasked, doubt if shares_unasked else None
@@ -191,7 +192,7 @@ def _dataset_for_workers(setup: Setup) -> Any:
 
 def _open_cache(setup: Setup, source: Source, backend: str) -> Cache | None:
     options, resize = setup.options, setup.resize
-    if options.cache is None or resize is None:
+    if options.cache is None:
         return None
     if options.cache == "memory":
         ranks = placement.ranks_on_this_host()

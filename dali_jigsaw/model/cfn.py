@@ -8,6 +8,8 @@ import torch
 from torch import nn
 
 from ..errors import InputError, one_of, whole_number
+from ..puzzle.fields import MAX_GRID, MAX_TILE
+from ..puzzle.sizes import Size, area, pair, size_in_range
 from . import trunks
 from .layers import SmallBatchNorm
 from .names import backbone_name
@@ -15,13 +17,14 @@ from .timm_trunks import is_timm, timm_trunk
 
 
 class CFN(nn.Module):
-    """Names the permutation of [B, grid², 3, tile, tile] tiles: returns [B, num_permutations].
+    """Names the permutation of [B, slots, 3, height, width] tiles: returns [B, num_permutations].
 
     All tiles pass through one trunk and fc6 as a single batch, and first meet in fc7.
 
     Args:
+        grid, tile: The puzzle's, each a side or (height, width).
         backbone: "alexnet", a torchvision ResNet such as "resnet18", "timm:NAME", or any module
-            that maps [N, 3, tile, tile] to features.
+            that maps [N, 3, height, width] to features.
         variant: "default" has batch norm after every hidden layer, and learns from the first
             hundred steps. "paper" is the authors' Caffe model: LRN, dropout and Gaussian weights.
         fc6: Features for each tile; 512 by default, and 1024 in the paper's variant.
@@ -33,8 +36,8 @@ class CFN(nn.Module):
     def __init__(
         self,
         num_permutations: int,
-        grid: int = 3,
-        tile: int = 64,
+        grid: Size = 3,
+        tile: Size = 64,
         *,
         backbone: str | nn.Module = "alexnet",
         variant: str = "default",
@@ -49,6 +52,10 @@ class CFN(nn.Module):
         one_of("variant", variant, trunks.VARIANTS)
         if not 0.01 <= width <= 16:
             raise InputError(f"width={width!r} must be a factor from 0.01 to 16.")
+        grid, tile = (
+            size_in_range(1, MAX_GRID)("grid", grid),
+            size_in_range(1, MAX_TILE)("tile", tile),
+        )
         paper = variant == "paper"
         fc6 = whole_number(
             "fc6", round((1024 if paper else 512) * width) if fc6 is None else fc6, 1
@@ -59,8 +66,8 @@ class CFN(nn.Module):
         # CFN(**model.arguments) makes the same network.
         self.arguments: dict[str, Any] = {
             "num_permutations": whole_number("num_permutations", num_permutations, 1),
-            "grid": whole_number("grid", grid, 2),
-            "tile": whole_number("tile", tile, 1),
+            "grid": grid,
+            "tile": tile,
             "backbone": backbone,
             "variant": variant,
             "fc6": fc6,
@@ -68,7 +75,7 @@ class CFN(nn.Module):
             "width": float(width),
             "input_scale": float(input_scale),
         }
-        self._shape = (grid**2, 3, tile, tile)
+        self._shape = (area(grid), 3, *pair(tile))
         if backbone == "alexnet":
             self.trunk, features = trunks.alexnet_for_tiles(
                 tile, variant, float(width), input_scale
@@ -80,7 +87,7 @@ class CFN(nn.Module):
             advice = "choose another tile, such as a multiple of a ViT's patch size"
             features = trunks.count_features(self.trunk, tile, advice)
         self.fc6 = _hidden_layer(features, fc6, paper)
-        self.fc7 = _hidden_layer(grid**2 * fc6, fc7, paper)
+        self.fc7 = _hidden_layer(area(grid) * fc6, fc7, paper)
         self.fc8 = nn.Linear(fc7, num_permutations)
         if paper:
             trunks.initialise_as_paper(self.fc8, 0.01, 0.0)

@@ -7,6 +7,7 @@ import functools
 from typing import Any
 
 from ..errors import InputError, describe
+from ..puzzle.sizes import Size
 from .names import TIMM_PREFIX
 
 
@@ -14,7 +15,7 @@ def is_timm(backbone: object) -> bool:
     return isinstance(backbone, str) and backbone.startswith(TIMM_PREFIX)
 
 
-def timm_trunk(backbone: str, tile: int, pretrained: bool = False) -> Any:
+def timm_trunk(backbone: str, tile: Size, pretrained: bool = False) -> Any:
     """With no classifier. A ViT is made for tiles, and takes other sizes too."""
     try:
         import timm  # here, since it is optional

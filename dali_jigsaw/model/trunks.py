@@ -10,6 +10,7 @@ from torch import nn
 
 from ..errors import InputError, describe, one_of, whole_number
 from ..puzzle.fields import NORMALIZATIONS, Normalization
+from ..puzzle.sizes import Size, pair, spelled
 from ..storage.torch_files import read_torch_file
 from ..storage.writing import PathLike
 from .layers import Float32LocalResponseNorm
@@ -83,15 +84,15 @@ class AlexNetTrunk(nn.Module):
 
 
 def alexnet_for_tiles(
-    tile: int, variant: str, width: float, input_scale: float
+    tile: Size, variant: str, width: float, input_scale: float
 ) -> tuple[nn.Module, int]:
     """The trunk at stride 2, and how many features it makes of a tile."""
-    padding = math.ceil(max(0, _SMALLEST_TILE - tile) / 2)
+    padding = math.ceil(max(0, _SMALLEST_TILE - min(pair(tile))) / 2)
     trunk = AlexNetTrunk(2, variant, width, padding, input_scale)
-    side = (tile + 2 * padding - 11) // 2 + 1
+    sides = [(side + 2 * padding - 11) // 2 + 1 for side in pair(tile)]
     for _ in range(3):
-        side = math.ceil((side - 3) / 2) + 1
-    return trunk, trunk.channels * side * side
+        sides = [math.ceil((side - 3) / 2) + 1 for side in sides]
+    return trunk, trunk.channels * math.prod(sides)
 
 
 def resnet(name: str) -> tuple[nn.Module, int]:
@@ -105,15 +106,16 @@ def resnet(name: str) -> tuple[nn.Module, int]:
 
 
 @torch.no_grad()
-def count_features(trunk: nn.Module, side: int, advice: str) -> int:
-    """How many values the trunk makes of a `side`×`side` picture. It is left as it was."""
+def count_features(trunk: nn.Module, size: Size, advice: str) -> int:
+    """How many values the trunk makes of a picture of this size. It is left as it was."""
     modes = {layer: layer.training for layer in trunk.modules()}
-    pictures = next(trunk.parameters(), torch.empty(0)).new_zeros(2, 3, side, side)
+    pictures = next(trunk.parameters(), torch.empty(0)).new_zeros(2, 3, *pair(size))
     try:
         features = trunk.eval()(pictures)
     except (AssertionError, RuntimeError, ValueError) as error:
         raise InputError(
-            f"The backbone cannot take {side}×{side} pictures ({describe(error)[:200]}); {advice}."
+            f"The backbone cannot take {spelled(size)} pictures ({describe(error)[:200]}); "
+            f"{advice}."
         ) from error
     finally:
         for layer, training in modes.items():

@@ -13,6 +13,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from ..errors import OperatorError, describe
@@ -27,12 +28,15 @@ CXX_FLAGS = ("-std=c++20", "-O3", "-DNDEBUG", "-fPIC", "-pthread", "-ffp-contrac
 LIBRARY = "built.so"
 
 
-def build_library(name: str, command: Sequence[str], versions: Sequence[str]) -> Path:
-    """Run `command`, which makes LIBRARY in its working folder, unless that was done before."""
+def build_library(
+    name: str, command: Sequence[str], versions: Sequence[str], first: Sequence[Sequence[str]] = ()
+) -> Path:
+    """Run `command`, which makes LIBRARY in its working folder, unless that was done before. The
+    commands in `first` run side by side before it, in the same folder."""
     # Without their folders, so that environments with the same versions share one build.
-    words = [os.path.basename(word) for word in command]
+    words = [os.path.basename(word) for each in (*first, command) for word in each]
     key = [*versions, *words, platform.machine(), *platform.libc_ver()]
-    return build_once(name, ".so", key, functools.partial(_run_compiler, command))
+    return build_once(name, ".so", key, functools.partial(_run_compiler, first, command))
 
 
 def build_once(name: str, suffix: str, key: Sequence[str], make: Callable[[Path], bytes]) -> Path:
@@ -80,16 +84,20 @@ def _is_whole(built: Path) -> bool:
     return hashlib.sha256(content).digest() == digest
 
 
-def _run_compiler(command: Sequence[str], library: Path) -> bytes:
+def _run_compiler(first: Sequence[Sequence[str]], last: Sequence[str], library: Path) -> bytes:
     with tempfile.TemporaryDirectory(dir=library.parent) as work:
-        done = subprocess.run(
-            command,
+        run = functools.partial(
+            subprocess.run,
             cwd=work,
             env={**os.environ, "TMPDIR": work},  # so that it needs room in one place alone
             capture_output=True,
             text=True,
             errors="replace",
         )
+        with ThreadPoolExecutor() as pool:
+            failed = [done for done in pool.map(run, first) if done.returncode]
+        done = failed[0] if failed else run(last)
+        command = done.args
         if done.returncode == 0:
             if not Path(work, LIBRARY).exists():
                 raise OperatorError(f"{command[0]} wrote no library. Set CXX to a C++ compiler")

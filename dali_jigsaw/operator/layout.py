@@ -11,11 +11,12 @@ from ..puzzle.definition import Definition, resizes_crop
 from ..puzzle.effects import effect_columns
 from ..puzzle.finish import Cut
 from ..puzzle.plan import Plan
+from ..puzzle.sizes import pair
 from ..puzzle.tiler import fixed_affine
 
 # The columns of a plan. From FIRST_SLOT on come each slot's, the colour matrices, and the effects.
 IMAGE, SIZE, RESIZED, CROP, EXTENT = 0, slice(1, 3), slice(3, 5), slice(5, 7), slice(7, 9)
-SIDE, ORIGIN, ORIENTATION, FLIPS, FIRST_SLOT = 9, slice(10, 12), 12, slice(13, 15), 15
+ORIGIN, ORIENTATION, FLIPS, FIRST_SLOT = slice(9, 11), 11, slice(12, 14), 14
 CORNERS, GREY, SLOT_COLUMNS = slice(0, 6), 6, 7
 
 # The columns of the image table, as in plugins/gather_operators.h.
@@ -27,8 +28,11 @@ def geometry(cut: Cut) -> dict[str, Any]:
     definition = cut.definition
     return {
         "slots": definition.slots,
-        "tile": definition.tile,
-        "mosaic_grid": definition.grid if cut.as_mosaic else 1,
+        "crop": definition.crop_shape,
+        "window": definition.window_shape,
+        "tile": definition.tile_shape,
+        "mosaic": pair(definition.grid if cut.as_mosaic else 1),
+        "bicubic": int(definition.interpolation == "bicubic"),
         "puzzle_jitter": int(bool(definition.color_jitter)),
         "tile_jitter": int(bool(definition.tile_color_jitter)),
         "effect_columns": effect_columns(definition),
@@ -70,7 +74,7 @@ def plan_rows(
     by_repeat[..., IMAGE], by_repeat[..., ORIGIN] = images, origins
     by_repeat[..., ORIENTATION] = orientations
     rows[:, SIZE], rows[:, RESIZED], rows[:, CROP], rows[:, EXTENT] = crop_boxes
-    rows[:, SIDE], rows[:, FLIPS] = plan.definition.crop, plan.flips
+    rows[:, FLIPS] = plan.flips
     slot_columns(rows, slots)[..., CORNERS] = plan.tile_corners.reshape(count, slots, 6)
     slot_columns(rows, slots)[..., GREY] = plan.grey
     colour_columns(rows, plan.definition)[:] = plan.colour.view(np.int32)
@@ -83,9 +87,10 @@ def decode_regions(plan: Plan, crop_boxes: CropBoxes) -> tuple[np.ndarray, np.nd
     sizes, resized, first, extents = crop_boxes
     end = first + extents
     if not resizes_crop(plan.definition):
-        end = first + plan.tile_corners.max(axis=(1, 2)) + plan.definition.tile
+        end = first + plan.tile_corners.max(axis=(1, 2)) + plan.definition.window_shape
         first = first + plan.tile_corners.min(axis=(1, 2))
     scale = sizes / resized
-    margin = np.maximum(scale, 1) + 2  # the filter's reach, and some for chroma upsampling
+    reach = 2 if plan.definition.interpolation == "bicubic" else 1
+    margin = reach * np.maximum(scale, 1) + 2  # and some for chroma upsampling
     first, end = first * scale - margin, end * scale + margin
     return first.clip(0).astype(np.int32), np.minimum(np.ceil(end), sizes).astype(np.int32)

@@ -21,15 +21,18 @@ def build_operators() -> Path:
     """For both devices. The CUDA kernels are compiled apart, by NVRTC."""
     cxx = toolchain.find_cxx()
     defines = [flag for flag in sysconfig.get_compile_flags() if not flag.startswith("-I")]
-    command = [
-        *(*cxx.command, *CXX_FLAGS, *defines, "-shared"),
-        *("-isystem", sysconfig.get_include_dir(), *toolchain.cuda_include_flags()),
-        *(str(toolchain.plugin_folder() / "operators.cc"), "-o", LIBRARY),
-        *(*sysconfig.get_link_flags(), "-ldali_core", "-ldl"),
+    compile_only, folder = [*cxx.command, *CXX_FLAGS, *defines, "-c"], toolchain.plugin_folder()
+    headers = ["-isystem", sysconfig.get_include_dir(), *toolchain.cuda_include_flags()]
+    objects = [
+        [*compile_only, str(folder / "cpu.cc")],
+        [*compile_only, "-O1", *headers, str(folder / "operators.cc")],  # it has no pixel loop
     ]
+    # cpu.o comes first, since the linker keeps the first copy of an inline function.
+    link = [*cxx.command, "-shared", "-pthread", "cpu.o", "operators.o", "-o", LIBRARY]
+    link += [*sysconfig.get_link_flags(), "-ldali_core", "-ldl"]
     names = "__version__", "__cuda_version__", "__git_sha__"
     versions = [cxx.banner, *(str(getattr(dali, name, "")) for name in names)]
-    return build_library("DALI operators", command, versions)
+    return build_library("DALI operators", link, versions, first=objects)
 
 
 def load(library: Path) -> None:

@@ -80,7 +80,7 @@ def _read_text(path: Path) -> tuple[np.ndarray, list[int]]:
             continue
         for cells in _split(text):
             numbers = [float(cell) for cell in cells if _NUMBER.fullmatch(cell)]
-            if len(numbers) == len(cells) and (rows or len(cells) >= 4):
+            if len(numbers) == len(cells) and (rows or len(cells) >= 4 or _is_a_row(numbers)):
                 rows.append(numbers)
                 lines.append(line)
             elif rows or (len(numbers) >= 3 and len(numbers) >= len(cells) - 2):
@@ -121,10 +121,22 @@ def _counts_up(values: list[float]) -> bool:
     return values[0] in (0, 1) and all(v == values[0] + at for at, v in enumerate(values))
 
 
+def _is_a_row(numbers: list[float]) -> bool:
+    """Of a small grid. Other short lines of numbers are titles, such as the table's shape."""
+    return len(numbers) > 1 and _counts_up(sorted(numbers))
+
+
+def _has_an_index(rows: list[list[float]]) -> bool:
+    """One row such as `0,1,...,9` may be read both ways, and then a square grid is likelier."""
+    if len(rows) == 1 and _is_square(len(rows[0]) - 1) and len(rows[0]) > 2:
+        return True
+    return 2 * sum(_counts_up(sorted(row)) for row in rows) <= len(rows)
+
+
 def _is_numbered_header(cells: list[str], numbers: list[float]) -> bool:
     """As in `Index,0,1,2,3`."""
     tail = cells[-len(numbers) :]
-    return _is_square(len(numbers)) and all(map(_NUMBER.fullmatch, tail)) and _counts_up(numbers)
+    return len(numbers) > 1 and all(map(_NUMBER.fullmatch, tail)) and _counts_up(numbers)
 
 
 def _starts_with_column_numbers(rows: list[list[float]]) -> bool:
@@ -138,16 +150,16 @@ def _starts_with_column_numbers(rows: list[list[float]]) -> bool:
         return False
     first, second = rows[:2]
     if len(first) != len(second):
-        return _is_square(len(first)) and len(first) == len(second) - 1
-    if not _is_square(len(first)):
+        return len(first) == len(second) - 1 and _has_an_index(rows[1:])
+    if _has_an_index(rows[1:]):
         return not _counts_up([row[0] for row in rows]) or min(first[1:]) != min(second[1:])
     return all(min(row) != first[0] for row in rows[1:]) or (first[0] == 0 and first in rows[2:])
 
 
 def _without_index_column(table: np.ndarray) -> np.ndarray:
-    """One column too many for a square grid is an index, if it counts up or the rest fit."""
+    """In rows that are no permutations, a column is an index if it counts up or the rest fit."""
     width = table.shape[1] - 1
-    if width < 4 or not _is_square(width):
+    if width < 2 or not _has_an_index(table.tolist()):
         return table
     for column in (0, width):
         rest = np.delete(table, column, axis=1)

@@ -8,7 +8,8 @@ import math
 
 import numpy as np
 
-from ..errors import InputError, one_of, whole_number
+from ..errors import one_of, whole_number
+from ..puzzle.fields import MAX_GRID
 from ..puzzle.philox import MAX_SEED, RandomStream, below, words
 
 METHODS = ("max-mean", "max-min")
@@ -18,9 +19,7 @@ _SAMPLED_CANDIDATES = 200_000
 
 
 def generate(count: int, tiles: int, seed: int, method: str) -> np.ndarray:
-    tiles = whole_number("tiles", tiles, 4, 256)
-    if math.isqrt(tiles) ** 2 != tiles:
-        raise InputError(f"tiles={tiles} fits no square grid; use 4, 9, 16, ...")
+    tiles = whole_number("tiles", tiles, 1, MAX_GRID**2)
     count = whole_number("permutations", count, 1, min(MAX_COUNT, math.factorial(tiles)))
     one_of("method", method, METHODS)
     return _generate(count, tiles, whole_number("seed", seed, 0, MAX_SEED), method).copy()
@@ -32,7 +31,7 @@ def _generate(count: int, tiles: int, seed: int, method: str) -> np.ndarray:
     slots = np.ascontiguousarray(candidates.T)
     # How often each candidate agrees with the chosen ones: in all, and with its nearest.
     total = np.zeros(len(candidates), np.int32)
-    nearest = np.zeros(len(candidates), np.uint8)
+    nearest = np.zeros(len(candidates), candidates.dtype)
     taken = 2**30
     # Ties go to the first candidate at or after a random one, so that no region is favoured.
     starts = below(words(seed, 0, RandomStream.PERMUTATIONS, [0], count)[0], len(candidates))
@@ -43,12 +42,13 @@ def _generate(count: int, tiles: int, seed: int, method: str) -> np.ndarray:
         before = int(cost[: start + 1].argmin())
         best = after if cost[after] <= cost[before] else before
         chosen.append(best)
-        agreements = np.zeros(len(candidates), np.uint8)
+        agreements = np.zeros_like(nearest)
         for slot, tile in zip(slots, candidates[best], strict=True):
             agreements += (slot == tile).view(np.uint8)
         total += agreements
         np.maximum(nearest, agreements, out=nearest)
-        total[best], nearest[best] = taken, 255
+        same = agreements == tiles  # candidates that are sampled may repeat
+        total[same], nearest[same] = taken, np.iinfo(nearest.dtype).max
     return candidates[chosen].astype(np.int64)
 
 
@@ -56,7 +56,9 @@ def _candidates(count: int, tiles: int, seed: int, method: str) -> np.ndarray:
     if tiles > 9:
         size = _SAMPLED_CANDIDATES * 16 // tiles + count
         keys = words(seed, 1, RandomStream.PERMUTATIONS, np.arange(size), tiles)
-        return np.argsort(keys, axis=1, kind="stable").astype(np.uint8)
+        return np.argsort(keys, axis=1, kind="stable").astype(
+            np.uint8 if tiles < 256 else np.uint16
+        )
     if tiles == 9 and method == "max-min" and count <= 1512:
         return _projective_group(with_frobenius=count > 504)
     return _all_permutations(tiles)

@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from ..errors import InputError
 from ..puzzle import Puzzle
+from ..puzzle.sizes import Size, area, simplest, spelled
 from ..storage.writing import PathLike
 from .files import read_rows, write_rows
 from .generate import generate
@@ -55,7 +56,7 @@ class Permutations:
 
     def distances(self) -> tuple[int, float]:
         """The least and the mean Hamming distance over all pairs."""
-        count, table = len(self), self._table.astype(np.uint8)
+        count, table = len(self), self._table.astype(np.uint16)
         if count < 2:
             return 0, 0.0
         holders = np.stack([np.bincount(slot, minlength=self.tiles) for slot in self._table.T])
@@ -108,9 +109,9 @@ def permutations_from_flag(text: str | None, puzzle: Puzzle) -> Permutations:
     return grown if len(grown) > len(found) else found
 
 
-def resolve_permutations(given: int | PathLike | Permutations | None, grid: int) -> Permutations:
+def resolve_permutations(given: int | PathLike | Permutations | None, grid: Size) -> Permutations:
     """The set that a `permutations=` argument stands for."""
-    slots = grid**2
+    slots = area(grid)
     if given is None:
         given = min(100, math.factorial(slots))
     if isinstance(given, str | os.PathLike):
@@ -121,10 +122,15 @@ def resolve_permutations(given: int | PathLike | Permutations | None, grid: int)
         return Permutations.generate(given, slots)
     if found.tiles != slots:
         raise InputError(
-            f"{origin}: row 1 and every other row has {found.tiles} tiles, but a {grid}×{grid} "
-            f"grid has {slots}; use grid={math.isqrt(found.tiles)} or another set."
+            f"{origin}: row 1 and every other row has {found.tiles} tiles, but a {spelled(grid)} "
+            f"grid has {slots}; use grid={_a_grid_of(found.tiles)} or another set."
         )
     return found
+
+
+def _a_grid_of(tiles: int) -> Size:
+    rows = max(count for count in range(1, math.isqrt(tiles) + 1) if tiles % count == 0)
+    return simplest(rows, tiles // rows)
 
 
 def _checked(rows: np.ndarray, origin: str, lines: list[int] | None) -> np.ndarray:
@@ -138,11 +144,6 @@ def _checked(rows: np.ndarray, origin: str, lines: list[int] | None) -> np.ndarr
             "it must be a table of whole numbers with one permutation in each row."
         )
     width = rows.shape[1]
-    if width < 4 or math.isqrt(width) ** 2 != width:
-        raise InputError(
-            f"{origin}: {place(0)} has {width} tiles, which fits no square grid; "
-            "each row needs 4, 9, 16, ... numbers."
-        )
     ordered = np.sort(rows, axis=1)
     fits = [(ordered == np.arange(base, base + width)).all(axis=1) for base in (0, 1)]
     base = int(fits[1].sum() > fits[0].sum())

@@ -116,13 +116,12 @@ def _each_crop(images: Node, boxes: list[Node], graph: FallbackGraph) -> tuple[N
 
 
 def resize(images: Node, definition: Definition, start: Node, end: Node, size: Node) -> Node:
-    linear = {"interp_type": types.INTERP_LINEAR, "antialias": True}
-    boxes = fn.resize(images, roi_start=start, roi_end=end, size=size, **linear)
-    return (
-        fn.resize(boxes, size=[float(definition.crop)] * 2, **linear)
-        if resizes_crop(definition)
-        else boxes
-    )
+    kind = types.INTERP_CUBIC if definition.interpolation == "bicubic" else types.INTERP_LINEAR
+    how = {"interp_type": kind, "antialias": True}
+    boxes = fn.resize(images, roi_start=start, roi_end=end, size=size, **how)
+    if not resizes_crop(definition):
+        return boxes
+    return fn.resize(boxes, size=list(map(float, definition.crop_shape)), **how)
 
 
 def resize_arguments(crop_boxes: CropBoxes, orientations: np.ndarray) -> list[np.ndarray]:

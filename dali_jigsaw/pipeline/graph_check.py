@@ -31,6 +31,16 @@ _JITTER = 0.1, 0.1, 0.1, 0.05  # mild, since it multiplies what a GPU's decoder 
 _EFFECTS: dict[str, Any] = {"flip": 0.5, "vertical_flip": 0.5, "blur": 0.3, "solarize": 0.2}
 _PUZZLE = Puzzle(3, 131, 125, 37, tile_color_jitter=_JITTER, tile_grayscale=0.3, **_EFFECTS)
 _VIEW = View(95, scale=(0.1, 1), color_jitter=_JITTER, **_EFFECTS)
+_OBLONG = Puzzle(
+    (2, 3),
+    (120, 141),
+    (110, 135),
+    (33, 50),
+    0,
+    interpolation="bicubic",
+    window=(60, 40),
+    **_EFFECTS,
+)
 _FORMS = list(zip(("none", "tile", "imagenet", "none"), TILE_DTYPES.values(), strict=True))
 
 _ODD_SIZES = [(131, 150), (50, 41), (333, 500), (700, 523), (131, 131), (9, 300)]
@@ -47,7 +57,6 @@ _LEVELS_IN_A_NORMALISED_UNIT = 20  # at least, in these files
 
 def compare_with_reference(device: torch.device, tiler: str, options: DecoderOptions) -> None:
     """Raise unless the tiler's graph makes the reference's puzzles, each and every one."""
-    planner = Planner(_PUZZLE, np.asarray(Permutations.generate(8)), 0, {"view": _VIEW}, repeats=2)
     # These come first, since the first batch fixes the hardware decoder's share. DALI's buffers are
     # used again in them, and no image keeps its place, so one that is left stale is a wrong one.
     turns = range(min(options.prefetch, 4) + 3)
@@ -59,9 +68,12 @@ def compare_with_reference(device: torch.device, tiler: str, options: DecoderOpt
         for at, (how, dtype) in enumerate(_FORMS):
             batches = full + _SMALL_BATCHES if at == 0 else _SMALL_BATCHES
             jobs = [Job(0, 0, 0, False, indices) for indices in batches]
+            puzzle = _OBLONG if at >= 2 else _PUZZLE
+            table = np.asarray(Permutations.generate(8, puzzle.slots))
+            planner = Planner(puzzle, table, 0, {"view": _VIEW}, repeats=2)
             cuts = {
-                TILES: Cut(_PUZZLE, how, dtype, as_mosaic=at == 2),
-                "view": Cut(_VIEW, how, dtype),
+                TILES: Cut(puzzle, how, dtype, as_mosaic=at == 2),
+                "view": Cut(planner.definition("view"), how, dtype),
             }
             config = BackendConfig(
                 source, planner.shared_resize(cuts), planner, cuts, _BATCH, device, workers=2

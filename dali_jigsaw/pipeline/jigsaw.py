@@ -51,7 +51,7 @@ def jigsaw(
         dtype: DALI has no bfloat16, so those tiles come as int16: `.view(torch.bfloat16)` them.
 
     Returns:
-        Nodes for the tiles, [slots, 3, tile, tile], and the int64 labels, on the images' device.
+        Nodes for the tiles, [slots, 3, height, width], and the int64 labels, on the images' device.
         With permutations="random", each puzzle's order takes the place of its label.
     """
     if Pipeline.current() is None:
@@ -114,7 +114,7 @@ def _cut_crops(cut: Cut, device: torch.device, *inputs: list[Any]) -> list[Any]:
         puzzle, flips = cut.definition, rows[:, layout.FLIPS].bool()
         slots = layout.slot_columns(rows, puzzle.slots)
         corners, grey = slots[..., layout.CORNERS].unflatten(2, (3, 2)), slots[..., layout.GREY]
-        tiles = cut_batch(crops, corners, flips, grey.bool(), puzzle.tile)
+        tiles = cut_batch(crops, corners, flips, grey.bool(), puzzle)
         tiles = apply_jitter(tiles, layout.colour_columns(rows.view(torch.float32), puzzle), puzzle)
         tiles = cut.finish(apply_effects(tiles, layout.effects_of(rows, puzzle)))
         as_dalis = tiles.view(torch.int16) if cut.dtype == torch.bfloat16 else tiles

@@ -23,6 +23,7 @@ from ..puzzle.crops import enclose, place_batch
 from ..puzzle.definition import resizes_crop
 from ..puzzle.finish import Cut
 from ..puzzle.plan import Plans
+from ..puzzle.sizes import area
 from ..puzzle.tiler import dtype_name
 from ..reading.samples import Samples
 from .graph import NextInputs, Node, decode_whole, external_sources
@@ -43,12 +44,13 @@ def pixel_route(config: BackendConfig) -> PixelRoute:
         return "in place"
     if not (config.cache and config.resize):
         return "patches"
-    image, patches = config.resize**2 * 4 / 3, 0.0
+    image, patches = config.resize.typical_pixels, 0.0
     for definition in (cut.definition for cut in config.cuts.values()):
         share = sum(definition.scale) / 2 if definition.scale else 1
-        crop = image * share if resizes_crop(definition) else definition.crop**2
-        patch_side = (definition.tile + definition.channel_shift) / definition.crop
-        patches += config.planner.repeats * definition.slots * crop * patch_side**2
+        crop = image * share if resizes_crop(definition) else area(definition.crop)
+        height, width = (side + definition.channel_shift for side in definition.window_shape)
+        share_of_a_patch = height * width / area(definition.crop)
+        patches += config.planner.repeats * definition.slots * crop * share_of_a_patch
     return "whole" if patches > image else "patches"
 
 

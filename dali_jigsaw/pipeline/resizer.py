@@ -11,7 +11,7 @@ from nvidia.dali import Pipeline, fn, types
 
 from ..machine.devices import take_device
 from ..operator import layout
-from ..puzzle.crops import resized_sizes
+from ..puzzle.sizes import Resizing, resized_sizes
 from ..reading.samples import Samples
 from .graph import abandon_pipeline, cause_of, external_sources
 
@@ -25,13 +25,16 @@ class JpegResizer:
         self._lock = threading.Lock()
         self._pipeline: Any = None
 
-    def resize(self, samples: Samples, rows: np.ndarray, short_side: int) -> None:
+    def resize(self, samples: Samples, rows: np.ndarray, resize: Resizing | None) -> None:
         """Replace these rows' files with pixels. A RuntimeError leaves them all as they were."""
         table = np.zeros((1, len(rows), layout.IMAGE_COLUMNS), np.int64)
         table[..., layout.ADDRESS] = samples.addresses[rows]
         table[..., layout.JPEG_BYTES] = samples.file_bytes[rows]
-        sizes = resized_sizes(samples.sizes[rows], short_side)
-        wanted = np.column_stack([sizes, samples.orientations[rows]]).astype(np.int32)[None]
+        sizes = resized_sizes(samples.sizes[rows], resize.size) if resize else samples.sizes[rows]
+        is_bicubic = np.full(len(rows), bool(resize and resize.interpolation == "bicubic"))
+        wanted = np.column_stack([sizes, samples.orientations[rows], is_bicubic]).astype(np.int32)[
+            None
+        ]
         take_device(self._device)
         with self._lock:
             pipeline, self._pipeline = self._pipeline or self._build(), None

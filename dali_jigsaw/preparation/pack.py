@@ -10,7 +10,6 @@ import os
 import tarfile
 import warnings
 from collections.abc import Iterator
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +23,7 @@ from ..images.decoding import Decoding
 from ..images.formats import EXTENSIONS
 from ..images.resize import is_strip, resize_whole
 from ..images.sample import Sample
+from ..puzzle.sizes import Resizing
 from ..reading.bulk import PythonBulkReader
 from ..reading.sweep import sweep
 from ..sources.files import read_extent
@@ -109,7 +109,7 @@ def pack(
 def _describe(source: Source, table: ClassTable, options: PackOptions) -> dict[str, Any]:
     described: dict[str, Any] = {
         "source": {"samples": len(source), **source.fingerprint()},
-        "options": asdict(options) | source.pixel_options,
+        "options": options.as_dict() | source.pixel_options,
         "source_version": 2,
         "classes": table.names if isinstance(table.names, list) else [],  # too many, only numbers
         "numbered_classes": table.numbered,
@@ -202,8 +202,10 @@ def _report(name: str, cause: str, on_error: str) -> None:
 
 
 def _encode(sample: Sample, reading: SourceOptions, options: PackOptions) -> _Encoded:
-    decoding = Decoding.of(reading, options.resize)
-    original, kind, side = sample if isinstance(sample, bytes) else None, "", options.resize
+    side = options.resize
+    resize = None if side is None else Resizing(side, options.interpolation)
+    decoding = Decoding.of(reading, resize)
+    original, kind = sample if isinstance(sample, bytes) else None, ""
     stored_size = None  # a drafted image comes smaller
     if original is not None:
         header = open_header(original)
@@ -214,11 +216,12 @@ def _encode(sample: Sample, reading: SourceOptions, options: PackOptions) -> _En
     # Even when copying, so that no broken file gets in.
     with decoding.open(sample) as image:
         size = stored_size or image.size
-        shrink = side is not None and min(size) > side and not is_strip(size)
+        shrink = isinstance(side, int) and min(size) > side and not is_strip(size)
+        shrink |= isinstance(side, tuple) and (size, image.size) != (side[::-1],) * 2
         if original is not None and not shrink and kind in EXTENSIONS:
             return ".jpg" if kind in (".jpeg", ".mpo") else kind, original
-        if side and shrink:
-            image = Image.fromarray(resize_whole(image, side)).convert(image.mode)  # grey stays so
+        if resize and shrink:
+            image = Image.fromarray(resize_whole(image, resize)).convert(image.mode)  # grey too
         file = io.BytesIO()
         if shrink and options.format == "jpeg":
             # No chroma subsampling: its grid would be a shortcut for the network.

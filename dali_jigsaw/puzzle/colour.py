@@ -56,7 +56,7 @@ def jitter_matrices(jitter: Jitter, drawn: np.ndarray) -> np.ndarray:
 
 
 def apply_jitter(tiles: torch.Tensor, colour: torch.Tensor, definition: Definition) -> torch.Tensor:
-    """uint8 [rows, slots, 3, tile, tile] in and out. `colour` is the plan's."""
+    """uint8 [rows, slots, 3, height, width] in and out. `colour` is the plan's."""
     if not (definition.color_jitter or definition.tile_color_jitter):
         return tiles
     mix, colour = _mix_on_a_cpu if tiles.is_cpu else _mix, send(colour, tiles.device)

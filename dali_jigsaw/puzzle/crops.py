@@ -10,22 +10,17 @@ from .fields import Range
 from .philox import below, between
 from .plan import Plan, Plans
 from .repeats import Repeats
+from .sizes import resized_sizes
 
 
 class CropBoxes(NamedTuple):
     """Each is [rows, 2], as (y, x). The crop's box lies in the resized image, and is resized in
-    turn where its extent is not the crop's side."""
+    turn where its extent is not the crop's size."""
 
     sizes: np.ndarray
     resized: np.ndarray
     corners: np.ndarray
     extents: np.ndarray
-
-
-def resized_sizes(sizes: np.ndarray, short_side: int) -> np.ndarray:
-    """(height, width) at this short side, truncated as torchvision truncates it."""
-    sizes = np.asarray(sizes, np.int64)
-    return sizes * short_side // sizes.min(axis=-1, keepdims=True)
 
 
 def place_crops(plan: Plan, sizes: np.ndarray) -> CropBoxes:
@@ -36,7 +31,7 @@ def place_crops(plan: Plan, sizes: np.ndarray) -> CropBoxes:
     if definition.mode == "stretch":
         return CropBoxes(sizes, resized, np.zeros_like(resized), resized.copy())
     if definition.scale is None:
-        extents = np.full_like(resized, definition.crop)
+        extents = np.full_like(resized, definition.crop_shape)
         if definition.mode == "center":  # a half goes to the even side, as in torchvision
             return CropBoxes(
                 sizes, resized, np.rint((resized - extents) / 2).astype(np.int64), extents
@@ -56,13 +51,13 @@ def place_batch(plans: Plans, sizes: np.ndarray, is_cropped: np.ndarray) -> dict
     boxes_by_cut, top = {}, 0
     for name, plan in plans.items():
         placed = boxes_by_cut[name] = place_crops(plan, sizes)
-        side, draws = plan.definition.crop, np.arange(plan.repeats.count)
+        shape, draws = plan.definition.crop_shape, np.arange(plan.repeats.count)
         if is_cropped.any():
             rows = plan.rows_of(np.flatnonzero(is_cropped))
-            placed.resized[rows], placed.extents[rows] = placed.sizes[rows], side
+            placed.resized[rows], placed.extents[rows] = placed.sizes[rows], shape
             placed.corners[rows] = 0
-            plan.repeats.split(placed.corners)[:, is_cropped, 0] = top + side * draws[:, None]
-        top += side * len(draws)
+            plan.repeats.split(placed.corners)[:, is_cropped, 0] = top + shape[0] * draws[:, None]
+        top += shape[0] * len(draws)
     return boxes_by_cut
 
 

@@ -11,7 +11,29 @@ from typing import Any, ClassVar
 from ..errors import InputError, whole_number
 from ..options import CheckedOptions, Flag, choice, int_in_range, option
 from . import fields
-from .fields import NORMALIZATIONS, ORIGINAL, Jitter, Normalization, Range, Resize
+from .fields import (
+    MAX_CROP,
+    MAX_GRID,
+    MAX_TILE,
+    NORMALIZATIONS,
+    ORIGINAL,
+    Jitter,
+    Normalization,
+    Range,
+    Resize,
+)
+from .sizes import (
+    INTERPOLATIONS,
+    Pair,
+    Size,
+    area,
+    fits_in,
+    pair,
+    simplest,
+    size_from_text,
+    size_in_range,
+    spelled,
+)
 
 _RATIO, _SIGMA = (3 / 4, 4 / 3), (0.1, 2.0)
 _MODES = ("random", "center", "stretch")
@@ -24,15 +46,53 @@ def _chance(default: float, of_what: str) -> Any:
     return option(default, fields.probability, flag)
 
 
+def _size(default: int | None, most: int, of_what: str) -> Any:
+    return option(default, size_in_range(1, most), Flag(of_what, size_from_text, metavar="N|HxW"))
+
+
+class _Shapes:
+    """Each size as (height, width). A view is planned and cut as a puzzle of one tile."""
+
+    grid: Any
+    crop: Any
+    tile: Any
+    window: Any
+
+    @property
+    def slots(self) -> int:
+        """The number of tiles in a puzzle."""
+        return area(self.grid)
+
+    @property
+    def crop_shape(self) -> Pair:
+        return pair(self.crop)
+
+    @property
+    def tile_shape(self) -> Pair:
+        return pair(self.tile)
+
+    @property
+    def window_shape(self) -> Pair:
+        return pair(self.window or self.tile)
+
+    @property
+    def cell(self) -> Size:
+        """The size of a cell, in pixels."""
+        (height, width), (rows, columns) = self.crop_shape, pair(self.grid)
+        return simplest(height // rows, width // columns)
+
+
 @dataclass(frozen=True)
-class Puzzle(CheckedOptions):
-    """How a photograph becomes tiles. The defaults are those of the paper's authors.
+class Puzzle(CheckedOptions, _Shapes):
+    """How a photograph becomes tiles. The defaults follow Noroozi and Favaro's paper.
 
     The short side is resized to `resize`, a random `crop`×`crop` window is divided into
-    `grid`×`grid` cells, and each cell gives one `tile`×`tile` window at a random offset.
+    `grid`×`grid` cells, and each cell gives one `tile`×`tile` window at a random offset. Each
+    of those may also be a pair of (height, width).
 
     Attributes:
-        resize: With `scale` it may be "original", which crops the decoded image itself.
+        resize: A pair is the exact size. With `scale` or "stretch" it may be "original", which
+            crops the decoded image itself.
         channel_shift: In a colour tile, how many pixels further each channel's window may move.
         grayscale: The probability that a puzzle is grey.
         flip, vertical_flip: The probabilities that the crop is mirrored, and turned upside down.
@@ -48,16 +108,24 @@ class Puzzle(CheckedOptions):
         mode: "random"; "center", as CenterCrop(crop); or "stretch", as Resize((crop, crop)).
         blur, solarize: Probabilities for the whole puzzle. After the colour jitter each tile is
             blurred, by a sigma from `blur_sigma`, and then levels from 128 up are inverted.
+        interpolation: "bilinear" or "bicubic", for every resampling, with Pillow's bits.
+        window: What is cut for each tile and then resized to `tile`. Windows that are larger than
+            their cells overlap, and are spread evenly over the crop.
+        max_offset: How far a window may move from the middle of its cell. None is anywhere in it.
     """
 
-    grid: int = option(3, int_in_range(2, 16), Flag("cells along a side", int))
+    grid: Size = _size(3, MAX_GRID, "cells along a side, or rows x columns")
     resize: Resize = option(
         256,
-        fields.short_side,
-        Flag("the short side after resizing, or original", fields.number_or_original, metavar="N"),
+        fields.resize,
+        Flag(
+            "the short side after resizing, the exact size, or original",
+            fields.size_or_original,
+            metavar="N|HxW",
+        ),
     )
-    crop: int = option(255, int_in_range(1, 8192), Flag("the side of the random crop", int))
-    tile: int = option(64, int_in_range(1, 4096), Flag("the side of a tile", int))
+    crop: Size = _size(255, MAX_CROP, "the size of the random crop")
+    tile: Size = _size(64, MAX_TILE, "the size of a tile")
     channel_shift: int = option(
         2, int_in_range(0, 4096), Flag("how far each channel may move", int)
     )
@@ -94,46 +162,43 @@ class Puzzle(CheckedOptions):
     )
     solarize: float = _chance(0.0, "of inverting the levels from 128 up")
 
+    interpolation: str = option(
+        "bilinear", flag=Flag("for every resampling", choices=INTERPOLATIONS)
+    )
+    window: Size | None = _size(None, MAX_TILE, "cut this size, and resize it to the tile's")
+    max_offset: int | None = option(
+        None,
+        int_in_range(0, MAX_CROP),
+        Flag("how far a window may move from its cell's middle; 0 gives fixed gaps", int),
+    )
+
     def __post_init__(self) -> None:
         super().__post_init__()
         _check_crop(self)
-        if self.resize != ORIGINAL and self.crop > self.resize and not resizes_crop(self):
+        if self.resize != ORIGINAL and not (resizes_crop(self) or fits_in(self.crop, self.resize)):
+            needed = self.crop if isinstance(self.resize, tuple) else max(self.crop_shape)
             raise InputError(
-                f"crop={self.crop} does not fit in an image whose short side is "
-                f"resize={self.resize}; raise resize to {self.crop}, or lower crop"
-                f"{_suggestion(self.resize, self.grid)}."
+                f"crop={self.crop} does not fit in an image {_at(self.resize)}; raise resize to "
+                f"{needed}, or lower crop{_suggestion(self.resize, self.grid)}."
             )
-        if (needed := self.tile + self.channel_shift) > self.cell:
-            crop = needed * self.grid
-            fits = resizes_crop(self) or crop <= int(self.resize)
-            resize = "" if fits else f" with resize={crop}"
-            raise InputError(
-                f"tile={self.tile} with channel_shift={self.channel_shift} does not fit in a "
-                f"{self.cell}-pixel cell (crop={self.crop} over grid={self.grid}); raise crop to "
-                f"{crop}{resize}, or lower one of them{_suggestion(self.crop, self.grid)}."
-            )
+        if self.window is None:
+            _check_tile(self)
+        else:
+            _check_window(self, self.window)
 
     @classmethod
-    def for_size(cls, side: int, grid: int = 3, **fields: Any) -> Puzzle:
+    def for_size(cls, side: int, grid: Size = 3, **fields: Any) -> Puzzle:
         """The default puzzle in proportion, for images whose short side is `side`, which are then
         not scaled. `fields` override any of it."""
-        grid = whole_number("grid", grid, 2, 16)
-        side = whole_number("the image size", side, grid, 8192)
+        grid = size_in_range(1, MAX_GRID)("grid", grid)
+        side = whole_number("the image size", side, max(pair(grid)), MAX_CROP)
         if fields.setdefault("resize", side) != side:
             raise InputError(f"The image size {side} sets resize; leave resize out.")
-        crop = whole_number("crop", fields.get("crop", side), grid)
+        crop = size_in_range(1, MAX_CROP)("crop", fields.get("crop", side))
+        if fields.get("window") is not None:
+            fields = {"tile": fields["window"], "channel_shift": 0, **fields}
         geometry = _geometry(crop, grid, fields.get("tile"), fields.get("channel_shift"))
         return cls(grid, **{**geometry, **fields})
-
-    @property
-    def cell(self) -> int:
-        """The side of a cell, in pixels."""
-        return self.crop // self.grid
-
-    @property
-    def slots(self) -> int:
-        """The number of tiles in a puzzle."""
-        return self.grid**2
 
     def uncut(self) -> View:
         """The view that is this puzzle's crop, with all that is drawn once for a puzzle."""
@@ -151,17 +216,17 @@ class Puzzle(CheckedOptions):
 
 
 @dataclass(frozen=True)
-class View(CheckedOptions):
-    """One uncut `size`×`size` picture from the same decode as the puzzle.
+class View(CheckedOptions, _Shapes):
+    """One uncut picture from the same decode as the puzzle. `size` is a side, or (height, width).
 
     It is taken as a puzzle's crop is, with draws of its own. Other fields mean what Puzzle's do.
 
     Attributes:
         mode: "random"; "center", as CenterCrop(size); or "stretch", as Resize((size, size)).
-        resize: The short side of the image that it is taken from, by default the puzzle's.
+        resize, interpolation: By default the puzzle's.
     """
 
-    size: int = dataclasses.field(metadata={"check": int_in_range(1, 4096)})
+    size: Size = dataclasses.field(metadata={"check": size_in_range(1, MAX_TILE)})
     _: KW_ONLY
     scale: Range | None = option(None, fields.area_range)
     ratio: Range = option(_RATIO, fields.ratio_range)
@@ -170,16 +235,17 @@ class View(CheckedOptions):
     color_jitter: Jitter | None = option(None, fields.jitter)
     normalize: Normalization = option("imagenet", fields.normalization)
     mode: str = option("random", choice(_MODES))
-    resize: Resize | None = option(None, fields.short_side)
+    resize: Resize | None = option(None, fields.resize)
     jitter_probability: float = option(1.0, fields.probability)
     vertical_flip: float = option(0.0, fields.probability)
     blur: float = option(0.0, fields.probability)
     blur_sigma: Range = option(_SIGMA, fields.sigma_range)
     solarize: float = option(0.0, fields.probability)
+    interpolation: str | None = option(None, choice(INTERPOLATIONS))
 
-    # It is planned and cut as a puzzle of one tile, which fills its crop.
-    grid: ClassVar[int] = 1
-    slots: ClassVar[int] = 1
+    grid: ClassVar[int] = 1  # type: ignore[misc]
+    window: ClassVar[None] = None  # type: ignore[misc]
+    max_offset: ClassVar[None] = None
     channel_shift: ClassVar[int] = 0
     tile_color_jitter: ClassVar[None] = None
     tile_grayscale: ClassVar[float] = 0.0
@@ -187,19 +253,20 @@ class View(CheckedOptions):
     def __post_init__(self) -> None:
         super().__post_init__()
         _check_crop(self)
-        if isinstance(self.resize, int) and self.size > self.resize and not resizes_crop(self):
+        resize = self.resize
+        if resize and resize != ORIGINAL and not (resizes_crop(self) or fits_in(self.size, resize)):
+            needed = self.size if isinstance(resize, tuple) else max(self.crop_shape)
             raise InputError(
-                f"A view of size={self.size} does not fit in an image whose short side is "
-                f"resize={self.resize}; lower its size to {self.resize}, raise resize to "
-                f"{self.size}, or give the view a scale."
+                f"A view of size={self.size} does not fit in an image {_at(resize)}; lower its "
+                f"size to {resize}, raise resize to {needed}, or give the view a scale."
             )
 
     @property
-    def crop(self) -> int:
+    def crop(self) -> Size:
         return self.size
 
     @property
-    def tile(self) -> int:
+    def tile(self) -> Size:
         return self.size
 
 
@@ -223,16 +290,50 @@ def _check_crop(definition: Definition) -> None:
         )
 
 
-def _geometry(side: int, grid: int, tile: Any = None, shift: Any = None) -> dict[str, int]:
+def _at(resize: Size) -> str:
+    return f"{'whose short side is' if isinstance(resize, int) else 'of'} resize={resize}"
+
+
+def _check_tile(puzzle: Puzzle) -> None:
+    height, width = (side + puzzle.channel_shift for side in puzzle.tile_shape)
+    if fits_in((height, width), puzzle.cell):
+        return
+    rows, columns = pair(puzzle.grid)
+    crop, resize = simplest(height * rows, width * columns), puzzle.resize
+    fits = resizes_crop(puzzle) or resize == ORIGINAL or fits_in(crop, resize)
+    cell = puzzle.cell if isinstance(puzzle.cell, int) else spelled(puzzle.cell)
+    raise InputError(
+        f"tile={puzzle.tile} with channel_shift={puzzle.channel_shift} does not fit in a "
+        f"{cell}-pixel cell (crop={puzzle.crop} over grid={puzzle.grid}); raise crop to "
+        f"{crop}{'' if fits else f' with resize={crop}'}, give window for tiles that overlap, or "
+        f"lower one of them{_suggestion(puzzle.crop, puzzle.grid)}."
+    )
+
+
+def _check_window(puzzle: Puzzle, window: Size) -> None:
+    if puzzle.channel_shift:
+        raise InputError(
+            f"window={window} is resized as one picture, so its channels cannot be shifted; pass "
+            "channel_shift=0 (--channel-shift 0)."
+        )
+    for name, size in (("window", window), ("grid", puzzle.grid)):
+        if not fits_in(size, puzzle.crop):
+            raise InputError(f"{name}={size} does not fit in crop={puzzle.crop}; lower it.")
+
+
+def _geometry(crop: Size, grid: Size, tile: Any = None, shift: Any = None) -> dict[str, Size]:
     """The paper's 64-pixel tile in an 85-pixel cell, in proportion."""
-    cell = side // grid
+    cells = [side // count for side, count in zip(pair(crop), pair(grid), strict=True)]
     if tile is None:
-        room = cell - whole_number("channel_shift", shift or 0, 0)
-        tile = max(1, min(round(cell * 64 / 85), room, 4096))
-    shift = min(2, math.ceil(cell * 2 / 85), max(0, cell - whole_number("tile", tile, 1)))
-    return {"crop": cell * grid, "tile": tile, "channel_shift": shift}
+        spare = whole_number("channel_shift", shift or 0, 0)
+        tile = [max(1, min(round(cell * 64 / 85), cell - spare, MAX_TILE)) for cell in cells]
+    tile = size_in_range(1, MAX_TILE)("tile", tile)
+    room = min(cell - side for cell, side in zip(cells, pair(tile), strict=True))
+    shift = min(2, math.ceil(min(cells) * 2 / 85), max(0, room))
+    height, width = (max(1, cell) * count for cell, count in zip(cells, pair(grid), strict=True))
+    return {"crop": simplest(height, width), "tile": tile, "channel_shift": shift}
 
 
-def _suggestion(side: int, grid: int) -> str:
-    values = ", ".join(f"{name}={value}" for name, value in _geometry(side, grid).items())
-    return f": {values} would fit" if side >= grid else ""
+def _suggestion(crop: Size, grid: Size) -> str:
+    values = ", ".join(f"{name}={value}" for name, value in _geometry(crop, grid).items())
+    return f": {values} would fit" if fits_in(grid, crop) else ""

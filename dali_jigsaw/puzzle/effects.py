@@ -40,14 +40,14 @@ def draw_effects(definition: Definition, drawn: np.ndarray) -> np.ndarray:
 
 
 def apply_effects(tiles: torch.Tensor, effects: torch.Tensor) -> torch.Tensor:
-    """uint8 [rows, slots, 3, tile, tile] in and out. `effects` is the plan's."""
+    """uint8 [rows, slots, 3, height, width] in and out. `effects` is the plan's."""
     if effects.shape[1] == 0:
         return tiles
-    side, radius = tiles.shape[-1], effects.shape[1] - 2
-    reflected = np.pad(np.arange(side), radius, "reflect")
+    radius = effects.shape[1] - 2
+    reflected = [np.pad(np.arange(tiles.shape[axis]), radius, "reflect") for axis in (-1, -2)]
     if not tiles.is_cpu:
-        effects, columns = (send(x, tiles.device) for x in (effects, torch.from_numpy(reflected)))
-        return _on_a_device(tiles, effects, columns)
+        lines = [send(torch.from_numpy(line), tiles.device) for line in reflected]
+        return _on_a_device(tiles, send(effects, tiles.device), lines)
     out = tiles.numpy().copy()
     for levels, (solarize, *weights) in zip(out, effects.tolist(), strict=True):
         if len(weights := np.trim_zeros(weights, "b")) > 1:
@@ -67,10 +67,10 @@ def _on_a_device(tiles: torch.Tensor, effects: torch.Tensor, reflected: Any) -> 
 
 def _blurred(levels: Any, weights: Any, reflected: Any) -> Any:
     """Of an int32 array or tensor: across and then down, with whole levels between the passes."""
-    side = levels.shape[-1]
-    margin = (len(reflected) - side) // 2
-    for _ in range(2):
-        padded = levels.swapaxes(-1, -2)[..., reflected, :]  # so that a shift moves whole rows
+    for line in reflected:
+        side = levels.shape[-1]
+        margin = (len(line) - side) // 2
+        padded = levels.swapaxes(-1, -2)[..., line, :]  # so that a shift moves whole rows
         total = 2 ** (_WEIGHT_BITS - 1)
         for offset in range(1 - len(weights), len(weights)):
             start = margin + offset

@@ -11,15 +11,17 @@ import numbers
 from collections.abc import Mapping
 from typing import Any, Final, Literal
 
-from ..errors import InputError, whole_number
+from ..errors import InputError
+from .sizes import Size, checked_size, size_from_text
 
 NORMALIZATIONS = ("tile", "imagenet", "none")
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)
 
 ORIGINAL: Final = "original"
+MAX_GRID, MAX_TILE, MAX_CROP = 32, 4096, 8192  # along a side
 
-Resize = int | Literal["original"]
+Resize = Size | Literal["original"]
 Range = tuple[float, float]
 Jitter = tuple[float | Range, ...]
 Normalization = str | tuple[tuple[float, ...], tuple[float, ...]]
@@ -34,14 +36,18 @@ def probability(name: str, value: Any) -> float:
     return float(value)
 
 
-def short_side(name: str, value: Any) -> Resize:
-    if isinstance(value, str) and value != ORIGINAL:
-        raise InputError(f'{name}={value!r} must be a number of pixels, or "{ORIGINAL}".')
-    return ORIGINAL if isinstance(value, str) else whole_number(name, value, 1, 8192)
+def resize(name: str, value: Any) -> Resize:
+    if isinstance(value, str) and not value[:1].isdecimal():
+        if value != ORIGINAL:
+            raise InputError(
+                f'{name}={value!r} must be a number of pixels, a pair, or "{ORIGINAL}".'
+            )
+        return ORIGINAL
+    return checked_size(name, value, 1, MAX_CROP)
 
 
-def number_or_original(text: str) -> int | str:
-    return text if text == ORIGINAL else int(text)
+def size_or_original(text: str) -> Size | str:
+    return text if text == ORIGINAL else size_from_text(text)
 
 
 def area_range(name: str, value: Any) -> Range:

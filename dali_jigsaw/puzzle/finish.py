@@ -3,7 +3,7 @@ the mosaic. The native operator does all but the transform itself."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,16 +18,18 @@ from .effects import apply_effects
 from .fields import Normalization
 from .philox import MAX_WORDS, RandomStream
 from .plan import TILES, Plan, Planner
+from .sizes import Size, pair
 
 Random = Callable[[int], torch.Tensor]
-Transform = Callable[[torch.Tensor, Random], torch.Tensor]
+Labels = Mapping[str, torch.Tensor]
+Transform = Callable[[torch.Tensor, Random], torch.Tensor | tuple[torch.Tensor, Labels]]
 
 
 @dataclass(frozen=True)
 class Cut:
     """What a backend makes of each image: a puzzle's tiles or a view's one tile, in this form.
 
-    They are [rows, slots, 3, tile, tile], or as a mosaic [rows, 1, 3, grid × tile, grid × tile].
+    They are [rows, slots, 3, height, width], or as a mosaic one picture in place of the slots.
     """
 
     definition: Definition
@@ -56,11 +58,21 @@ def apply_transform(
     name: str,
     epoch: int,
     keys: np.ndarray,
-) -> torch.Tensor:
-    """To the cut `name` of these images. A view's function gets it without the axis of slots."""
+) -> tuple[torch.Tensor, Labels]:
+    """To the cut `name` of these images. A view's function gets it without the axis of slots. Also
+    returns any labels that the function gave."""
     given = tiles if name == TILES else tiles[:, 0]
     expected = _described(given)
     result = transform(given, _random(planner, name, epoch, keys, tiles.device))
+    labels: Labels = {}
+    if isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Mapping):
+        result, labels = result
+    for key, value in labels.items():
+        if not isinstance(value, torch.Tensor) or value.shape[:1] != tiles.shape[:1]:
+            raise InputError(
+                f"The transform's label {key!r} is {_described(value)}, but must be a tensor with "
+                f"a row for each of the batch's {len(tiles)}."
+            )
     if not isinstance(result, torch.Tensor) or _described(result) != expected:
         in_floats = isinstance(result, torch.Tensor) and result.is_floating_point()
         advice = " End it with .round().clamp(0, 255).to(torch.uint8)."
@@ -68,9 +80,9 @@ def apply_transform(
             advice = " A torchvision transform goes in open_source(data).map(transform)."
         raise InputError(
             f"The transform returned {_described(result)}, but must return what it gets: "
-            f"{expected}.{advice}"
+            f"{expected}, alone or with a dict of labels.{advice}"
         )
-    return result if name == TILES else result[:, None]
+    return result if name == TILES else result[:, None], labels
 
 
 def _random(
@@ -90,15 +102,15 @@ def _random(
     return random
 
 
-def mosaic(tiles: torch.Tensor, grid: int) -> torch.Tensor:
-    """The slots laid out row by row: [rows, 3, grid × tile, grid × tile]."""
-    rows, tile, axes = len(tiles), tiles.shape[-1], (0, 3, 1, 4, 2, 5)
-    tiles = tiles.reshape(rows, grid, grid, 3, tile, tile)
+def mosaic(tiles: torch.Tensor, grid: Size) -> torch.Tensor:
+    """The slots laid out row by row, as one picture for each puzzle."""
+    (down, across), (height, width), axes = pair(grid), tiles.shape[-2:], (0, 3, 1, 4, 2, 5)
+    tiles = tiles.reshape(len(tiles), down, across, 3, height, width)
     if tiles.is_cpu:
         tiles = rearranged(tiles, lambda array: array.transpose(axes))
     else:
         tiles = tiles.permute(axes)
-    return tiles.reshape(rows, 3, grid * tile, grid * tile)
+    return tiles.reshape(len(tiles), 3, down * height, across * width)
 
 
 def _described(value: object) -> str:

@@ -16,9 +16,11 @@ from .effects import draw_effects, effect_columns
 from .fields import ORIGINAL
 from .philox import RandomStream, below, chance, derived_seed, words
 from .repeats import Repeats
+from .sizes import Resizing, Size, pair
 
 TILES = "tiles"  # the name of the puzzle's cut; each view is a cut under its own name
 UNCUT = "uncut"  # the puzzle's crop as one picture, unless a view has that name
+BOXES = "boxes"  # the windows in that picture, likewise
 CROP_ATTEMPTS = 10  # as in RandomResizedCrop
 
 
@@ -27,7 +29,6 @@ class Plan:
     """The choices for one cut of a batch: its puzzles, or one of its views. Pairs are (y, x).
 
     Attributes:
-        resize: The short side of the image that the crop is taken from, or None for its own.
         order: [rows, slots]. Slot j holds the tile from cell order[j].
         crop_random_bits: Still raw, since the crop needs the image's size: two words for its
             position, and with `scale` two more for each attempt at its area and shape.
@@ -39,7 +40,6 @@ class Plan:
     """
 
     definition: Definition
-    resize: int | None
     repeats: Repeats
     labels: np.ndarray
     order: np.ndarray
@@ -60,14 +60,26 @@ class Plan:
         """[rows, 2]: whether y and x run backwards."""
         return np.stack([self.vertical_flip, self.flip], axis=1)
 
+    @property
+    def resize(self) -> Size | None:
+        """That of the image that the crop is taken from, or None for its own size."""
+        resize = self.definition.resize
+        return None if resize == ORIGINAL else resize
+
+    @property
+    def boxes(self) -> np.ndarray:
+        """[rows, slots, 4]: each window's top, left, height and width in the mirrored crop."""
+        corners = _mirrored(self.grey_corners, self.flips, self.definition)[:, :, 0]
+        return np.concatenate([corners, np.full_like(corners, self.definition.window_shape)], -1)
+
     def rows_of(self, images: np.ndarray | list[int]) -> np.ndarray:
         """The rows that belong to these of the batch's images."""
         return self.repeats.split(np.arange(len(self)))[:, images].ravel()
 
     def of_images(self, images: np.ndarray | list[int]) -> Plan:
-        definition, resize, repeats, *choices = vars(self).values()
+        definition, repeats, *choices = vars(self).values()
         rows = self.rows_of(images)
-        return Plan(definition, resize, repeats, *(choice[rows] for choice in choices))
+        return Plan(definition, repeats, *(choice[rows] for choice in choices))
 
 
 Plans = Mapping[str, Plan]  # of one batch, by TILES or a view's name
@@ -104,29 +116,41 @@ class Planner:
                 f"of the {len(self.permutations)} permutations is the identity; pass permutations="
                 "Permutations.generate(n).with_identity(), or your own set's with_identity()."
             )
-        for name, view in self.views.items():
+        for name in self.views:
             try:
-                dataclasses.replace(view, resize=view.resize or self.puzzle.resize)
+                self.definition(name)
             except ValueError as error:
                 raise InputError(f"The view {name!r} takes the puzzle's resize. {error}") from None
 
-    def resize(self, name: str) -> int | None:
-        """The short side of the image that a cut is taken from, or None for its own."""
-        resize = self.definition(name).resize or self.puzzle.resize
-        return None if resize == ORIGINAL else resize
-
-    def shared_resize(self, names: Iterable[str]) -> int | None:
-        sides = set(map(self.resize, names))
-        return sides.pop() if len(sides) == 1 else None
+    def shared_resize(self, names: Iterable[str]) -> Resizing | None:
+        """That of the one image that all these cuts are taken from, unless it is the original."""
+        ways = {(each.resize, each.interpolation) for each in map(self.definition, names)}
+        size, interpolation = ways.pop()
+        if ways or size is None or size == ORIGINAL or interpolation is None:
+            return None
+        return Resizing(size, interpolation)
 
     @property
     def cut_names(self) -> list[str]:
         return list(dict.fromkeys([TILES, *self.views, UNCUT]))
 
     def definition(self, name: str) -> Definition:
-        if name in self.views:
-            return self.views[name]
-        return self.puzzle if name == TILES else self.puzzle.uncut()
+        """A view's has the puzzle's resize and interpolation, where it has none of its own."""
+        if name not in self._definitions:
+            puzzle, view = (
+                self.puzzle,
+                self.views[name] if name in self.views else self.puzzle.uncut(),
+            )
+            self._definitions[name] = dataclasses.replace(
+                view,
+                resize=view.resize or puzzle.resize,
+                interpolation=view.interpolation or puzzle.interpolation,
+            )
+        return self._definitions[name]
+
+    @functools.cached_property
+    def _definitions(self) -> dict[str, Definition]:
+        return {TILES: self.puzzle}
 
     def draw(self, epoch: int | np.ndarray, indices: np.ndarray, name: str = TILES) -> Plan:
         definition, draw = (
@@ -134,7 +158,7 @@ class Planner:
             functools.partial(self.words, epoch, indices, name),
         )
         sample = draw(RandomStream.SAMPLE, 6)
-        rows, slots, tile = len(sample), definition.slots, definition.tile
+        rows, slots = len(sample), definition.slots
         labels, order = np.zeros(rows, np.int64), np.zeros((rows, 1), np.int64)
         if name == TILES:
             labels, order = self._shuffles(epoch, indices, sample)
@@ -147,15 +171,7 @@ class Planner:
         if definition.tile_grayscale:
             grey |= chance(draw(RandomStream.TILE_GREY, slots), definition.tile_grayscale)
 
-        # Four pairs for each cell: the tile's offset, then a shift for each channel.
-        tiles, cell = draw(RandomStream.TILES, 8 * slots), definition.crop // definition.grid
-        tiles = tiles.reshape(rows, slots, 4, 2)
-        offsets = below(tiles[:, :, :1], cell - tile - definition.channel_shift + 1)
-        shifts = below(tiles[:, :, 1:], definition.channel_shift + 1)
-        shifts[grey] = 0
-        cells = np.stack(np.divmod(np.arange(slots), definition.grid), axis=-1) * cell
-        shifts = np.concatenate([shifts, np.zeros_like(offsets)], axis=2)  # and a grey tile's
-        tile_corners = cells[:, None] + offsets + shifts
+        tile_corners = _draw_corners(definition, draw(RandomStream.TILES, 8 * slots), grey)
         if name == TILES:
             shuffled = np.arange(rows)[:, None], order
             tile_corners, grey = tile_corners[shuffled], grey[shuffled]
@@ -163,9 +179,8 @@ class Planner:
         if definition.vertical_flip:
             drawn = draw(RandomStream.VERTICAL_FLIP, 1)[:, 0]
             vertical_flip = chance(drawn, definition.vertical_flip)
-        for axis, rows_to_flip in enumerate((vertical_flip, flip)):
-            starts = tile_corners[..., axis]
-            starts[rows_to_flip] = definition.crop - tile - starts[rows_to_flip]
+        if definition.flip or definition.vertical_flip:
+            tile_corners = _mirrored(tile_corners, np.stack([vertical_flip, flip], 1), definition)
         corners = np.split(tile_corners, [3], axis=2)
 
         colour = _draw_colour(definition, draw, rows)
@@ -174,7 +189,7 @@ class Planner:
             effects = draw_effects(definition, draw(RandomStream.EFFECTS, 3))
         flips = flip, vertical_flip
         choices = labels, order, crop_random_bits, *flips, grey, *corners, colour, effects
-        return Plan(definition, self.resize(name), Repeats(self.repeats), *choices)
+        return Plan(definition, Repeats(self.repeats), *choices)
 
     def draw_shuffles(self, epoch: int, indices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The puzzles' labels and orders alone."""
@@ -215,6 +230,44 @@ class Planner:
     def _identity(self) -> int | None:
         is_identity = np.all(self.permutations == np.arange(self.puzzle.slots), axis=1)
         return int(is_identity.argmax()) if is_identity.any() else None
+
+
+def _draw_corners(definition: Definition, drawn: np.ndarray, grey: np.ndarray) -> np.ndarray:
+    """[rows, cells, 4, 2]: each channel's corner, and then the corner with no channel shift.
+
+    A cell has four pairs of words: its window's offset, and then a shift for each channel.
+    """
+    starts, choices = window_ranges(definition)
+    drawn = drawn.reshape(len(drawn), definition.slots, 4, 2)
+    shifts = np.zeros(drawn.shape, np.int64)
+    if definition.channel_shift:
+        shifts[:, :, :3] = below(drawn[:, :, 1:], definition.channel_shift + 1)
+        shifts[grey] = 0
+    return starts[:, None] + below(drawn[:, :, :1], choices) + shifts
+
+
+@functools.lru_cache(maxsize=64)
+def window_ranges(definition: Definition) -> tuple[np.ndarray, np.ndarray]:
+    """Each cell's first possible corner, and how many there are along each axis."""
+    starts, choices = [], []
+    sides = definition.crop_shape, pair(definition.grid), definition.window_shape
+    for crop, count, window in zip(*sides, strict=True):
+        room = crop // count - window - definition.channel_shift
+        if room < 0:  # they overlap
+            starts.append(np.arange(count) * (crop - window) // (count - 1))
+            choices.append(1)
+            continue
+        reach = room if definition.max_offset is None else definition.max_offset
+        least, most = max(0, room // 2 - reach), min(room, room // 2 + reach)
+        starts.append(np.arange(count) * (crop // count) + least)
+        choices.append(most - least + 1)
+    return np.stack(np.meshgrid(*starts, indexing="ij"), -1).reshape(-1, 2), np.array(choices)
+
+
+def _mirrored(corners: np.ndarray, flips: np.ndarray, definition: Definition) -> np.ndarray:
+    """[rows, slots, n, 2], from the mirrored crop to the image's own way round, or back."""
+    room = np.subtract(definition.crop_shape, definition.window_shape)
+    return np.where(flips[:, None, None], room - corners, corners)
 
 
 def _draw_colour(

@@ -8,13 +8,17 @@ plugins/tile_math.h is its twin in C++. Sums are kept exact, so all three agree 
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 import torch
+from PIL import Image
+from torch.nn import functional as F
 
 from ..errors import InputError
 from ..machine.devices import convert_into, send
 from .colour import grey_level
+from .definition import Definition
 from .fields import IMAGENET_MEAN, IMAGENET_STD, Normalization
 from .plan import Plan
 
@@ -37,7 +41,7 @@ def dtype_name(dtype: torch.dtype) -> str:
 
 
 def cut_one(image: np.ndarray, corners: np.ndarray, flips: np.ndarray, out: np.ndarray) -> None:
-    """Cut uint8 [H, W, 3] into `out`, uint8 [slots, 3, tile, tile]."""
+    """Cut uint8 [H, W, 3] into `out`, uint8 [slots, 3, height, width]."""
     height, width = out.shape[2:]
     down, across = (-1 if flip else 1 for flip in flips.tolist())
     tiles = out[..., ::down, ::across]
@@ -64,37 +68,76 @@ def _rows_at_once(array: np.ndarray) -> int:
     return max(1, _VALUES_AT_ONCE // math.prod(array.shape[1:]))
 
 
+def resize_to(image: Image.Image, shape: Sequence[int], interpolation: str) -> Image.Image:
+    """Across and then down. Left to itself Pillow 13 swaps the passes for tall images, which rounds
+    differently, and a puzzle must not change with Pillow's version."""
+    (height, width), method = shape, Image.Resampling[interpolation.upper()]
+    for size in ((width, image.height), (width, height)):
+        image = image if size == image.size else image.resize(size, method)
+    return image
+
+
+def windows_to_tiles(windows: torch.Tensor, definition: Definition) -> torch.Tensor:
+    """uint8 [rows, slots, 3, height, width] in and out. Only a CPU has Pillow's very bits."""
+    (height, width), method = definition.tile_shape, str(definition.interpolation)
+    if definition.window_shape == (height, width):
+        return windows
+    if not windows.is_cpu:
+        levels = windows.flatten(0, 1).float()
+        for size in ((levels.shape[2], width), (height, width)):
+            levels = (
+                F.interpolate(levels, size, mode=method, antialias=True).round_().clamp_(0, 255)
+            )
+        return levels.to(torch.uint8).unflatten(0, windows.shape[:2])
+    tiles = np.empty((*windows.shape[:3], height, width), np.uint8)
+    for planes, out in zip(windows.numpy(), tiles, strict=True):
+        # A pass works along rows, so a puzzle's planes take it together, one under another.
+        narrowed = _rows_resized(planes, width, method)
+        out[:] = _rows_resized(narrowed.swapaxes(-1, -2), height, method).swapaxes(-1, -2)
+    return torch.from_numpy(tiles)
+
+
+def _rows_resized(planes: np.ndarray, length: int, interpolation: str) -> np.ndarray:
+    rows = Image.fromarray(planes.reshape(-1, planes.shape[-1]))
+    resized = resize_to(rows, (rows.height, length), interpolation)
+    return np.asarray(resized).reshape(*planes.shape[:-1], length)
+
+
 def cut_batch(
-    crops: torch.Tensor, corners: torch.Tensor, flips: torch.Tensor, grey: torch.Tensor, tile: int
+    crops: torch.Tensor,
+    corners: torch.Tensor,
+    flips: torch.Tensor,
+    grey: torch.Tensor,
+    definition: Definition,
 ) -> torch.Tensor:
-    """Cut uint8 crops [B, H, W, 3] into uint8 tiles [B, slots, 3, tile, tile]."""
-    count, height, width, _ = crops.shape
+    """Cut uint8 crops [B, H, W, 3] into uint8 tiles [B, slots, 3, height, width]."""
+    (count, height, width, _), (tall, wide) = crops.shape, definition.window_shape
     if crops.is_cpu:
-        out = np.empty((*corners.shape[:3], tile, tile), np.uint8)
+        out = np.empty((*corners.shape[:3], tall, wide), np.uint8)
         for row in zip(*(part.numpy() for part in (crops, corners, flips)), out, strict=True):
             cut_one(*row)
         make_grey(out, grey.numpy())
-        return torch.from_numpy(out)
+        return windows_to_tiles(torch.from_numpy(out), definition)
 
     planes = crops.permute(0, 3, 1, 2).contiguous().view(-1)
     plane = torch.arange(count * 3, device=crops.device).view(count, 1, 3)
     starts = (plane * height + corners[..., 0]) * width + corners[..., 1]
-    row_starts = starts[..., None] + torch.arange(tile, device=crops.device) * width
-    # Every run of `tile` values is a row of this view, so one lookup copies whole rows.
-    tiles = planes.unfold(0, tile, 1).index_select(0, row_starts.flatten())
-    tiles = tiles.view(count, -1, 3, tile, tile)
+    row_starts = starts[..., None] + torch.arange(tall, device=crops.device) * width
+    # Every run of `wide` values is a row of this view, so one lookup copies whole rows.
+    tiles = planes.unfold(0, wide, 1).index_select(0, row_starts.flatten())
+    tiles = tiles.view(count, -1, 3, tall, wide)
     # Every row is computed both ways: finding the chosen ones would make the host wait.
     levels = grey_level(*tiles.int().unbind(2)).to(torch.uint8).unsqueeze(2)
     tiles = torch.where(grey[..., None, None, None], levels, tiles)
     for axis in (-2, -1):
         tiles = torch.where(flips[:, axis, None, None, None, None], tiles.flip(axis), tiles)
-    return tiles
+    return windows_to_tiles(tiles, definition)
 
 
 def cut_by_plan(crops: torch.Tensor, plan: Plan) -> torch.Tensor:
     choices = plan.tile_corners, plan.flips, plan.grey
     corners, flips, grey = (send(torch.from_numpy(choice), crops.device) for choice in choices)
-    return cut_batch(crops, corners, flips, grey, plan.definition.tile)
+    return cut_batch(crops, corners, flips, grey, plan.definition)
 
 
 def normalize(tiles: torch.Tensor, how: Normalization, dtype: torch.dtype) -> torch.Tensor:

@@ -13,6 +13,7 @@ from ..errors import InputError
 from ..images.decoding import Decoding
 from ..machine.resources import free_memory
 from ..processes import memory_files
+from ..puzzle.sizes import Resizing
 from ..sources.files import FileStore
 from ..sources.fingerprints import spread
 from ..sources.part import Part
@@ -25,9 +26,11 @@ from .cache_folder import CacheFolder
 from .memory_cache import MemoryCache
 from .samples import Samples
 
+_A_PHOTOGRAPH = Resizing(375)  # as ImageNet's are
+
 
 class Cache(Protocol):
-    """Resized images by sample index. Threads share it, and workers get a pickled or forked one."""
+    """Decoded images by sample index. Threads share it, and workers get a pickled or forked one."""
 
     @property
     def warning(self) -> str | Warning | None:
@@ -57,7 +60,7 @@ def disk_folder(source: Source, cache_dir: PathLike | None) -> CacheFolder:
 
 
 def open_memory_cache(
-    source: Source, resize: int, budget: int | None, ranks_on_this_host: int
+    source: Source, resize: Resizing | None, budget: int | None, ranks_on_this_host: int
 ) -> Cache | None:
     if not memory_files.SUPPORTED:
         warnings.warn('cache="memory" needs Linux, so every epoch will decode.', stacklevel=2)
@@ -75,7 +78,7 @@ def open_memory_cache(
         cache.entries = np.empty(len(source), np.int64)
         for part, rows, places in source.origins(np.arange(len(source))):
             cache.entries[rows] = start_of[_pixels_of(part, resize)] + places
-    expected = len(source) * 4 * resize**2  # RGB at 4:3
+    expected = len(source) * 3 * (resize or _A_PHOTOGRAPH).typical_pixels
     if budget is not None and min(budget, expected) - cache.used > free:
         warnings.warn(
             f"cache_bytes={budget:,} is more than the {free:,} bytes that are free, and this data "
@@ -85,7 +88,7 @@ def open_memory_cache(
     return cache
 
 
-def _pixels_of(part: Part, resize: int) -> tuple[Store, Decoding, int]:
+def _pixels_of(part: Part, resize: Resizing | None) -> tuple[Store, Decoding, int]:
     return part.store, Decoding.of(part.options, resize), id(part.maps) if part.maps else 0
 
 

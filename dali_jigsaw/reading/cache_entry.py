@@ -21,7 +21,7 @@ import numpy as np
 
 from ..sources.store import Identities
 
-VERSION = 2  # raise it also when a sample would get other pixels
+VERSION = 3  # raise it also when a sample would get other pixels
 _HEADER = struct.Struct("<16sq3I28x")
 HEADER_BYTES = _HEADER.size
 _FLAGS = os.O_WRONLY | os.O_CREAT | getattr(os, "O_NOFOLLOW", 0) | getattr(os, "O_BINARY", 0)

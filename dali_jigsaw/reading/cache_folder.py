@@ -1,7 +1,7 @@
 """The folder of `cache="disk"`, and how much it holds.
 
-cache_dir/images-v2-UID/3f/3f09…   one file for each image, in a folder that only its user can open
-cache_dir/images-v2-UID/total      their room and their number, so that opening need not count them
+cache_dir/images-v3-UID/3f/3f09…   one file for each image, in a folder that only its user can open
+cache_dir/images-v3-UID/total      their room and their number, so that opening need not count them
 """
 
 from __future__ import annotations

@@ -17,6 +17,7 @@ from ..errors import describe
 from ..images.decoding import Decoding
 from ..images.resize import MAX_ASPECT
 from ..machine.resources import free_memory
+from ..puzzle.sizes import Resizing, pair
 from ..sources.packed_strings import PackedStrings
 from ..sources.source import Source
 from ..sources.store import Extents
@@ -30,6 +31,7 @@ _NO_MARK = (
     'cache="disk" does not keep images whose server gives neither an ETag nor a date, since it '
     'could not tell when they change; use cache="memory".'
 )
+_LARGE_ORIGINAL = 2048  # for the room that a batch is read into, which is used only as needed
 _AT_ITS_LIMIT = "has reached cache_bytes, or half of the free inodes"
 
 
@@ -46,7 +48,7 @@ class DiskCache:
     def __init__(
         self,
         source: Source,
-        resize: int,
+        resize: Resizing | None,
         folder: CacheFolder,
         budget: int | None,
         native_batch: int = 0,
@@ -161,9 +163,10 @@ class DiskCache:
         )
 
 
-def _entry_reader(resize: int, native_batch: int) -> BulkReader:
+def _entry_reader(resize: Resizing | None, native_batch: int) -> BulkReader:
     if not (native_batch and (library := native_library())):
         return PythonBulkReader(2**62, cache_entry.check)
-    largest = cache_entry.entry_bytes(resize, MAX_ASPECT * resize)
+    height, width = pair(resize.size if resize else _LARGE_ORIGINAL)
+    largest = cache_entry.entry_bytes(height, MAX_ASPECT * width)
     capacity = min(native_batch * largest, free_memory())
     return NativeBulkReader(library, max(2**20, capacity), Check.CACHE_ENTRY)

@@ -21,6 +21,7 @@ from ..images.depth import array_levels, as_rgb
 from ..images.resize import is_strip, resize_whole, rgb_pixels, stacked_crops
 from ..images.sample import Sample
 from ..puzzle.plan import Plans
+from ..puzzle.sizes import Resizing
 from ..sources.source import Source
 from ..storage.retries import retry_each, retrying
 from .bulk import (
@@ -49,7 +50,7 @@ class BackendAccepts:
         pngs: Whether it decodes 8-bit PNGs as well as JPEGs.
         any_file: Whether files are left as they are, for another stage to look at.
         resize_jpegs: A quicker way than Pillow's to the same pixels, for filling a cache. It takes
-            a batch, the rows of its files and their short side, and may raise RuntimeError.
+            a batch, the rows of its files and how to resize them, and may raise RuntimeError.
     """
 
     jpeg_pixels: int = 0
@@ -58,11 +59,11 @@ class BackendAccepts:
     threads: int = 0
     pngs: bool = False
     any_file: bool = False
-    resize_jpegs: Callable[[Samples, np.ndarray, int], None] | None = None
+    resize_jpegs: Callable[[Samples, np.ndarray, Resizing | None], None] | None = None
 
 
 class ImageStage:
-    """`resize` is the short side that all cuts share, if they do.
+    """`resize` is that which all cuts share. Without one, a cache keeps images at their own size.
 
     A pickled copy, as in a DataLoader worker, starts its own threads.
     """
@@ -70,7 +71,7 @@ class ImageStage:
     def __init__(
         self,
         source: Source,
-        resize: int | None,
+        resize: Resizing | None,
         cache: Cache | None,
         accepts: BackendAccepts,
         seed: int,
@@ -210,7 +211,7 @@ class ImageStage:
 
     def _resize_jpegs(self, samples: Samples, rows: np.ndarray) -> bool:
         """Whether the backend did it. If not, Pillow will, and names any file that is bad."""
-        if not (self._accepts.resize_jpegs and self._resize):
+        if not self._accepts.resize_jpegs:
             return False
         try:
             self._accepts.resize_jpegs(samples, rows, self._resize)
@@ -243,26 +244,30 @@ class ImageStage:
         for_cache: bool,
     ) -> tuple[np.ndarray, bool, bool]:
         """The sample's pixels, whether they are its crops already, and whether it is grey."""
+        resize = self._resize
 
-        def stays_as_it_is(size: tuple[int, ...]) -> bool:
-            is_small = size[0] * size[1] <= self._accepts.unresized_pixels and not for_cache
-            return (is_small or min(size[:2]) == self._resize) and not is_strip(size)
+        def stays_as_it_is(height: int, width: int) -> bool:
+            is_resized = (
+                resize.size in (min(height, width), (height, width)) if resize else for_cache
+            )
+            is_small = height * width <= self._accepts.unresized_pixels and not for_cache
+            return (is_small or is_resized) and not is_strip((height, width))
 
-        if isinstance(sample, np.ndarray) and stays_as_it_is(sample.shape):
+        if isinstance(sample, np.ndarray) and stays_as_it_is(*sample.shape[:2]):
             levels = array_levels(sample, decoding)
             # A copy, since a dataset may fill the same array for its next item.
             return as_rgb(levels).copy(), False, levels.shape[2] == 1
-        if is_plain_rgb(sample) and not decoding.bands and stays_as_it_is(sample.size):
+        if is_plain_rgb(sample) and not decoding.bands and stays_as_it_is(*sample.size[::-1]):
             return rgb_pixels(sample), False, False
         with decoding.open(sample) as image:
             is_grey = image.mode == "L"
-            if stays_as_it_is(image.size):
+            if stays_as_it_is(*image.size[::-1]):
                 return rgb_pixels(image), False, is_grey
             own = [plan.of_images([row]) for plan in plans.values()]
             has_one_crop = sum(map(len, own)) == 1
-            if is_strip(image.size) or not self._resize or (has_one_crop and not for_cache):
+            if is_strip(image.size) or not resize or (has_one_crop and not for_cache):
                 return stacked_crops(image, own), True, is_grey
-            return resize_whole(image, self._resize), False, is_grey
+            return resize_whole(image, resize), False, is_grey
 
 
 def _bulk_reader(accepts: BackendAccepts) -> BulkReader:

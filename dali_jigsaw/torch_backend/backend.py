@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from ..backend import BackendConfig, Batch, Unfinished
-from ..images.resize import crop_of_resized
+from ..images.resize import crop_of
 from ..machine.devices import send
 from ..processes.replies import SharedBytes
 from ..puzzle import tiler
@@ -50,19 +50,17 @@ def _make_tiles(config: BackendConfig, stage: ImageStage, request: ReadRequest) 
 
 def _cut_tiles(samples: Samples, plan: Plan, crop_boxes: CropBoxes) -> torch.Tensor:
     definition, images = plan.definition, plan.repeats.for_each_row(np.arange(len(samples.sizes)))
-    tiles, flips = np.empty(_shape_of(plan), np.uint8), plan.flips
-    for row, out in enumerate(tiles):
-        image = samples.view(images[row])
-        crop = crop_of_resized(
-            image, crop_boxes.corners[row], crop_boxes.extents[row], definition.crop
-        )
-        tiler.cut_one(crop, plan.tile_corners[row], flips[row], out)
-    tiler.make_grey(tiles, plan.grey)
-    return augmented(torch.from_numpy(tiles), plan)
+    windows = np.empty((len(plan), definition.slots, 3, *definition.window_shape), np.uint8)
+    boxes, flips = zip(*(column.tolist() for column in crop_boxes[1:]), strict=True), plan.flips
+    for row, (resized, corner, extent) in enumerate(boxes):
+        crop = crop_of(samples.view(images[row]), resized, corner, extent, definition)
+        tiler.cut_one(crop, plan.tile_corners[row], flips[row], windows[row])
+    tiler.make_grey(windows, plan.grey)
+    return augmented(tiler.windows_to_tiles(torch.from_numpy(windows), definition), plan)
 
 
 def _shape_of(plan: Plan) -> tuple[int, ...]:
-    return len(plan), plan.definition.slots, 3, plan.definition.tile, plan.definition.tile
+    return len(plan), plan.definition.slots, 3, *plan.definition.tile_shape
 
 
 def _received(config: BackendConfig, job: Job, reply: _Reply) -> Unfinished:

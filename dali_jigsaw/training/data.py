@@ -129,7 +129,7 @@ def open_probe(
         split = settings.split
     source = open_held_out(settings.probe, settings.val_root, split, is_split_again=True, **how)
     refuse_outputs(source, *outputs)
-    size = settings.probe_size or min(224, settings.puzzle.crop)
+    size = settings.probe_size or min(224, *settings.puzzle.crop_shape)
     options = {name: getattr(settings, name) for name in _ALSO_FOR_THE_PROBE}
     parts = labelled_parts(source, None)
     probe = Probe(*parts, size, settings.puzzle.normalize, device=device, **options)

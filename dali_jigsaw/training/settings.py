@@ -57,7 +57,7 @@ RECIPES: dict[str, dict[str, Any]] = {
     },
 }
 
-_SET_BY_IMAGE_SIZE = ("resize", "crop", "tile", "channel_shift")
+_SET_BY_IMAGE_SIZE = ("resize", "crop", "tile", "channel_shift", "window")
 _Fixed = functools.partial(Flag, fixed_on_resume=True)
 
 

@@ -30,7 +30,7 @@ def choose_precision(settings: Settings, device: torch.device) -> torch.dtype:
     """bfloat16 only where the hardware has it: emulated, it is slower than float32."""
     # On a feature map of one pixel, torch's bfloat16 convolutions on a CPU can give a weight
     # gradient of garbage. Our AlexNet never convolves so small a map.
-    tile = settings.puzzle.tile
+    tile = min(settings.puzzle.tile_shape)
     unsafe = device.type == "cpu" and settings.backbone != "alexnet" and tile <= _BACKBONE_STRIDE
     if settings.precision == "bfloat16" and unsafe:
         warnings.warn(

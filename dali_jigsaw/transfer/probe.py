@@ -136,7 +136,9 @@ def probe(
     one_of("--layer", layer, [*stages_of(trunk), "all"])
     layers = list(stages_of(trunk)) if layer == "all" else [layer]
     if tile := export["arguments"].get("tile"):
-        count_features(trunk, size, f"pass --size {tile}")
+        count_features(
+            trunk, size, f"pass --size {max(tile) if isinstance(tile, Sequence) else tile}"
+        )
     train, held_out = labelled_parts(data, val)
     images = Probe(share_of(train, fraction), held_out, size, normalization_of(export), **options)
     with contextlib.closing(images):

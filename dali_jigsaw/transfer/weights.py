@@ -12,6 +12,7 @@ import torch
 from ..errors import InputError
 from ..model.timm_trunks import is_timm, position_embedding_for, timm_trunk
 from ..model.trunks import make_trunk
+from ..puzzle.sizes import Size
 from ..storage.torch_files import kind_of, read_tensors
 from .checkpoint import Checkpoint, checkpoint_file
 from .export import described, export_of
@@ -21,7 +22,7 @@ _Tensors = dict[str, torch.Tensor]
 
 
 def read_weights(
-    given: str, backbone: str, size: int, key: str | None, variant: str = "default"
+    given: str, backbone: str, size: Size, key: str | None, variant: str = "default"
 ) -> dict[str, Any]:
     """`backbone`, `key` and `variant` are for a file that is not ours, whose export says where its
     trunk was "found_under". Only our own have a "step". `size` is the pictures', for a ViT."""
@@ -71,7 +72,7 @@ def fitting_weights(trunk: torch.nn.Module, export: dict[str, Any]) -> tuple[_Te
     return fitting, shown and f"{len(misfits)} tensor(s) do not fit: {shown}"
 
 
-def _export(backbone: str, size: int, normalize: Any, weights: _Tensors) -> dict[str, Any]:
+def _export(backbone: str, size: Size, normalize: Any, weights: _Tensors) -> dict[str, Any]:
     return {
         "backbone": backbone,
         "arguments": {"tile": size} if is_timm(backbone) else {},

@@ -7,6 +7,7 @@ from dali_jigsaw import Puzzle
 from dali_jigsaw.images.resize import resize_whole, stacked_crops
 from dali_jigsaw.puzzle.crops import place_crops
 from dali_jigsaw.puzzle.plan import Planner
+from dali_jigsaw.puzzle.sizes import Resizing
 
 from ..support.properties import QUICK, given, st
 
@@ -33,7 +34,7 @@ def test_the_crop_is_that_of_torchvisions_whole_resize(
     whole = np.asarray(TF.resize(TF.resize(image, [image.height, theirs.width]), theirs.size[::-1]))
     # Pillow may take the passes in the other order for a tall image.
     assert np.abs(whole - np.asarray(theirs, int)).max() <= (upright and aspect > 1.5)
-    assert np.array_equal(resize_whole(image, resize), whole)
+    assert np.array_equal(resize_whole(image, Resizing(resize)), whole)
     plan = Planner(puzzle, np.arange(4)[None], 0).draw(0, np.arange(1))
     plan.crop_random_bits[0] = words
     y, x = words.astype(int) * (np.array(whole.shape[:2]) - puzzle.crop + 1) >> 32

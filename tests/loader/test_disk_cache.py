@@ -150,7 +150,7 @@ def test_a_folder_that_takes_no_more_costs_one_warning(
 ):
     def refusing(path, flags, *more, real=os.open, **keywords):
         if (
-            "images-v2" in str(path)
+            "images-v3" in str(path)
             and flags & os.O_CREAT
             and (number == errno.EROFS or "total" not in str(path))
         ):

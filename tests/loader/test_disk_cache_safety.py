@@ -25,7 +25,7 @@ def test_nobody_else_can_open_it(cached, entries, reader):
 
 def test_a_folder_that_another_user_owns_is_not_read(cached, tmp_path, monkeypatch, entries):
     list(cached())
-    entries()[0].parents[1].rename(tmp_path / "cache" / "images-v2-54321")
+    entries()[0].parents[1].rename(tmp_path / "cache" / "images-v3-54321")
     monkeypatch.setattr(cache_folder, "_USER", 54321)
     monkeypatch.setattr("dali_jigsaw.reading.cache_entry.check", None)
     with pytest.warns(UserWarning, match="is another user's"):

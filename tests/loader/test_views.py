@@ -10,7 +10,7 @@ from PIL import Image
 from torchvision import transforms
 from torchvision.transforms import functional as TF
 
-from dali_jigsaw import Permutations, Puzzle, View
+from dali_jigsaw import Permutations, Puzzle, View, open_source
 from dali_jigsaw.puzzle.crops import place_crops
 from dali_jigsaw.puzzle.plan import Planner
 
@@ -70,13 +70,14 @@ def test_a_cut_depends_on_its_own_resize_alone(make_loader, way):
     assert_same(beside_others, puzzles(make_loader()), loader)
 
 
-def test_views_that_cannot_be_made_are_refused(make_loader):
+def test_views_that_cannot_be_made_are_refused(make_loader, photos):
+    drafted = open_source(photos, draft=True)
     for make, message in [
         (lambda: View(20, mode="center", scale=(0.5, 1)), "takes no scale"),
         (lambda: View(20, resize="original"), "needs a scale"),
         (lambda: Puzzle(resize="original"), "needs a scale"),
         (lambda: View(20, resize=19), "does not fit"),
-        (lambda: make_loader(views={"a": View(20, resize=30)}, cache="memory"), "one number"),
+        (lambda: make_loader(drafted, views={"a": View(20, resize=30)}), "one size"),
     ]:
         with pytest.raises(ValueError, match=message):
             make()

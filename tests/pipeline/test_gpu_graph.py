@@ -225,7 +225,7 @@ def test_in_a_users_pipeline_torch_works_on_dalis_stream_and_nothing_waits(
         [torch.empty(shape, dtype=dtype, device="meta")] * 2
         for shape, dtype in [
             ((49, 49, 3), torch.uint8),
-            (78 + 120 * (puzzle != SMALL), torch.int32),
+            (77 + 120 * (puzzle != SMALL), torch.int32),
         ]
     ]
     with Noting():

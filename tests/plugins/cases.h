@@ -40,7 +40,7 @@ struct Case {
       in_host_memory.push_back(image < header[2] ? Patch{} : patch);
     }
     const size_t bytes[] = {4, 2, 2, 1};
-    out.resize(size_t{3} * rows * geometry.slots * geometry.tile * geometry.tile * bytes[element]);
+    out.resize(size_t{3} * rows * geometry.slots * geometry.tile.Area() * bytes[element]);
   }
 
   // Gathers the patches and calls `cut`. Writes int32 (whether the plans were refused), then tiles.

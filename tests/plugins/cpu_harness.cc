@@ -4,7 +4,6 @@
 #include "cut_cpu.h"
 #include "jpeg_header.h"
 
-template <typename Out>
 void Cut(Case &batch, bool portable) {
   const Geometry geometry = batch.geometry;
   std::vector<Patch> sources;
@@ -13,8 +12,10 @@ void Cut(Case &batch, bool portable) {
   for (int row = 0; row < batch.rows; row++) {
     CpuCutter cutter;  // a new one, whose buffers are no larger than this row needs
     const int32_t *plan = &batch.plans[row * PlanLength(geometry)];
-    Out *out = reinterpret_cast<Out *>(&batch.out[batch.out.size() / batch.rows * row]);
-    const auto cut = [&](auto loops) { cutter.Cut(loops, plan, geometry, &sources[row * geometry.slots], out); };
+    void *out = &batch.out[batch.out.size() / batch.rows * row];
+    const auto cut = [&](auto loops) {
+      cutter.Cut(loops, plan, geometry, &sources[row * geometry.slots], Element(batch.element), out);
+    };
     portable ? cut(PortableLoops{}) : WithBestLoops(cut);
   }
 }
@@ -30,7 +31,6 @@ int main() {
       continue;
     }
     Case batch;
-    void (*cuts[])(Case &, bool) = {Cut<float>, Cut<Float16>, Cut<BFloat16>, Cut<uint8_t>};
-    batch.Run([&] { cuts[batch.element](batch, engine); });
+    batch.Run([&] { Cut(batch, engine); });
   }
 }

@@ -12,14 +12,16 @@ import numpy as np
 import torch
 from PIL import Image
 
-from dali_jigsaw import Permutations, Puzzle
+from dali_jigsaw import Puzzle
 from dali_jigsaw.operator import layout, toolchain
+from dali_jigsaw.permutations import resolve_permutations
 from dali_jigsaw.puzzle import tiler
 from dali_jigsaw.puzzle.crops import place_crops
 from dali_jigsaw.puzzle.finish import Cut, augmented
 from dali_jigsaw.puzzle.plan import Planner
 
 from ..support import ROOT
+from ..support.reference import resized
 
 DTYPES, MODES = [torch.float32, torch.float16, torch.bfloat16], ["none", "tile", "imagenet"]
 ELEMENTS = [*DTYPES, torch.uint8]
@@ -42,6 +44,19 @@ BLURRED = {
     "one pixel": Puzzle(2, 13, 11, 1, **EFFECTS),
     "solarised alone": dataclasses.replace(GAPLESS, solarize=0.7),
     "jittered, in bands": dataclasses.replace(BANDED, **EFFECTS, color_jitter=JITTER),
+}
+_CUBIC = {"interpolation": "bicubic", "flip": 0.5, "vertical_flip": 0.5}
+SHAPED = {
+    "bicubic": dataclasses.replace(GAPLESS, **_CUBIC),
+    "bicubic twice": dataclasses.replace(SCALED_DOWN, **_CUBIC),
+    "oblong": Puzzle(
+        (2, 3), (50, 77), (44, 75), (17, 21), 2, **_CUBIC, blur=0.8, tile_color_jitter=JITTER
+    ),
+    "one column": Puzzle((3, 1), 40, (39, 35), (12, 33), 1, max_offset=0, **EFFECTS),
+    "windows": Puzzle(2, 60, 58, (37, 11), 0, window=(20, 27), **_CUBIC),
+    "three steps, in bands": dataclasses.replace(
+        BANDED, channel_shift=0, window=(150, 40), **_CUBIC
+    ),
 }
 
 
@@ -87,7 +102,7 @@ class Case:
         plans = self.plans if plans is None else plans
         *geometry, affine = layout.geometry(self.cut(dtype)).values()
         header = [engine, ELEMENTS.index(dtype), len(plans), self.jpegs, len(self.images)]
-        parts = [np.int32(header + geometry), np.float32(affine), plans]
+        parts = [np.int32(np.hstack([header, *geometry])), np.float32(affine), plans]
         for image in self.images:
             parts += [np.array(image.shape[:2], np.int32), image]
         return b"".join(part.tobytes() for part in parts)
@@ -119,9 +134,10 @@ def make_case(puzzle, sizes, jpegs=0, regions=False, turned=False):
     If `turned`, the JPEGs have the orientations from 8 downwards.
     """
     numbers = np.array([*range(len(sizes))[::-1], *[0] * (not regions)])
-    table = np.asarray(Permutations.generate(20, puzzle.slots))
+    table = np.asarray(resolve_permutations(None, puzzle.grid))
     plan = Planner(puzzle, table, 1).draw(0, np.arange(len(numbers)))
     plan.flip[:2], plan.grey[:2, 0] = (False, True), (False, True)
+    plan.tile_corners[1, 0] = plan.grey_corners[1, 0]  # a grey tile has no channel shift
     if puzzle.vertical_flip:
         plan.vertical_flip[:2] = True, False
     rng = np.random.default_rng(0)
@@ -129,10 +145,9 @@ def make_case(puzzle, sizes, jpegs=0, regions=False, turned=False):
     crop_boxes = place_crops(plan, np.array(sizes)[numbers])
     crops = []
     for number, (height, width), (y, x), (tall, wide) in zip(numbers, *crop_boxes[1:], strict=True):
-        image = Image.fromarray(images[number])
-        image = image.resize((width, image.height), 2).resize((width, height), 2)
-        image = image.crop((x, y, x + wide, y + tall)).resize((puzzle.crop, tall), 2)
-        crops.append(np.asarray(image.resize((puzzle.crop, puzzle.crop), 2)))
+        image = resized(Image.fromarray(images[number]), (height, width), puzzle.interpolation)
+        image = image.crop((x, y, x + wide, y + tall))
+        crops.append(np.asarray(resized(image, puzzle.crop_shape, puzzle.interpolation)))
     plans = layout.plan_rows(plan, crop_boxes, numbers)
     if regions:
         for row, start, end in zip(plans, *layout.decode_regions(plan, crop_boxes), strict=True):
@@ -149,7 +164,7 @@ def make_case(puzzle, sizes, jpegs=0, regions=False, turned=False):
 
 def assert_wild_plans_are_refused(harness, engine):
     """Or else they run, but in no case is there a stray read."""
-    values, fields = [-(2**31), -1, 0, 12, 99, 2**31 - 1], [*range(13), 15, 16, 40, 41]
+    values, fields = [-(2**31), -1, 0, 12, 99, 2**31 - 1], [*range(12), 14, 15, 39, 40]
     for jpegs, scale in itertools.product((0, 2), (None, (0.3, 0.6))):
         case = make_case(
             dataclasses.replace(TINY_TILES, scale=scale), [(13, 20), (31, 40)], jpegs, regions=True
@@ -162,6 +177,6 @@ def assert_wild_plans_are_refused(harness, engine):
         refused = np.frombuffer(run(harness, b"".join(requests)), np.int32)
         refused = refused[:: 1 + case.tiles[0].numel()]
         for (field, value), was_refused in zip(changes, refused, strict=True):
-            unused = jpegs == 0 and field in (10, 11, 12)  # only a JPEG has an origin or a turn
-            if (value == -(2**31) or (value == 99 and field not in (1, 2, 3, 4, 9))) and not unused:
+            unused = jpegs == 0 and field in (9, 10, 11)  # only a JPEG has an origin or a turn
+            if (value == -(2**31) or (value == 99 and field not in (1, 2, 3, 4))) and not unused:
                 assert was_refused, (field, value)

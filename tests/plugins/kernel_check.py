@@ -25,6 +25,8 @@ _PUZZLES = (
     Puzzle(2, 141, 100, 47, 1, 0, 0.5, scale=(0.1, 1), tile_grayscale=0.5),
     Puzzle(2, 256, 250, 123, color_jitter=_JITTER, tile_color_jitter=_JITTER),  # two blocks a tile
     Puzzle(2, 256, 250, 123, color_jitter=_JITTER, vertical_flip=0.5, blur=0.7, solarize=0.5),
+    Puzzle((2, 3), (150, 200), (141, 190), (61, 47), flip=0.5, blur=0.5, interpolation="bicubic"),
+    Puzzle(2, 141, 130, 99, 0, flip=0.5, scale=(0.1, 1), window=(80, 50), interpolation="bicubic"),
 )
 _FORMS = [*itertools.product(NORMALIZATIONS, tiler.DTYPES.values()), ("none", torch.uint8)]
 _SIZES = ((256, 341), (141, 141), (1, 1), (31, 50), (375, 500), (1301, 907), (5, 120), (900, 40))
@@ -57,15 +59,15 @@ def _plans_and_tiles(puzzle: Puzzle, pixels: list[np.ndarray]) -> tuple[np.ndarr
     plan = Planner(puzzle, table, 0).draw(0, np.arange(len(numbers)))
     crop_boxes = place_crops(plan, np.array(_SIZES)[numbers])
     crops = []
-    for number, resized, (y, x), (height, width) in zip(numbers, *crop_boxes[1:], strict=True):
-        box = _resized(pixels[number], *resized)[y : y + height, x : x + width]
-        crops.append(_resized(box, puzzle.crop, puzzle.crop))
+    for number, size, (y, x), (height, width) in zip(numbers, *crop_boxes[1:], strict=True):
+        box = _resized(pixels[number], size[0], size[1], puzzle)[y : y + height, x : x + width]
+        crops.append(_resized(box, *puzzle.crop_shape, puzzle))
     tiles = augmented(tiler.cut_by_plan(torch.from_numpy(np.stack(crops)), plan), plan)
     return layout.plan_rows(plan, crop_boxes, numbers), tiles
 
 
-def _resized(pixels: np.ndarray, height: int, width: int) -> np.ndarray:
+def _resized(pixels: np.ndarray, height: int, width: int, puzzle: Puzzle) -> np.ndarray:
     image = Image.fromarray(pixels)
     for size in ((width, image.height), (width, height)):  # across, and then down
-        image = image.resize(size, Image.Resampling.BILINEAR)
+        image = image.resize(size, Image.Resampling[puzzle.interpolation.upper()])
     return np.asarray(image)

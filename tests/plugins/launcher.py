@@ -30,8 +30,9 @@ class CutArguments(ctypes.Structure):
         *((name, ctypes.c_void_p) for name in ("plans", "sources", "scratch")),
         *((name, ctypes.c_void_p) for name in ("levels", "across", "moments", "out")),
         ("scratch_words", ctypes.c_int64),
-        *((name, ctypes.c_int32) for name in ("current_pass", "slots", "tile", "mosaic_grid")),
-        *((name, ctypes.c_int32) for name in ("puzzle_jitter", "tile_jitter")),
+        *((name, ctypes.c_int32) for name in ("current_pass", "slots")),
+        *((name, ctypes.c_int32 * 2) for name in ("crop", "window", "tile", "mosaic")),
+        *((name, ctypes.c_int32) for name in ("bicubic", "puzzle_jitter", "tile_jitter")),
         *((name, ctypes.c_int32) for name in ("effect_columns", "by_tile")),
         ("affine", ctypes.c_float * 6),
     )
@@ -62,7 +63,7 @@ def pack_launch(images: Sequence[torch.Tensor], plans: np.ndarray, cut: Cut) -> 
     """`images` are whole, upright uint8 [H, W, 3] on one device; `plans` are layout.plan_rows."""
     puzzle, geometry = cut.definition, layout.geometry(cut)
     _check(images, plans, puzzle)
-    device, blocks = images[0].device, len(plans) * puzzle.slots * _band_count(puzzle.tile)
+    device, blocks = images[0].device, len(plans) * puzzle.slots * _band_count(puzzle)
     patches = np.zeros(len(images), _PATCH)
     patches["data"] = [image.data_ptr() for image in images]
     patches["size"] = [image.shape[:2] for image in images]
@@ -70,13 +71,13 @@ def pack_launch(images: Sequence[torch.Tensor], plans: np.ndarray, cut: Cut) -> 
     table = patches[plans[:, layout.IMAGE].repeat(puzzle.slots)].view(np.uint8)
     words = _scratch_words(plans, puzzle)
     rows, sources = (send(torch.tensor(array), device) for array in (plans, table))
-    grid = geometry["mosaic_grid"]
-    shape = len(plans), puzzle.slots // grid**2, 3, grid * puzzle.tile, grid * puzzle.tile
+    (down, across), (height, width) = geometry["mosaic"], puzzle.tile_shape
+    shape = len(plans), puzzle.slots // (down * across), 3, down * height, across * width
     tiles = torch.empty(shape, dtype=cut.dtype, device=device)
     scratch = torch.empty(blocks * words, dtype=torch.int32, device=device)
-    levels, across = (torch.empty(shape, dtype=torch.uint8, device=device) for _ in range(2))
+    levels, blurred = (torch.empty(shape, dtype=torch.uint8, device=device) for _ in range(2))
     moments = torch.empty((blocks, _WRITE_PASS, 6), dtype=torch.int32, device=device)
-    unwritten = scratch, levels, across, moments
+    unwritten = scratch, levels, blurred, moments
     pointers = (buffer.data_ptr() for buffer in (rows, sources, *unwritten, tiles))
     needed = {
         _PUZZLE_JITTER_PASS: puzzle.color_jitter,
@@ -91,25 +92,32 @@ def pack_launch(images: Sequence[torch.Tensor], plans: np.ndarray, cut: Cut) -> 
 
 def _scratch_words(plans: np.ndarray, puzzle: Definition) -> int:
     """No fewer than ScratchWords in plugins/kernel_arguments.h."""
-    sizes, resized, extents, side = (
+    sizes, resized, extents = (
         plans[:, None, part].astype(np.int64)
-        for part in (layout.SIZE, layout.RESIZED, layout.EXTENT, [layout.SIDE] * 2)
+        for part in (layout.SIZE, layout.RESIZED, layout.EXTENT)
     )
+    crop, window, tile = np.array([puzzle.crop_shape, puzzle.window_shape, puzzle.tile_shape])
+    support = 2 if puzzle.interpolation == "bicubic" else 1
 
-    def step(before: np.ndarray, after: np.ndarray, boxes: np.ndarray) -> np.ndarray:
-        filter_pitches = 3 + 2 * -(-before // after)
-        words = (boxes * filter_pitches).sum(-1) + (3 * boxes.prod(-1) + 3) // 4
-        return words * (before != after).any(-1)
+    def words(before: np.ndarray, after: np.ndarray, boxes: np.ndarray) -> np.ndarray:
+        filter_pitches = 3 + 2 * support * -(-before // after)
+        needed = (boxes * filter_pitches).sum(-1) + (3 * boxes.prod(-1) + 3) // 4
+        return needed * (before != after).any(-1)
 
-    band = -(-puzzle.tile // _band_count(puzzle.tile)), puzzle.tile
-    in_crop = np.ptp(_corners(plans, puzzle), axis=2) + band
-    under = np.minimum(extents, (in_crop + 1) * extents // side + 3)
-    in_resized = np.where((extents != side).any(-1, keepdims=True), under, in_crop)
-    return int((step(sizes, resized, in_resized) + step(extents, side, in_crop)).max())
+    def under(before: np.ndarray, after: np.ndarray, boxes: np.ndarray) -> np.ndarray:
+        reach = 2 * support * -(-before // after)
+        needed = np.minimum(before, boxes * before // after + reach + 2)
+        return np.where((before != after).any(-1, keepdims=True), needed, boxes)
+
+    band = np.array([-(-tile[0] // _band_count(puzzle)), tile[1]])
+    in_crop = np.ptp(_corners(plans, puzzle), axis=2) + under(window, tile, band)
+    of_the_image = words(sizes, resized, under(extents, crop, in_crop))
+    return int((of_the_image + words(extents, crop, in_crop) + words(window, tile, band)).max())
 
 
-def _band_count(tile: int) -> int:
-    return -(-tile // (_BAND_PIXELS // tile))
+def _band_count(puzzle: Definition) -> int:
+    height, width = puzzle.tile_shape
+    return -(-height // (_BAND_PIXELS // width))
 
 
 def _corners(plans: np.ndarray, puzzle: Definition) -> np.ndarray:
@@ -139,7 +147,7 @@ def _check(images: Sequence[torch.Tensor], plans: np.ndarray, puzzle: Definition
         and (plans[:, layout.ORIENTATION] == 1).all()
         and min(crops.min(), corners.min(), extents.min() - 1) >= 0
         and (crops + extents <= plans[:, layout.RESIZED]).all()
-        and (corners.max(axis=(1, 2, 3)) + puzzle.tile <= plans[:, layout.SIDE]).all()
+        and (corners + puzzle.window_shape <= puzzle.crop_shape).all()
     ):
         raise InputError("A plan points outside its image.")
 

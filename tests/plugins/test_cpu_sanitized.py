@@ -19,6 +19,7 @@ from .harness import (
     FORMS,
     GEOMETRIES,
     JITTERED,
+    SHAPED,
     assert_wild_plans_are_refused,
     make_case,
     run,
@@ -61,12 +62,21 @@ def test_blur_solarisation_and_the_vertical_flip_equal_the_reference(address, en
     case.check(run(address, case.request(engine, DTYPES[0])), DTYPES[0])
 
 
+@pytest.mark.parametrize("engine", [VECTOR, PORTABLE])
+@pytest.mark.parametrize("name", SHAPED)
+def test_bicubic_rectangles_and_windows_equal_pillow(address, engine, name):
+    case = make_case(SHAPED[name], SIZES, jpegs=4, regions=True, turned=True)
+    case.as_mosaic = engine == VECTOR
+    case.check(run(address, case.request(engine, DTYPES[0])), DTYPES[0])
+
+
 def test_it_is_right_at_random_sizes(address):
     rng = np.random.default_rng(0)
     for scale in [None, (0.02, 1)] * 30:
         tile, shift, slack = rng.integers([1, 0, 0], [40, 4, 9])
         side = 2 * (tile + shift) + slack
         puzzle = Puzzle(2, side + slack, side, tile, shift, 0.5, 0.5, scale=scale)
+        puzzle = dataclasses.replace(puzzle, interpolation=rng.choice(["bilinear", "bicubic"]))
         case = make_case(puzzle, rng.integers(8, 6 * side + 9, (4, 2)).tolist(), 2, regions=True)
         case.check(run(address, case.request(VECTOR, DTYPES[0])), DTYPES[0])
 

@@ -19,6 +19,7 @@ from .harness import (
     GEOMETRIES,
     JITTERED,
     SCALED_UP,
+    SHAPED,
     TINY_TILES,
     assert_wild_plans_are_refused,
     make_case,
@@ -45,8 +46,8 @@ FAULTS = {  # the sanitizer, the text, what replaces it, and the symptom
     ),
     "no rounding between the passes": (
         "address",
-        "(sum[c] >> kWeightBits)",
-        "((sum[c] - kOneHalf) >> kWeightBits)",
+        "ResampledLevel(sum[c])",
+        "ResampledLevel(sum[c] - kOneHalf)",
         WRONG,
     ),
     "both steps in one scratch": ("address", "StepWords(step)", "int64_t{0}", f"{STRAY}|{WRONG}"),
@@ -138,6 +139,15 @@ def test_the_kernels_blur_and_vertical_flip_equal_the_reference(harnesses, sanit
     check_kernel(harnesses[sanitizer, False], packer, BLURRED[name], torch.float32, SIZES[:2])
 
 
+@pytest.mark.parametrize(
+    ("sanitizer", "packer"), [("address", OPERATOR), ("address", LAUNCHER), ("thread", OPERATOR)]
+)
+@pytest.mark.parametrize("name", SHAPED)
+def test_the_kernel_cuts_each_shape_as_pillow_does(harnesses, sanitizer, packer, name):
+    harness, as_mosaic = harnesses[sanitizer, False], packer == LAUNCHER
+    check_kernel(harness, packer, SHAPED[name], torch.float32, SIZES[::2], as_mosaic)
+
+
 @pytest.mark.parametrize("fault", FAULTS)
 def test_a_planted_fault_is_caught(harnesses, fault):
     sanitizer, *_, symptom = FAULTS[fault]
@@ -170,7 +180,7 @@ def test_a_wild_plan_never_reaches_the_kernel(harnesses):
 
 @pytest.mark.parametrize(
     ("field", "value"),
-    [(0, 2), (0, -1), (1, 99), (3, 5), (5, -9), (7, 99), (9, 2), (12, 6), (15, 99)],
+    [(0, 2), (0, -1), (1, 99), (3, 5), (5, -9), (7, 99), (11, 6), (14, 99)],
 )
 def test_the_launcher_refuses_a_wild_plan(field, value):
     case = make_case(TINY_TILES, [(13, 20), (31, 40)])

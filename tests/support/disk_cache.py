@@ -36,4 +36,4 @@ def cached(make_loader, tmp_path):
 
 @pytest.fixture
 def entries(tmp_path):
-    return lambda: sorted((tmp_path / "cache").glob("images-v2-*/??/*"))
+    return lambda: sorted((tmp_path / "cache").glob("images-v3-*/??/*"))

@@ -5,15 +5,17 @@ import dataclasses
 import numpy as np
 import torch
 from PIL import Image
+from torchvision.transforms import InterpolationMode
 from torchvision.transforms import functional as TF
 
 from dali_jigsaw.puzzle.crops import place_crops
 from dali_jigsaw.puzzle.plan import Planner
 
 
-def resized(image, size):
+def resized(image, size, interpolation="bilinear"):
     """Across and then down. Pillow 13 would at times swap its passes: see test_resize.py."""
-    return TF.resize(TF.resize(image, [image.height, size[1]]), list(size))
+    method = InterpolationMode(interpolation)
+    return TF.resize(TF.resize(image, [image.height, size[1]], method), list(size), method)
 
 
 def by_definition(loader, index, name="tiles", repeat=0, epoch=0):
