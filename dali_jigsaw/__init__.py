@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from .sources.opening import open_source
     from .training.loop import train
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "CFN",

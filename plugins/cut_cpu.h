@@ -26,6 +26,30 @@ void WithBestLoops(Work work) {
   work(PortableLoops{});
 }
 
+// Fetches the next tile's pixels a row at a time, while this tile is written. A cached image is in
+// main memory, and a tile's rows are too short and far apart for the processor to see them coming.
+class Lookahead {
+ public:
+  Lookahead(const int32_t *plan, const Geometry &geometry, const Patch *sources, int slot) {
+    if (slot >= geometry.slots || !sources[slot].IsPacked()) return;
+    if (ResizesImage(plan) || ResizesCrop(plan, geometry)) return;  // resampling looks ahead by itself
+    patch_ = sources[slot];
+    rest_ = InResized(plan, geometry, TileBox(plan, slot, geometry.window));
+  }
+
+  void FetchRow() {
+    if (rest_.height == 0) return;
+    const uint8_t *row = patch_.At(rest_.y++, rest_.x);
+    const int bytes = 3 * rest_.width;
+    for (int at = 0; at < bytes + 63; at += 64) __builtin_prefetch(row + std::min(at, bytes - 1), 0, 2);
+    rest_.height--;
+  }
+
+ private:
+  Patch patch_{};
+  Box rest_{};
+};
+
 // One for each thread.
 class CpuCutter {
  public:
@@ -42,7 +66,8 @@ class CpuCutter {
       for (int at = 0; at < together; at++) {
         if (geometry.tile_jitter) Jitter<Loops>(TileMatrix(plan, geometry, first + at), at, 1, area);
         if (geometry.effect_columns) effects_.Apply(EffectsOf(plan, geometry), geometry.tile, Planes(at, area));
-        Write<Loops>(geometry, first + at, Planes(at, area), element, out);
+        Lookahead next(plan, geometry, sources, first + together + at);
+        Write<Loops>(geometry, first + at, Planes(at, area), next, element, out);
       }
     }
   }
@@ -103,16 +128,22 @@ class CpuCutter {
   }
 
   template <typename Loops>
-  static void Write(const Geometry &geometry, int slot, const uint8_t *planes, Element element, void *out) {
+  static void Write(const Geometry &geometry, int slot, const uint8_t *planes, Lookahead &next,
+                    Element element, void *out) {
     const int area = geometry.tile.Area();
-    const int runs = geometry.mosaic.width > 1 ? geometry.tile.height : 1;  // of values side by side
+    // A run's values lie side by side in the output. In a mosaic it is a row of the tile.
+    const bool is_mosaic = geometry.mosaic.width > 1;
+    const int run = is_mosaic ? geometry.tile.width : 128;
+    const int64_t pitch = is_mosaic ? OutputPitch(geometry) : run;
     for (int channel = 0; channel < 3; channel++, planes += area) {
       const Moments moments = geometry.normalize.by_tile ? Loops::Measure(planes, area) : Moments{};
       const Affine affine = ChooseAffine(geometry.normalize, channel, moments, area);
       const auto write = [&](auto *start) {
         start += OutputOffset(geometry, slot, channel);
-        for (int run = 0; run < runs; run++)
-          Loops::Write(planes + run * geometry.tile.width, area / runs, affine, start + run * OutputPitch(geometry));
+        for (int at = 0, done = 0; at < area; at += run, done++) {
+          next.FetchRow();
+          Loops::Write(planes + at, std::min(run, area - at), affine, start + done * pitch);
+        }
       };
       switch (element) {
         case kFloat32: write(static_cast<float *>(out)); break;

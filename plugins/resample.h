@@ -216,9 +216,10 @@ struct Avx2Passes {
 // Holds a thread's working memory from one patch to the next.
 class Resampler {
  public:
-  // Returns the step's box, valid until the next call.
+  // Returns the step's box, valid until the next call. A copy in each caller would treble the time
+  // that compiling takes.
   template <typename Passes>
-  Patch Resample(Patch source, const Step &step) {
+  __attribute__((noinline)) Patch Resample(Patch source, const Step &step) {
     const auto &[down, across, box] = step;
     constexpr size_t kVector = PortablePasses::kVector;
     across_.Make(across, box.x, box.width);

@@ -161,7 +161,10 @@ def test_names_in_a_concat_datasets_items_are_numbered_over_all_its_parts():
     [
         lambda inner, part: open_source([inner, part]),
         lambda inner, part: [inner, part],
-        lambda inner, part: Subset(ConcatDataset([inner, part]), range(len(inner) + 4)),
+        pytest.param(
+            lambda inner, part: Subset(ConcatDataset([inner, part]), range(len(inner) + 4)),
+            marks=pytest.mark.slow,
+        ),
     ],
     ids=["opened", "lists", "torch's"],
 )
