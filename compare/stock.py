@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import textwrap
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -9,11 +10,12 @@ from nvidia.dali import fn, math, pipeline_def, types
 
 from dali_jigsaw import Puzzle, View
 from dali_jigsaw.comparison.timing import Batches, Contender, Taken, ratio
+from dali_jigsaw.machine.resources import processor_name
 from dali_jigsaw.puzzle.fields import IMAGENET_MEAN, IMAGENET_STD
 from dali_jigsaw.puzzle.sizes import INTERPOLATIONS
 
 from .bench import BATCH, THREADS, Bench, ours, rate
-from .report import markdown
+from .report import fill, markdown
 
 _FILTERS = {"bilinear": types.INTERP_LINEAR, "bicubic": types.INTERP_CUBIC}
 _JITTER = 0.4, 0.4, 0.2, 0.1
@@ -46,7 +48,19 @@ def stock(bench: Bench) -> str:
         for method in INTERPOLATIONS:
             our, their = timings[method], timings[f"stock {method}"]
             rows.append([f"{name}, {method}", rate(our), rate(their), f"{ratio(our, their):.2f}×"])
+    fill(bench.docs.parent / "README.md", "stock", _summary([row[3] for row in rows]))
     return markdown(["images/s", "dali_jigsaw", "stock DALI", "ratio"], rows)
+
+
+def _summary(ratios: list[str]) -> str:
+    crop, bicubic_crop, dino, bicubic_dino = ratios
+    text = (
+        f"That crop loads **{crop} as fast as [stock DALI's best pipeline]"
+        f"(docs/performance.md#against-stock-dali)** for it, and DINO's ten views **{dino}**. "
+        f"With bicubic resampling it is {bicubic_crop} and {bicubic_dino}. "
+        f"Measured on {THREADS} cores of {processor_name()}, no GPU."
+    )
+    return textwrap.fill(text, 100, break_on_hyphens=False)
 
 
 def bicubic(bench: Bench) -> str:
@@ -69,10 +83,14 @@ def our_views(is_dino: bool, method: str) -> dict[str, View]:
     }
 
 
+def stock_pipeline(is_dino: bool, paths: list[str], method: str) -> Any:
+    definition = _multi_crop if is_dino else _supervised
+    return definition(paths, method, batch_size=BATCH, num_threads=THREADS, device_id=None)
+
+
 def stock_batches(is_dino: bool, paths: list[str], method: str) -> Batches:
     """The batches stay DALI's own, which spares the baseline a copy into torch's tensors."""
-    definition = _multi_crop if is_dino else _supervised
-    pipeline = definition(paths, method, batch_size=BATCH, num_threads=THREADS, device_id=None)
+    pipeline = stock_pipeline(is_dino, paths, method)
     while True:
         yield Taken(len(pipeline.run()[0]))
 

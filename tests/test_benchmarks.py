@@ -5,11 +5,11 @@ import pytest
 import torch
 from PIL import Image
 
-from dali_jigsaw import Permutations
+from dali_jigsaw import JigsawLoader, Permutations
 
 pytest.importorskip("nvidia.dali")
 
-from compare import baselines, report
+from compare import baselines, report, stock
 
 
 def from_torchvision(path):
@@ -40,6 +40,20 @@ def test_a_baseline_makes_normalised_puzzles_that_match_their_labels(tmp_path, m
         ].tolist()
         greys += torch.allclose(tiles[:, 0], tiles[:, 1], atol=0.05)
     assert 2 < greys < 18
+
+
+@pytest.mark.parametrize("is_dino", [False, True])
+def test_stock_dali_makes_views_of_our_shapes_and_levels(tmp_path, is_dino):
+    Image.new("RGB", (300, 260), (100, 100, 100)).save(path := tmp_path / "a.jpg")
+    paths, views = [str(path)] * stock.BATCH, stock.our_views(is_dino, "bicubic")
+    options = {"views": views, "outputs": tuple(views), "backend": "dali", "device": "cpu"}
+    with JigsawLoader(paths, stock.BATCH, **options) as loader:
+        ours = loader.peek()
+    theirs = stock.stock_pipeline(is_dino, paths, "bicubic").run()
+    for our, batch in zip(ours, theirs, strict=True):
+        their = torch.from_numpy(np.array(batch.as_tensor()))
+        assert (their.shape, their.dtype) == (our.shape, our.dtype)
+        assert abs(their.mean() - our.mean()) < (0.35 if is_dino else 1e-4)
 
 
 def test_figures_replace_only_their_own_place(tmp_path):
