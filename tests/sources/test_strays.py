@@ -9,7 +9,6 @@ import shutil
 
 import numpy as np
 import pytest
-import tifffile
 from torchvision.datasets import ImageFolder
 
 from dali_jigsaw import open_source
@@ -146,6 +145,7 @@ def test_a_pack_that_has_lost_all_its_shards_is_missed(tmp_path, photos, make_lo
 
 
 def tiff_of(*images):
+    tifffile = pytest.importorskip("tifffile")
     with tifffile.TiffWriter(file := io.BytesIO()) as writer:
         for pixels, options in images:
             writer.write(pixels, **options)
