@@ -12,7 +12,7 @@ from PIL import Image
 from ..puzzle.crops import place_crops
 from ..puzzle.definition import Definition
 from ..puzzle.plan import Plan
-from ..puzzle.sizes import Resizing, resized_sizes
+from ..puzzle.sizes import FILTER_RADIUS, Resizing, resized_sizes
 from ..puzzle.tiler import resize_to
 
 # A strip longer than this is never resized whole: at 4×6000 that would be 98 megapixels.
@@ -106,6 +106,6 @@ def _reach(
     start: int, count: int, scale: float, size: int, method: Image.Resampling
 ) -> tuple[int, int]:
     """The input pixels that can affect `count` output pixels from `start` on."""
-    margin = max(scale, 1) * (2 if method == Image.Resampling.BICUBIC else 1) + 1
+    margin = max(scale, 1) * FILTER_RADIUS[method.name.lower()] + 1
     first, end = math.floor(start * scale - margin), math.ceil((start + count) * scale + margin)
     return max(0, first), min(size, end)

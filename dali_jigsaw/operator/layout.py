@@ -11,7 +11,7 @@ from ..puzzle.definition import Definition, resizes_crop
 from ..puzzle.effects import effect_columns
 from ..puzzle.finish import Cut
 from ..puzzle.plan import Plan
-from ..puzzle.sizes import pair
+from ..puzzle.sizes import FILTER_RADIUS, pair
 from ..puzzle.tiler import fixed_affine
 
 # The columns of a plan. From FIRST_SLOT on come each slot's, the colour matrices, and the effects.
@@ -90,7 +90,7 @@ def decode_regions(plan: Plan, crop_boxes: CropBoxes) -> tuple[np.ndarray, np.nd
         end = first + plan.tile_corners.max(axis=(1, 2)) + plan.definition.window_shape
         first = first + plan.tile_corners.min(axis=(1, 2))
     scale = sizes / resized
-    reach = 2 if plan.definition.interpolation == "bicubic" else 1
+    reach = FILTER_RADIUS[str(plan.definition.interpolation)]
     margin = reach * np.maximum(scale, 1) + 2  # and some for chroma upsampling
     first, end = first * scale - margin, end * scale + margin
     return first.clip(0).astype(np.int32), np.minimum(np.ceil(end), sizes).astype(np.int32)

@@ -12,7 +12,8 @@ from ..options import Check
 Pair = tuple[int, int]
 Size = int | Pair
 
-INTERPOLATIONS = ("bilinear", "bicubic")
+FILTER_RADIUS = {"bilinear": 1, "bicubic": 2}  # in pixels, before a shrink widens the filter
+INTERPOLATIONS = tuple(FILTER_RADIUS)
 
 
 class Resizing(NamedTuple):
